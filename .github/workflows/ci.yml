@@ -14,6 +14,9 @@ jobs:
     timeout-minutes: 90
     steps:
       - uses: actions/checkout@v4
+        with:
+          # `.ci/released` builds the last release from the history.
+          fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
           # The embedded builds of the older servers exist for this version.

@@ -66,10 +66,10 @@ fn a_snapshot_explains_each_change() {
         total_cents: u64,
     }
 
-    const FILE: &str = "it/golden/order.snapshot";
-    assert_snapshot::<Order>(FILE);
+    let file = golden_copy("order.snapshot");
+    assert_golden::<Order>("order.snapshot");
     assert_mentions(
-        failure(|| assert_snapshot::<Changed>(FILE)),
+        failure(|| assert_snapshot::<Changed>(&file)),
         &[
             "removed `customer` String: BREAKS queries",
             "retyped `total_cents` from UInt64 to Int32: may BREAK queries",
@@ -79,7 +79,7 @@ fn a_snapshot_explains_each_change() {
             "CLICKHOUSE_SINK_ACCEPT=1",
         ],
     );
-    let message = failure(|| assert_snapshot::<Rekeyed>(FILE));
+    let message = failure(|| assert_snapshot::<Rekeyed>(&file));
     assert_mentions(&message, &["`customer` reads another key", "the revision is 1, and was 0"]);
     assert!(!message.contains("raise `revision`"));
 }
@@ -105,9 +105,9 @@ fn a_snapshot_sees_a_renamed_variant() {
     state!(Old, OldMethod, "PascalCase");
     state!(New, NewMethod, "snake_case");
 
-    const FILE: &str = "it/golden/payment.snapshot";
-    assert_snapshot::<Old>(FILE);
-    let message = failure(|| assert_snapshot::<New>(FILE));
+    let file = golden_copy("payment.snapshot");
+    assert_golden::<Old>("payment.snapshot");
+    let message = failure(|| assert_snapshot::<New>(&file));
     assert_mentions(&message, &["`method` lost the variant `Cash`", "`method` gained the variant `cash`"]);
     assert!(!message.contains("raise `revision`"));
 }

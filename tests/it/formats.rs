@@ -1,7 +1,6 @@
 //! Text that users' databases and pins depend on. A release may add to the files in `golden`, and never
 //! change what they have.
 
-use clickhouse_sink::testing::assert_snapshot;
 use clickhouse_sink::{ClickHouseSink, DdlMode, FlatLineage, SinkSchema};
 use serde::Serialize;
 use test_server::Database;
@@ -18,8 +17,8 @@ struct Stored {
 
 #[test]
 fn the_select_of_every_type_and_shape_is_unchanged() {
-    assert_snapshot::<Everything>("it/golden/types.snapshot");
-    assert_snapshot::<Shapes>("it/golden/shapes.snapshot");
+    assert_golden::<Everything>("types.snapshot");
+    assert_golden::<Shapes>("shapes.snapshot");
 }
 
 #[test]

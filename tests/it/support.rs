@@ -1,6 +1,8 @@
 //! The state, commits and queries that most tests share.
 
+use std::fs;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use clickhouse_sink::{ClickHouseSink, Commit, DifferenceKind, Drift, Plan, Sink, SinkOptions};
@@ -110,15 +112,15 @@ pub async fn run_script(db: &Database, plan: &Plan) {
     }
 }
 
-/// Waits for what a background task will bring about.
-pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+/// Polls until a background task has made the condition true.
+pub async fn eventually(what: &str, mut is_true: impl AsyncFnMut() -> bool) {
     for _ in 0..3000 {
-        if holds().await {
+        if is_true().await {
             return;
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    panic!("it never came about that {what}");
+    panic!("timed out waiting until {what}");
 }
 
 #[track_caller]
@@ -129,7 +131,7 @@ pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
     }
 }
 
-/// How much a test of endurance does: the second figure where `FULL_LENGTH` is set.
+/// The size of a long-running test: `full` if `FULL_LENGTH` is set, and otherwise `short`.
 pub fn rounds(short: u64, full: u64) -> u64 {
     if std::env::var_os("FULL_LENGTH").is_some() { full } else { short }
 }
@@ -145,4 +147,21 @@ pub async fn load_json_rows(db: &Database, table: &str, rows: String) {
 pub fn sql_in(page: &str) -> impl Iterator<Item = &str> {
     let blocks = page.split("```sql").skip(1).filter_map(|rest| rest.split("```").next());
     blocks.flat_map(|block| block.split(';')).map(str::trim)
+}
+
+/// A scratch copy of a frozen file. `assert_snapshot` is never given the original, which it would
+/// overwrite under `CLICKHOUSE_SINK_ACCEPT=1`.
+pub fn golden_copy(name: &str) -> PathBuf {
+    let copy = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{:016x}-{name}", fastrand::u64(..)));
+    fs::copy(Path::new("it/golden").join(name), &copy).unwrap();
+    copy
+}
+
+/// Fails unless the state's schema is the frozen one, also under `CLICKHOUSE_SINK_ACCEPT=1`.
+#[track_caller]
+pub fn assert_golden<T: ClickHouseSink>(name: &str) {
+    let copy = golden_copy(name);
+    clickhouse_sink::testing::assert_snapshot::<T>(&copy);
+    assert!(fs::read(&copy).unwrap() == fs::read(Path::new("it/golden").join(name)).unwrap(), "{name} is frozen");
+    fs::remove_file(copy).unwrap();
 }
