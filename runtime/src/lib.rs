@@ -7,27 +7,23 @@
 )]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
-mod aggregate;
-mod calendar;
+// The connectors name this crate as any other program would.
+#[cfg(feature = "cqrs-es")]
+extern crate self as clickhouse_sink;
+
 mod column;
 mod commit;
-#[cfg(feature = "cqrs-es")]
-pub mod cqrs;
+mod connectors;
 mod drift;
 mod error;
-mod field;
-mod fingerprint;
-mod lineage;
-mod options;
+mod model;
 mod schema;
-mod sha256;
 #[cfg(feature = "client")]
 mod sink;
 mod sql;
-mod state;
 #[cfg(feature = "testing")]
 pub mod testing;
-mod topology;
+mod view;
 
 #[doc(hidden)]
 #[path = "private.rs"]
@@ -104,24 +100,16 @@ pub use clickhouse_sink_macros::ClickHouseSink;
 /// ```
 pub use clickhouse_sink_macros::SinkField;
 
-pub use crate::aggregate::AggregateType;
-pub use crate::column::FlatColumn;
-pub use crate::column::ty::{ColumnType, Scalar};
-pub use crate::commit::Commit;
-pub use crate::drift::catalog::Catalog;
-pub use crate::drift::difference::{Difference, DifferenceKind, Drift};
-pub use crate::drift::plan::{Plan, Step};
+// Each folder's `mod.rs` lists what it makes public.
+pub use crate::column::*;
+pub use crate::commit::*;
+#[cfg(feature = "cqrs-es")]
+pub use crate::connectors::*;
+pub use crate::drift::*;
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::field::{SinkField, UnixMillis, UnixSeconds};
-pub use crate::fingerprint::Fingerprint;
-pub use crate::lineage::{Definition, FlatLineage, Occasion, ViewAction};
-pub use crate::options::{DdlMode, SinkOptions};
-pub use crate::schema::{ExpectedObject, ObjectKind, SinkSchema};
+pub use crate::model::*;
+pub use crate::schema::*;
 #[cfg(feature = "client")]
-pub use crate::sink::{
-    Sink,
-    batcher::{BatchOptions, Batcher, Lane, Receipt},
-    stats::Stats,
-};
-pub use crate::state::ClickHouseSink;
-pub use crate::topology::Topology;
+pub use crate::sink::*;
+pub use crate::sql::*;
+pub use crate::view::*;

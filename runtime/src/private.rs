@@ -2,11 +2,11 @@
 
 pub use serde::Serialize;
 
-pub use crate::aggregate::{aggregate_type, check_distinct};
 pub use crate::column::layout::{Columns, Room, Root, check_tree, count_bytes, count_nodes};
-pub use crate::column::shape::{Member, Role, Shape, Tagging, check_shape};
-pub use crate::commit::Omit;
-pub use crate::field::{Members, NotOptional, Probe, Unscaled};
+pub use crate::model::aggregate::{aggregate_type, check_distinct};
+pub use crate::model::field::{Members, NotOptional, Probe, Unscaled};
+pub use crate::model::omit::Omit;
+pub use crate::model::shape::{Member, Role, Shape, Tagging, check_shape};
 #[cfg(feature = "client")]
-pub use crate::sink::encode_for_benchmark;
-pub use crate::state::check_pin;
+pub use crate::sink::batch::encode_for_benchmark;
+pub use crate::view::state::check_pin;

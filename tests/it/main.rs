@@ -20,4 +20,5 @@ mod stored;
 mod support;
 mod tables;
 mod values;
+mod views;
 mod writing;

@@ -4,61 +4,61 @@
 //! expression may throw, whatever the JSON holds, or a stored column would fail older writers'
 //! inserts.
 
+use super::flat_column::{FlatColumn, Source};
 use super::node::{Names, Node, ROOT};
-use super::shape::{Form, Variants};
-use super::ty::{ColumnType, Scalar, is_wide};
-use super::{FlatColumn, Source};
-use crate::sql::Pen;
+use crate::model::shape::{Form, Variants};
+use crate::model::ty::{ColumnType, Scalar, is_wide};
+use crate::sql::writer::SqlWriter;
 
 /// Writes the column's expression over the JSON in the column `state`.
-pub(super) const fn write(pen: &mut Pen<'_>, column: &FlatColumn, state: &str) {
+pub(crate) const fn write(out: &mut SqlWriter<'_>, column: &FlatColumn, state: &str) {
     if column.ty.low_cardinality {
-        pen.text("toLowCardinality(");
+        out.text("toLowCardinality(");
     }
     match &column.source {
         Source::Keys(keys) => {
-            Read { state, place: Place::Keys(keys.as_slice()), ty: column.ty }.write(pen, Form::Plain);
+            Read { state, place: Place::Keys(keys.as_slice()), ty: column.ty }.write(out, Form::Plain);
         }
-        Source::Derived { nodes, first } if nodes[*first].next == ROOT => guarded(pen, nodes, *first, state),
+        Source::Derived { nodes, first } if nodes[*first].next == ROOT => guarded(out, nodes, *first, state),
         Source::Derived { nodes, first } => {
-            pen.text("coalesce(");
-            guarded(pen, nodes, *first, state);
+            out.text("coalesce(");
+            guarded(out, nodes, *first, state);
             let mut index = nodes[*first].next;
             while index != ROOT {
-                pen.text(", ");
-                guarded(pen, nodes, index, state);
+                out.text(", ");
+                guarded(out, nodes, index, state);
                 index = nodes[index].next;
             }
-            pen.text(")");
+            out.text(")");
         }
     }
     if column.ty.low_cardinality {
-        pen.text(")");
+        out.text(")");
     }
 }
 
 /// A node's value, or NULL unless the tag of each enum around it names its variant.
-const fn guarded(pen: &mut Pen<'_>, nodes: &[Node], index: usize, state: &str) {
+const fn guarded(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, state: &str) {
     let Some((ty, form)) = nodes[index].column else { return };
     let mut guards = 0;
     let mut outer = nodes[index].parent;
     while outer != ROOT {
         let node = &nodes[outer];
         if let Some((tag, (name, aliases))) = node.guard {
-            pen.text("if(has([");
-            pen.literal(name);
-            more_literals(pen, aliases);
-            pen.text("], ");
+            out.text("if(has([");
+            out.literal(name);
+            more_literals(out, aliases);
+            out.text("], ");
             let ty = ColumnType::new(Scalar::String);
-            Read { state, place: Place::Node(nodes, node.parent), ty }.extract(pen, Some(tag));
-            pen.text("), ");
+            Read { state, place: Place::Node(nodes, node.parent), ty }.extract(out, Some(tag));
+            out.text("), ");
             guards += 1;
         }
         outer = node.parent;
     }
-    Read { state, place: Place::Node(nodes, index), ty }.write(pen, form);
+    Read { state, place: Place::Node(nodes, index), ty }.write(out, form);
     while guards > 0 {
-        pen.text(", NULL)");
+        out.text(", NULL)");
         guards -= 1;
     }
 }
@@ -78,71 +78,71 @@ struct Read<'a> {
 }
 
 impl Read<'_> {
-    const fn write(&self, pen: &mut Pen<'_>, form: Form) {
+    const fn write(&self, out: &mut SqlWriter<'_>, form: Form) {
         match (self.ty.scalar, form) {
             (_, Form::Tag(_, variants) | Form::Variant(variants) | Form::FlattenedVariant(variants)) => {
-                self.variant(pen, form, variants);
+                self.variant(out, form, variants);
             }
-            (Scalar::DateTime64(_), Form::UnixSeconds) => self.fill(pen, "toDateTime64($I, 0, 'UTC')"),
-            (Scalar::DateTime64(_), Form::UnixMillis) => self.fill(pen, "fromUnixTimestamp64Milli($I, 'UTC')"),
-            (Scalar::DateTime64(_), Form::SystemTime) => self.fill(pen, SYSTEM_TIME),
-            (Scalar::DateTime64(_), Form::TimeCrate) => self.fill(pen, TIME_CRATE_TIMESTAMP),
+            (Scalar::DateTime64(_), Form::UnixSeconds) => self.fill(out, "toDateTime64($I, 0, 'UTC')"),
+            (Scalar::DateTime64(_), Form::UnixMillis) => self.fill(out, "fromUnixTimestamp64Milli($I, 'UTC')"),
+            (Scalar::DateTime64(_), Form::SystemTime) => self.fill(out, SYSTEM_TIME),
+            (Scalar::DateTime64(_), Form::TimeCrate) => self.fill(out, TIME_CRATE_TIMESTAMP),
             (Scalar::DateTime64(_), Form::Zoned) => {
-                self.fill(pen, "$[parseDateTime64BestEffort$O(splitByChar('[', $S)[1]$]");
+                self.fill(out, "$[parseDateTime64BestEffort$O(splitByChar('[', $S)[1]$]");
             }
-            (Scalar::DateTime64(_), _) => self.fill(pen, "$[parseDateTime64BestEffort$O($S$]"),
-            (Scalar::Date32, Form::TimeCrate) => self.fill(pen, TIME_CRATE_DATE),
+            (Scalar::DateTime64(_), _) => self.fill(out, "$[parseDateTime64BestEffort$O($S$]"),
+            (Scalar::Date32, Form::TimeCrate) => self.fill(out, TIME_CRATE_DATE),
             // `toDate32OrZero` gives 1900, and the type's zero is 1970.
-            (Scalar::Date32, _) => self.fill(pen, "$<toDate32OrNull($S)$>"),
+            (Scalar::Date32, _) => self.fill(out, "$<toDate32OrNull($S)$>"),
             // Through text, as a decimal that is read as a number passes through a double.
-            (Scalar::Decimal(scale), _) if is_wide(scale) => self.fill(pen, "toDecimal256$O($S, $N)"),
-            (Scalar::Decimal(_), _) => self.fill(pen, "toDecimal128$O($S, $N)"),
-            _ => self.extract(pen, None),
+            (Scalar::Decimal(scale), _) if is_wide(scale) => self.fill(out, "toDecimal256$O($S, $N)"),
+            (Scalar::Decimal(_), _) => self.fill(out, "toDecimal128$O($S, $N)"),
+            _ => self.extract(out, None),
         }
     }
 
     /// The variant's name; an alias in an older row reads as the name of today.
-    const fn variant(&self, pen: &mut Pen<'_>, form: Form, variants: Variants) {
+    const fn variant(&self, out: &mut SqlWriter<'_>, form: Form, variants: Variants) {
         let aliased = has_aliases(variants);
         if aliased {
-            pen.text(if self.ty.nullable { "nullIf(transform(" } else { "transform(" });
+            out.text(if self.ty.nullable { "nullIf(transform(" } else { "transform(" });
         }
         let read = Self { ty: ColumnType { nullable: self.ty.nullable && !aliased, ..self.ty }, ..*self };
         match form {
-            Form::Tag(tag, _) => read.extract(pen, Some(tag)),
+            Form::Tag(tag, _) => read.extract(out, Some(tag)),
             Form::FlattenedVariant(_) => {
-                pen.text(if read.ty.nullable { "arrayFirstOrNull(k -> has(" } else { "arrayFirst(k -> has(" });
-                names(pen, variants, Spelling::Written);
-                read.fill(pen, ", k), arrayPushBack(JSONExtractKeys($P), $S))");
+                out.text(if read.ty.nullable { "arrayFirstOrNull(k -> has(" } else { "arrayFirst(k -> has(" });
+                names(out, variants, Spelling::Written);
+                read.fill(out, ", k), arrayPushBack(JSONExtractKeys($P), $S))");
             }
             // An enum of unit variants is read this way too, in case a newer writer adds one with data.
-            _ => read.fill(pen, VARIANT),
+            _ => read.fill(out, VARIANT),
         }
         if aliased {
-            pen.text(", ");
-            names(pen, variants, Spelling::Written);
-            pen.text(", ");
-            names(pen, variants, Spelling::Current);
-            pen.text(if self.ty.nullable { "), '')" } else { ")" });
+            out.text(", ");
+            names(out, variants, Spelling::Written);
+            out.text(", ");
+            names(out, variants, Spelling::Current);
+            out.text(if self.ty.nullable { "), '')" } else { ")" });
         }
     }
 
-    const fn extract(&self, pen: &mut Pen<'_>, key: Option<&str>) {
-        pen.text("JSONExtract(");
-        self.path(pen);
+    const fn extract(&self, out: &mut SqlWriter<'_>, key: Option<&str>) {
+        out.text("JSONExtract(");
+        self.path(out);
         if let Some(key) = key {
-            pen.text(", ");
-            pen.literal(key);
+            out.text(", ");
+            out.literal(key);
         }
-        pen.text(", ");
-        self.type_name(pen, self.ty.scalar);
-        pen.text(")");
+        out.text(", ");
+        self.type_name(out, self.ty.scalar);
+        out.text(")");
     }
 
-    const fn type_name(&self, pen: &mut Pen<'_>, scalar: Scalar) {
-        pen.text(if self.ty.nullable { "'Nullable(" } else { "'" });
-        scalar.write(pen);
-        pen.text(if self.ty.nullable { ")'" } else { "'" });
+    const fn type_name(&self, out: &mut SqlWriter<'_>, scalar: Scalar) {
+        out.text(if self.ty.nullable { "'Nullable(" } else { "'" });
+        scalar.write(out);
+        out.text(if self.ty.nullable { ")'" } else { "'" });
     }
 
     /// Writes a template, in which `$` and a letter stand for:
@@ -157,7 +157,7 @@ impl Read<'_> {
     /// | `[`, `]` | around a call that parses a timestamp: the rest of its arguments |
     /// | `N` | the scale or precision |
     /// | `U`, `D` | ticks in a second, nanoseconds in a tick |
-    const fn fill(&self, pen: &mut Pen<'_>, template: &str) {
+    const fn fill(&self, out: &mut SqlWriter<'_>, template: &str) {
         let digits = match self.ty.scalar {
             Scalar::DateTime64(digits) | Scalar::Decimal(digits) => digits as u32,
             _ => 0,
@@ -170,41 +170,41 @@ impl Read<'_> {
                 unread = rest;
                 continue;
             };
-            pen.bytes(plain.split_at(plain.len() - unread.len()).0);
+            out.bytes(plain.split_at(plain.len() - unread.len()).0);
             (plain, unread) = (rest, rest);
             match *letter {
-                b'P' => self.path(pen),
-                b'S' => self.fill(pen, "JSONExtract($P, 'String')"),
-                b'I' => self.fill(pen, "JSONExtract($P, $W)"),
-                b'T' => self.type_name(pen, self.ty.scalar),
-                b'W' => self.type_name(pen, Scalar::Int64),
-                b'O' => pen.text(if nullable { "OrNull" } else { "OrZero" }),
+                b'P' => self.path(out),
+                b'S' => self.fill(out, "JSONExtract($P, 'String')"),
+                b'I' => self.fill(out, "JSONExtract($P, $W)"),
+                b'T' => self.type_name(out, self.ty.scalar),
+                b'W' => self.type_name(out, Scalar::Int64),
+                b'O' => out.text(if nullable { "OrNull" } else { "OrZero" }),
                 b'<' | b'>' if nullable => {}
-                b'<' => pen.text("ifNull("),
-                b'>' if matches!(self.ty.scalar, Scalar::Date32) => pen.text(", toDate32(0))"),
-                b'>' => pen.text(", 0)"),
+                b'<' => out.text("ifNull("),
+                b'>' if matches!(self.ty.scalar, Scalar::Date32) => out.text(", toDate32(0))"),
+                b'>' => out.text(", 0)"),
                 // Asked for no digits, older servers parse into a `DateTime`, which spans only 1970 to 2106.
-                b'[' if digits == 0 => pen.text("toDateTime64(toStartOfSecond("),
-                b']' if digits == 0 => pen.text(", 3, 'UTC')), 0, 'UTC')"),
+                b'[' if digits == 0 => out.text("toDateTime64(toStartOfSecond("),
+                b']' if digits == 0 => out.text(", 3, 'UTC')), 0, 'UTC')"),
                 b'[' => {}
-                b']' => self.fill(pen, ", $N, 'UTC')"),
-                b'N' => pen.number(digits as u64),
-                b'U' => pen.number(10u64.pow(digits)),
-                b'D' => pen.number(10u64.pow(9 - digits)),
+                b']' => self.fill(out, ", $N, 'UTC')"),
+                b'N' => out.number(digits as u64),
+                b'U' => out.number(10u64.pow(digits)),
+                b'D' => out.number(10u64.pow(9 - digits)),
                 _ => unreachable!(),
             }
         }
-        pen.bytes(plain);
+        out.bytes(plain);
     }
 
-    const fn path(&self, pen: &mut Pen<'_>) {
+    const fn path(&self, out: &mut SqlWriter<'_>) {
         match self.place {
-            Place::Node(nodes, index) => path(pen, nodes, index, self.state),
+            Place::Node(nodes, index) => path(out, nodes, index, self.state),
             Place::Keys(mut keys) => {
-                pen.text(self.state);
+                out.text(self.state);
                 while let [key, rest @ ..] = keys {
-                    pen.text(", ");
-                    pen.literal(key.as_str());
+                    out.text(", ");
+                    out.literal(key.as_str());
                     keys = rest;
                 }
             }
@@ -237,38 +237,38 @@ const TIME_CRATE_DATE: &str = "$<coalesce(toDate32OrNull($S), \
     + JSONExtract($P, 2, 'UInt16') - 1))))$>";
 
 /// The JSON, then each key down to the node. Of a key and its aliases, the first that the row has.
-const fn path(pen: &mut Pen<'_>, nodes: &[Node], index: usize, state: &str) {
+const fn path(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, state: &str) {
     if index == ROOT {
-        return pen.text(state);
+        return out.text(state);
     }
     let node = &nodes[index];
-    path(pen, nodes, node.parent, state);
+    path(out, nodes, node.parent, state);
     let Some(names): Option<Names> = node.key else { return };
     let (mut key, mut aliases) = names;
     let mut open = 0;
-    pen.text(", ");
+    out.text(", ");
     while let [alias, rest @ ..] = aliases {
-        pen.text("if(JSONHas(");
-        path(pen, nodes, node.parent, state);
-        pen.text(", ");
-        pen.literal(key);
-        pen.text("), ");
-        pen.literal(key);
-        pen.text(", ");
+        out.text("if(JSONHas(");
+        path(out, nodes, node.parent, state);
+        out.text(", ");
+        out.literal(key);
+        out.text("), ");
+        out.literal(key);
+        out.text(", ");
         (key, aliases) = (alias, rest);
         open += 1;
     }
-    pen.literal(key);
+    out.literal(key);
     while open > 0 {
-        pen.text(")");
+        out.text(")");
         open -= 1;
     }
 }
 
-const fn more_literals(pen: &mut Pen<'_>, mut texts: &[&str]) {
+const fn more_literals(out: &mut SqlWriter<'_>, mut texts: &[&str]) {
     while let [text, rest @ ..] = texts {
-        pen.text(", ");
-        pen.literal(text);
+        out.text(", ");
+        out.literal(text);
         texts = rest;
     }
 }
@@ -287,14 +287,14 @@ enum Spelling {
 }
 
 /// An array with one element for each name and alias.
-const fn names(pen: &mut Pen<'_>, mut variants: Variants, spelling: Spelling) {
-    pen.text("[");
+const fn names(out: &mut SqlWriter<'_>, mut variants: Variants, spelling: Spelling) {
+    out.text("[");
     let mut separator = "";
     while let [names, rest @ ..] = variants {
         let mut index = 0;
         while index < names.len() {
-            pen.text(separator);
-            pen.literal(match spelling {
+            out.text(separator);
+            out.literal(match spelling {
                 Spelling::Written => names[index],
                 Spelling::Current => names[0],
             });
@@ -303,5 +303,5 @@ const fn names(pen: &mut Pen<'_>, mut variants: Variants, spelling: Spelling) {
         }
         variants = rest;
     }
-    pen.text("]");
+    out.text("]");
 }

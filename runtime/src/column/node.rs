@@ -1,8 +1,8 @@
 //! A state's members, laid out flat: one node for each place in its JSON.
 
-use super::shape::Form;
-use super::ty::ColumnType;
-use crate::sql::Pen;
+use crate::model::shape::Form;
+use crate::model::ty::ColumnType;
+use crate::sql::writer::SqlWriter;
 
 /// The index of the state itself. No node links to it as a sibling, so it also ends lists.
 pub(crate) const ROOT: usize = 0;
@@ -59,13 +59,13 @@ impl Node {
 }
 
 /// Writes a node's name, after those of its expanded ancestors.
-pub(crate) const fn write_name(pen: &mut Pen<'_>, nodes: &[Node], index: usize) {
+pub(crate) const fn write_name(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize) {
     let node = &nodes[index];
     if node.prefix != ROOT {
-        write_name(pen, nodes, node.prefix);
-        pen.text("_");
+        write_name(out, nodes, node.prefix);
+        out.text("_");
     }
-    pen.text(node.name);
+    out.text(node.name);
 }
 
 /// The nearest node that holds both.

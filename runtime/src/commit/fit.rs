@@ -5,10 +5,11 @@ use serde_json::Value;
 
 use super::locate::{Found, locate, nodes_of};
 use super::{json, times};
+use crate::column::flat_column::FlatColumn;
 use crate::column::node::Node;
-use crate::column::shape::{Form, Variants};
-use crate::column::ty::is_wide;
-use crate::{ColumnType, FlatColumn, Scalar};
+use crate::model::shape::{Form, Variants};
+use crate::model::ty::is_wide;
+use crate::model::ty::{ColumnType, Scalar};
 
 /// Past this many columns, one parse of the state is quicker than a scan for each.
 const MAX_SCANS: usize = 16;

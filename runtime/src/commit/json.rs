@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::ser::{CompactFormatter, Formatter};
 
-use super::serializer::{Omit, Safe};
+use super::serializer::Safe;
+use crate::model::omit::Omit;
 
 const MAX_DEPTH: usize = 512;
 

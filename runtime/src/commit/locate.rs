@@ -4,8 +4,8 @@ use std::iter::successors;
 
 use serde_json::Value;
 
-use crate::FlatColumn;
-use crate::column::Source;
+use crate::column::flat_column::FlatColumn;
+use crate::column::flat_column::Source;
 use crate::column::node::{Names, Node, ROOT};
 
 /// What the JSON has at a node.

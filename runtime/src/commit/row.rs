@@ -1,14 +1,14 @@
-//! A commit's data, whatever its state's type, and its form as a JSON row.
+//! A commit's data, whatever its state's type.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use serde::Serialize;
-use serde_json::json;
 
-use super::{Omit, json};
-use crate::calendar::{SECONDS_PER_DAY, date};
-use crate::{Fingerprint, Result};
+use super::json;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::omit::Omit;
+use crate::sql::fingerprint::Fingerprint;
 
 const MAX_BYTES: usize = 16 << 20;
 
@@ -79,6 +79,11 @@ impl Row {
         Ok(())
     }
 
+    pub(crate) fn refuse(&self, cause: impl Display) -> Error {
+        let id: String = self.aggregate_id.chars().take(100).collect();
+        Error::new(ErrorKind::Commit, format!("version {} of {id:?} cannot be stored: {cause}", self.version))
+    }
+
     pub(crate) fn commit_id(&self) -> String {
         format!("{}/{}@{}", self.tenant_id, self.aggregate_id, self.version)
     }
@@ -109,29 +114,5 @@ impl Row {
             0..=MAX_BYTES => Ok(()),
             size => Err(self.refuse(format_args!("it has {size} bytes, and the limit is 16 MiB"))),
         }
-    }
-
-    pub(super) fn to_json(&self) -> String {
-        let (year, month, day) = date(self.millis / 1000 / SECONDS_PER_DAY);
-        let seconds = self.millis / 1000 % SECONDS_PER_DAY;
-        let (hour, minute, second, milli) = (seconds / 3600, seconds / 60 % 60, seconds % 60, self.millis % 1000);
-        let row = json!({
-            "commit_id": self.commit_id(),
-            "tenant_id": self.tenant_id,
-            "aggregate_id": self.aggregate_id,
-            "version": self.version,
-            "commit_time": format!("{year}-{month:02}-{day:02} {hour:02}:{minute:02}:{second:02}.{milli:03}"),
-            "deleted": self.deleted,
-            "command_type": self.command_type,
-            "state_fingerprint": self.fingerprint.to_string(),
-            "command_id": self.command_id,
-            "request_id": self.request_id,
-            "correlation_id": self.correlation_id,
-            "causation_id": self.causation_id,
-            "headers": self.headers,
-            "state": String::from_utf8_lossy(self.state()),
-            "events": self.events().map(|event| event.map(String::from_utf8_lossy)).collect::<Vec<_>>(),
-        });
-        row.to_string()
     }
 }

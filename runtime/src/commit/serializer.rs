@@ -6,32 +6,7 @@ use std::fmt::Display;
 
 use serde::ser::{self, Error, Serialize, Serializer};
 
-/// The keys to leave out of the objects that are `depth` levels inside a value.
-#[derive(Clone, Copy)]
-pub struct Omit {
-    depth: u8,
-    keys: &'static [&'static str],
-}
-
-impl Omit {
-    /// No key.
-    pub const NOTHING: Self = Self::new(0, &[]);
-
-    /// These keys, at this depth.
-    pub const fn new(depth: u8, keys: &'static [&'static str]) -> Self {
-        Self { depth, keys }
-    }
-
-    #[inline]
-    fn here(self) -> &'static [&'static str] {
-        if self.depth == 0 { self.keys } else { &[] }
-    }
-
-    #[inline]
-    fn inside(self) -> Self {
-        self.depth.checked_sub(1).map_or(Self::NOTHING, |depth| Self { depth, ..self })
-    }
-}
+use crate::model::omit::Omit;
 
 /// Wraps a value, a serializer, or the state of a compound value.
 pub(super) struct Safe<T> {

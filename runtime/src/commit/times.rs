@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use crate::calendar::{SECONDS_PER_DAY, month_start, new_year};
-use crate::column::shape::Form;
+use crate::commit::calendar::{SECONDS_PER_DAY, month_start, new_year};
+use crate::model::shape::Form;
 
 pub(super) fn is_date(value: &Value, form: Form) -> bool {
     match (value, form) {

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
-use crate::sql::{list, literal};
-use crate::{Error, ErrorKind, Result, SinkSchema};
+use crate::error::{Error, ErrorKind, Result};
+use crate::schema::sink_schema::SinkSchema;
+use crate::sql::writer::{list, literal};
 
 /// What the servers report about a schema's objects: the input of [`Drift`](crate::Drift) and
 /// [`Plan`](crate::Plan).

@@ -1,8 +1,8 @@
 //! Bringing the state and events tables up to date from the history.
 
-use crate::SinkSchema;
 use crate::schema::objects::Holds;
-use crate::sql::{list, literal};
+use crate::schema::sink_schema::SinkSchema;
+use crate::sql::writer::{list, literal};
 
 const KEY: &str = "tenant_id, aggregate_id, version";
 

@@ -9,3 +9,7 @@ pub(crate) mod survey;
 mod tables;
 mod tokens;
 mod views;
+
+pub use self::catalog::Catalog;
+pub use self::difference::{Difference, DifferenceKind, Drift};
+pub use self::plan::{Plan, Step};

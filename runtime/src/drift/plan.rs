@@ -1,7 +1,10 @@
 use std::fmt;
 
 use super::survey::Survey;
-use crate::{Catalog, Drift, Occasion, SinkSchema};
+use crate::drift::catalog::Catalog;
+use crate::drift::difference::Drift;
+use crate::schema::sink_schema::SinkSchema;
+use crate::view::lineage::Occasion;
 
 /// The SQL that would mend a live schema, in order. It prints as a script for review.
 ///

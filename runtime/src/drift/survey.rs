@@ -5,8 +5,9 @@ use super::difference::{Difference, DifferenceKind, Drift, Harm};
 use super::plan::Step;
 use crate::schema::ddl;
 use crate::schema::owner::{self, Owner};
-use crate::sql::literal;
-use crate::{FlatLineage, Occasion, SinkSchema, ViewAction};
+use crate::schema::sink_schema::SinkSchema;
+use crate::sql::writer::literal;
+use crate::view::lineage::{FlatLineage, Occasion, ViewAction};
 
 #[derive(Default)]
 pub(crate) struct Survey {

@@ -6,11 +6,11 @@ use super::clauses::{Clauses, Expiry};
 use super::difference::{DifferenceKind as Kind, Harm};
 use super::survey::{Mend, Phase, Risk, Surveyor};
 use super::tokens::same_sql;
-use crate::column::select::is_stored_name;
+use crate::column::stored::is_stored_name;
 use crate::schema::ddl;
 use crate::schema::objects::{Column, Holds, Table};
-use crate::sql::{identifier, list};
-use crate::{Occasion, ViewAction};
+use crate::sql::writer::{identifier, list};
+use crate::view::lineage::{Occasion, ViewAction};
 
 impl Surveyor<'_> {
     pub(super) fn table(&mut self, table: &Table) {
@@ -108,7 +108,7 @@ impl Surveyor<'_> {
                     format!(
                         "MODIFY COLUMN {name} {} DEFAULT defaultValueOfTypeName({})",
                         column.ty,
-                        crate::sql::literal(&column.ty)
+                        crate::sql::writer::literal(&column.ty)
                     )
                 };
                 let modify =

@@ -5,10 +5,10 @@ use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Harm};
 use super::survey::{Mend, Phase, Risk, Surveyor};
 use super::tokens::same_sql;
-use crate::column::select::is_stored_name;
+use crate::column::stored::is_stored_name;
 use crate::schema::ddl;
 use crate::schema::objects::Feed;
-use crate::{FlatLineage, ViewAction};
+use crate::view::lineage::{FlatLineage, ViewAction};
 
 impl Surveyor<'_> {
     pub(super) fn feed(&mut self, feed: &Feed) {

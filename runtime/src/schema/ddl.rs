@@ -2,9 +2,9 @@
 
 use super::objects::{Column, Feed, Holds, Table};
 use super::{SinkSchema, owner};
-use crate::FlatLineage;
-use crate::column::select;
-use crate::sql::{identifier, list, literal, render};
+use crate::sql::writer::{identifier, list, literal};
+use crate::view::description::View;
+use crate::view::lineage::FlatLineage;
 
 /// Keeps an aggregate on one shard, so that `FINAL` sees all of its versions.
 pub(crate) const SHARDING_KEY: &str = "cityHash64(tenant_id, aggregate_id)";
@@ -116,11 +116,9 @@ pub(crate) fn drop_view(schema: &SinkSchema, name: &str) -> String {
 /// Without the parentheses, older servers take `COMMENT` for an alias.
 pub(crate) fn flat_view(schema: &SinkSchema, verb: &str, lineage: &FlatLineage) -> String {
     format!(
-        "{verb} {} AS (\n{}{}{}\n)\nCOMMENT {}",
+        "{verb} {} AS (\n{}\n)\nCOMMENT {}",
         subject(schema, &schema.state_flat),
-        render(|pen| select::write_head(pen, &schema.columns, schema.stored)),
-        schema.qualified(&schema.state),
-        select::TAIL,
+        View::flat(schema.aggregate_type.clone(), schema.columns.clone(), schema.stored).select_in(schema.database()),
         literal(&lineage.followed_by(schema.definition).to_string())
     )
 }

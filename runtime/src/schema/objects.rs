@@ -1,9 +1,9 @@
 //! What each table and materialized view should be. DDL and drift both work from this.
 
 use super::SinkSchema;
-use crate::aggregate::LOCAL;
-use crate::column::{SYSTEM_COLUMNS, select};
-use crate::sql::list;
+use crate::column::{flat_column::SYSTEM_COLUMNS, stored};
+use crate::model::aggregate::LOCAL;
+use crate::sql::writer::list;
 
 /// The columns of a commit, in the order of an insert. `_state` has all but the last.
 pub(crate) const COMMIT_COLUMNS: [(&str, &str); 15] = [
@@ -150,9 +150,9 @@ impl SinkSchema {
     pub(crate) fn tables(&self) -> Vec<Table> {
         let table = |holds, name, distributes| {
             let stored = self.columns.iter().filter(|_| self.stored && holds == Holds::State).map(|column| Column {
-                name: select::stored_name(column),
+                name: stored::stored_name(column),
                 ty: column.ty().to_string(),
-                definition: select::stored_definition(column),
+                definition: stored::stored_definition(column),
             });
             Table { name, holds, columns: holds.columns(), stored: stored.collect(), distributes }
         };

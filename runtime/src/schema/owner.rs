@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::AggregateType;
+use crate::model::aggregate::AggregateType;
 
 const MARKER: &str = "clickhouse-sink storage/";
 const FORMAT: u64 = 1;

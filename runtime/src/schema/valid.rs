@@ -2,10 +2,14 @@
 
 use std::collections::HashSet;
 
-use crate::aggregate::{LOCAL, STATE_EVENTS};
-use crate::column::ty::{MAX_PRECISION, MAX_SCALE};
-use crate::column::{MAX_COLUMNS, SYSTEM_COLUMNS};
-use crate::{AggregateType, Error, ErrorKind, FlatColumn, Result, Scalar, SinkOptions};
+use crate::column::flat_column::FlatColumn;
+use crate::column::flat_column::{MAX_COLUMNS, SYSTEM_COLUMNS};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::aggregate::AggregateType;
+use crate::model::aggregate::{LOCAL, STATE_EVENTS};
+use crate::model::ty::Scalar;
+use crate::model::ty::{MAX_PRECISION, MAX_SCALE};
+use crate::schema::options::SinkOptions;
 
 /// ClickHouse's limit for a table's name and its database's together, as they are spelled on disk.
 const MAX_NAME_BYTES: usize = 213;

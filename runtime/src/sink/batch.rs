@@ -6,8 +6,9 @@ use clickhouse::insert_formatted::CompressedData;
 use sha2::{Digest, Sha256};
 
 use super::row_binary::Encode;
-use crate::calendar::{SECONDS_PER_DAY, date};
-use crate::{Commit, SinkOptions};
+use crate::commit::builder::Commit;
+use crate::commit::calendar::{SECONDS_PER_DAY, date};
+use crate::schema::options::SinkOptions;
 
 /// No more than the server reads as one block.
 const MAX_ROWS: usize = 65_536;

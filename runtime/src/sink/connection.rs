@@ -10,9 +10,10 @@ use clickhouse::{Client, Compression};
 use super::failure::{UNKNOWN_SETTING, classify};
 use super::lock;
 use super::settings::{self, Setting};
+use crate::error::{Error, ErrorKind, Result};
 use crate::schema::objects::Holds;
-use crate::sql::{list, literal};
-use crate::{Error, ErrorKind, Result, SinkSchema};
+use crate::schema::sink_schema::SinkSchema;
+use crate::sql::writer::{list, literal};
 
 /// The least time for a statement that reads whole tables.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);

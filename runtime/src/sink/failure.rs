@@ -5,7 +5,7 @@ use std::iter::successors;
 
 use clickhouse::error::Error as ClientError;
 
-use crate::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind};
 
 const READONLY: u32 = 164;
 pub(super) const UNKNOWN_SETTING: u32 = 115;

@@ -10,10 +10,15 @@ use tracing::Instrument;
 use super::failure::{ACCESS_DENIED, RACE};
 use super::retry::retry;
 use super::{Writer, lock};
+use crate::drift::catalog::Catalog;
 use crate::drift::catch_up::{self, Scope};
+use crate::drift::difference::Drift;
 use crate::drift::difference::Harm;
+use crate::drift::plan::Plan;
 use crate::drift::survey::{Mend, Phase, Risk, Survey};
-use crate::{Catalog, DdlMode, Drift, Error, ErrorKind, Occasion, Plan, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::schema::options::DdlMode;
+use crate::view::lineage::Occasion;
 
 /// A wrong URL should not hold up a start for the minutes that a write may wait.
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);

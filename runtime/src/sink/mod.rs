@@ -1,6 +1,6 @@
 //! Writing commits through the official client.
 
-mod batch;
+pub(crate) mod batch;
 pub(crate) mod batcher;
 mod connection;
 mod doubts;
@@ -20,11 +20,16 @@ use std::sync::Arc;
 
 use clickhouse::Client;
 
-pub use self::batch::encode_for_benchmark;
-use self::batcher::{BatchOptions, Batcher};
-use self::stats::Stats;
+pub use self::batcher::{BatchOptions, Batcher, Lane, Receipt};
+pub use self::stats::Stats;
 pub(crate) use self::writer::Writer;
-use crate::{ClickHouseSink, Commit, Drift, Plan, Result, SinkOptions, SinkSchema};
+use crate::commit::builder::Commit;
+use crate::drift::difference::Drift;
+use crate::drift::plan::Plan;
+use crate::error::Result;
+use crate::schema::options::SinkOptions;
+use crate::schema::sink_schema::SinkSchema;
+use crate::view::state::ClickHouseSink;
 
 /// Writes one kind of aggregate's commits, and keeps its schema in order. Clones share everything.
 ///

@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::Writer;
 use super::retry::retry;
 use super::row_binary::Key;
+use crate::error::{Error, ErrorKind, Result};
 use crate::schema::objects::Holds;
-use crate::sql::{list, literal};
-use crate::{Error, ErrorKind, Result};
+use crate::sql::writer::{list, literal};
 
 /// How far this machine's clock may be from the server's.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);

@@ -11,7 +11,7 @@ use super::presence::{KEYS_PER_QUERY, Lack};
 use super::retry::retry;
 use super::row_binary::{self, Key};
 use crate::drift::catch_up::{self, Scope};
-use crate::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// A repair can meet a crash of its own.
 const ROUNDS: usize = 2;

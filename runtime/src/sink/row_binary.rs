@@ -1,7 +1,7 @@
 //! Commits as `RowBinary`, in the order of `COMMIT_COLUMNS`.
 
 use crate::commit::row::Row;
-use crate::sql::Pen;
+use crate::sql::writer::SqlWriter;
 
 /// About what a row takes beside its text.
 const OVERHEAD: usize = 96;
@@ -59,9 +59,9 @@ impl Encode for Row {
 
     fn write(&self, out: &mut Vec<u8>, with_events: bool) {
         let mut digits = [0; 20];
-        let mut pen = Pen::new(&mut digits);
-        pen.number(self.version);
-        let len = pen.len();
+        let mut writer = SqlWriter::new(&mut digits);
+        writer.number(self.version);
+        let len = writer.len();
         let commit_id = [self.tenant_id.as_bytes(), b"/", self.aggregate_id.as_bytes(), b"@", &digits[..len]];
         length(out, commit_id.iter().map(|part| part.len()).sum());
         commit_id.iter().for_each(|part| out.extend_from_slice(part));
@@ -73,7 +73,7 @@ impl Encode for Row {
         out.push(self.deleted.into());
         string(out, &self.command_type);
         let mut fingerprint = [0; 16];
-        Pen::new(&mut fingerprint).hex(self.fingerprint.0, 16);
+        SqlWriter::new(&mut fingerprint).hex(self.fingerprint.0, 16);
         string(out, fingerprint);
         self.message_ids().into_iter().for_each(|id| string(out, id));
         length(out, self.headers.len());

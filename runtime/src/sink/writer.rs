@@ -12,7 +12,8 @@ use super::guard::Guard;
 use super::retry::retry;
 use super::stats::Counters;
 use crate::commit::row::Row;
-use crate::{Error, Result, SinkSchema};
+use crate::error::{Error, Result};
+use crate::schema::sink_schema::SinkSchema;
 
 pub(crate) struct Writer {
     pub(crate) schema: SinkSchema,

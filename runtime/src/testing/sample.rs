@@ -1,11 +1,13 @@
 use serde_json::Value;
 
+use crate::column::flat_column::FlatColumn;
 use crate::column::layout::Columns;
 use crate::column::node::{Content, Node, ROOT, common_ancestor};
-use crate::column::shape::Form;
 use crate::commit::locate::{Found, locate, nodes_of, spellings};
 use crate::commit::{fit, json};
-use crate::{ClickHouseSink, FlatColumn, Scalar};
+use crate::model::shape::Form;
+use crate::model::ty::Scalar;
+use crate::view::state::ClickHouseSink;
 
 /// Panics, and lists each case, if the sample's JSON is not what the flat columns expect.
 ///

@@ -3,11 +3,12 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::{env, fs};
 
+use crate::column::flat_column::FlatColumn;
 use crate::column::node::Node;
-use crate::column::shape::Form;
 use crate::commit::locate::nodes_of;
-use crate::sql::identifier;
-use crate::{ClickHouseSink, FlatColumn};
+use crate::model::shape::Form;
+use crate::sql::writer::identifier;
+use crate::view::state::ClickHouseSink;
 
 const ACCEPT: &str = "CLICKHOUSE_SINK_ACCEPT";
 

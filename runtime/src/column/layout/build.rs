@@ -3,7 +3,7 @@
 use super::Tree;
 use super::clash::{Ledger, Mistake};
 use crate::column::node::{Content, Node, ROOT};
-use crate::column::shape::{Kind, Member, Role, Tagging};
+use crate::model::shape::{Kind, Member, Role, Tagging};
 
 pub(super) struct Built<const N: usize> {
     nodes: [Node; N],

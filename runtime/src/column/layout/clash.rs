@@ -1,9 +1,9 @@
 //! Finds keys and columns that occur twice, and joins the columns that variants share.
 
 use super::table::{SEED, Table, hash, step};
+use crate::column::flat_column::{MAX_COLUMNS, SYSTEM_COLUMNS};
 use crate::column::node::{Content, Node, ROOT, common_ancestor, write_name};
-use crate::column::{MAX_COLUMNS, SYSTEM_COLUMNS};
-use crate::sql::{MESSAGE, Pen, fail};
+use crate::sql::writer::{MESSAGE, SqlWriter, fail};
 
 #[derive(Clone, Copy)]
 pub(super) struct Mistake {
@@ -36,13 +36,13 @@ impl Mistake {
     #[track_caller]
     pub(super) const fn raise(self, nodes: &[Node], index: usize) -> ! {
         let mut message = [0; MESSAGE];
-        let mut pen = Pen::new(&mut message);
-        self.describe(&mut pen, nodes, index);
-        let len = pen.len();
+        let mut out = SqlWriter::new(&mut message);
+        self.describe(&mut out, nodes, index);
+        let len = out.len();
         fail(&message, len)
     }
 
-    const fn describe(self, pen: &mut Pen<'_>, nodes: &[Node], index: usize) {
+    const fn describe(self, out: &mut SqlWriter<'_>, nodes: &[Node], index: usize) {
         const FIX: &str = ": give one `#[sink(rename = \"..\")]` or `#[sink(skip)]`";
         let key = match nodes[index].key {
             Some((key, _)) => key,
@@ -50,17 +50,17 @@ impl Mistake {
         };
         let (before, after) = match self.kind {
             Kind::KeyTwice => {
-                return pen.texts(&["serde writes the key `", key, "` twice: give one `#[serde(rename = \"..\")]`"]);
+                return out.texts(&["serde writes the key `", key, "` twice: give one `#[serde(rename = \"..\")]`"]);
             }
             Kind::AliasIsKey => {
-                return pen.texts(&[
+                return out.texts(&[
                     "the key `",
                     key,
                     "` is also an alias of another field, whose column would read it: remove that alias",
                 ]);
             }
             Kind::UntaggedKey => {
-                return pen.texts(&[
+                return out.texts(&[
                     "untagged variants write the key `",
                     key,
                     "` for different columns, and nothing tells them apart: \
@@ -68,7 +68,7 @@ impl Mistake {
                 ]);
             }
             Kind::TooMany => {
-                return pen.text("a state has at most 1000 flat columns: give some fields `#[sink(skip)]`");
+                return out.text("a state has at most 1000 flat columns: give some fields `#[sink(skip)]`");
             }
             Kind::Misfit(_) => ("the field `", "`: "),
             Kind::ColumnTwice => ("two fields give the column `", "`"),
@@ -78,19 +78,19 @@ impl Mistake {
                 "` is a system column of the flat view: give the field of that name `#[sink(rename = \"..\")]` or `#[sink(skip)]`",
             ),
         };
-        pen.text(before);
-        write_name(pen, nodes, index);
-        pen.text(after);
+        out.text(before);
+        write_name(out, nodes, index);
+        out.text(after);
         match self.kind {
-            Kind::Misfit(message) => pen.text(message),
-            Kind::ColumnTwice => pen.text(FIX),
+            Kind::Misfit(message) => out.text(message),
+            Kind::ColumnTwice => out.text(FIX),
             Kind::Disagrees(other) => {
                 if let (Some((theirs, _)), Some((ours, _))) = (nodes[other].column, nodes[index].column) {
-                    theirs.write(pen);
-                    pen.text(" or ");
-                    ours.write(pen);
+                    theirs.write(out);
+                    out.text(" or ");
+                    ours.write(out);
                 }
-                pen.text(FIX);
+                out.text(FIX);
             }
             _ => {}
         }

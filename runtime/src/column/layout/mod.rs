@@ -12,11 +12,11 @@ use std::mem;
 
 use self::build::Built;
 use self::clash::Mistake;
+use super::flat_column::{FlatColumn, Source};
 use super::node::{Node, ROOT, write_name};
-use super::shape::{Member, Role};
-use super::ty::{ColumnType, Scalar};
-use super::{FlatColumn, Source};
-use crate::sql::Pen;
+use crate::model::shape::{Member, Role};
+use crate::model::ty::{ColumnType, Scalar};
+use crate::sql::writer::SqlWriter;
 
 /// A state, described as one member whose own members are its fields or variants.
 pub trait Root {
@@ -102,11 +102,11 @@ const fn starts_column(node: &Node) -> bool {
 
 const fn joined_names<const BYTES: usize>(nodes: &[Node]) -> [u8; BYTES] {
     let mut names = [0; BYTES];
-    let mut pen = Pen::new(&mut names);
+    let mut out = SqlWriter::new(&mut names);
     let mut index = 0;
     while BYTES > 0 && index < nodes.len() {
         if nodes[index].prefix != ROOT && starts_column(&nodes[index]) {
-            write_name(&mut pen, nodes, index);
+            write_name(&mut out, nodes, index);
         }
         index += 1;
     }
@@ -144,7 +144,7 @@ const fn columns<const NODES: usize>(
 
 /// Takes the node's name off the front of the joined names.
 const fn take_name(names: &mut &'static [u8], nodes: &[Node], index: usize) -> &'static str {
-    let mut measure = Pen::new(&mut []);
+    let mut measure = SqlWriter::new(&mut []);
     write_name(&mut measure, nodes, index);
     let (name, rest) = names.split_at(measure.len());
     *names = rest;

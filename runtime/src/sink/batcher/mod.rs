@@ -15,7 +15,8 @@ use tokio::sync::oneshot;
 pub use self::options::BatchOptions;
 use self::queue::{Fault, Queue, shut_down};
 use super::Writer;
-use crate::{Commit, Error, ErrorKind, Result};
+use crate::commit::builder::Commit;
+use crate::error::{Error, ErrorKind, Result};
 
 /// Takes single commits from many tasks and writes them in batches, one batch at a time. Clones share
 /// the queue.

@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 use super::{BatchOptions, task};
 use crate::commit::row::Row;
+use crate::error::{Error, ErrorKind, Result};
 use crate::sink::Writer;
 use crate::sink::row_binary::Packed;
-use crate::{Error, ErrorKind, Result};
 
 /// About what a commit takes in the queue beside its bytes.
 const BOOKKEEPING: usize = 200;

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::BatchOptions;
 use super::queue::{Entry, Message, after, shut_down};
-use crate::Result;
+use crate::error::Result;
 use crate::sink::Writer;
 use crate::sink::batch::{self, Batch};
 

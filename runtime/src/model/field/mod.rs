@@ -9,8 +9,8 @@ use std::marker::PhantomData;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use crate::column::shape::{Form, Member, Shape};
-use crate::column::ty::Scalar;
+use crate::model::shape::{Form, Member, Shape};
+use crate::model::ty::Scalar;
 
 /// A type whose JSON is known, and so its flat column, or that it has none.
 ///

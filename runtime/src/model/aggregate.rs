@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::sql::{MESSAGE, Pen, fail, render};
+use crate::sql::writer::{MESSAGE, SqlWriter, fail, render};
 
 pub(crate) const STATE_EVENTS: &str = "_state_events";
 pub(crate) const STATE: &str = "_state";
@@ -66,7 +66,7 @@ impl AggregateType {
             let prefix = Prefix::of(ty);
             for (other, other_prefix) in &seen {
                 if let Some(suffix) = prefix.shares(other_prefix) {
-                    return Err(Error::new(ErrorKind::Options, render(|pen| write_shared(pen, other, ty, suffix))));
+                    return Err(Error::new(ErrorKind::Options, render(|out| write_shared(out, other, ty, suffix))));
                 }
             }
             seen.push((ty, prefix));
@@ -75,14 +75,14 @@ impl AggregateType {
     }
 
     pub(crate) fn name(&self, suffix: &str) -> String {
-        render(|pen| self.write_name(pen, suffix))
+        render(|out| self.write_name(out, suffix))
     }
 
-    pub(crate) const fn write_name(&self, pen: &mut Pen<'_>, suffix: &str) {
-        write_lower_case(pen, self.context());
-        pen.text("_");
-        write_lower_case(pen, self.aggregate());
-        pen.text(suffix);
+    pub(crate) const fn write_name(&self, out: &mut SqlWriter<'_>, suffix: &str) {
+        write_lower_case(out, self.context());
+        out.text("_");
+        write_lower_case(out, self.aggregate());
+        out.text(suffix);
     }
 }
 
@@ -105,14 +105,14 @@ const fn as_str<'a>(text: &'a Cow<'static, str>) -> &'a str {
     }
 }
 
-const fn write_lower_case(pen: &mut Pen<'_>, text: &str) {
+const fn write_lower_case(out: &mut SqlWriter<'_>, text: &str) {
     let mut bytes = text.as_bytes();
     while let [byte, rest @ ..] = bytes {
         match *byte {
-            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' => pen.bytes(&[byte.to_ascii_lowercase()]),
+            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' => out.bytes(&[byte.to_ascii_lowercase()]),
             // The later bytes of a character.
             0x80..0xc0 => {}
-            _ => pen.text("_"),
+            _ => out.text("_"),
         }
         bytes = rest;
     }
@@ -129,9 +129,9 @@ impl Prefix {
 
     const fn of(ty: &AggregateType) -> Self {
         let mut bytes = [0; LONGEST_NAME];
-        let mut pen = Pen::new(&mut bytes);
-        ty.write_name(&mut pen, "");
-        let len = if pen.len() < LONGEST_NAME { pen.len() } else { LONGEST_NAME };
+        let mut out = SqlWriter::new(&mut bytes);
+        ty.write_name(&mut out, "");
+        let len = if out.len() < LONGEST_NAME { out.len() } else { LONGEST_NAME };
         Self { bytes, len }
     }
 
@@ -169,11 +169,11 @@ impl Prefix {
     }
 }
 
-const fn write_shared(pen: &mut Pen<'_>, a: &AggregateType, b: &AggregateType, suffix_of_b: &str) {
-    pen.texts(&[a.context(), "/", a.aggregate(), " and ", b.context(), "/", b.aggregate()]);
-    pen.text(" would share the table `");
-    b.write_name(pen, suffix_of_b);
-    pen.text("`: change the `context` or `aggregate` of one");
+const fn write_shared(out: &mut SqlWriter<'_>, a: &AggregateType, b: &AggregateType, suffix_of_b: &str) {
+    out.texts(&[a.context(), "/", a.aggregate(), " and ", b.context(), "/", b.aggregate()]);
+    out.text(" would share the table `");
+    b.write_name(out, suffix_of_b);
+    out.text("`: change the `context` or `aggregate` of one");
 }
 
 /// Stops the compiler if two of these states, each given with its name in Rust, would share a table.
@@ -187,10 +187,10 @@ pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N])
         while a < b {
             if let Some(suffix) = prefixes[b].shares(&prefixes[a]) {
                 let mut message = [0; MESSAGE];
-                let mut pen = Pen::new(&mut message);
-                pen.texts(&["`", states[a].0, "` and `", states[b].0, "` collide, as "]);
-                write_shared(&mut pen, states[a].1, states[b].1, suffix);
-                let len = pen.len();
+                let mut out = SqlWriter::new(&mut message);
+                out.texts(&["`", states[a].0, "` and `", states[b].0, "` collide, as "]);
+                write_shared(&mut out, states[a].1, states[b].1, suffix);
+                let len = out.len();
                 fail(&message, len);
             }
             a += 1;

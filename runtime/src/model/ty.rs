@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::sql::{Pen, render, same_text};
+use crate::sql::writer::{SqlWriter, render, same_text};
 
 /// The most digits after the point in a decimal column, as in a `rust_decimal::Decimal`.
 pub(crate) const MAX_SCALE: u8 = 28;
@@ -76,18 +76,18 @@ impl Scalar {
         }
     }
 
-    pub(crate) const fn write(self, pen: &mut Pen<'_>) {
-        pen.text(self.parts().0);
+    pub(crate) const fn write(self, out: &mut SqlWriter<'_>) {
+        out.text(self.parts().0);
         match self {
             Self::DateTime64(precision) => {
-                pen.text("(");
-                pen.number(precision as u64);
-                pen.text(", 'UTC')");
+                out.text("(");
+                out.number(precision as u64);
+                out.text(", 'UTC')");
             }
             Self::Decimal(scale) => {
-                pen.text(if is_wide(scale) { "(76, " } else { "(38, " });
-                pen.number(scale as u64);
-                pen.text(")");
+                out.text(if is_wide(scale) { "(76, " } else { "(38, " });
+                out.number(scale as u64);
+                out.text(")");
             }
             _ => {}
         }
@@ -157,16 +157,16 @@ impl ColumnType {
             && self.low_cardinality == other.low_cardinality
     }
 
-    pub(crate) const fn write(self, pen: &mut Pen<'_>) {
+    pub(crate) const fn write(self, out: &mut SqlWriter<'_>) {
         let (open, close) = match (self.low_cardinality, self.nullable) {
-            (false, false) => return self.scalar.write(pen),
+            (false, false) => return self.scalar.write(out),
             (false, true) => ("Nullable(", ")"),
             (true, false) => ("LowCardinality(", ")"),
             (true, true) => ("LowCardinality(Nullable(", "))"),
         };
-        pen.text(open);
-        self.scalar.write(pen);
-        pen.text(close);
+        out.text(open);
+        self.scalar.write(out);
+        out.text(close);
     }
 }
 
@@ -178,12 +178,12 @@ impl From<Scalar> for ColumnType {
 
 impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&render(|pen| self.write(pen)))
+        f.pad(&render(|out| self.write(out)))
     }
 }
 
 impl PartialEq<&str> for ColumnType {
     fn eq(&self, text: &&str) -> bool {
-        render(|pen| self.write(pen)) == *text
+        render(|out| self.write(out)) == *text
     }
 }

@@ -1,9 +1,9 @@
 //! Writing text at compile time or run time, and the one place where SQL is quoted.
 
-use crate::sha256::Sha256;
+use crate::sql::sha256::Sha256;
 
 /// Where pieces of text go. One `const fn` that takes a pen yields both a statement and its hash.
-pub(crate) enum Pen<'a> {
+pub(crate) enum SqlWriter<'a> {
     /// Fills the buffer as far as it goes, and counts every byte.
     Text {
         buffer: &'a mut [u8],
@@ -12,7 +12,7 @@ pub(crate) enum Pen<'a> {
     Hash(&'a mut Sha256),
 }
 
-impl<'a> Pen<'a> {
+impl<'a> SqlWriter<'a> {
     pub(crate) const fn new(buffer: &'a mut [u8]) -> Self {
         Self::Text { buffer, len: 0 }
     }
@@ -95,20 +95,20 @@ impl<'a> Pen<'a> {
 }
 
 /// What `write` writes. It runs twice: to measure, then to fill.
-pub(crate) fn render(write: impl Fn(&mut Pen<'_>)) -> String {
-    let mut measure = Pen::new(&mut []);
+pub(crate) fn render(write: impl Fn(&mut SqlWriter<'_>)) -> String {
+    let mut measure = SqlWriter::new(&mut []);
     write(&mut measure);
     let mut buffer = vec![0; measure.len()];
-    write(&mut Pen::new(&mut buffer));
+    write(&mut SqlWriter::new(&mut buffer));
     String::from_utf8(buffer).expect("a pen is given whole characters")
 }
 
 pub(crate) fn identifier(name: &str) -> String {
-    render(|pen| pen.identifier(name))
+    render(|out| out.identifier(name))
 }
 
 pub(crate) fn literal(text: &str) -> String {
-    render(|pen| pen.literal(text))
+    render(|out| out.literal(text))
 }
 
 /// The items, with commas between them.

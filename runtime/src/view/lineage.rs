@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 
-use crate::Fingerprint;
+use crate::sql::fingerprint::Fingerprint;
 
 const MARKER: &str = "clickhouse-sink lineage/";
 const FORMAT: u64 = 1;

@@ -2,13 +2,13 @@
 
 use serde::Serialize;
 
-use crate::aggregate::{AggregateType, STATE};
+use super::description::flat_fingerprint;
+use crate::column::flat_column::FlatColumn;
 use crate::column::layout::Columns;
-use crate::column::select;
-use crate::commit::Omit;
-use crate::sha256::Sha256;
-use crate::sql::{MESSAGE, Pen, fail};
-use crate::{Fingerprint, FlatColumn};
+use crate::model::aggregate::AggregateType;
+use crate::model::omit::Omit;
+use crate::sql::fingerprint::Fingerprint;
+use crate::sql::writer::{MESSAGE, SqlWriter, fail};
 
 /// An aggregate's state, with all that its tables need known at compile time.
 ///
@@ -31,7 +31,7 @@ pub trait ClickHouseSink: Serialize {
     const FLAT_COLUMNS: &'static [FlatColumn] = <Self::Layout as Columns<Self>>::COLUMNS;
 
     /// The fingerprint of the flat view's `SELECT`.
-    const FLAT_FINGERPRINT: Fingerprint = fingerprint(Self::AGGREGATE_TYPE, Self::FLAT_COLUMNS, Self::STORED);
+    const FLAT_FINGERPRINT: Fingerprint = flat_fingerprint(Self::AGGREGATE_TYPE, Self::FLAT_COLUMNS, Self::STORED);
 
     #[doc(hidden)]
     type Layout: Columns<Self>;
@@ -42,31 +42,16 @@ pub trait ClickHouseSink: Serialize {
     }
 }
 
-/// Writes the `SELECT` that the fingerprint hashes.
-pub(crate) const fn write_select(pen: &mut Pen<'_>, aggregate: &AggregateType, columns: &[FlatColumn], stored: bool) {
-    select::write_head(pen, columns, stored);
-    pen.text("`");
-    aggregate.write_name(pen, STATE);
-    pen.text("`");
-    pen.text(select::TAIL);
-}
-
-const fn fingerprint(aggregate: &AggregateType, columns: &[FlatColumn], stored: bool) -> Fingerprint {
-    let mut hash = Sha256::new();
-    write_select(&mut Pen::Hash(&mut hash), aggregate, columns, stored);
-    Fingerprint(hash.finish())
-}
-
 /// Stops the compiler unless the fingerprint is the pinned one.
 #[track_caller]
 pub const fn check_pin(actual: Fingerprint, pin: &str) {
     if !matches!(Fingerprint::parse(pin), Some(pinned) if pinned.0 == actual.0) {
         let mut message = [0; MESSAGE];
-        let mut pen = Pen::new(&mut message);
-        pen.text("the flat view has changed: if that is meant, pin `fingerprint = \"");
-        pen.hex(actual.0, 16);
-        pen.text("\"` and raise `revision`");
-        let len = pen.len();
+        let mut out = SqlWriter::new(&mut message);
+        out.text("the flat view has changed: if that is meant, pin `fingerprint = \"");
+        out.hex(actual.0, 16);
+        out.text("\"` and raise `revision`");
+        let len = out.len();
         fail(&message, len);
     }
 }

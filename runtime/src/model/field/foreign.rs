@@ -39,8 +39,8 @@ const _: () = {
 mod decimal {
     use rust_decimal::Decimal;
 
-    use crate::column::shape::{Member, Shape};
-    use crate::field::{Members, SinkField, Unscaled};
+    use crate::model::field::{Members, SinkField, Unscaled};
+    use crate::model::shape::{Member, Shape};
 
     impl Unscaled for Decimal {
         const SHAPE: Shape = Shape::OPAQUE;

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::Topology;
+use crate::schema::topology::Topology;
 
 /// What a sink may do to the schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

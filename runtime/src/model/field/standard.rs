@@ -14,8 +14,8 @@ use std::sync::{Arc, Mutex, RwLock};
 use std::time::{Duration, SystemTime};
 
 use super::{Members, SinkField, plain, timestamp};
-use crate::column::shape::{Form, Member, Shape};
-use crate::column::ty::Scalar;
+use crate::model::shape::{Form, Member, Shape};
+use crate::model::ty::Scalar;
 
 leaves!(plain(Scalar::Bool) => bool);
 leaves!(plain(Scalar::Int8) => i8, NonZero<i8>);

@@ -1,0 +1,47 @@
+//! The `MATERIALIZED` columns of a `stored` state. Their names are a stored format.
+
+use super::expression;
+use super::flat_column::FlatColumn;
+use crate::sql::fingerprint::Fingerprint;
+use crate::sql::sha256::Sha256;
+use crate::sql::writer::{SqlWriter, render};
+
+const STORED_PREFIX: &str = "flat_";
+
+/// `flat_<name>_<hash>`: the first 32 bytes of the name, with `_` for each that needs quotes, and the
+/// fingerprint of the type and expression.
+pub(crate) const fn write_stored_name(out: &mut SqlWriter<'_>, column: &FlatColumn) {
+    let mut hash = Sha256::new();
+    write_stored_definition(&mut SqlWriter::Hash(&mut hash), column);
+
+    out.text(STORED_PREFIX);
+    let name = column.name().as_bytes();
+    let mut index = 0;
+    while index < name.len() && index < 32 {
+        out.bytes(&[if name[index].is_ascii_alphanumeric() { name[index] } else { b'_' }]);
+        index += 1;
+    }
+    out.text("_");
+    out.hex(hash.finish(), 16);
+}
+
+const fn write_stored_definition(out: &mut SqlWriter<'_>, column: &FlatColumn) {
+    column.ty.write(out);
+    out.text(" MATERIALIZED ");
+    expression::write(out, column, "state");
+}
+
+pub(crate) fn stored_name(column: &FlatColumn) -> String {
+    render(|out| write_stored_name(out, column))
+}
+
+/// What follows the name in `ADD COLUMN`.
+pub(crate) fn stored_definition(column: &FlatColumn) -> String {
+    render(|out| write_stored_definition(out, column))
+}
+
+/// Whether some version of some state could have given a stored column this name.
+pub(crate) fn is_stored_name(name: &str) -> bool {
+    let hash = name.strip_prefix(STORED_PREFIX).and_then(|name| name.rsplit_once('_'));
+    hash.is_some_and(|(_, hash)| Fingerprint::parse(hash).is_some())
+}

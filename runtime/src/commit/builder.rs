@@ -1,0 +1,171 @@
+//! One version of one aggregate, ready to be written.
+
+use std::fmt::{self, Display};
+use std::marker::PhantomData;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::Serialize;
+
+use super::row::Row;
+use super::{cell, fit, json};
+use crate::commit::calendar::{SECONDS_PER_DAY, new_year};
+use crate::error::Result;
+use crate::view::state::ClickHouseSink;
+
+/// One version of one aggregate: its state afterwards, and the events that led to it.
+///
+/// The state and the events are serialized at once, and whatever cannot be stored is refused here, so
+/// that one bad commit never sinks a batch:
+///
+/// - a `commit_time` outside the years 1970 to 2105;
+/// - more than 16 MiB in all, or JSON more than 512 levels deep;
+/// - a value that fails to serialize, or that writes one key twice through `#[serde(flatten)]`;
+/// - a value that its column would misread: a date outside the years 1 to 9999, or one that does
+///   not fit what `#[sink(as = ..)]` declares.
+///
+/// ```
+/// # use clickhouse_sink::{ClickHouseSink, Commit};
+/// # #[derive(serde::Serialize, ClickHouseSink)]
+/// # #[sink(context = "sales", aggregate = "order")]
+/// # struct Order { total_cents: u64 }
+/// # let (order, paid_at) = (Order { total_cents: 1250 }, std::time::SystemTime::now());
+/// let commit = Commit::new("order-1", 2, paid_at, &order)?
+///     .tenant_id("acme")
+///     .command_type("Pay")
+///     .event("Paid", 1, &serde_json::json!({ "cents": 1250 }))?;
+/// assert_eq!(commit.commit_id(), "acme/order-1@2");
+/// # Ok::<(), clickhouse_sink::Error>(())
+/// ```
+#[must_use]
+pub struct Commit<T> {
+    pub(crate) row: Row,
+    state: PhantomData<fn() -> T>,
+}
+
+impl<T: ClickHouseSink> Commit<T> {
+    /// The aggregate's state at this version.
+    ///
+    /// `commit_time` picks the partition, so a replay must give the same one: take it from the event
+    /// store, not from the clock. It is cut to milliseconds.
+    pub fn new(
+        aggregate_id: impl Into<String>,
+        version: u64,
+        commit_time: impl Into<SystemTime>,
+        state: &T,
+    ) -> Result<Self> {
+        let mut row = Row::new(aggregate_id.into(), version, T::FLAT_FINGERPRINT);
+        row.millis = millis(commit_time.into())
+            .ok_or_else(|| row.refuse("its `commit_time` is outside the years 1970 to 2105"))?;
+        json::write(&mut row.text, state, state.__omitted())
+            .map_err(|cause| row.refuse(format_args!("its state cannot be serialized: {cause}")))?;
+        row.state_len = row.text.len();
+        row.check_size()?;
+        fit::check_text(T::FLAT_COLUMNS, row.state()).map_err(|cause| row.refuse(cause))?;
+        Ok(Self { row, state: PhantomData })
+    }
+}
+
+impl<T> Commit<T> {
+    /// Adds an event. Its `sequence` counts from 1 in the order of these calls.
+    pub fn event<P: Serialize + ?Sized>(
+        mut self,
+        name: impl AsRef<str>,
+        revision: impl Display,
+        payload: &P,
+    ) -> Result<Self> {
+        let name = name.as_ref();
+        self.row
+            .push_event(name, revision, payload)
+            .map_err(|cause| self.row.refuse(format_args!("its event {name:?} cannot be serialized: {cause}")))?;
+        self.row.check_size()?;
+        Ok(self)
+    }
+
+    /// The tenant, which is part of the aggregate's identity. The default is the empty string.
+    pub fn tenant_id(mut self, tenant_id: impl Into<String>) -> Self {
+        self.row.tenant_id = tenant_id.into();
+        self
+    }
+
+    /// Marks the aggregate as deleted from this version on. Its rows stay, for queries to filter.
+    pub fn deleted(mut self, deleted: bool) -> Self {
+        self.row.deleted = deleted;
+        self
+    }
+
+    /// The kind of command that made the commit.
+    pub fn command_type(mut self, command_type: impl Into<String>) -> Self {
+        self.row.command_type = command_type.into();
+        self
+    }
+
+    /// The command that made the commit.
+    pub fn command_id(mut self, id: impl Into<String>) -> Self {
+        self.row.command_id = id.into();
+        self
+    }
+
+    /// The request that carried the command.
+    pub fn request_id(mut self, id: impl Into<String>) -> Self {
+        self.row.request_id = id.into();
+        self
+    }
+
+    /// The conversation that the commit belongs to.
+    pub fn correlation_id(mut self, id: impl Into<String>) -> Self {
+        self.row.correlation_id = id.into();
+        self
+    }
+
+    /// The message that caused the command.
+    pub fn causation_id(mut self, id: impl Into<String>) -> Self {
+        self.row.causation_id = id.into();
+        self
+    }
+
+    /// Sets a header, in place of any with that name.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.row.headers.insert(name.into(), value.into());
+        self
+    }
+
+    /// Checks the size again, which the setters of ids and headers can take past the limit. A write does
+    /// the same, and refuses its whole call; this finds the one commit beforehand.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Commit`](crate::ErrorKind::Commit) if the commit is too large.
+    pub fn check_size(&self) -> Result<()> {
+        self.row.check_size()
+    }
+
+    /// `<tenant_id>/<aggregate_id>@<version>`
+    pub fn commit_id(&self) -> String {
+        self.row.commit_id()
+    }
+
+    /// The commit as one line of `JSONEachRow` for [`SinkSchema::target`](crate::SinkSchema::target),
+    /// without the line end: for loading through Kafka, Vector or another client.
+    pub fn to_json_row(&self) -> String {
+        cell::json_row(&self.row)
+    }
+}
+
+/// The history's TTL is a `DateTime`, which spans these years.
+fn millis(time: SystemTime) -> Option<i64> {
+    let millis = i64::try_from(time.duration_since(UNIX_EPOCH).ok()?.as_millis()).ok()?;
+    (millis < new_year(2106) * SECONDS_PER_DAY * 1000).then_some(millis)
+}
+
+impl<T> Clone for Commit<T> {
+    fn clone(&self) -> Self {
+        Self { row: self.row.clone(), state: PhantomData }
+    }
+}
+
+/// Only the id: a state is not for logs.
+impl<T> fmt::Debug for Commit<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Commit").field(&self.commit_id()).finish()
+    }
+}

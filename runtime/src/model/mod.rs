@@ -1,0 +1,11 @@
+//! What the derives describe: an aggregate's names, and what serde writes for each type.
+
+pub(crate) mod aggregate;
+pub(crate) mod field;
+pub(crate) mod omit;
+pub(crate) mod shape;
+pub(crate) mod ty;
+
+pub use self::aggregate::AggregateType;
+pub use self::field::{SinkField, UnixMillis, UnixSeconds};
+pub use self::ty::{ColumnType, Scalar};

@@ -1,0 +1,7 @@
+//! Quoting, and writing text in `const fn`s, to a buffer or to a hash.
+
+pub(crate) mod fingerprint;
+pub(crate) mod sha256;
+pub(crate) mod writer;
+
+pub use self::fingerprint::Fingerprint;

@@ -1,0 +1,1 @@
+//! The views of the history, the events and the lists.
