@@ -1,7 +1,8 @@
-use std::fmt;
-use std::sync::Arc;
+//! The one error type.
 
-use crate::drift::difference::Drift;
+use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::sync::Arc;
 
 /// `Result` with this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -9,6 +10,16 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Anything that goes wrong at run time. Its message names the cause and, where there is one, the fix.
 ///
 /// It never holds a password. It is cheap to clone, as one failed insert is reported to many callers.
+///
+/// ```
+/// use clickhouse_sink::{ErrorKind, SinkOptions, SinkSchema};
+/// # #[derive(serde::Serialize, clickhouse_sink::ClickHouseSink)]
+/// # #[sink(context = "sales", aggregate = "order")]
+/// # struct Order {}
+///
+/// let error = SinkSchema::of::<Order>(&SinkOptions::new("")).unwrap_err();
+/// assert_eq!((error.kind(), error.is_transient()), (ErrorKind::Options, false));
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Inner>);
 
@@ -17,22 +28,22 @@ struct Inner {
     kind: ErrorKind,
     message: String,
     code: Option<u32>,
-    drift: Option<Drift>,
+    source: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 /// What an [`Error`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ErrorKind {
-    /// The options, names or columns make no sense. Nothing was sent.
+    /// The options, names or columns are invalid. Nothing was sent.
     Options,
     /// A commit cannot be stored as it is. Nothing was sent.
     Commit,
     /// The live schema is not the expected one: see [`Error::drift`].
     Drift,
-    /// A fault that can pass, such as a lost connection, outlasted the retries.
+    /// A temporary fault, such as a lost connection, lasted longer than the retries.
     Unavailable,
-    /// The server refused, and will again until the cause is mended: see [`Error::code`].
+    /// The server refused, and will again until the cause is fixed: see [`Error::code`].
     Rejected,
     /// The batcher has shut down, or an earlier commit of the same lane failed. Nothing was sent.
     Stopped,
@@ -41,8 +52,16 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Inner { kind, message: message.into(), code: None, drift: None }))
+    /// An error of your own, as a connector reports it.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Inner { kind, message: message.into(), code: None, source: None }))
+    }
+
+    /// Sets what [`source`](std::error::Error::source) returns.
+    #[must_use]
+    pub fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(source.into().into());
+        self
     }
 
     /// What the error is about.
@@ -55,12 +74,7 @@ impl Error {
         self.0.code
     }
 
-    /// Every difference between the live schema and the expected one, for [`ErrorKind::Drift`].
-    pub fn drift(&self) -> Option<&Drift> {
-        self.0.drift.as_ref()
-    }
-
-    /// Whether the same call may succeed later, with nothing mended.
+    /// Whether the same call may succeed later, without anything being fixed.
     ///
     /// Writing the same commits again is safe after any error; this says whether it is worthwhile.
     pub fn is_transient(&self) -> bool {
@@ -81,13 +95,6 @@ impl Error {
     }
 }
 
-impl From<Drift> for Error {
-    fn from(drift: Drift) -> Self {
-        let message = drift.to_string();
-        Self(Arc::new(Inner { kind: ErrorKind::Drift, message, code: None, drift: Some(drift) }))
-    }
-}
-
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0.message)
@@ -101,4 +108,12 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.source.as_deref()?)
+    }
+}
+
+// The source is only ever read, so a panic cannot leave an error half changed.
+impl UnwindSafe for Error {}
+impl RefUnwindSafe for Error {}

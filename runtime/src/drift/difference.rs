@@ -1,4 +1,8 @@
+//! The ways in which a live schema can differ from the expected one.
+
 use std::fmt;
+
+use crate::error::{Error, ErrorKind};
 
 /// Every difference between a live schema and the expected one. It prints as one error that lists them.
 ///
@@ -104,3 +108,16 @@ impl fmt::Display for Drift {
 }
 
 impl std::error::Error for Drift {}
+
+impl From<Drift> for Error {
+    fn from(drift: Drift) -> Self {
+        Self::new(ErrorKind::Drift, drift.to_string()).with_source(drift)
+    }
+}
+
+impl Error {
+    /// Every difference between the live schema and the expected one, for [`ErrorKind::Drift`].
+    pub fn drift(&self) -> Option<&Drift> {
+        std::error::Error::source(self)?.downcast_ref()
+    }
+}
