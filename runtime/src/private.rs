@@ -8,5 +8,5 @@ pub use crate::model::field::{Members, NotOptional, Probe, Unscaled};
 pub use crate::model::omit::Omit;
 pub use crate::model::shape::{Member, Role, Shape, Tagging, check_shape};
 #[cfg(feature = "client")]
-pub use crate::sink::batch::encode_for_benchmark;
+pub use crate::sink::insert::encode_for_benchmark;
 pub use crate::view::state::check_pin;

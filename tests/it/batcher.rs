@@ -159,13 +159,3 @@ async fn a_batch_that_was_prepared_ahead_has_the_tokens_of_a_direct_write() {
     }
     assert_eq!(counts(&db).await, [40, 40, 80]);
 }
-
-#[tokio::test]
-async fn options_that_make_no_sense_are_refused() {
-    let db = Database::new();
-    let sink = connect::<Order>(&db).await;
-    assert_mentions(sink.batcher(untimed().max_commits(0)).unwrap_err(), &["`max_commits`"]);
-    for bytes in [0, usize::MAX] {
-        assert_mentions(sink.batcher(untimed().queue_bytes(bytes)).unwrap_err(), &["`queue_bytes`"]);
-    }
-}

@@ -1,4 +1,4 @@
-//! Finding how a live schema differs, and mending it.
+//! Finding how a live schema differs, and fixing it.
 
 use std::time::Duration;
 
@@ -12,13 +12,13 @@ use crate::support::*;
 /// What `Auto` does about a difference.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Auto {
-    Mends,
-    BearsWith,
+    Fixes,
+    Tolerates,
     Fails,
 }
 
 /// Fills the tables and damages the schema. `Validate` must name exactly these differences and change
-/// nothing; `Auto` must do as given; and the plan must mend the rest and keep the rows.
+/// nothing; `Auto` must do as given; and the plan must fix the rest and keep the rows.
 async fn check(damage: &[&str], differences: &[(DifferenceKind, &str)], auto: Auto) {
     let db = Database::new();
     let options = options(&db).history_ttl(36_500 * DAY);
@@ -32,12 +32,12 @@ async fn check(damage: &[&str], differences: &[(DifferenceKind, &str)], auto: Au
     let error = Sink::<Order>::connect(db.client(), options.clone().ddl(DdlMode::Validate)).await.unwrap_err();
     assert_eq!(kinds(error.drift().unwrap()), differences, "{error}");
     let plan = Sink::<Order>::plan_for(db.client(), options.clone()).await.unwrap();
-    assert_eq!(plan.steps().iter().any(Step::is_destructive), auto != Auto::Mends, "{plan}");
+    assert_eq!(plan.steps().iter().any(Step::is_destructive), auto != Auto::Fixes, "{plan}");
     assert_eq!(objects(&db).await, damaged);
 
     let connected = Sink::<Order>::connect(db.client(), options).await;
     assert_eq!(connected.is_err(), auto == Auto::Fails, "{connected:?}");
-    if auto != Auto::Mends {
+    if auto != Auto::Fixes {
         assert_eq!(objects(&db).await, damaged);
         run_script(&db, &plan).await;
     }
@@ -61,13 +61,13 @@ fn recreate(table: &str, engine: &str) -> [String; 4] {
 #[tokio::test]
 async fn missing_objects_are_listed_in_one_error_and_made_again() {
     let damage = ["DROP TABLE @events", "DROP VIEW @state_mv", "DROP VIEW @state_flat"];
-    check(&damage, &["events", "state_mv", "state_flat"].map(|name| (MissingObject, name)), Auto::Mends).await;
+    check(&damage, &["events", "state_mv", "state_flat"].map(|name| (MissingObject, name)), Auto::Fixes).await;
 }
 
 #[tokio::test]
 async fn a_missing_column_is_added() {
     let damage = ["DROP VIEW @state_mv", "ALTER TABLE @state DROP COLUMN headers"];
-    check(&damage, &[(MissingColumn, "state"), (MissingObject, "state_mv")], Auto::Mends).await;
+    check(&damage, &[(MissingColumn, "state"), (MissingObject, "state_mv")], Auto::Fixes).await;
 }
 
 #[tokio::test]
@@ -142,21 +142,21 @@ async fn a_wrong_engine_or_key_takes_a_new_table() {
 #[tokio::test]
 async fn auto_lengthens_a_ttl_and_never_shortens_one() {
     let shorter = ["ALTER TABLE @events MODIFY TTL toDateTime(commit_time) + INTERVAL 20000 DAY"];
-    check(&shorter, &[(Ttl, "events")], Auto::Mends).await;
-    check(&["ALTER TABLE @events REMOVE TTL"], &[(Ttl, "events")], Auto::BearsWith).await;
+    check(&shorter, &[(Ttl, "events")], Auto::Fixes).await;
+    check(&["ALTER TABLE @events REMOVE TTL"], &[(Ttl, "events")], Auto::Tolerates).await;
     let custom = ["ALTER TABLE @events MODIFY TTL toDateTime(commit_time) + INTERVAL 50 YEAR WHERE version > 9"];
-    check(&custom, &[(Ttl, "events")], Auto::BearsWith).await;
+    check(&custom, &[(Ttl, "events")], Auto::Tolerates).await;
 }
 
 #[tokio::test]
 async fn a_ttl_on_the_state_is_removed() {
     let damage = ["ALTER TABLE @state MODIFY TTL toDateTime(commit_time) + INTERVAL 20000 DAY"];
-    check(&damage, &[(Ttl, "state")], Auto::Mends).await;
+    check(&damage, &[(Ttl, "state")], Auto::Fixes).await;
 }
 
 #[tokio::test]
 async fn auto_widens_a_window_and_never_narrows_one() {
-    for (window, auto) in [(0, Auto::Mends), (999, Auto::Mends), (1001, Auto::BearsWith)] {
+    for (window, auto) in [(0, Auto::Fixes), (999, Auto::Fixes), (1001, Auto::Tolerates)] {
         let damage = format!("ALTER TABLE @state MODIFY SETTING non_replicated_deduplication_window = {window}");
         check(&[&damage], &[(DeduplicationWindow, "state")], auto).await;
     }
@@ -255,27 +255,20 @@ async fn clouds_engine_is_no_drift() {
     assert_eq!(kinds(&Drift::between(sink.schema(), &wrong)), [(Engine, "state")]);
 }
 
-#[test]
-fn text_that_is_no_catalog_is_an_error() {
-    for text in ["", "Ok.", "[]", "[[]]", r#"[["object"]]"#, r#"[["database"]]"#] {
-        assert_mentions(text.parse::<Catalog>().unwrap_err(), &["`Catalog::query`"]);
-    }
-}
-
 /// Writes two versions of three orders, the second while both materialized views are gone.
 async fn leave_a_gap(db: &Database, options: SinkOptions) -> Sink<Order> {
     connect::<Order>(db).await;
     let sink = connect_with(db, options).await;
-    let blind = connect_with(db, sink.schema().options().clone().ddl(DdlMode::None)).await;
+    let unchecked = connect_with(db, sink.schema().options().clone().ddl(DdlMode::None)).await;
     stop_merges(db).await;
-    blind.write(&["a", "b", "c"].map(|id| commit(id, 1))).await.unwrap();
+    unchecked.write(&["a", "b", "c"].map(|id| commit(id, 1))).await.unwrap();
     db.query("DROP VIEW $db.sales_order_state_mv").await;
     db.query("DROP VIEW $db.sales_order_events_mv").await;
-    blind.write(&["a", "b", "c"].map(|id| commit_at(id, 2, time() + 40 * DAY))).await.unwrap();
+    unchecked.write(&["a", "b", "c"].map(|id| commit_at(id, 2, time() + 40 * DAY))).await.unwrap();
     sink
 }
 
-async fn is_whole(db: &Database) -> bool {
+async fn is_complete(db: &Database) -> bool {
     counts(db).await == [6, 6, 12] && db.query("SELECT sum(total_cents) FROM $db.sales_order_state_flat").await == "600"
 }
 
@@ -283,10 +276,10 @@ async fn is_whole(db: &Database) -> bool {
 async fn auto_catches_up_on_its_own_at_the_interval() {
     let db = Database::new();
     let sink = leave_a_gap(&db, options(&db).check_interval(Duration::from_secs(1))).await;
-    eventually("the gap is filled", async || is_whole(&db).await).await;
+    eventually("the gap is filled", async || is_complete(&db).await).await;
     sink.check().await.unwrap();
     assert!(!sink.needs_catch_up().await.unwrap());
-    assert!(is_whole(&db).await);
+    assert!(is_complete(&db).await);
 }
 
 #[tokio::test]
@@ -303,7 +296,7 @@ async fn validate_fails_without_a_materialized_view_and_then_says_that_it_needs_
     assert!(sink.stats().needs_catch_up && sink.needs_catch_up().await.unwrap());
     for _ in 0..2 {
         sink.catch_up().await.unwrap();
-        assert!(is_whole(&db).await);
+        assert!(is_complete(&db).await);
     }
     assert!(!sink.stats().needs_catch_up && !sink.needs_catch_up().await.unwrap());
 }
@@ -316,7 +309,7 @@ async fn auto_notices_a_materialized_view_that_was_made_again_between_checks() {
         db.query(&statement).await;
     }
     sink.check().await.unwrap();
-    assert!(is_whole(&db).await);
+    assert!(is_complete(&db).await);
 }
 
 #[tokio::test]

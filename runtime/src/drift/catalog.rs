@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::sink_schema::SinkSchema;
+use crate::schema::table::TableKind;
 use crate::sql::writer::{list, literal};
 
 /// What the servers report about a schema's objects: the input of [`Drift`](crate::Drift) and
@@ -23,7 +24,7 @@ pub struct Catalog {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Server {
     pub(crate) host: String,
-    is_connected: bool,
+    pub(super) is_connected: bool,
     pub(crate) has_database: bool,
     pub(crate) objects: BTreeMap<String, Object>,
     /// How many active parts of the state table hold each column, if that was asked.
@@ -60,6 +61,11 @@ impl Catalog {
         query(schema, schema.is_stored())
     }
 
+    /// The server that answered, and then those of the cluster.
+    pub(crate) fn servers(&self) -> impl Iterator<Item = &Server> {
+        [&self.connected].into_iter().chain(&self.cluster)
+    }
+
     /// How long this table keeps a commit, if it has a TTL that can be read.
     #[cfg(feature = "client")]
     pub(crate) fn ttl_seconds(&self, table: &str) -> Option<u64> {
@@ -92,7 +98,7 @@ fn query(schema: &SinkSchema, with_parts: bool) -> String {
         facts.push(format!(
             "SELECT ['parts', column, toString(count())] FROM system.parts_columns \
              WHERE active AND database = {database} AND table = {} GROUP BY column",
-            literal(&schema.local_name(crate::schema::objects::Holds::State))
+            literal(&schema.local_name(TableKind::State))
         ));
     }
     let facts = facts.join("\nUNION ALL ");

@@ -1,7 +1,7 @@
 //! Bringing the state and events tables up to date from the history.
 
-use crate::schema::objects::Holds;
 use crate::schema::sink_schema::SinkSchema;
+use crate::schema::table::TableKind;
 use crate::sql::writer::{list, literal};
 
 const KEY: &str = "tenant_id, aggregate_id, version";
@@ -20,7 +20,7 @@ pub(crate) enum Scope<'a> {
 }
 
 impl Scope<'_> {
-    /// The history, and the table that it fills, cut down to what bears on these commits.
+    /// The history, and the table that it fills, both limited to these commits' aggregates.
     fn narrow(self, history: String, table: String) -> [String; 2] {
         let Self::Only(keys) = self else { return [history, table] };
         let aggregate = |(tenant, aggregate, _): &(&str, &str, u64)| list([tenant, aggregate].map(|id| literal(id)));
@@ -34,13 +34,13 @@ impl Scope<'_> {
 }
 
 /// Selects the keys of the commits that the history has and this table lacks.
-pub(crate) fn missing(schema: &SinkSchema, holds: Holds, scope: Scope<'_>) -> String {
+pub(crate) fn missing(schema: &SinkSchema, kind: TableKind, scope: Scope<'_>) -> String {
     let [history, table] =
-        scope.narrow(schema.qualified(schema.state_events_table()), schema.qualified(schema.table_name(holds)));
+        scope.narrow(schema.qualified(schema.state_events_table()), schema.qualified(schema.table_name(kind)));
     let both = |filter: &str| {
         format!("(SELECT {KEY}, 0 AS there FROM {history}{filter} UNION ALL SELECT {KEY}, 1 FROM {table})")
     };
-    if holds == Holds::State {
+    if kind == TableKind::State {
         return format!(
             "SELECT tenant_id, aggregate_id, max(version) FROM {} \
              GROUP BY tenant_id, aggregate_id HAVING argMax(there, (version, there)) = 0",
@@ -55,15 +55,15 @@ pub(crate) fn missing(schema: &SinkSchema, holds: Holds, scope: Scope<'_>) -> St
 }
 
 /// Inserts only what is missing, so it can run at any time and any number of times.
-pub(crate) fn statement(schema: &SinkSchema, holds: Holds, scope: Scope<'_>) -> String {
+pub(crate) fn statement(schema: &SinkSchema, kind: TableKind, scope: Scope<'_>) -> String {
     let commits = format!(
         "(SELECT {} FROM {} WHERE ({KEY}) GLOBAL IN ({}) LIMIT 1 BY {KEY})",
-        Holds::Commits.column_list(),
+        TableKind::History.column_list(),
         schema.qualified(schema.state_events_table()),
-        missing(schema, holds, scope)
+        missing(schema, kind, scope)
     );
-    let table = schema.qualified(schema.table_name(holds));
-    format!("INSERT INTO {table} ({})\n{}\n{SETTINGS}", holds.column_list(), holds.select_from(&commits))
+    let table = schema.qualified(schema.table_name(kind));
+    format!("INSERT INTO {table} ({})\n{}\n{SETTINGS}", kind.column_list(), kind.select_from(&commits))
 }
 
 /// Copies a table's rows into another, whatever months they span.

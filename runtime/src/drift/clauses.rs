@@ -1,13 +1,13 @@
 //! Reads an engine's arguments, its TTL and its settings out of `engine_full`, and a materialized
 //! view's target out of its `CREATE`.
 
-use super::tokens::{Token, gist, tokenize};
+use super::tokens::{Token, normalize, tokenize};
 use crate::schema::ddl;
 
 pub(super) struct Clauses(Vec<Token>);
 
 /// When a table deletes its rows.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Expiry {
     Never,
     /// So many seconds after `commit_time`.
@@ -30,7 +30,7 @@ impl Clauses {
     /// Without the path and name of a replica, which come first as strings, if `replicated`.
     pub(super) fn engine_arguments(&self, replicated: bool) -> Vec<String> {
         let arguments = self.clause(|_| true, &["PARTITION", "PRIMARY", "ORDER", "SETTINGS"]).iter();
-        gist(
+        normalize(
             &arguments.filter(|token| !(replicated && matches!(token, Token::Literal(_)))).cloned().collect::<Vec<_>>(),
         )
     }
@@ -44,7 +44,7 @@ impl Clauses {
 
     /// The database and table after `TO`.
     pub(super) fn target(&self) -> Vec<String> {
-        gist(self.clause(|token| token.is("TO"), &[])).into_iter().take(2).collect()
+        normalize(self.clause(|token| token.is("TO"), &[])).into_iter().take(2).collect()
     }
 
     /// When rows are deleted, and whether the TTL also has rules that move or recompress them.
@@ -59,7 +59,7 @@ impl Clauses {
             .partition(|rule| rule.iter().any(|token| token.is("TO") || token.is("RECOMPRESS")));
         let expiry = match deleting[..] {
             [] => Expiry::Never,
-            [rule] => seconds(&gist(rule)).map_or(Expiry::Custom, Expiry::After),
+            [rule] => seconds(&normalize(rule)).map_or(Expiry::Custom, Expiry::After),
             _ => Expiry::Custom,
         };
         (expiry, !tiering.is_empty())
@@ -69,7 +69,7 @@ impl Clauses {
 /// Reads our own form, and the usual `toDateTime(commit_time) + INTERVAL 90 DAY`.
 fn seconds(rule: &[String]) -> Option<u64> {
     let count: u64 = rule.iter().find_map(|word| word.parse().ok())?;
-    if rule == gist(&tokenize(&ddl::ttl(count))) {
+    if rule == normalize(&tokenize(&ddl::ttl(count))) {
         return Some(count);
     }
     let words: Vec<_> = rule.iter().map(String::as_str).collect();
@@ -82,4 +82,18 @@ fn seconds(rule: &[String]) -> Option<u64> {
         "toIntervalWeek" => 7 * 86_400,
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ttl_is_read_as_seconds_or_as_a_custom_rule() {
+        let ttl = |rules: &str| Clauses::of(&format!("MergeTree ORDER BY a TTL {rules} SETTINGS b = 1")).ttl();
+        assert_eq!(ttl(&ddl::ttl(90)), (Expiry::After(90), false));
+        assert_eq!(ttl("commit_time + toIntervalDay(2), commit_time TO DISK 'cold'"), (Expiry::After(172_800), true));
+        assert_eq!(ttl("commit_time + toIntervalDay(2) WHERE deleted"), (Expiry::Custom, false));
+        assert_eq!(Clauses::of("MergeTree ORDER BY a").ttl(), (Expiry::Never, false));
+    }
 }

@@ -21,7 +21,7 @@ pub struct Difference {
     pub(crate) detail: String,
     /// The server, unless it is the one that answered.
     pub(crate) host: Option<String>,
-    pub(crate) harm: Harm,
+    pub(crate) severity: Severity,
 }
 
 /// What a [`Difference`] is about.
@@ -58,11 +58,11 @@ pub enum DifferenceKind {
 
 /// What a difference puts at risk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Harm {
-    /// Nothing: old and new writers disagree on such settings during an upgrade.
-    None,
-    Queries,
-    Writes,
+pub(crate) enum Severity {
+    /// Such as a setting that old and new writers disagree on during an upgrade.
+    Harmless,
+    BreaksQueries,
+    BreaksWrites,
 }
 
 impl Drift {
@@ -74,6 +74,12 @@ impl Drift {
     /// Whether the schema is as expected.
     pub fn is_empty(&self) -> bool {
         self.differences.is_empty()
+    }
+
+    /// Whether any difference is at least this severe.
+    #[cfg(feature = "client")]
+    pub(crate) fn reaches(&self, severity: Severity) -> bool {
+        self.differences.iter().any(|difference| difference.severity >= severity)
     }
 }
 
@@ -103,7 +109,7 @@ impl fmt::Display for Drift {
         }
         f.write_str("the schema is not as expected:")?;
         self.differences.iter().try_for_each(|difference| write!(f, "\n  - {difference}"))?;
-        f.write_str("\n`Plan` lists the SQL that would mend it")
+        f.write_str("\n`Plan` lists the SQL that would fix it")
     }
 }
 

@@ -1,12 +1,19 @@
-//! Comparing what a server has with what a schema expects, and mending it. None of this does I/O.
+//! From a catalog to differences and a plan. None of this does I/O.
 
 pub(crate) mod catalog;
 pub(crate) mod catch_up;
 mod clauses;
+pub(crate) mod detect;
 pub(crate) mod difference;
+mod findings;
+pub(crate) mod fix;
+mod materialized_views;
 pub(crate) mod plan;
-pub(crate) mod survey;
+mod stored_columns;
+mod table_settings;
 mod tables;
+#[cfg(test)]
+mod tests;
 mod tokens;
 mod views;
 

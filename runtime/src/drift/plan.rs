@@ -1,42 +1,51 @@
+//! The SQL that would fix a live schema.
+
 use std::fmt;
 
-use super::survey::Survey;
-use crate::drift::catalog::Catalog;
-use crate::drift::difference::Drift;
+use super::catalog::Catalog;
+use super::detect::detect;
+use super::fix::{Fix, Risk};
 use crate::schema::sink_schema::SinkSchema;
 use crate::view::lineage::Occasion;
 
-/// The SQL that would mend a live schema, in order. It prints as a script for review.
+/// The SQL that would fix a live schema, in order. It prints as a script for review.
 ///
-/// Besides mending each [`Difference`](crate::Difference), it offers to fill stored columns in old rows
+/// Besides fixing each [`Difference`](crate::Difference), it offers to fill stored columns in old rows
 /// and to drop those that nothing reads.
+///
+/// ```
+/// # use clickhouse_sink::{Catalog, Plan, SinkSchema};
+/// # fn run(schema: &SinkSchema, query: impl Fn(&str) -> String) -> clickhouse_sink::Result<()> {
+/// let catalog: Catalog = query(&Catalog::query(schema)).parse()?;
+/// for step in Plan::new(schema, &catalog).steps().iter().filter(|step| !step.is_destructive()) {
+///     query(step.sql());
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Plan {
     steps: Vec<Step>,
-    /// The differences that no SQL should mend.
+    /// The differences that no SQL should fix.
     remarks: Vec<String>,
 }
 
 /// One statement of a [`Plan`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
-    pub(crate) sql: String,
-    pub(crate) reason: String,
-    pub(crate) destructive: bool,
-}
-
-impl Drift {
-    /// Compares what the servers report with what the schema expects.
-    pub fn between(schema: &SinkSchema, catalog: &Catalog) -> Self {
-        Survey::of(schema, catalog, Occasion::StartUp).drift
-    }
+    sql: String,
+    reason: String,
+    destructive: bool,
 }
 
 impl Plan {
     /// The steps from what the servers report to what the schema expects.
     pub fn new(schema: &SinkSchema, catalog: &Catalog) -> Self {
-        let survey = Survey::of(schema, catalog, Occasion::StartUp);
-        Self { steps: survey.mends.iter().flat_map(|mend| mend.steps()).collect(), remarks: survey.remarks }
+        let findings = detect(schema, catalog, Occasion::StartUp);
+        let steps = findings.fixes.into_iter().flat_map(|Fix { statements, reason, risk, .. }| {
+            let destructive = risk == Risk::Destructive;
+            statements.into_iter().map(move |sql| Step { sql, reason: reason.clone(), destructive })
+        });
+        Self { steps: steps.collect(), remarks: findings.remarks }
     }
 
     /// The steps, in the order in which to run them.

@@ -58,9 +58,9 @@ fn unquote(chars: &mut Peekable<Chars<'_>>, quote: char) -> String {
     text
 }
 
-/// What is left of the tokens without the spelling on which servers differ: quotes, brackets,
-/// separators, and `tupleElement(t, 1)` for `t.1`.
-pub(super) fn gist(tokens: &[Token]) -> Vec<String> {
+/// The tokens' text, without what servers spell differently: quotes, brackets, separators, and
+/// `tupleElement(t, 1)` for `t.1`.
+pub(super) fn normalize(tokens: &[Token]) -> Vec<String> {
     let text = |token: &Token| match token {
         Token::Punct('(' | ')' | ',' | '.') => None,
         _ if token.is("tupleElement") => None,
@@ -71,5 +71,17 @@ pub(super) fn gist(tokens: &[Token]) -> Vec<String> {
 }
 
 pub(super) fn same_sql(a: &str, b: &str) -> bool {
-    gist(&tokenize(a)) == gist(&tokenize(b))
+    normalize(&tokenize(a)) == normalize(&tokenize(b))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spelling_is_ignored_and_meaning_is_not() {
+        assert!(same_sql(r"SELECT tupleElement(e, 1) FROM `d\x60b`.t", r#"SELECT e.1 FROM "d`b"."t""#));
+        assert!(!same_sql("SELECT a FROM t", "SELECT a FROM t WHERE b"));
+        assert_eq!(tokenize("'it''s TO' TO"), [Token::Literal("it's TO".into()), Token::Word("TO".into())]);
+    }
 }

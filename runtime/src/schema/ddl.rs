@@ -1,7 +1,7 @@
 //! The statements that create and change a schema's objects.
 
-use super::objects::{Column, Feed, Holds, Table};
-use super::{SinkSchema, owner};
+use super::options::SinkOptions;
+use super::table::{Column, MaterializedView, Table};
 use crate::sql::writer::{identifier, list, literal};
 use crate::view::description::View;
 use crate::view::lineage::FlatLineage;
@@ -15,110 +15,110 @@ pub(crate) const WINDOW_AGE: (&str, u64) = ("replicated_deduplication_window_sec
 /// A statement may have 256 KiB by default.
 const COLUMNS_PER_ALTER: usize = 100;
 
-fn on_cluster(schema: &SinkSchema) -> String {
-    let cluster = schema.options.topology.on_cluster.as_deref();
+fn on_cluster(options: &SinkOptions) -> String {
+    let cluster = options.topology.on_cluster.as_deref();
     cluster.map(|cluster| format!(" ON CLUSTER {}", literal(cluster))).unwrap_or_default()
 }
 
 /// The name as DDL gives it: with the database, and then the cluster.
-fn subject(schema: &SinkSchema, name: &str) -> String {
-    schema.qualified(name) + &on_cluster(schema)
+fn subject(options: &SinkOptions, name: &str) -> String {
+    options.qualified(name) + &on_cluster(options)
 }
 
-pub(crate) fn create_database(schema: &SinkSchema) -> String {
-    format!("CREATE DATABASE IF NOT EXISTS {}{}", identifier(schema.database()), on_cluster(schema))
+pub(crate) fn create_database(options: &SinkOptions) -> String {
+    format!("CREATE DATABASE IF NOT EXISTS {}{}", identifier(&options.database), on_cluster(options))
 }
 
-pub(crate) fn create_table(schema: &SinkSchema, table: &Table) -> String {
+pub(crate) fn create_table(options: &SinkOptions, table: &Table) -> String {
     let columns: Vec<_> =
-        table.columns.iter().map(|column| format!("    {} {}", column.name, column.definition)).collect();
+        table.kind.columns().iter().map(|column| format!("    {} {}", column.name, column.definition)).collect();
     let mut lines = vec![
-        format!("CREATE TABLE IF NOT EXISTS {} (\n{}\n)", subject(schema, &table.name), columns.join(",\n")),
-        format!("ENGINE = {}", engine(schema, table)),
+        format!("CREATE TABLE IF NOT EXISTS {} (\n{}\n)", subject(options, &table.name), columns.join(",\n")),
+        format!("ENGINE = {}", engine(options, table)),
     ];
     if table.distributes.is_none() {
-        if table.holds != Holds::State {
-            lines.push(format!("PARTITION BY {}", table.holds.partition_key()));
+        if table.kind.keeps_history() {
+            lines.push(format!("PARTITION BY {}", table.kind.partition_key()));
         }
-        lines.push(format!("ORDER BY ({})", table.holds.sorting_key()));
-        lines.extend(ttl_seconds(schema, table).map(|seconds| format!("TTL {}", ttl(seconds))));
+        lines.push(format!("ORDER BY ({})", table.kind.sorting_key()));
+        lines.extend(ttl_seconds(options, table).map(|seconds| format!("TTL {}", ttl(seconds))));
         let (setting, seconds) = WINDOW_AGE;
-        let age = if schema.options.topology.replicated { format!(", {setting} = {seconds}") } else { String::new() };
-        lines.push(format!("SETTINGS {} = {}{age}", window_setting(schema), schema.options.deduplication_window));
+        let age = if options.topology.replicated { format!(", {setting} = {seconds}") } else { String::new() };
+        lines.push(format!("SETTINGS {} = {}{age}", window_setting(options), options.deduplication_window));
     }
-    lines.push(format!("COMMENT {}", literal(&owner::comment(&schema.aggregate_type))));
+    lines.push(format!("COMMENT {}", literal(&table.comment)));
     lines.join("\n")
 }
 
-pub(crate) fn engine(schema: &SinkSchema, table: &Table) -> String {
+pub(crate) fn engine(options: &SinkOptions, table: &Table) -> String {
     match &table.distributes {
         Some((cluster, local)) => {
-            format!("Distributed({}, {SHARDING_KEY})", list([cluster, schema.database(), local].map(literal)))
+            format!(
+                "Distributed({}, {SHARDING_KEY})",
+                list([cluster, &options.database, local].map(|name| literal(name)))
+            )
         }
         None => {
-            let replicated = if schema.options.topology.replicated { "Replicated" } else { "" };
-            format!("{replicated}ReplacingMergeTree({})", table.holds.version_column())
+            let replicated = if options.topology.replicated { "Replicated" } else { "" };
+            format!("{replicated}ReplacingMergeTree({})", table.kind.version_column())
         }
     }
 }
 
-pub(crate) fn ttl_seconds(schema: &SinkSchema, table: &Table) -> Option<u64> {
-    schema.options.ttl_seconds().filter(|_| table.holds != Holds::State)
+pub(crate) fn ttl_seconds(options: &SinkOptions, table: &Table) -> Option<u64> {
+    options.ttl_seconds().filter(|_| table.kind.keeps_history())
 }
 
-/// A TTL is a `DateTime`, which ends in 2106. A sum past that would wrap round and delete the row at
-/// once, so it stops there.
+/// A TTL is a `DateTime`, which ends in 2106. A sum past that would wrap around and delete the row at
+/// once, so the expression caps it.
 pub(crate) fn ttl(seconds: u64) -> String {
     format!("toDateTime(commit_time) + toIntervalSecond(least({seconds}, 4294967295 - toUInt32(commit_time)))")
 }
 
-pub(crate) fn window_setting(schema: &SinkSchema) -> &'static str {
-    if schema.options.topology.replicated {
-        "replicated_deduplication_window"
-    } else {
-        "non_replicated_deduplication_window"
-    }
+pub(crate) fn window_setting(options: &SinkOptions) -> &'static str {
+    if options.topology.replicated { "replicated_deduplication_window" } else { "non_replicated_deduplication_window" }
 }
 
-pub(crate) fn alter(schema: &SinkSchema, table: &str, change: &str) -> String {
-    format!("ALTER TABLE {} {change}", subject(schema, table))
+pub(crate) fn alter(options: &SinkOptions, table: &str, change: &str) -> String {
+    format!("ALTER TABLE {} {change}", subject(options, table))
 }
 
-pub(crate) fn add_columns(schema: &SinkSchema, table: &Table, columns: &[Column]) -> Vec<String> {
+pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[Column]) -> Vec<String> {
     let add = |column: &Column| format!("\n    ADD COLUMN IF NOT EXISTS {} {}", column.name, column.definition);
     let statement = |columns: &[Column]| {
-        format!("ALTER TABLE {}{}", subject(schema, &table.name), columns.iter().map(add).collect::<Vec<_>>().join(","))
+        format!(
+            "ALTER TABLE {}{}",
+            subject(options, &table.name),
+            columns.iter().map(add).collect::<Vec<_>>().join(",")
+        )
     };
     columns.chunks(COLUMNS_PER_ALTER).map(statement).collect()
 }
 
-pub(crate) fn rename_table(schema: &SinkSchema, from: &str, to: &str) -> String {
-    format!("RENAME TABLE {} TO {}", schema.qualified(from), subject(schema, to))
+pub(crate) fn rename_table(options: &SinkOptions, from: &str, to: &str) -> String {
+    format!("RENAME TABLE {} TO {}", options.qualified(from), subject(options, to))
 }
 
-pub(crate) fn feed_select(schema: &SinkSchema, feed: &Feed) -> String {
-    feed.fills.select_from(&schema.qualified(&feed.from))
+pub(crate) fn materialized_view_select(options: &SinkOptions, view: &MaterializedView) -> String {
+    view.fills.select_from(&options.qualified(&view.from))
 }
 
-pub(crate) fn create_feed(schema: &SinkSchema, feed: &Feed) -> String {
+pub(crate) fn create_materialized_view(options: &SinkOptions, view: &MaterializedView) -> String {
     format!(
         "CREATE MATERIALIZED VIEW IF NOT EXISTS {} TO {} AS\n{}",
-        subject(schema, &feed.name),
-        schema.qualified(&feed.to),
-        feed_select(schema, feed)
+        subject(options, &view.name),
+        options.qualified(&view.to),
+        materialized_view_select(options, view)
     )
 }
 
-pub(crate) fn drop_view(schema: &SinkSchema, name: &str) -> String {
-    format!("DROP VIEW IF EXISTS {}", subject(schema, name))
+pub(crate) fn drop_view(options: &SinkOptions, name: &str) -> String {
+    format!("DROP VIEW IF EXISTS {}", subject(options, name))
 }
 
-/// Without the parentheses, older servers take `COMMENT` for an alias.
-pub(crate) fn flat_view(schema: &SinkSchema, verb: &str, lineage: &FlatLineage) -> String {
-    format!(
-        "{verb} {} AS (\n{}\n)\nCOMMENT {}",
-        subject(schema, &schema.state_flat),
-        View::flat(schema.aggregate_type.clone(), schema.columns.clone(), schema.stored).select_in(schema.database()),
-        literal(&lineage.followed_by(schema.definition).to_string())
-    )
+/// `verb` is `CREATE VIEW IF NOT EXISTS` or `CREATE OR REPLACE VIEW`.
+pub(crate) fn create_view(options: &SinkOptions, verb: &str, view: &View, lineage: &FlatLineage) -> String {
+    let (name, select) = (subject(options, &view.name()), view.select_in(&options.database));
+    // Without the parentheses, older servers take `COMMENT` for an alias.
+    format!("{verb} {name} AS (\n{select}\n)\nCOMMENT {}", literal(&lineage.to_string()))
 }

@@ -1,10 +1,10 @@
 //! Options, topology, tables and DDL.
 
 pub(crate) mod ddl;
-pub(crate) mod objects;
 pub(crate) mod options;
 pub(crate) mod owner;
 pub(crate) mod sink_schema;
+pub(crate) mod table;
 pub(crate) mod topology;
 mod valid;
 

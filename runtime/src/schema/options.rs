@@ -1,6 +1,9 @@
+//! The options of a sink and its tables.
+
 use std::time::Duration;
 
-use crate::schema::topology::Topology;
+use super::topology::Topology;
+use crate::sql::writer::identifier;
 
 /// What a sink may do to the schema.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -17,8 +20,17 @@ pub enum DdlMode {
 
 /// Where the tables are, what they keep, and how a sink writes to them.
 ///
-/// Options that make no sense are refused when a [`SinkSchema`](crate::SinkSchema) is made of them,
+/// Invalid options are refused when a [`SinkSchema`](crate::SinkSchema) is made of them,
 /// before any SQL is sent.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use clickhouse_sink::{DdlMode, SinkOptions};
+///
+/// let options = SinkOptions::new("analytics").history_ttl(Duration::from_secs(90 * 86_400)).ddl(DdlMode::Validate);
+/// assert_eq!(options.get_ddl(), DdlMode::Validate);
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct SinkOptions {
@@ -83,7 +95,7 @@ impl SinkOptions {
         self
     }
 
-    /// How long each insert is retried after faults that can pass. The default is five minutes; zero
+    /// How long each insert is retried after temporary faults. The default is five minutes; zero
     /// means one attempt. Connecting is retried for at most five seconds of it.
     pub fn retry_for(mut self, limit: Duration) -> Self {
         self.retry_for = limit;
@@ -109,14 +121,69 @@ impl SinkOptions {
         self
     }
 
+    /// The database, unquoted.
+    pub fn get_database(&self) -> &str {
+        &self.database
+    }
+
+    /// The value of [`history`](Self::history).
+    pub fn get_history(&self) -> bool {
+        self.history
+    }
+
+    /// The value of [`history_ttl`](Self::history_ttl).
+    pub fn get_history_ttl(&self) -> Option<Duration> {
+        self.history_ttl
+    }
+
+    /// The value of [`deduplication_window`](Self::deduplication_window).
+    pub fn get_deduplication_window(&self) -> u64 {
+        self.deduplication_window
+    }
+
+    /// The value of [`topology`](Self::topology).
+    pub fn get_topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// The value of [`ddl`](Self::ddl).
+    pub fn get_ddl(&self) -> DdlMode {
+        self.ddl
+    }
+
+    /// The value of [`retry_for`](Self::retry_for).
+    pub fn get_retry_for(&self) -> Duration {
+        self.retry_for
+    }
+
+    /// The value of [`request_timeout`](Self::request_timeout).
+    pub fn get_request_timeout(&self) -> Duration {
+        self.request_timeout
+    }
+
+    /// The value of [`check_interval`](Self::check_interval).
+    pub fn get_check_interval(&self) -> Duration {
+        self.check_interval
+    }
+
+    /// The value of [`token_salt`](Self::token_salt).
+    pub fn get_token_salt(&self) -> &str {
+        &self.token_salt
+    }
+
+    /// The database and this name, both quoted for SQL.
+    pub(crate) fn qualified(&self, name: &str) -> String {
+        format!("{}.{}", identifier(&self.database), identifier(name))
+    }
+
     /// Rounded up, so that nothing is deleted early.
     pub(crate) fn ttl_seconds(&self) -> Option<u64> {
         self.history_ttl.map(|ttl| ttl.as_secs().saturating_add(u64::from(ttl.subsec_nanos() > 0)))
     }
 
-    /// Why these make no sense, if they do not.
-    pub(crate) fn mistake(&self) -> Option<&'static str> {
-        let mistakes = [
+    /// Why these are invalid, if they are.
+    pub(crate) fn problem(&self) -> Option<&'static str> {
+        let problems = [
             (self.database.is_empty(), "the database's name is empty"),
             (
                 self.history_ttl.is_some() && !self.history,
@@ -137,6 +204,6 @@ impl SinkOptions {
             (self.request_timeout.is_zero(), "`request_timeout` is zero: give a request some time"),
             (self.check_interval.is_zero(), "`check_interval` is zero: give some time between checks"),
         ];
-        mistakes.into_iter().find_map(|(made, message)| made.then_some(message)).or(self.topology.mistake())
+        problems.into_iter().find_map(|(applies, message)| applies.then_some(message)).or(self.topology.problem())
     }
 }

@@ -28,3 +28,16 @@ pub(crate) fn parse(comment: &str) -> Owner {
         _ => Owner::Unknown,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comment_names_its_owner_or_a_later_format() {
+        let owner = AggregateType::new("a \"b", "é");
+        assert!(matches!(parse(&comment(&owner)), Owner::Aggregate(parsed) if parsed == owner));
+        assert!(matches!(parse("clickhouse-sink storage/2 anything"), Owner::LaterFormat(2)));
+        assert!(matches!(parse("clickhouse-sink storage/1 []"), Owner::Unknown));
+    }
+}

@@ -2,14 +2,14 @@
 
 use std::fmt;
 
-use super::{ddl, objects, valid};
+use super::options::SinkOptions;
+use super::table::{Column, MaterializedView, Table, TableKind};
+use super::{ddl, owner, valid};
 use crate::column::flat_column::FlatColumn;
+use crate::column::stored::{stored_definition, stored_name};
 use crate::error::Result;
-use crate::model::aggregate::AggregateType;
-use crate::model::aggregate::{EVENTS, EVENTS_MV, STATE, STATE_EVENTS, STATE_FLAT, STATE_MV};
-use crate::schema::options::SinkOptions;
+use crate::model::aggregate::{AggregateType, EVENTS, EVENTS_MV, LOCAL, STATE, STATE_EVENTS, STATE_MV};
 use crate::sql::fingerprint::Fingerprint;
-use crate::sql::writer::identifier;
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
 use crate::view::state::ClickHouseSink;
@@ -35,17 +35,35 @@ use crate::view::state::ClickHouseSink;
 /// ```
 #[derive(Clone, Debug)]
 pub struct SinkSchema {
-    pub(super) aggregate_type: AggregateType,
-    pub(super) options: SinkOptions,
-    pub(super) columns: Vec<FlatColumn>,
-    pub(super) stored: bool,
-    pub(super) definition: Definition,
-    pub(super) state_events: String,
-    pub(super) state: String,
-    pub(super) events: String,
-    pub(super) state_mv: String,
-    pub(super) events_mv: String,
-    pub(super) state_flat: String,
+    aggregate_type: AggregateType,
+    options: SinkOptions,
+    /// The flat view is the first.
+    pub(crate) views: Vec<ExpectedView>,
+    stored: bool,
+    state_events: String,
+    state: String,
+    events: String,
+    state_mv: String,
+    events_mv: String,
+}
+
+/// A view as this writer defines it.
+#[derive(Clone, Debug)]
+pub(crate) struct ExpectedView {
+    pub(crate) view: View,
+    pub(crate) name: String,
+    pub(crate) definition: Definition,
+}
+
+impl ExpectedView {
+    fn new(view: View, revision: u32) -> Self {
+        Self { name: view.name(), definition: Definition::new(revision, Fingerprint::of(&view.select())), view }
+    }
+
+    /// The statement that creates or replaces it, with this writer last in the lineage.
+    pub(crate) fn replace(&self, options: &SinkOptions, lineage: &FlatLineage) -> String {
+        ddl::create_view(options, "CREATE OR REPLACE VIEW", &self.view, &lineage.followed_by(self.definition))
+    }
 }
 
 /// A table or view that a schema should have.
@@ -73,13 +91,20 @@ pub enum ObjectKind {
 }
 
 impl SinkSchema {
-    /// The schema of a derived state. It fails if the options make no sense or a name is too long.
+    /// The schema of a derived state.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Options`](crate::ErrorKind::Options) if the options are invalid or a name is too long.
     pub fn of<T: ClickHouseSink>(options: &SinkOptions) -> Result<Self> {
         Self::new(T::AGGREGATE_TYPE.clone(), options, T::FLAT_COLUMNS, T::REVISION, T::STORED)
     }
 
-    /// A schema from run-time values, for a state that cannot be derived. It refuses the columns that
-    /// the derive would.
+    /// A schema from run-time values, for a state that cannot be derived.
+    ///
+    /// # Errors
+    ///
+    /// As for [`of`](Self::of), and for the columns that the derive would refuse.
     pub fn new(
         aggregate_type: AggregateType,
         options: &SinkOptions,
@@ -89,18 +114,15 @@ impl SinkSchema {
     ) -> Result<Self> {
         let columns = columns.into();
         valid::check(&aggregate_type, options, &columns)?;
-        let select = View::flat(aggregate_type.clone(), columns.clone(), stored).select();
         Ok(Self {
-            definition: Definition::new(revision, Fingerprint::of(&select)),
+            views: vec![ExpectedView::new(View::flat(aggregate_type.clone(), columns, stored), revision)],
             state_events: aggregate_type.name(STATE_EVENTS),
             state: aggregate_type.name(STATE),
             events: aggregate_type.name(EVENTS),
             state_mv: aggregate_type.name(STATE_MV),
             events_mv: aggregate_type.name(EVENTS_MV),
-            state_flat: aggregate_type.name(STATE_FLAT),
             options: options.clone(),
             aggregate_type,
-            columns,
             stored,
         })
     }
@@ -122,12 +144,12 @@ impl SinkSchema {
 
     /// The flat view's columns, without the system columns.
     pub fn columns(&self) -> &[FlatColumn] {
-        &self.columns
+        self.views[0].view.columns()
     }
 
     /// The state's `revision`.
     pub fn revision(&self) -> u32 {
-        self.definition.revision
+        self.definition().revision
     }
 
     /// Whether the flat columns are computed on insert.
@@ -162,7 +184,7 @@ impl SinkSchema {
 
     /// `<prefix>_state_flat`: the view with the typed columns.
     pub fn state_flat_view(&self) -> &str {
-        &self.state_flat
+        &self.views[0].name
     }
 
     /// The table that commits are inserted into, unquoted and without the database: the history, or
@@ -173,7 +195,7 @@ impl SinkSchema {
 
     /// The database and this name, both quoted for SQL.
     pub fn qualified(&self, name: &str) -> String {
-        format!("{}.{}", identifier(self.database()), identifier(name))
+        self.options.qualified(name)
     }
 
     /// The statements that create whichever tables, stored columns and materialized views are missing
@@ -181,54 +203,104 @@ impl SinkSchema {
     ///
     /// The flat view is not among them, as its [lineage](FlatLineage) decides whether it may be replaced.
     pub fn ddl(&self) -> Vec<String> {
-        let tables = self.tables();
-        let created = tables.iter().map(|table| ddl::create_table(self, table));
-        let stored = tables.iter().flat_map(|table| ddl::add_columns(self, table, &table.stored));
-        let feeds = self.feeds().into_iter().map(|feed| ddl::create_feed(self, &feed));
-        created.chain(stored).chain(feeds).collect()
+        let (options, tables) = (&self.options, self.tables());
+        let created = tables.iter().map(|table| ddl::create_table(options, table));
+        let stored = tables.iter().flat_map(|table| ddl::add_columns(options, table, &table.stored));
+        let views = self.materialized_views().into_iter().map(|view| ddl::create_materialized_view(options, &view));
+        created.chain(stored).chain(views).collect()
     }
 
     /// The flat view's `SELECT` without the database: the text that the fingerprint hashes.
     pub fn flat_select(&self) -> String {
-        View::flat(self.aggregate_type.clone(), self.columns.clone(), self.stored).select()
+        self.views[0].view.select()
     }
 
     /// The fingerprint of [`flat_select`](Self::flat_select).
     pub fn flat_fingerprint(&self) -> Fingerprint {
-        self.definition.fingerprint
+        self.definition().fingerprint
     }
 
     /// The revision and the fingerprint, as the lineage keeps them.
     pub fn definition(&self) -> Definition {
-        self.definition
+        self.views[0].definition
     }
 
     /// The statement that creates or replaces the flat view, with this writer last in the lineage.
     /// Ask [`FlatLineage::decide`] first whether it should run.
     pub fn flat_view(&self, lineage: &FlatLineage) -> String {
-        ddl::flat_view(self, "CREATE OR REPLACE VIEW", lineage)
+        self.views[0].replace(&self.options, lineage)
     }
 
     /// Every table and the flat view with their columns, and the materialized views by name.
     pub fn expected(&self) -> Vec<ExpectedObject> {
-        let object = |name, kind, columns: Vec<objects::Column>| {
-            let columns = columns.into_iter().map(|column| (column.name, column.ty)).collect();
-            ExpectedObject { name, kind, columns }
+        let object = |name, kind, columns| ExpectedObject { name, kind, columns };
+        let tables = self.tables().into_iter().map(|table| {
+            let columns = table.kind.columns().into_iter().chain(table.stored);
+            object(table.name, ObjectKind::Table, columns.map(|column| (column.name, column.ty)).collect())
+        });
+        let materialized = self.materialized_views().into_iter();
+        let materialized = materialized.map(|view| object(view.name, ObjectKind::MaterializedView, Vec::new()));
+        let views = self.views.iter().map(|view| object(view.name.clone(), ObjectKind::View, view.view.all_columns()));
+        tables.chain(materialized).chain(views).collect()
+    }
+
+    /// The table that users query.
+    pub(crate) fn table_name(&self, kind: TableKind) -> &str {
+        match kind {
+            TableKind::History => &self.state_events,
+            TableKind::State => &self.state,
+            TableKind::Events => &self.events,
+        }
+    }
+
+    /// The table that has the rows on each server.
+    pub(crate) fn local_name(&self, kind: TableKind) -> String {
+        self.table_name(kind).to_owned() + if self.options.topology.shards.is_some() { LOCAL } else { "" }
+    }
+
+    /// The tables that hold commits. The first is the target of inserts.
+    pub(crate) fn table_kinds(&self) -> &'static [TableKind] {
+        if self.options.history {
+            &[TableKind::History, TableKind::State, TableKind::Events]
+        } else {
+            &[TableKind::State]
+        }
+    }
+
+    /// In the order of their creation.
+    pub(crate) fn tables(&self) -> Vec<Table> {
+        let table = |kind, name, distributes| {
+            let stored = self.columns().iter().filter(|_| self.stored && kind == TableKind::State).map(|column| {
+                Column { name: stored_name(column), ty: column.ty().to_string(), definition: stored_definition(column) }
+            });
+            Table { name, kind, comment: owner::comment(&self.aggregate_type), stored: stored.collect(), distributes }
         };
-        let tables = self
-            .tables()
-            .into_iter()
-            .map(|table| object(table.name, ObjectKind::Table, [table.columns, table.stored].concat()));
-        let feeds = self.feeds().into_iter().map(|feed| object(feed.name, ObjectKind::MaterializedView, Vec::new()));
-        let view = object(self.state_flat.clone(), ObjectKind::View, self.view_columns());
-        tables.chain(feeds).chain([view]).collect()
+        let kinds = || self.table_kinds().iter().copied();
+        let mut tables = Vec::from_iter(kinds().map(|kind| table(kind, self.local_name(kind), None)));
+        if let Some(cluster) = &self.options.topology.shards {
+            let local = |kind| Some((cluster.clone(), self.local_name(kind)));
+            tables.extend(kinds().map(|kind| table(kind, self.table_name(kind).to_owned(), local(kind))));
+        }
+        tables
+    }
+
+    pub(crate) fn materialized_views(&self) -> Vec<MaterializedView> {
+        let view = |(name, fills): (&String, _)| MaterializedView {
+            name: name.clone(),
+            fills,
+            from: self.local_name(TableKind::History),
+            to: self.local_name(fills),
+        };
+        let views = [(&self.state_mv, TableKind::State), (&self.events_mv, TableKind::Events)];
+        views.into_iter().filter(|_| self.options.history).map(view).collect()
     }
 }
 
 /// A summary for people: the aggregate, the fingerprint and the flat columns.
 impl fmt::Display for SinkSchema {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { aggregate_type, state_flat, definition: Definition { revision, fingerprint }, .. } = self;
+        let (aggregate_type, state_flat) = (&self.aggregate_type, self.state_flat_view());
+        let Definition { revision, fingerprint } = self.definition();
         write!(
             f,
             "{aggregate_type} in {}.{state_flat}, revision {revision}, fingerprint {fingerprint}",
@@ -237,7 +309,7 @@ impl fmt::Display for SinkSchema {
         if self.stored {
             f.write_str(", stored")?;
         }
-        let width = self.columns.iter().map(|column| column.name().chars().count().min(40)).max().unwrap_or(0);
-        self.columns.iter().try_for_each(|column| write!(f, "\n  {:width$}  {}", column.name(), column.ty()))
+        let width = self.columns().iter().map(|column| column.name().chars().count().min(40)).max().unwrap_or(0);
+        self.columns().iter().try_for_each(|column| write!(f, "\n  {:width$}  {}", column.name(), column.ty()))
     }
 }

@@ -1,3 +1,5 @@
+//! Replicas and shards.
+
 /// How the tables are spread over servers. DDL, drift, plan and sink all follow it; the fingerprint
 /// does not change with it.
 ///
@@ -51,8 +53,28 @@ impl Topology {
         self
     }
 
-    /// Why this makes no sense, if it does not.
-    pub(crate) fn mistake(&self) -> Option<&'static str> {
+    /// Whether the tables are replicated.
+    pub fn is_replicated(&self) -> bool {
+        self.replicated
+    }
+
+    /// The cluster that the tables are sharded over.
+    pub fn get_sharded(&self) -> Option<&str> {
+        self.shards.as_deref()
+    }
+
+    /// The value of [`on_cluster`](Self::on_cluster).
+    pub fn get_on_cluster(&self) -> Option<&str> {
+        self.on_cluster.as_deref()
+    }
+
+    /// The value of [`insert_quorum`](Self::insert_quorum).
+    pub fn get_insert_quorum(&self) -> Option<u32> {
+        self.insert_quorum
+    }
+
+    /// Why this is invalid, if it is.
+    pub(crate) fn problem(&self) -> Option<&'static str> {
         if self.shards.iter().chain(&self.on_cluster).any(String::is_empty) {
             Some("the cluster's name is empty")
         } else if self.insert_quorum == Some(0) {

@@ -1,4 +1,4 @@
-//! What a schema refuses to be made of.
+//! Checks the options, names and columns of a new schema.
 
 use std::collections::HashSet;
 
@@ -15,14 +15,14 @@ use crate::schema::options::SinkOptions;
 const MAX_NAME_BYTES: usize = 213;
 
 pub(super) fn check(aggregate: &AggregateType, options: &SinkOptions, columns: &[FlatColumn]) -> Result<()> {
-    let mistake = options.mistake().map(str::to_owned);
-    match mistake.or_else(|| names_mistake(aggregate, options)).or_else(|| columns_mistake(columns)) {
+    let problem = options.problem().map(str::to_owned);
+    match problem.or_else(|| names_problem(aggregate, options)).or_else(|| columns_problem(columns)) {
         Some(message) => Err(Error::new(ErrorKind::Options, message)),
         None => Ok(()),
     }
 }
 
-fn names_mistake(aggregate: &AggregateType, options: &SinkOptions) -> Option<String> {
+fn names_problem(aggregate: &AggregateType, options: &SinkOptions) -> Option<String> {
     if aggregate.context().is_empty() || aggregate.aggregate().is_empty() {
         return Some("the context or the aggregate is empty: give both a name".to_owned());
     }
@@ -38,14 +38,14 @@ fn names_mistake(aggregate: &AggregateType, options: &SinkOptions) -> Option<Str
     })
 }
 
-fn columns_mistake(columns: &[FlatColumn]) -> Option<String> {
+fn columns_problem(columns: &[FlatColumn]) -> Option<String> {
     if columns.len() > MAX_COLUMNS {
         return Some(format!("a state has at most {MAX_COLUMNS} flat columns, and this one has {}", columns.len()));
     }
     let mut names = HashSet::new();
     columns.iter().find_map(|column| {
         let name = column.name();
-        let mistake = match column.ty.scalar {
+        let problem = match column.ty.scalar {
             _ if name.is_empty() => "has no name",
             _ if SYSTEM_COLUMNS.contains(&name) => "has the name of a system column: rename it",
             _ if !names.insert(name) => "occurs twice: rename one",
@@ -55,6 +55,6 @@ fn columns_mistake(columns: &[FlatColumn]) -> Option<String> {
             Scalar::DateTime64(precision) if precision > MAX_PRECISION => "has a precision over 9",
             _ => return None,
         };
-        Some(format!("the column {name:?} {mistake}"))
+        Some(format!("the column {name:?} {problem}"))
     })
 }

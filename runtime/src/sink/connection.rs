@@ -1,19 +1,24 @@
-//! Single requests, each with a time-out and with the settings that the guarantees need.
+//! Requests to the server, each with a time-out and with the settings that the guarantees need.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use bytes::Bytes;
-use clickhouse::insert_formatted::CompressedData;
 use clickhouse::{Client, Compression};
 
 use super::failure::{UNKNOWN_SETTING, classify};
-use super::lock;
+use super::insert::Insert;
+use super::lock::lock;
+use super::retry::with_retries;
 use super::settings::{self, Setting};
+use super::stats::Counters;
+use crate::drift::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
-use crate::schema::objects::Holds;
 use crate::schema::sink_schema::SinkSchema;
+use crate::schema::table::TableKind;
 use crate::sql::writer::{list, literal};
+
+/// A wrong URL should not hold up a start for the minutes that a write may wait.
+const SHORT_RETRIES: Duration = Duration::from_secs(5);
 
 /// The least time for a statement that reads whole tables.
 const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -21,26 +26,23 @@ const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Past this many bytes, a statement may outgrow the server's default limits on its size.
 const LONG_QUERY: usize = 50_000;
 
-/// Whether an insert goes on through the materialized views.
+/// Whether the materialized views see an insert's rows.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Views {
-    Fed,
-    Bypassed,
+    Run,
+    Skip,
 }
 
 pub(super) struct Connection {
+    pub(super) schema: SinkSchema,
+    pub(super) stats: Counters,
     client: Client,
-    timeout: Duration,
-    insert: String,
-    /// A filter that leaves the materialized views no row of the history.
-    bypass: String,
-    quorum: Option<u32>,
     /// The names of the settings that the server knows, once it has been asked.
-    known: Mutex<Option<Arc<str>>>,
+    known_settings: Mutex<Option<Arc<str>>>,
 }
 
 impl Connection {
-    pub(super) fn new(mut client: Client, schema: &SinkSchema) -> Self {
+    pub(super) fn new(mut client: Client, schema: SinkSchema) -> Self {
         // Every name is qualified, and a default database that is yet to be created fails each request.
         if client.database() == Some(schema.database()) {
             client = client.with_database("system");
@@ -48,74 +50,79 @@ impl Connection {
         for (name, value) in settings::ALWAYS {
             client.set_setting(*name, *value);
         }
-        let options = schema.options();
-        let columns = if options.history { Holds::Commits } else { Holds::State }.column_list();
-        Self {
-            client: client.with_compression(Compression::Lz4),
-            timeout: options.request_timeout,
-            insert: format!("INSERT INTO {} ({columns}) FORMAT RowBinary", schema.qualified(schema.target())),
-            bypass: format!(
-                "{{{}: '0'}}",
-                literal(&format!("{}.{}", schema.database(), schema.local_name(Holds::Commits)))
-            ),
-            quorum: options.topology.insert_quorum,
-            known: Mutex::default(),
-        }
+        let client = client.with_compression(Compression::Lz4);
+        Self { schema, stats: Counters::default(), client, known_settings: Mutex::default() }
+    }
+
+    /// Retries for as long as the options say.
+    pub(super) async fn with_retries<T, F: Future<Output = Result<T>>>(&self, attempt: impl FnMut() -> F) -> Result<T> {
+        with_retries(self.schema.options().retry_for, &self.stats, attempt).await
+    }
+
+    /// Retries for a few seconds at most.
+    pub(super) async fn with_short_retries<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>>,
+    {
+        with_retries(self.schema.options().retry_for.min(SHORT_RETRIES), &self.stats, attempt).await
+    }
+
+    pub(super) async fn catalog(&self) -> Result<Catalog> {
+        self.query(&Catalog::query(&self.schema)).await?.parse()
     }
 
     /// Runs a statement, and gives its rows as `TSVRaw`.
     pub(super) async fn query(&self, sql: &str) -> Result<String> {
-        self.run(&self.client, sql, self.timeout).await
+        self.run(&self.client, sql, self.timeout()).await
     }
 
     /// Runs a statement that reads whole tables.
     pub(super) async fn scan(&self, sql: &str) -> Result<String> {
-        self.run(&self.client_with(settings::CATCH_UP).await?, sql, self.timeout.max(SCAN_TIMEOUT)).await
+        self.run(&self.client_with(settings::CATCH_UP).await?, sql, self.timeout().max(SCAN_TIMEOUT)).await
     }
 
     /// Runs a catch-up of a few commits.
     pub(super) async fn fill(&self, sql: &str) -> Result<String> {
-        self.run(&self.client_with(settings::CATCH_UP).await?, sql, self.timeout).await
+        self.run(&self.client_with(settings::CATCH_UP).await?, sql, self.timeout()).await
     }
 
     /// The body goes as one compressed block, which the server checks before it reads a row. So it never
     /// stores a part of a body under the token of the whole.
-    pub(super) async fn insert(
-        &self,
-        body: Bytes,
-        compressed: Option<CompressedData>,
-        token: &str,
-        views: Views,
-    ) -> Result<()> {
+    pub(super) async fn insert(&self, insert: &Insert, views: Views) -> Result<()> {
+        let schema = &self.schema;
         let mut client = self.client_with(settings::INSERT).await?;
-        client.set_setting("insert_deduplication_token", token);
-        if views == Views::Bypassed {
-            client.set_setting("additional_table_filters", &self.bypass);
+        client.set_setting("insert_deduplication_token", &insert.token);
+        if views == Views::Skip {
+            // The materialized views read the history through this filter, which passes no row.
+            let history = literal(&format!("{}.{}", schema.database(), schema.local_name(TableKind::History)));
+            client.set_setting("additional_table_filters", format!("{{{history}: '0'}}"));
         }
-        if let Some(quorum) = self.quorum {
+        if let Some(quorum) = schema.options().topology.insert_quorum {
             client.set_setting("insert_quorum", quorum.to_string());
         }
-        let mut insert = client.insert_formatted_with(&self.insert);
+        let (table, columns) = (schema.qualified(schema.target()), schema.table_kinds()[0].column_list());
+        let mut request = client.insert_formatted_with(format!("INSERT INTO {table} ({columns}) FORMAT RowBinary"));
         let request = async move {
-            match compressed {
-                Some(compressed) => insert.send_compressed(compressed).await?,
-                None => insert.send(body).await?,
-            }
-            insert.end().await
+            request.send(insert.body.clone()).await?;
+            request.end().await
         };
-        self.finish(request, self.timeout).await
+        self.finish(request, self.timeout()).await
     }
 
-    /// The server may have been upgraded.
+    fn timeout(&self) -> Duration {
+        self.schema.options().request_timeout
+    }
+
+    /// Makes the next insert ask again which settings the server knows, in case it was upgraded.
     pub(super) fn forget_settings(&self) {
-        *lock(&self.known) = None;
+        *lock(&self.known_settings) = None;
     }
 
     async fn run(&self, client: &Client, sql: &str, timeout: Duration) -> Result<String> {
         let mut query = client.query_raw(sql);
         if sql.len() > LONG_QUERY {
-            let room = (sql.len() * 2).to_string();
-            query = query.with_setting("max_query_size", &room).with_setting("max_ast_elements", room);
+            let limit = (sql.len() * 2).to_string();
+            query = query.with_setting("max_query_size", &limit).with_setting("max_ast_elements", limit);
         }
         let rows = self.finish(async { query.fetch_bytes("TSVRaw")?.collect().await }, timeout).await?;
         Ok(String::from_utf8_lossy(&rows).into_owned())
@@ -129,7 +136,7 @@ impl Connection {
         let Ok(outcome) = tokio::time::timeout(timeout, request).await else {
             return Err(Error::new(ErrorKind::Unavailable, format!("ClickHouse did not answer within {timeout:?}")));
         };
-        outcome.map_err(|error| classify(&error)).inspect_err(|error| {
+        outcome.map_err(classify).inspect_err(|error| {
             if error.code() == Some(UNKNOWN_SETTING) {
                 self.forget_settings();
             }
@@ -137,23 +144,24 @@ impl Connection {
     }
 
     async fn client_with(&self, settings: &[Setting]) -> Result<Client> {
-        let cached = lock(&self.known).clone();
-        let known = match cached {
-            Some(known) => known,
+        let cached = lock(&self.known_settings).clone();
+        let known_settings = match cached {
+            Some(known_settings) => known_settings,
             None => {
                 let names = list(settings::INSERT.iter().chain(settings::CATCH_UP).map(|(name, _)| literal(name)));
-                let known = self.query(&format!("SELECT name FROM system.settings WHERE name IN ({names})")).await?;
-                if !known.lines().any(|name| name == "insert_deduplicate") {
+                let known_settings =
+                    self.query(&format!("SELECT name FROM system.settings WHERE name IN ({names})")).await?;
+                if !known_settings.lines().any(|name| name == "insert_deduplicate") {
                     return Err(Error::new(
                         ErrorKind::Rejected,
                         "the client's URL answers, but not as ClickHouse does",
                     ));
                 }
-                Arc::clone(lock(&self.known).insert(known.into()))
+                Arc::clone(lock(&self.known_settings).insert(known_settings.into()))
             }
         };
         let mut client = self.client.clone();
-        for (name, value) in settings.iter().filter(|(name, _)| known.lines().any(|known| known == *name)) {
+        for (name, value) in settings.iter().filter(|(name, _)| known_settings.lines().any(|known| known == *name)) {
             client.set_setting(*name, *value);
         }
         Ok(client)

@@ -1,4 +1,4 @@
-//! Which of the client's errors can pass.
+//! Turns the client's errors into ours, and decides which are worth retrying.
 
 use std::error::Error as _;
 use std::iter::successors;
@@ -11,7 +11,7 @@ const READONLY: u32 = 164;
 pub(super) const UNKNOWN_SETTING: u32 = 115;
 pub(super) const ACCESS_DENIED: u32 = 497;
 
-/// The server's codes for what another attempt may not meet.
+/// Server error codes that are worth retrying.
 const TRANSIENT: &[u32] = &[
     3,   // UNEXPECTED_END_OF_FILE
     32,  // ATTEMPT_TO_READ_AFTER_EOF
@@ -54,8 +54,8 @@ pub(super) const RACE: &[u32] = &[
     218, // TABLE_IS_DROPPED
 ];
 
-pub(super) fn classify(error: &ClientError) -> Error {
-    let (can_pass, code) = match error {
+pub(super) fn classify(error: ClientError) -> Error {
+    let (is_transient, code) = match &error {
         ClientError::BadResponse(message) => match code(message) {
             // An account that may only read has this code too.
             Some(READONLY) if message.contains("in readonly mode") => (false, Some(READONLY)),
@@ -65,16 +65,16 @@ pub(super) fn classify(error: &ClientError) -> Error {
         ClientError::InvalidParams(_) | ClientError::Unsupported(_) | ClientError::Compression(_) => (false, None),
         _ => (true, None),
     };
-    let message = match error {
+    let message = match &error {
         ClientError::BadResponse(message) if code.is_some() => format!("ClickHouse answered: {message}"),
-        // The client's own message stops at the first cause, which is rarely the telling one.
+        // The client's own message stops at the first cause, and the last one says the most.
         _ => match successors(error.source(), |&cause| cause.source()).skip(1).last() {
             Some(cause) => format!("the request to ClickHouse failed: {error}: {cause}"),
             None => format!("the request to ClickHouse failed: {error}"),
         },
     };
-    let kind = if can_pass { ErrorKind::Unavailable } else { ErrorKind::Rejected };
-    Error::new(kind, message.chars().take(2000).collect::<String>()).with_code(code)
+    let kind = if is_transient { ErrorKind::Unavailable } else { ErrorKind::Rejected };
+    Error::new(kind, message.chars().take(2000).collect::<String>()).with_code(code).with_source(error)
 }
 
 fn code(message: &str) -> Option<u32> {
@@ -91,4 +91,23 @@ fn is_refusal(message: &str) -> bool {
     let redirects = ["301 ", "302 ", "303 ", "307 ", "308 "];
     let refusals = ["400 ", "401 ", "403 ", "404 ", "405 ", "407 ", "413 ", "414 ", "Unauthorized", "Forbidden"];
     redirects.iter().chain(&refusals).any(|refusal| status.starts_with(refusal))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_servers_code_decides_whether_to_retry() {
+        let classified = |text: &str| classify(ClientError::BadResponse(text.to_owned()));
+        let cases = [
+            ("Code: 252. DB::Exception: Too many parts", true, Some(252)),
+            ("Code: 60. DB::Exception: Unknown table", false, Some(60)),
+            ("Code: 164. DB::Exception: Cannot execute query in readonly mode", false, Some(164)),
+            ("<html>Error Code: 503</html>", true, None),
+        ];
+        for (text, is_transient, code) in cases {
+            assert_eq!((classified(text).is_transient(), classified(text).code()), (is_transient, code), "{text}");
+        }
+    }
 }

@@ -10,8 +10,8 @@ use crate::error::Result;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// Makes attempts until one succeeds, one fails for good, or the limit has passed.
-pub(super) async fn retry<T, F: Future<Output = Result<T>>>(
+/// Makes attempts until one succeeds, one fails with an error that is not transient, or the limit has passed.
+pub(super) async fn with_retries<T, F: Future<Output = Result<T>>>(
     limit: Duration,
     stats: &Counters,
     mut attempt: impl FnMut() -> F,

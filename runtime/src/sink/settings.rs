@@ -1,14 +1,14 @@
-//! The settings that the guarantees rest on. Each request sends them, so that no profile weakens them.
+//! The settings that the guarantees depend on. Each request sends them, so that no profile weakens them.
 
 pub(super) type Setting = (&'static str, &'static str);
 
 /// Every supported server knows these.
 pub(super) const ALWAYS: &[Setting] = &[
-    // The status line waits for the outcome.
+    // The HTTP status is sent only once the outcome is known.
     ("wait_end_of_query", "1"),
     ("send_progress_in_http_headers", "0"),
     ("http_write_exception_in_output_format", "0"),
-    // A limit is an error, never a part of the result.
+    // Reaching a limit is an error, and never gives a partial result.
     ("timeout_overflow_mode", "throw"),
     ("read_overflow_mode", "throw"),
     ("result_overflow_mode", "throw"),
@@ -19,7 +19,7 @@ pub(super) const ALWAYS: &[Setting] = &[
     ("use_query_cache", "0"),
 ];
 
-/// For whatever inserts. A server is sent only those that it knows, as any other is an error.
+/// For inserts. A server is sent only those that it knows, as any other is an error.
 pub(super) const INSERT: &[Setting] = &[
     // The reply comes once every table, on every shard, has the rows.
     ("async_insert", "0"),
@@ -36,7 +36,7 @@ pub(super) const INSERT: &[Setting] = &[
     ("insert_deduplicate", "1"),
     ("deduplicate_insert", "enable"),
     ("deduplicate_blocks_in_dependent_materialized_views", "1"),
-    // An insert is one block in each table, so a retry is cut alike and takes one place in the window.
+    // An insert is one block in each table, so it takes one entry of the deduplication window.
     ("max_block_size", "65536"),
     ("max_insert_block_size", "1048576"),
     ("max_insert_block_size_bytes", "0"),

@@ -1,6 +1,8 @@
+//! Counters for metrics.
+
 use std::sync::Mutex;
 
-use super::lock;
+use super::lock::lock;
 
 /// A sink's counters since it connected, with those of its clones and batchers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,19 +18,20 @@ pub struct Stats {
     pub retries: u64,
     /// Writes that ended in an error.
     pub failures: u64,
-    /// Retried inserts whose rows a table lacked although the server acknowledged them, and was then given.
+    /// Retried inserts whose rows a table lacked although the server had acknowledged them. The sink then
+    /// stored those rows.
     pub repairs: u64,
     /// The commits now in batchers, waiting or being written.
     pub queued_commits: u64,
     /// The memory that those take.
     pub queued_bytes: u64,
     /// Whether the sink has found that the state or events table lacks commits, which
-    /// [`catch_up`](crate::Sink::catch_up) mends.
+    /// [`catch_up`](crate::Sink::catch_up) fixes.
     pub needs_catch_up: bool,
 }
 
 #[derive(Default)]
-pub(crate) struct Counters(Mutex<Stats>);
+pub(super) struct Counters(Mutex<Stats>);
 
 impl Counters {
     pub(super) fn update(&self, change: impl FnOnce(&mut Stats)) {

@@ -6,18 +6,18 @@ use clickhouse_sink::BatchOptions;
 use test_server::Fault;
 use tokio::task::JoinSet;
 
-use super::Rig;
+use super::ProxiedServer;
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_lost_or_stored_twice() {
     const PRODUCERS: u64 = 4;
     let (total, crashes) = (rounds(10_000, 100_000), rounds(1, 40));
-    let mut rig = Rig::start().await;
-    let sink = rig.sink(|options| options.request_timeout(Duration::from_secs(2))).await;
+    let mut setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options.request_timeout(Duration::from_secs(2))).await;
 
     let mut rng = fastrand::Rng::with_seed(4);
-    rig.proxy.decide(move |request| match rng.u8(..if request.is_insert() { 30 } else { 200 }) {
+    setup.proxy.decide(move |request| match rng.u8(..if request.is_insert() { 30 } else { 200 }) {
         0..3 => Some(Fault::LostReply),
         3..6 => Some(Fault::CutBody(rng.f64())),
         6..9 => Some(Fault::Answer(503, "Service Unavailable")),
@@ -41,13 +41,13 @@ async fn nothing_is_lost_or_stored_twice() {
     }
     for crash in 1..=crashes {
         eventually("more is stored", async || sink.stats().commits >= total * crash / (crashes + 2)).await;
-        rig.restart().await;
+        setup.restart().await;
     }
     producers.join_all().await;
 
     let stats = sink.stats();
     println!("{stats:?}");
     assert!(stats.commits == total && stats.retries > 10 && stats.failures == 0, "{stats:?}");
-    assert_eq!(final_counts(&rig.db).await, [total, total, 2 * total], "lost, with {stats:?}");
-    assert_eq!(counts(&rig.db).await, [total, total, 2 * total], "stored twice, with {stats:?}");
+    assert_eq!(final_counts(&setup.db).await, [total, total, 2 * total], "lost, with {stats:?}");
+    assert_eq!(counts(&setup.db).await, [total, total, 2 * total], "stored twice, with {stats:?}");
 }

@@ -9,15 +9,15 @@ use test_server::{Database, Fault};
 use tokio::time::timeout;
 use tracing::instrument::WithSubscriber;
 
-use super::{Rig, lose_rows};
+use super::{ProxiedServer, lose_rows};
 use crate::support::*;
 
 const BUSY: Fault = Fault::Answer(503, "<html><title>503 Service Unavailable</title></html>");
 
 #[tokio::test]
-async fn each_passing_fault_is_retried_with_the_same_bytes_and_token() {
-    let rig = Rig::start().await;
-    let sink = rig.sink(|options| options.request_timeout(Duration::from_secs(3))).await;
+async fn each_temporary_fault_is_retried_with_the_same_bytes_and_token() {
+    let setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options.request_timeout(Duration::from_secs(3))).await;
     let too_many_parts = Fault::Answer(500, "Code: 252. DB::Exception: Too many parts. (TOO_MANY_PARTS)");
     let faults = [
         Fault::LostReply,
@@ -30,9 +30,9 @@ async fn each_passing_fault_is_retried_with_the_same_bytes_and_token() {
         too_many_parts,
     ];
     for (done, fault) in (0..).step_by(100).zip(faults) {
-        let inserts = rig.proxy.break_inserts([fault]);
+        let inserts = setup.proxy.break_inserts([fault]);
         sink.write(&commits(done..done + 100)).await.unwrap();
-        assert_eq!(counts(&rig.db).await, [1, 1, 2].map(|rows| rows * (done + 100)), "after {fault:?}");
+        assert_eq!(counts(&setup.db).await, [1, 1, 2].map(|rows| rows * (done + 100)), "after {fault:?}");
 
         let inserts = inserts.lock().unwrap();
         let [first, .., last] = &inserts[..] else { panic!("{fault:?} was not retried") };
@@ -46,12 +46,12 @@ async fn each_passing_fault_is_retried_with_the_same_bytes_and_token() {
 
 #[tokio::test]
 async fn after_a_lost_reply_commits_of_any_shape_are_found_stored() {
-    let rig = Rig::start().await;
+    let setup = ProxiedServer::start().await;
     let eventless = Commit::new("b", u64::MAX, time(), &Order { customer: "é".repeat(9000), total_cents: 1 }).unwrap();
     let full = commit("a'\n", 1).tenant_id("t".repeat(128)).header("a", "1").header("b", "").causation_id("c");
     for (database, history) in [("with_history", true), ("without", false)] {
-        let sink = Sink::connect(rig.proxy.client(), SinkOptions::new(database).history(history)).await.unwrap();
-        rig.proxy.break_inserts([Fault::LostReply]);
+        let sink = Sink::connect(setup.proxy.client(), SinkOptions::new(database).history(history)).await.unwrap();
+        setup.proxy.break_inserts([Fault::LostReply]);
         sink.write(&[full.clone(), eventless.clone(), commit("c", 1).deleted(true)]).await.unwrap();
         let stats = sink.stats();
         assert_eq!((stats.commits, stats.retries, stats.repairs), (3, 1, 0));
@@ -60,59 +60,60 @@ async fn after_a_lost_reply_commits_of_any_shape_are_found_stored() {
 
 #[tokio::test]
 async fn after_a_lost_reply_the_largest_insert_is_found_stored() {
-    let rig = Rig::start().await;
-    let sink = rig.sink(|options| options.retry_for(Duration::ZERO)).await;
+    let setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
     let commits = commits(0..65_536);
-    rig.proxy.break_inserts([Fault::LostReply]);
+    setup.proxy.break_inserts([Fault::LostReply]);
     sink.write(&commits).await.unwrap_err();
     sink.write(&commits).await.unwrap();
-    assert_eq!(counts(&rig.db).await, [65_536, 65_536, 131_072]);
+    assert_eq!(counts(&setup.db).await, [65_536, 65_536, 131_072]);
 }
 
 #[tokio::test]
 async fn after_a_lost_reply_rows_that_an_operators_ttl_took_are_not_written_again() {
-    let rig = Rig::start().await;
-    connect_with::<Order>(&rig.db, options(&rig.db).history_ttl(DAY)).await;
-    let sink =
-        Sink::connect(rig.proxy.client(), options(&rig.db).ddl(DdlMode::None).retry_for(Duration::ZERO)).await.unwrap();
-    rig.proxy.break_inserts([Fault::LostReply]);
+    let setup = ProxiedServer::start().await;
+    connect_with::<Order>(&setup.db, options(&setup.db).history_ttl(DAY)).await;
+    let sink = Sink::connect(setup.proxy.client(), options(&setup.db).ddl(DdlMode::None).retry_for(Duration::ZERO))
+        .await
+        .unwrap();
+    setup.proxy.break_inserts([Fault::LostReply]);
     sink.write(&commits(0..1)).await.unwrap_err();
-    rig.db.query("OPTIMIZE TABLE $db.sales_order_events FINAL").await;
-    assert_eq!(counts(&rig.db).await[2], 0);
+    setup.db.query("OPTIMIZE TABLE $db.sales_order_events FINAL").await;
+    assert_eq!(counts(&setup.db).await[2], 0);
     sink.write(&commits(0..1)).await.unwrap();
     assert_eq!(sink.stats().repairs, 0);
 }
 
 #[tokio::test]
 async fn a_lost_reply_behind_a_dropped_view_stores_nothing_twice() {
-    let rig = Rig::start().await;
-    let sink = rig.sink(|options| options).await;
-    rig.db.query("DROP VIEW $db.sales_order_events_mv").await;
-    rig.proxy.break_inserts([Fault::LostReply]);
+    let setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options).await;
+    setup.db.query("DROP VIEW $db.sales_order_events_mv").await;
+    setup.proxy.break_inserts([Fault::LostReply]);
     sink.write(&commits(0..1)).await.unwrap();
-    assert_eq!(counts(&rig.db).await, [1, 1, 2]);
+    assert_eq!(counts(&setup.db).await, [1, 1, 2]);
 }
 
 #[tokio::test]
 async fn a_catch_up_that_was_cut_short_is_finished_by_the_next_writer() {
-    let rig = Rig::start().await;
-    connect(&rig.db).await.write(&commits(0..2)).await.unwrap();
-    rig.db.query("DROP TABLE $db.sales_order_state").await;
-    rig.proxy.decide(|request| request.body.starts_with(b"INSERT").then_some(BUSY));
-    Sink::<Order>::connect(rig.proxy.client(), options(&rig.db).retry_for(Duration::ZERO)).await.unwrap_err();
-    assert_eq!(counts(&rig.db).await, [2, 0, 4]);
-    connect::<Order>(&rig.db).await;
-    assert_eq!(counts(&rig.db).await, [2, 2, 4]);
+    let setup = ProxiedServer::start().await;
+    connect(&setup.db).await.write(&commits(0..2)).await.unwrap();
+    setup.db.query("DROP TABLE $db.sales_order_state").await;
+    setup.proxy.decide(|request| request.body.starts_with(b"INSERT").then_some(BUSY));
+    Sink::<Order>::connect(setup.proxy.client(), options(&setup.db).retry_for(Duration::ZERO)).await.unwrap_err();
+    assert_eq!(counts(&setup.db).await, [2, 0, 4]);
+    connect::<Order>(&setup.db).await;
+    assert_eq!(counts(&setup.db).await, [2, 2, 4]);
 }
 
 #[tokio::test]
 async fn writes_do_not_queue_without_end_for_their_turn_to_check() {
-    let rig = Rig::start().await;
-    let sink = rig.sink(|options| options.retry_for(Duration::ZERO).request_timeout(Duration::from_secs(2))).await;
-    rig.proxy.break_inserts([Fault::Answer(403, "Forbidden")]);
+    let setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options.retry_for(Duration::ZERO).request_timeout(Duration::from_secs(2))).await;
+    setup.proxy.break_inserts([Fault::Answer(403, "Forbidden")]);
     sink.write(&commits(0..1)).await.unwrap_err();
 
-    rig.proxy.decide(|_| Some(Fault::Stall));
+    setup.proxy.decide(|_| Some(Fault::Stall));
     let write = |sink: Sink<Order>| async move { sink.write(&commits(0..1)).await.unwrap_err() };
     let errors = tokio::task::JoinSet::from_iter(vec![sink; 10].into_iter().map(write)).join_all().await;
     assert!(errors.iter().all(clickhouse_sink::Error::is_transient));
@@ -121,10 +122,10 @@ async fn writes_do_not_queue_without_end_for_their_turn_to_check() {
 
 #[tokio::test]
 async fn retries_end_at_the_limit() {
-    let rig = Rig::start().await;
+    let setup = ProxiedServer::start().await;
     for (limit, attempts) in [(Duration::ZERO, 1..=1), (Duration::from_millis(500), 2..=7)] {
-        let sink = rig.sink(|options| options.retry_for(limit)).await;
-        let inserts = rig.proxy.break_inserts([BUSY; 100]);
+        let sink = setup.sink(|options| options.retry_for(limit)).await;
+        let inserts = setup.proxy.break_inserts([BUSY; 100]);
         let error = sink.write(&commits(0..1)).await.unwrap_err();
         assert!(error.is_transient());
         assert_mentions(error, &["503", "again is safe"]);
@@ -134,95 +135,95 @@ async fn retries_end_at_the_limit() {
 
 #[tokio::test]
 async fn a_proxys_refusal_is_not_retried() {
-    let rig = Rig::start().await;
-    let sink = rig.sink(|options| options).await;
+    let setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options).await;
     for (status, page) in
         [(413, "<html><title>413 Request Entity Too Large</title></html>"), (401, "Unauthorized"), (308, "")]
     {
-        rig.proxy.break_inserts([Fault::Answer(status, page)]);
+        setup.proxy.break_inserts([Fault::Answer(status, page)]);
         assert_eq!(sink.write(&commits(0..1)).await.unwrap_err().kind(), ErrorKind::Rejected, "{status}");
     }
 }
 
 #[tokio::test]
 async fn an_error_after_200_is_an_error() {
-    let rig = Rig::start().await;
-    let sink = rig.sink(|options| options.retry_for(Duration::ZERO)).await;
-    rig.db.query("CREATE TABLE $db.audit (failed UInt8) ENGINE = Null").await;
+    let setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
+    setup.db.query("CREATE TABLE $db.audit (failed UInt8) ENGINE = Null").await;
     let late_failure = "SELECT throwIf(sleepEachRow(0.3) = 0, 'late') AS failed FROM $db.sales_order_state_events";
-    rig.db.query(&format!("CREATE MATERIALIZED VIEW $db.slow TO $db.audit AS {late_failure}")).await;
-    rig.proxy.break_inserts([Fault::EarlyStatus]);
+    setup.db.query(&format!("CREATE MATERIALIZED VIEW $db.slow TO $db.audit AS {late_failure}")).await;
+    setup.proxy.break_inserts([Fault::EarlyStatus]);
     assert_eq!(sink.write(&commits(0..1)).await.unwrap_err().code(), Some(395));
 
     let as_before_25_11 = "Code: 241. DB::Exception: Memory limit exceeded. (version 24.8.4.13 (official build))\n";
-    rig.proxy.break_inserts([Fault::Answer(200, as_before_25_11)]);
+    setup.proxy.break_inserts([Fault::Answer(200, as_before_25_11)]);
     assert_eq!(sink.write(&commits(0..1)).await.unwrap_err().code(), Some(241));
 }
 
 #[tokio::test]
 async fn a_url_that_is_not_clickhouses_is_refused() {
-    let rig = Rig::start().await;
-    rig.proxy.decide(|_| Some(Fault::Answer(200, "<html>Please sign in</html>")));
-    let error = Sink::<Order>::connect(rig.proxy.client(), options(&rig.db)).await.unwrap_err();
+    let setup = ProxiedServer::start().await;
+    setup.proxy.decide(|_| Some(Fault::Answer(200, "<html>Please sign in</html>")));
+    let error = Sink::<Order>::connect(setup.proxy.client(), options(&setup.db)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Rejected);
-    let unchecked = Sink::connect(rig.proxy.client(), options(&rig.db).ddl(DdlMode::None)).await.unwrap();
+    let unchecked = Sink::connect(setup.proxy.client(), options(&setup.db).ddl(DdlMode::None)).await.unwrap();
     assert_mentions(unchecked.write(&commits(0..1)).await.unwrap_err(), &["not as ClickHouse does"]);
 }
 
 #[tokio::test]
 async fn tables_that_know_a_token_without_its_rows_get_them_and_no_other_does() {
-    let mut rig = Rig::start().await;
-    rig.db = Database::on(&rig.server).with_suffix(" o'd.d\\é");
-    let sink = rig.sink(|options| options.retry_for(Duration::ZERO)).await;
+    let mut setup = ProxiedServer::start().await;
+    setup.db = Database::on(&setup.server).with_suffix(" o'd.d\\é");
+    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
     for subset in 1..8 {
         let commits = ["a", "b", "c"].map(|id| commit(&format!("{id}'{subset}"), 1));
-        rig.proxy.break_inserts([Fault::LostReply]);
+        setup.proxy.break_inserts([Fault::LostReply]);
         sink.write(&commits).await.unwrap_err();
         let tables = ["state_events", "state", "events"].into_iter().enumerate();
         for (_, table) in tables.filter(|(bit, _)| subset >> bit & 1 == 1) {
-            lose_rows(&rig.db, table, &format!("aggregate_id IN ('a''{subset}', 'b''{subset}')")).await;
+            lose_rows(&setup.db, table, &format!("aggregate_id IN ('a''{subset}', 'b''{subset}')")).await;
         }
         sink.write(&commits).await.unwrap();
-        assert_eq!(counts(&rig.db).await, [3, 3, 6].map(|rows| rows * subset), "for {subset:03b}");
+        assert_eq!(counts(&setup.db).await, [3, 3, 6].map(|rows| rows * subset), "for {subset:03b}");
         assert_eq!(sink.stats().repairs, subset);
     }
 }
 
 #[tokio::test]
-async fn a_doubt_outlasts_a_long_outage() {
-    let rig = Rig::start().await;
-    let sink = rig.sink(|options| options.retry_for(Duration::ZERO)).await;
-    rig.proxy.break_inserts([Fault::LostReply].into_iter().chain([BUSY; 1100]));
+async fn an_unconfirmed_insert_is_remembered_through_a_long_outage() {
+    let setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
+    setup.proxy.break_inserts([Fault::LostReply].into_iter().chain([BUSY; 1100]));
     for number in 0..=1100 {
         sink.write(&commits(number..number + 1)).await.unwrap_err();
     }
-    lose_rows(&rig.db, "state", "version = 1").await;
+    lose_rows(&setup.db, "state", "version = 1").await;
     sink.write(&commits(0..1)).await.unwrap();
-    assert_eq!(counts(&rig.db).await, [1, 1, 2]);
+    assert_eq!(counts(&setup.db).await, [1, 1, 2]);
 }
 
 #[tokio::test]
 async fn a_view_that_failed_catches_up_on_the_retry() {
-    let rig = Rig::start().await;
-    let sink = rig.sink(|options| options).await;
-    rig.db.query("ALTER TABLE $db.sales_order_events MODIFY SETTING parts_to_throw_insert = 1").await;
+    let setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options).await;
+    setup.db.query("ALTER TABLE $db.sales_order_events MODIFY SETTING parts_to_throw_insert = 1").await;
     sink.write(&commits(0..1)).await.unwrap();
     let relieve = async {
         eventually("the insert is retried", async || sink.stats().retries > 1).await;
-        rig.db.query("ALTER TABLE $db.sales_order_events RESET SETTING parts_to_throw_insert").await;
+        setup.db.query("ALTER TABLE $db.sales_order_events RESET SETTING parts_to_throw_insert").await;
     };
     let commits = commits(1..2);
     tokio::join!(sink.write(&commits), relieve).0.unwrap();
-    assert_eq!(counts(&rig.db).await, [2, 2, 4]);
+    assert_eq!(counts(&setup.db).await, [2, 2, 4]);
 }
 
 #[tokio::test]
 async fn with_the_server_down_the_queue_stays_at_its_bound_and_then_drains() {
     const BOUND: u64 = 200_000;
-    let mut rig = Rig::start().await;
-    let sink = rig.sink(|options| options).await;
+    let mut setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options).await;
     let batcher = sink.batcher(BatchOptions::new().queue_bytes(BOUND as usize)).unwrap();
-    rig.server.kill();
+    setup.server.kill();
 
     let producers: tokio::task::JoinSet<_> = (0..4)
         .map(|producer| {
@@ -242,10 +243,10 @@ async fn with_the_server_down_the_queue_stays_at_its_bound_and_then_drains() {
     timeout(Duration::from_millis(10), impatient.send(commit("gave up", 1))).await.unwrap_err();
     assert_mentions(impatient.send(commit("gave up", 2)).await.unwrap_err(), &["cancelled"]);
 
-    rig.restart().await;
+    setup.restart().await;
     producers.join_all().await;
     batcher.shutdown().await.unwrap();
-    assert_eq!(counts(&rig.db).await, [2000, 2000, 4000]);
+    assert_eq!(counts(&setup.db).await, [2000, 2000, 4000]);
 }
 
 #[tokio::test]
@@ -258,14 +259,14 @@ async fn no_byte_of_an_omitted_field_is_sent() {
         password_hash: &'static str,
     }
 
-    let rig = Rig::start().await;
+    let setup = ProxiedServer::start().await;
     let sent = Arc::new(Mutex::new(String::new()));
     let record = Arc::clone(&sent);
-    rig.proxy.decide(move |request| {
+    setup.proxy.decide(move |request| {
         *record.lock().unwrap() += &(request.target.clone() + &String::from_utf8_lossy(&request.body));
         None
     });
-    let sink = Sink::connect(rig.proxy.client(), options(&rig.db)).await.unwrap();
+    let sink = Sink::connect(setup.proxy.client(), options(&setup.db)).await.unwrap();
     // Neither repeats anything, so compression leaves them as they are.
     write(&sink, "a", &User { login: "QWZXKJVB", password_hash: "MNPLHGFD" }).await;
     let sent = sent.lock().unwrap();
@@ -274,17 +275,17 @@ async fn no_byte_of_an_omitted_field_is_sent() {
 
 #[tokio::test]
 async fn traces_tell_of_faults_and_show_no_password_or_state() {
-    let rig = Rig::start().await;
-    let path = format!("{}/{}.log", env!("CARGO_TARGET_TMPDIR"), rig.db.name());
+    let setup = ProxiedServer::start().await;
+    let path = format!("{}/{}.log", env!("CARGO_TARGET_TMPDIR"), setup.db.name());
     let log = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
     // While `tracing` knows only one subscriber, it lets any other test's thread turn an event off for all.
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let run = async {
-        let sink = rig.sink(|options| options).await;
-        rig.proxy.break_inserts([BUSY]);
+        let sink = setup.sink(|options| options).await;
+        setup.proxy.break_inserts([BUSY]);
         sink.write(&commits(0..2)).await.unwrap();
-        let stranger = rig.proxy.client().with_user("default").with_password("hunter2");
-        let sink = Sink::connect(stranger, options(&rig.db).ddl(DdlMode::None)).await.unwrap();
+        let stranger = setup.proxy.client().with_user("default").with_password("hunter2");
+        let sink = Sink::connect(stranger, options(&setup.db).ddl(DdlMode::None)).await.unwrap();
         sink.write(&commits(0..2)).await.unwrap_err();
     };
     run.with_subscriber(log.with_writer(std::fs::File::create(&path).unwrap()).finish()).await;

@@ -10,14 +10,14 @@ use test_server::{Config, Database, Proxy, Server};
 use crate::support::*;
 use clickhouse_sink::{Sink, SinkOptions};
 
-/// A server behind a proxy.
-struct Rig {
+/// A server of its own behind a proxy.
+struct ProxiedServer {
     db: Database,
     proxy: Proxy,
     server: Server,
 }
 
-impl Rig {
+impl ProxiedServer {
     async fn start() -> Self {
         let server = Server::start(&Config::default());
         Self { db: Database::on(&server), proxy: Proxy::start(&server).await, server }

@@ -4,6 +4,7 @@
 //! the state itself, takes the time from a function of the event, and reports failures to a callback.
 //! It writes one version for each event, so live dispatch and a replay give the same tables.
 
+mod fold;
 mod query;
 
 pub use self::query::SinkQuery;

@@ -1,15 +1,16 @@
-use std::collections::{BTreeSet, HashMap};
-use std::fmt;
-use std::mem;
-use std::sync::{Arc, Mutex};
+//! The query that writes each event as a commit.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
+use std::{fmt, mem};
 
 use async_trait::async_trait;
+use clickhouse_sink::{BatchOptions, Batcher, ClickHouseSink, Commit, Error, ErrorKind, Result, Sink};
 use cqrs_es::persist::{EventUpcaster, PersistedEventRepository};
 use cqrs_es::{Aggregate, DomainEvent, EventEnvelope, EventStore, Query};
 
-use crate::sink::lock;
-use crate::{BatchOptions, Batcher, ClickHouseSink, Commit, Error, ErrorKind, Result, Sink};
+use super::fold::{Cache, Folded};
 
 /// How many commits a catch-up gathers before it writes.
 const CATCH_UP_BATCH: usize = 10_000;
@@ -18,7 +19,7 @@ const CATCH_UP_BATCH: usize = 10_000;
 ///
 /// When a dispatch returns, its events are stored or the callback has been told. Concurrent commands
 /// share inserts. While ClickHouse is down, a command waits for the sink's
-/// [`retry_for`](crate::SinkOptions::retry_for), so keep that short and [`catch_up`](Self::catch_up) later.
+/// [`retry_for`](clickhouse_sink::SinkOptions::retry_for), so keep that short and [`catch_up`](Self::catch_up) later.
 pub struct SinkQuery<A: Aggregate, E, S = A> {
     sink: Sink<S>,
     batcher: Batcher<S>,
@@ -51,7 +52,7 @@ impl<A: Aggregate + ClickHouseSink, E: EventStore<A>> SinkQuery<A, E> {
         commit_time: impl Fn(&EventEnvelope<A>) -> Option<SystemTime> + Send + Sync + 'static,
         on_error: impl Fn(&str, Error) + Send + Sync + 'static,
     ) -> Self {
-        let commit = move |state: &A, event: &EventEnvelope<A>| start(event, commit_time(event), state);
+        let commit = move |state: &A, event: &EventEnvelope<A>| new_commit(event, commit_time(event), state);
         Self::assemble(sink, store, Arc::new(commit), Arc::new(on_error))
     }
 }
@@ -67,8 +68,8 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         on_error: impl Fn(&str, Error) + Send + Sync + 'static,
     ) -> Self {
         let commit = move |aggregate: &A, event: &EventEnvelope<A>| {
-            let state = state(aggregate).ok_or_else(|| lacks(event, "state"))?;
-            start(event, commit_time(event), &state)
+            let state = state(aggregate).ok_or_else(|| no_commit(event, "state"))?;
+            new_commit(event, commit_time(event), &state)
         };
         Self::assemble(sink, store, Arc::new(commit), Arc::new(on_error))
     }
@@ -100,6 +101,10 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
 
     /// Writes whichever events of these aggregates the tables lack, as after a crash or a failure, and
     /// gives their number. An event that gives no commit goes to the callback, as it does when dispatched.
+    ///
+    /// # Errors
+    ///
+    /// If the event store fails, or the sink does.
     pub async fn catch_up(&self, aggregate_ids: impl IntoIterator<Item = impl AsRef<str>>) -> Result<usize> {
         let mut written = 0;
         let mut commits = Vec::new();
@@ -112,14 +117,18 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
                 }
                 commits.extend(self.commit_or_report(&folded, &event));
                 if commits.len() == CATCH_UP_BATCH {
-                    written += self.write_absent(&mem::take(&mut commits)).await?;
+                    written += self.sink.write_missing(&mem::take(&mut commits)).await?;
                 }
             }
         }
-        Ok(written + self.write_absent(&commits).await?)
+        Ok(written + self.sink.write_missing(&commits).await?)
     }
 
     /// [`catch_up`](Self::catch_up) for every aggregate in the repository. Give the store's upcasters.
+    ///
+    /// # Errors
+    ///
+    /// As for [`catch_up`](Self::catch_up).
     pub async fn catch_up_all(
         &self,
         repository: &impl PersistedEventRepository,
@@ -133,8 +142,8 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         self.catch_up(ids).await
     }
 
-    async fn write_absent(&self, commits: &[Commit<S>]) -> Result<usize> {
-        self.sink.writer.write_absent(commits.iter().map(|commit| &commit.row).collect()).await
+    fn cache(&self) -> MutexGuard<'_, Cache<A>> {
+        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     async fn load(&self, id: &str) -> Result<Vec<EventEnvelope<A>>> {
@@ -152,12 +161,12 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
             (self.commit)(&folded.aggregate, event)?.event(payload.event_type(), payload.event_version(), payload)?;
         let commit = metadata.iter().fold(commit, |commit, (name, value)| commit.header(name, value));
         let commit = (self.decorate)(commit, event);
-        commit.row.check_size().map(|()| commit)
+        commit.check_size().map(|()| commit)
     }
 
     async fn project(&self, id: &str, events: &[EventEnvelope<A>]) -> Result<()> {
         let Some(first) = events.first() else { return Ok(()) };
-        let cached = lock(&self.cache).take(id, first.sequence);
+        let cached = self.cache().take(id, first.sequence);
         let mut folded = cached.unwrap_or_default();
         if folded.sequence + 1 != first.sequence {
             let known = folded.sequence;
@@ -169,7 +178,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
             folded.apply(event)?;
             commits.extend(self.commit_or_report(&folded, event));
         }
-        lock(&self.cache).put(id, folded);
+        self.cache().put(id, folded);
 
         let mut lane = self.batcher.lane();
         let mut receipts = Vec::new();
@@ -192,74 +201,21 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> Query<A> for SinkQuery<A
     }
 }
 
-fn start<A: Aggregate, S: ClickHouseSink>(
+fn new_commit<A: Aggregate, S: ClickHouseSink>(
     event: &EventEnvelope<A>,
     time: Option<SystemTime>,
     state: &S,
 ) -> Result<Commit<S>> {
-    let time = time.ok_or_else(|| lacks(event, "`commit_time`"))?;
+    let time = time.ok_or_else(|| no_commit(event, "`commit_time`"))?;
     Commit::new(&event.aggregate_id, event.sequence as u64, time, state)
 }
 
-fn lacks<A: Aggregate>(event: &EventEnvelope<A>, what: &str) -> Error {
+fn no_commit<A: Aggregate>(event: &EventEnvelope<A>, what: &str) -> Error {
     Error::new(ErrorKind::Commit, format!("event {} of {:?} gives no {what}", event.sequence, event.aggregate_id))
 }
 
-fn store_failed(cause: impl fmt::Display) -> Error {
+fn store_failed(cause: impl std::error::Error) -> Error {
     Error::new(ErrorKind::EventStore, format!("the event store failed: {cause}"))
-}
-
-/// An aggregate as of one event.
-#[derive(Default)]
-struct Folded<A> {
-    aggregate: A,
-    sequence: usize,
-}
-
-impl<A: Aggregate> Folded<A> {
-    /// A state that missed an event would be wrong and look right, so a gap is an error.
-    fn apply(&mut self, event: &EventEnvelope<A>) -> Result<()> {
-        if event.sequence != self.sequence + 1 {
-            let message = format!(
-                "event {} of {:?} follows event {}: give the query the store that the framework writes to",
-                event.sequence, event.aggregate_id, self.sequence
-            );
-            return Err(Error::new(ErrorKind::EventStore, message));
-        }
-        self.aggregate.apply(event.payload.clone());
-        self.sequence = event.sequence;
-        Ok(())
-    }
-}
-
-/// The states of recent aggregates, in two generations: when the young one is full, the old one goes.
-struct Cache<A> {
-    young: HashMap<String, Folded<A>>,
-    old: HashMap<String, Folded<A>>,
-    size: usize,
-}
-
-impl<A> Cache<A> {
-    fn new(size: usize) -> Self {
-        Self { young: HashMap::new(), old: HashMap::new(), size }
-    }
-
-    /// Takes the state out, if it is from before this event.
-    fn take(&mut self, id: &str, sequence: usize) -> Option<Folded<A>> {
-        let holds = |generation: &&mut HashMap<_, Folded<A>>| {
-            generation.get(id).is_some_and(|folded| folded.sequence < sequence)
-        };
-        [&mut self.young, &mut self.old].into_iter().find(holds)?.remove(id)
-    }
-
-    fn put(&mut self, id: &str, folded: Folded<A>) {
-        if self.young.get(id).is_none_or(|known| known.sequence < folded.sequence) {
-            self.young.insert(id.to_owned(), folded);
-        }
-        if self.young.len() >= self.size {
-            self.old = mem::take(&mut self.young);
-        }
-    }
 }
 
 /// Clones share the cache, so one can go to the framework while another catches up.

@@ -1,3 +1,5 @@
+//! The options of a batcher.
+
 use std::time::Duration;
 
 /// When a [`Batcher`](crate::Batcher) flushes, and how much it may hold.
@@ -35,12 +37,27 @@ impl BatchOptions {
         self
     }
 
+    /// The value of [`max_commits`](Self::max_commits).
+    pub fn get_max_commits(&self) -> usize {
+        self.max_commits
+    }
+
+    /// The value of [`max_delay`](Self::max_delay).
+    pub fn get_max_delay(&self) -> Duration {
+        self.max_delay
+    }
+
+    /// The value of [`queue_bytes`](Self::queue_bytes).
+    pub fn get_queue_bytes(&self) -> usize {
+        self.queue_bytes
+    }
+
     /// A batch takes a little under half of the queue, so that the next can fill while it is written.
     pub(super) fn is_full(&self, commits: usize, bytes: usize) -> bool {
         commits >= self.max_commits || bytes > self.queue_bytes / 32 * 15
     }
 
-    pub(super) fn mistake(&self) -> Option<&'static str> {
+    pub(super) fn problem(&self) -> Option<&'static str> {
         if self.max_commits == 0 {
             Some("`max_commits` is 0: give at least 1")
         } else if !(1..=i32::MAX as usize).contains(&self.queue_bytes) {
@@ -54,5 +71,18 @@ impl BatchOptions {
 impl Default for BatchOptions {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn options_that_make_no_sense_are_refused() {
+        assert!(BatchOptions::new().max_commits(0).problem().unwrap().contains("`max_commits`"));
+        for bytes in [0, usize::MAX] {
+            assert!(BatchOptions::new().queue_bytes(bytes).problem().unwrap().contains("`queue_bytes`"));
+        }
     }
 }

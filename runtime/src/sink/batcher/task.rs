@@ -1,5 +1,4 @@
-//! The task that empties the queue. It writes one batch at a time, and so that the server need not wait,
-//! prepares the next meanwhile.
+//! The task that empties the queue. It writes one batch at a time, and encodes the next one meanwhile.
 
 use std::mem::take;
 use std::pin::pin;
@@ -10,11 +9,11 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::BatchOptions;
-use super::queue::{Entry, Message, after, shut_down};
+use super::message::{Entry, Message, lane_failed, shut_down};
+use super::options::BatchOptions;
 use crate::error::Result;
-use crate::sink::Writer;
-use crate::sink::batch::{self, Batch};
+use crate::sink::delivery::Delivery;
+use crate::sink::insert::{self, Insert};
 
 pub(super) struct Inbox {
     pub(super) messages: mpsc::UnboundedReceiver<Message>,
@@ -23,12 +22,12 @@ pub(super) struct Inbox {
 
 impl Inbox {
     /// The next message, unless the time runs out or a caller waits for room.
-    async fn next_within(&mut self, patience: Duration) -> Option<Message> {
-        if patience.is_zero() {
+    async fn next_within(&mut self, limit: Duration) -> Option<Message> {
+        if limit.is_zero() {
             return None;
         }
         tokio::select! {
-            message = timeout(patience, self.messages.recv()) => message.ok().flatten(),
+            message = timeout(limit, self.messages.recv()) => message.ok().flatten(),
             _ = self.waiters.wait_for(|count| *count > 0) => None,
         }
     }
@@ -36,49 +35,49 @@ impl Inbox {
 
 /// Commits that will be written together.
 #[derive(Default)]
-struct Gathered {
+struct Batch {
     entries: Vec<Entry>,
-    room: Option<OwnedSemaphorePermit>,
+    permits: Option<OwnedSemaphorePermit>,
     /// The inserts of all its entries. Once there are any, no commit may join.
-    prepared: Vec<Batch>,
+    prepared: Vec<Insert>,
 }
 
 /// Gives the outcome of what was flushed on shutdown.
 pub(super) async fn run(
-    writer: Arc<Writer>,
+    delivery: Arc<Delivery>,
     mut inbox: Inbox,
-    room: Arc<Semaphore>,
+    free_bytes: Arc<Semaphore>,
     options: BatchOptions,
 ) -> Result<()> {
     let mut outcome = Ok(());
-    let mut next = Gathered::default();
+    let mut next = Batch::default();
     loop {
         next.fill(&mut inbox, &options, true).await;
         if next.entries.is_empty() {
             return outcome;
         }
-        let mut flush = pin!(take(&mut next).flush(&writer));
+        let mut flush = pin!(take(&mut next).flush(&delivery));
         let flushed = tokio::select! {
             flushed = &mut flush => flushed,
             () = next.fill(&mut inbox, &options, false) => {
-                let writer = Arc::clone(&writer);
-                let (flushed, prepared) = tokio::join!(flush, spawn_blocking(move || next.prepare(&writer)));
+                let delivery = Arc::clone(&delivery);
+                let (flushed, prepared) = tokio::join!(flush, spawn_blocking(move || next.prepare(&delivery)));
                 next = prepared.map_err(|_| shut_down())?;
                 flushed
             }
         };
-        if room.is_closed() {
+        if free_bytes.is_closed() {
             outcome = outcome.and(flushed);
         }
     }
 }
 
-impl Gathered {
-    /// Takes commits until it is full, or the queue is closed and empty. If the writer is idle, it also
+impl Batch {
+    /// Takes commits until it is full, or the queue is closed and empty. If no write is running, it also
     /// stops when its first commit is due or a caller waits for room. Dropping the future loses none.
-    async fn fill(&mut self, inbox: &mut Inbox, options: &BatchOptions, is_writer_idle: bool) {
+    async fn fill(&mut self, inbox: &mut Inbox, options: &BatchOptions, is_idle: bool) {
         while self.prepared.is_empty() && !options.is_full(self.entries.len(), self.bytes()) {
-            let first = self.entries.first().filter(|_| is_writer_idle);
+            let first = self.entries.first().filter(|_| is_idle);
             let message = match (inbox.messages.try_recv(), first) {
                 (Ok(message), _) => Some(message),
                 (Err(_), None) => inbox.messages.recv().await,
@@ -89,9 +88,9 @@ impl Gathered {
             match message {
                 Some(Message::Commit(entry, permit)) => {
                     self.entries.push(entry);
-                    match &mut self.room {
-                        Some(room) => room.merge(permit),
-                        None => self.room = Some(permit),
+                    match &mut self.permits {
+                        Some(permits) => permits.merge(permit),
+                        None => self.permits = Some(permit),
                     }
                 }
                 Some(Message::Stop) => inbox.messages.close(),
@@ -101,26 +100,27 @@ impl Gathered {
     }
 
     fn bytes(&self) -> usize {
-        self.room.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
+        self.permits.as_ref().map_or(0, OwnedSemaphorePermit::num_permits)
     }
 
-    fn prepare(self, writer: &Writer) -> Self {
-        let rows = self.entries.iter().map(|entry| &entry.row).collect();
-        Self { prepared: batch::split(rows, writer.schema.options()).map(Batch::compress).collect(), ..self }
+    fn prepare(self, delivery: &Delivery) -> Self {
+        let rows = Vec::from_iter(self.entries.iter().map(|entry| &entry.row));
+        let prepared = insert::split(&rows, delivery.connection.schema.options()).collect();
+        Self { prepared, ..self }
     }
 
-    /// Writes the commits whose lanes are whole, and tells every caller.
-    async fn flush(mut self, writer: &Writer) -> Result<()> {
-        let refusals: Vec<_> = self.entries.iter().map(|entry| entry.lane.as_ref()?.get().map(after)).collect();
-        let whole = self.entries.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
-        let rows: Vec<_> = whole.map(|(entry, _)| &entry.row).collect();
+    /// Writes the commits whose lanes have not failed, and tells every caller.
+    async fn flush(mut self, delivery: &Delivery) -> Result<()> {
+        let refusals: Vec<_> = self.entries.iter().map(|entry| entry.lane.as_ref()?.get().map(lane_failed)).collect();
+        let accepted = self.entries.iter().zip(&refusals).filter(|(_, refusal)| refusal.is_none());
+        let rows: Vec<_> = accepted.map(|(entry, _)| &entry.row).collect();
         let written = if rows.len() == self.entries.len() && !self.prepared.is_empty() {
-            writer.insert(rows.len(), self.prepared.drain(..)).await
+            delivery.write_inserts(&rows, self.prepared.drain(..)).await
         } else {
-            writer.insert(rows.len(), batch::split(rows, writer.schema.options())).await
+            delivery.write(&rows).await
         };
 
-        writer.stats.dequeue(self.entries.len(), self.bytes());
+        delivery.connection.stats.dequeue(self.entries.len(), self.bytes());
         let mut all = Ok(());
         for (Entry { lane, receipt, .. }, refusal) in self.entries.into_iter().zip(refusals) {
             let outcome = refusal.map_or_else(|| written.clone(), Err);

@@ -1,0 +1,82 @@
+//! One pass over a catalog, which finds each difference together with its fix.
+
+use super::catalog::Catalog;
+use super::difference::{DifferenceKind as Kind, Drift, Severity};
+use super::findings::{Findings, ServerCheck};
+use super::fix::{Fix, Phase, Risk};
+use super::{materialized_views, stored_columns, tables, views};
+use crate::schema::ddl;
+use crate::schema::owner::{self, Owner};
+use crate::schema::sink_schema::SinkSchema;
+use crate::sql::writer::literal;
+use crate::view::lineage::{FlatLineage, Occasion};
+
+impl Drift {
+    /// Compares what the servers report with what the schema expects.
+    pub fn between(schema: &SinkSchema, catalog: &Catalog) -> Self {
+        detect(schema, catalog, Occasion::StartUp).drift
+    }
+}
+
+/// The fixes are in the order in which to apply them.
+pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion) -> Findings {
+    let view = catalog.connected.objects.get(schema.state_flat_view());
+    let lineage = view.map(|view| FlatLineage::parse(&view.comment));
+    let action = FlatLineage::decide(lineage.as_ref(), schema.definition(), occasion);
+
+    let mut findings = Findings::default();
+    for check in [check_owners, check_objects] {
+        for (index, server) in catalog.servers().enumerate() {
+            let (is_remote, findings) = (index > 0, &mut findings);
+            check(&mut ServerCheck { schema, server, is_remote, occasion, action, findings, needs_operator: false });
+        }
+        // Tables that belong to someone else are not compared any further.
+        if !findings.drift.is_empty() {
+            break;
+        }
+    }
+    findings.fixes.sort_by_key(|fix| fix.phase);
+    findings
+}
+
+fn check_owners(cx: &mut ServerCheck<'_>) {
+    let schema = cx.schema;
+    for table in schema.tables() {
+        let Some(live) = cx.server.objects.get(&table.name) else { continue };
+        let (kind, detail, fix) = match owner::parse(&live.comment) {
+            Owner::Aggregate(owner) if owner == *schema.aggregate_type() => continue,
+            Owner::Aggregate(owner) => {
+                (Kind::Owner, format!("belongs to {owner}: change the `context` or `aggregate` of one"), None)
+            }
+            Owner::LaterFormat(format) => {
+                (Kind::StorageFormat, format!("is in storage format {format}: upgrade clickhouse-sink"), None)
+            }
+            Owner::Unknown => {
+                let change = format!("MODIFY COMMENT {}", literal(&table.comment));
+                let sql = ddl::alter(schema.options(), &table.name, &change);
+                let detail = "has no owner in its comment: rename it, or set the comment as the plan shows";
+                (Kind::Owner, detail.to_owned(), Some(Fix::new(Phase::Alter, Risk::Destructive, [sql])))
+            }
+        };
+        cx.differs(kind, &table.name, Severity::BreaksWrites, detail, fix);
+    }
+}
+
+fn check_objects(cx: &mut ServerCheck<'_>) {
+    let schema = cx.schema;
+    if !cx.server.has_database {
+        let fix = Some(Fix::new(Phase::Create, Risk::Automatic, [ddl::create_database(schema.options())]));
+        cx.differs(Kind::MissingObject, schema.database(), Severity::BreaksWrites, "(the database) is missing", fix);
+    }
+    schema.tables().iter().for_each(|table| tables::check(cx, table));
+    schema.materialized_views().iter().for_each(|view| materialized_views::check(cx, view));
+    if !cx.is_remote {
+        schema.views.iter().for_each(|view| views::check(cx, view));
+        stored_columns::offer_clean_up(cx);
+    }
+    // The writer is about to fail. It changes nothing, so that its error describes what the operator finds.
+    if cx.needs_operator {
+        let automatic = cx.findings.fixes.iter_mut().filter(|fix| fix.risk == Risk::Automatic);
+        automatic.for_each(|fix| fix.risk = Risk::Offered);
+    }
+}

@@ -1,0 +1,73 @@
+//! Collects each difference together with its fix.
+
+use super::catalog::Server;
+use super::difference::{Difference, DifferenceKind, Drift, Severity};
+use super::fix::{Fix, Risk};
+use crate::schema::sink_schema::SinkSchema;
+use crate::view::lineage::{Occasion, ViewAction};
+
+/// All that a comparison with a catalog found.
+#[derive(Default)]
+pub(crate) struct Findings {
+    pub(crate) drift: Drift,
+    pub(crate) fixes: Vec<Fix>,
+    /// The differences that no SQL should fix.
+    pub(crate) remarks: Vec<String>,
+}
+
+/// The comparison of one server with the schema.
+pub(super) struct ServerCheck<'a> {
+    pub(super) schema: &'a SinkSchema,
+    pub(super) server: &'a Server,
+    /// Whether this is a member of the cluster, rather than the server that answered.
+    pub(super) is_remote: bool,
+    pub(super) occasion: Occasion,
+    /// What this writer does about the flat view of the server that answered.
+    pub(super) action: ViewAction,
+    pub(super) findings: &'a mut Findings,
+    /// Whether writes are at risk in a way that no safe fix helps.
+    pub(super) needs_operator: bool,
+}
+
+impl ServerCheck<'_> {
+    /// Records a difference.
+    pub(super) fn differs(
+        &mut self,
+        kind: DifferenceKind,
+        object: &str,
+        severity: Severity,
+        detail: impl Into<String>,
+        fix: Option<Fix>,
+    ) {
+        let mut difference =
+            Difference { kind, object: object.to_owned(), detail: detail.into(), host: None, severity };
+        if self.is_remote {
+            // The server that answered is in the cluster too, and others often have the same difference.
+            if self.findings.drift.differences.contains(&difference) {
+                return;
+            }
+            difference.host = Some(self.server.host.clone());
+        }
+        self.needs_operator |=
+            severity == Severity::BreaksWrites && fix.as_ref().is_none_or(|fix| fix.risk == Risk::Destructive);
+        match fix {
+            Some(fix) => self.offer(difference.to_string(), fix),
+            None => self.findings.remarks.push(difference.to_string()),
+        }
+        self.findings.drift.differences.push(difference);
+    }
+
+    /// Adds a fix to the plan, unless it is there already.
+    pub(super) fn offer(&mut self, reason: String, mut fix: Fix) {
+        if !self.is_reached_by_ddl() && fix.risk == Risk::Automatic {
+            fix.risk = Risk::Offered;
+        }
+        if !self.findings.fixes.iter().any(|known| known.phase == fix.phase && known.statements == fix.statements) {
+            self.findings.fixes.push(Fix { reason, ..fix });
+        }
+    }
+
+    pub(super) fn is_reached_by_ddl(&self) -> bool {
+        !self.is_remote || self.schema.options().topology.on_cluster.is_some()
+    }
+}

@@ -1,0 +1,85 @@
+//! How a table's TTL and deduplication window can differ from the expected ones.
+
+use super::clauses::{Clauses, Expiry};
+use super::difference::{DifferenceKind as Kind, Severity};
+use super::findings::ServerCheck;
+use super::fix::{Fix, Phase, Risk};
+use crate::schema::ddl;
+use crate::schema::table::Table;
+use crate::view::lineage::{Occasion, ViewAction};
+
+pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
+    check_ttl(cx, table, clauses);
+    check_window(cx, table, clauses);
+    check_window_age(cx, table, clauses);
+}
+
+fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
+    let expected = ddl::ttl_seconds(cx.schema.options(), table).map_or(Expiry::Never, Expiry::After);
+    let (live, has_tiering) = clauses.ttl();
+    if live == expected {
+        return;
+    }
+    let keeps_longer = match (live, expected) {
+        (Expiry::After(live), Expiry::After(expected)) => expected > live,
+        (Expiry::After(_), Expiry::Never) => true,
+        _ => false,
+    };
+    // A running or outdated writer must not undo what was set for a newer one.
+    let is_current = cx.occasion == Occasion::StartUp && cx.action != ViewAction::Leave;
+    let risk = match (keeps_longer && !has_tiering, is_current) {
+        (true, true) => Risk::Automatic,
+        (true, false) => Risk::Offered,
+        (false, _) => Risk::Destructive,
+    };
+    let change = match expected {
+        // Each part keeps its own expiry, which must be worked out again.
+        Expiry::After(seconds) => {
+            format!("MODIFY TTL {} SETTINGS materialize_ttl_after_modify = 1", ddl::ttl(seconds))
+        }
+        _ => "REMOVE TTL".to_owned(),
+    };
+    let describe = |expiry| match expiry {
+        Expiry::Never => "forever".to_owned(),
+        Expiry::After(seconds) => format!("for {seconds} seconds"),
+        Expiry::Custom => "by a TTL of its own".to_owned(),
+    };
+    // A TTL on any other table deletes rows that are still current.
+    let severity = if table.kind.keeps_history() { Severity::Harmless } else { Severity::BreaksQueries };
+    let fix = Fix::new(Phase::Alter, risk, [ddl::alter(cx.schema.options(), &table.name, &change)]);
+    cx.differs(
+        Kind::Ttl,
+        &table.name,
+        severity,
+        format!("keeps rows {}, not {}", describe(live), describe(expected)),
+        Some(fix),
+    );
+}
+
+fn check_window(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
+    let setting = ddl::window_setting(cx.schema.options());
+    let (live, expected) = (clauses.setting(setting).unwrap_or(0), cx.schema.options().deduplication_window);
+    if live == expected {
+        return;
+    }
+    let risk = match live {
+        _ if live > expected => Risk::Destructive,
+        1.. if cx.action == ViewAction::Leave => Risk::Offered,
+        _ => Risk::Automatic,
+    };
+    let change = format!("MODIFY SETTING {setting} = {expected}");
+    let fix = Fix::new(Phase::Alter, risk, [ddl::alter(cx.schema.options(), &table.name, &change)]);
+    let severity = if live == 0 { Severity::BreaksWrites } else { Severity::Harmless };
+    let detail = format!("has a deduplication window of {live}, not {expected}");
+    cx.differs(Kind::DeduplicationWindow, &table.name, severity, detail, Some(fix));
+}
+
+fn check_window_age(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
+    let (setting, expected) = ddl::WINDOW_AGE;
+    if cx.schema.options().topology.replicated && clauses.setting(setting) < Some(expected) {
+        let change = format!("MODIFY SETTING {setting} = {expected}");
+        let fix = Fix::new(Phase::Alter, Risk::Automatic, [ddl::alter(cx.schema.options(), &table.name, &change)]);
+        let detail = format!("may forget an insert in less than a week, as `{setting}` is not {expected}");
+        cx.differs(Kind::DeduplicationWindow, &table.name, Severity::Harmless, detail, Some(fix));
+    }
+}

@@ -1,0 +1,113 @@
+//! What each table and materialized view should be. DDL and drift both work from this.
+
+use crate::column::commit_column::CommitColumn;
+use crate::sql::writer::list;
+
+/// A column of `_events`: one of the commit's, or a name, a type and the expression that fills it.
+enum EventColumn {
+    Commit(CommitColumn),
+    Own(&'static str, &'static str, &'static str),
+}
+
+const EVENT_COLUMNS: [EventColumn; 14] = [
+    EventColumn::Commit(CommitColumn::CommitId),
+    EventColumn::Commit(CommitColumn::TenantId),
+    EventColumn::Commit(CommitColumn::AggregateId),
+    EventColumn::Commit(CommitColumn::Version),
+    EventColumn::Own("sequence", "UInt32", "sequence"),
+    EventColumn::Own("event_name", "LowCardinality(String)", "event.1 AS event_name"),
+    EventColumn::Own("event_revision", "LowCardinality(String)", "event.2 AS event_revision"),
+    EventColumn::Own("payload", "String", "event.3 AS payload"),
+    EventColumn::Commit(CommitColumn::CommitTime),
+    EventColumn::Commit(CommitColumn::CommandType),
+    EventColumn::Commit(CommitColumn::CommandId),
+    EventColumn::Commit(CommitColumn::RequestId),
+    EventColumn::Commit(CommitColumn::CorrelationId),
+    EventColumn::Commit(CommitColumn::CausationId),
+];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum TableKind {
+    History,
+    State,
+    Events,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    pub(crate) ty: String,
+    /// What follows the name in DDL.
+    pub(crate) definition: String,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Table {
+    pub(crate) name: String,
+    pub(crate) kind: TableKind,
+    pub(crate) comment: String,
+    /// The `MATERIALIZED` columns of a `stored` state.
+    pub(crate) stored: Vec<Column>,
+    /// For a `Distributed` table, its cluster and the local table on each shard.
+    pub(crate) distributes: Option<(String, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct MaterializedView {
+    pub(crate) name: String,
+    pub(crate) fills: TableKind,
+    pub(crate) from: String,
+    pub(crate) to: String,
+}
+
+impl TableKind {
+    pub(crate) fn sorting_key(self) -> &'static str {
+        match self {
+            Self::State => "tenant_id, aggregate_id",
+            Self::History => "tenant_id, aggregate_id, version",
+            Self::Events => "tenant_id, aggregate_id, version, sequence",
+        }
+    }
+
+    /// Whether it keeps past commits, and so has monthly partitions and may have a TTL.
+    pub(crate) fn keeps_history(self) -> bool {
+        matches!(self, Self::History | Self::Events)
+    }
+
+    pub(crate) fn partition_key(self) -> &'static str {
+        if self.keeps_history() { "toYYYYMM(commit_time)" } else { "" }
+    }
+
+    /// The argument of `ReplacingMergeTree`.
+    pub(crate) fn version_column(self) -> &'static str {
+        if self.keeps_history() { "" } else { "version" }
+    }
+
+    pub(crate) fn columns(self) -> Vec<Column> {
+        let new = |name: &str, ty: &str| Column { name: name.to_owned(), ty: ty.to_owned(), definition: ty.to_owned() };
+        let of_commit = |column: CommitColumn| new(column.name(), column.ty());
+        match self {
+            Self::History | Self::State => CommitColumn::list(self == Self::History).map(of_commit).collect(),
+            Self::Events => Vec::from(EVENT_COLUMNS.map(|column| match column {
+                EventColumn::Commit(column) => of_commit(column),
+                EventColumn::Own(name, ty, _) => new(name, ty),
+            })),
+        }
+    }
+
+    pub(crate) fn column_list(self) -> String {
+        list(self.columns().iter().map(|column| &column.name))
+    }
+
+    /// Selects this table's rows from the history, which is given as SQL.
+    pub(crate) fn select_from(self, history: &str) -> String {
+        if self != Self::Events {
+            return format!("SELECT {} FROM {history}", self.column_list());
+        }
+        let columns = list(EVENT_COLUMNS.map(|column| match column {
+            EventColumn::Commit(column) => column.name(),
+            EventColumn::Own(_, _, expression) => expression,
+        }));
+        format!("SELECT {columns} FROM {history} ARRAY JOIN events AS event, arrayEnumerate(events) AS sequence")
+    }
+}

@@ -1,0 +1,35 @@
+//! What the batcher's queue hands to its task, and the errors that both give.
+
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
+
+use crate::commit::row::Row;
+use crate::error::{Error, ErrorKind, Result};
+
+/// The first failure in a lane.
+pub(super) type LaneFailure = OnceLock<Error>;
+
+#[expect(clippy::large_enum_variant, reason = "nearly every message is a commit")]
+pub(super) enum Message {
+    /// A commit, and the permits for the memory that it takes.
+    Commit(Entry, OwnedSemaphorePermit),
+    Stop,
+}
+
+pub(super) struct Entry {
+    pub(super) row: Row,
+    pub(super) queued_at: Instant,
+    pub(super) lane: Option<Arc<LaneFailure>>,
+    pub(super) receipt: oneshot::Sender<Result<()>>,
+}
+
+pub(super) fn shut_down() -> Error {
+    Error::new(ErrorKind::Stopped, "the batcher has shut down")
+}
+
+pub(super) fn lane_failed(cause: &Error) -> Error {
+    let message = format!("an earlier commit of this lane failed, so this one was not sent: {cause}");
+    Error::new(ErrorKind::Stopped, message).with_source(cause.clone())
+}

@@ -1,0 +1,202 @@
+//! The public handle, which ties the connection, the schema monitor and delivery together.
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use clickhouse::Client;
+
+use super::batcher::handle::Batcher;
+use super::batcher::options::BatchOptions;
+use super::connection::Connection;
+use super::delivery::Delivery;
+use super::failure::ACCESS_DENIED;
+use super::monitor::SchemaMonitor;
+use super::stats::Stats;
+use crate::commit::builder::Commit;
+use crate::commit::row::Row;
+use crate::drift::catalog::Catalog;
+use crate::drift::difference::Drift;
+use crate::drift::plan::Plan;
+use crate::error::Result;
+use crate::schema::options::SinkOptions;
+use crate::schema::sink_schema::SinkSchema;
+use crate::view::state::ClickHouseSink;
+
+/// Writes one kind of aggregate's commits, and keeps its schema in order. Clones share everything.
+///
+/// `Ok` from [`write`](Self::write) means that the commits are stored. The sink needs a Tokio runtime
+/// with timers.
+///
+/// ```no_run
+/// # use clickhouse_sink::{ClickHouseSink, Commit, Sink, SinkOptions};
+/// # #[derive(serde::Serialize, ClickHouseSink)]
+/// # #[sink(context = "sales", aggregate = "order")]
+/// # struct Order { total_cents: u64 }
+/// # async fn run(commit: Commit<Order>) -> clickhouse_sink::Result<()> {
+/// let client = clickhouse::Client::default().with_url("http://localhost:8123");
+/// let sink = Sink::<Order>::connect(client, SinkOptions::new("analytics")).await?;
+/// sink.write(&[commit]).await?;
+/// # Ok(()) }
+/// ```
+pub struct Sink<T> {
+    connection: Arc<Connection>,
+    monitor: Arc<SchemaMonitor>,
+    delivery: Arc<Delivery>,
+    state: PhantomData<fn() -> T>,
+}
+
+impl<T: ClickHouseSink> Sink<T> {
+    /// Checks the options, and then creates, validates or ignores the schema as its
+    /// [`DdlMode`](crate::DdlMode) says. Unless that is `None`, the sink checks again at an interval for
+    /// as long as it lives.
+    ///
+    /// # Errors
+    ///
+    /// If the options are invalid, the server refuses or cannot be reached, or the schema has drift that the
+    /// mode does not fix.
+    pub async fn connect(client: Client, options: SinkOptions) -> Result<Self> {
+        let connection = Arc::new(Connection::new(client, SinkSchema::of::<T>(&options)?));
+        let monitor = Arc::new(SchemaMonitor::new(Arc::clone(&connection)));
+        monitor.start().await?;
+        let delivery = Arc::new(Delivery::new(Arc::clone(&connection), Arc::clone(&monitor)));
+        Ok(Self { connection, monitor, delivery, state: PhantomData })
+    }
+
+    /// The plan for a schema that a sink may be unable to connect to. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the server refuses or cannot be reached.
+    pub async fn plan_for(client: Client, options: SinkOptions) -> Result<Plan> {
+        plan(&Connection::new(client, SinkSchema::of::<T>(&options)?)).await
+    }
+}
+
+impl<T> Sink<T> {
+    /// Stores the commits, in as many inserts as their number, size and months need.
+    ///
+    /// Temporary faults are retried for [`retry_for`](SinkOptions::retry_for). After an error, or if
+    /// the future is dropped, some of the commits may be stored. Writing the same slice again is safe:
+    /// the server drops the inserts that it already has.
+    ///
+    /// # Errors
+    ///
+    /// If a commit is too large, the schema has drift that would lose rows, the server refuses, or a fault
+    /// lasts longer than the retries.
+    pub async fn write(&self, commits: &[Commit<T>]) -> Result<()> {
+        self.delivery.write(&rows(commits)).await
+    }
+
+    /// Looks the commits up by tenant, id and version, writes each into the tables that lack it, and returns
+    /// how many were missing. It is slower than [`write`](Self::write), and suits a catch-up from an event
+    /// store, where most commits are stored already.
+    ///
+    /// # Errors
+    ///
+    /// As for [`write`](Self::write). It also needs `SELECT` on the tables.
+    pub async fn write_missing(&self, commits: &[Commit<T>]) -> Result<usize> {
+        self.delivery.write_missing(&rows(commits)).await
+    }
+
+    /// Starts a background task that gathers single commits into inserts.
+    ///
+    /// # Errors
+    ///
+    /// If the options are invalid.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn batcher(&self, options: BatchOptions) -> Result<Batcher<T>> {
+        Batcher::start(Arc::clone(&self.delivery), options)
+    }
+
+    /// Checks the live schema now, as at the interval: `Auto` fixes what is safe to fix, and the other
+    /// modes only look.
+    ///
+    /// # Errors
+    ///
+    /// As for [`connect`](Self::connect).
+    pub async fn check(&self) -> Result<()> {
+        self.monitor.check().await
+    }
+
+    /// How the live schema differs from the expected one. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the server refuses or cannot be reached.
+    pub async fn drift(&self) -> Result<Drift> {
+        Ok(Drift::between(self.schema(), &self.connection.with_short_retries(|| self.connection.catalog()).await?))
+    }
+
+    /// The SQL that would fix the live schema. It changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// If the server refuses or cannot be reached.
+    pub async fn plan(&self) -> Result<Plan> {
+        plan(&self.connection).await
+    }
+
+    /// Whether the history has commits that the state or events table lacks, as after a time without a
+    /// materialized view. It reads the keys of all three tables, and may count an insert that is under way.
+    ///
+    /// # Errors
+    ///
+    /// If the server refuses or cannot be reached.
+    pub async fn needs_catch_up(&self) -> Result<bool> {
+        self.monitor.needs_catch_up().await
+    }
+
+    /// Inserts into the state and events tables what the history has and they lack.
+    ///
+    /// # Errors
+    ///
+    /// If the server refuses or cannot be reached.
+    pub async fn catch_up(&self) -> Result<()> {
+        self.monitor.catch_up().await
+    }
+
+    /// The schema that it writes to.
+    pub fn schema(&self) -> &SinkSchema {
+        &self.connection.schema
+    }
+
+    /// Its counters, to export as metrics.
+    pub fn stats(&self) -> Stats {
+        self.connection.stats.snapshot()
+    }
+}
+
+impl<T> Clone for Sink<T> {
+    fn clone(&self) -> Self {
+        let (connection, monitor) = (Arc::clone(&self.connection), Arc::clone(&self.monitor));
+        Self { connection, monitor, delivery: Arc::clone(&self.delivery), state: PhantomData }
+    }
+}
+
+impl<T> fmt::Debug for Sink<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let schema = self.schema();
+        f.debug_struct("Sink")
+            .field("database", &schema.database())
+            .field("target", &schema.target())
+            .finish_non_exhaustive()
+    }
+}
+
+fn rows<T>(commits: &[Commit<T>]) -> Vec<&Row> {
+    commits.iter().map(|commit| &commit.row).collect()
+}
+
+async fn plan(connection: &Connection) -> Result<Plan> {
+    let attempt = || async {
+        match connection.query(&Catalog::query_with_parts(&connection.schema)).await {
+            Err(error) if error.code() == Some(ACCESS_DENIED) => connection.catalog().await,
+            rows => rows?.parse(),
+        }
+    };
+    Ok(Plan::new(&connection.schema, &connection.with_short_retries(attempt).await?))
+}

@@ -1,0 +1,83 @@
+//! The runtime's imports run one way, as the diagram in `docs/contributing.md` says.
+
+/// The connector's source compiles here too, where only the public API is in reach.
+#[expect(dead_code, unused_imports)]
+#[path = "../../runtime/src/connectors/cqrs/mod.rs"]
+mod outside_connector;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+
+/// A folder may import from itself and from those before it.
+const FOLDERS: [&str; 11] =
+    ["error", "sql", "model", "column", "view", "schema", "commit", "drift", "sink", "connectors", "testing"];
+
+type Module = Vec<String>;
+
+/// Each file's module path and its code, without comments and unit tests.
+fn read(folder: &Path, module: &[String], files: &mut BTreeMap<Module, String>) {
+    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+        let name = path.file_stem().unwrap().to_str().unwrap().to_owned();
+        let child = if name == "mod" { module.to_vec() } else { [module, &[name]].concat() };
+        if path.is_dir() {
+            read(&path, &child, files);
+        } else if child != ["lib"] && child != ["private"] && child.last().unwrap() != "tests" {
+            let text = fs::read_to_string(path).unwrap();
+            let lines = text.split("#[cfg(test)]").next().unwrap().lines().map(str::trim);
+            files.insert(child, Vec::from_iter(lines.filter(|line| !line.starts_with("//"))).join(" "));
+        }
+    }
+}
+
+/// Every path in the code that starts with `crate`, `super` or `self`, made absolute.
+fn paths(module: &Module, code: &str) -> Vec<Module> {
+    let mut paths = Vec::new();
+    let is_word = |c: char| c.is_alphanumeric() || c == '_' || c == ':' || c == '$';
+    for (at, _) in ["crate::", "super::", "self::"].iter().flat_map(|start| code.match_indices(start)) {
+        let (path, rest) = code[at..].split_at(code[at..].find(|c| !is_word(c)).unwrap());
+        if code[..at].ends_with(is_word) || code[..at].ends_with("(in ") {
+            continue;
+        }
+        let group = rest.strip_prefix('{').map_or("", |rest| rest.split('}').next().unwrap());
+        for item in group.split(',') {
+            let mut absolute = module.clone();
+            for part in format!("{path}{}", item.trim()).split("::") {
+                match part {
+                    "crate" => absolute.clear(),
+                    "super" => drop(absolute.pop()),
+                    "self" => {}
+                    name => absolute.push(name.to_owned()),
+                }
+            }
+            paths.push(absolute);
+        }
+    }
+    paths
+}
+
+#[test]
+fn folders_import_one_way_and_no_files_import_each_other() {
+    let mut files = BTreeMap::new();
+    read(Path::new("../../runtime/src"), &[], &mut files);
+    let rank = |module: &Module| FOLDERS.iter().position(|folder| *folder == module[0]).unwrap();
+
+    let mut imports = BTreeMap::new();
+    for (module, code) in &files {
+        let mut imported = BTreeSet::new();
+        for path in paths(module, code) {
+            let file = (1..=path.len()).rev().map(|len| path[..len].to_vec()).find(|file| files.contains_key(file));
+            let file = file.unwrap_or_else(|| panic!("{module:?} imports {path:?} through lib.rs"));
+            assert!(rank(&file) <= rank(module), "{module:?} imports {file:?}");
+            imported.extend((file != *module).then_some(file));
+        }
+        imports.insert(module.clone(), imported);
+    }
+    assert!(imports.values().map(BTreeSet::len).sum::<usize>() > 100, "the imports were not found");
+
+    // Removing the files that import none of the others leaves only cycles and what imports them.
+    while let Some(leaf) = imports.iter().find(|(_, imported)| imported.iter().all(|one| !imports.contains_key(one))) {
+        imports.remove(&leaf.0.clone());
+    }
+    assert!(imports.is_empty(), "there is a cycle among {:?}", imports.keys());
+}
