@@ -4,14 +4,14 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 
 use crate::generics::{make_static, mentions};
-use crate::member::{Describe, Reach, Value};
+use crate::member::{Describer, Detail, Value};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
 
 /// The runtime's limit. A state with fewer fields, none of them nested, needs no check of it.
 const MAX_COLUMNS: usize = 1000;
 
 pub fn expand(input: &Input<'_>) -> TokenStream {
-    let describe = Describe { generics: &input.item.generics };
+    let describe = Describer { generics: &input.item.generics };
     let items = match input.derive {
         Derive::State => state(input, &describe),
         Derive::Field => field_type(input, &describe),
@@ -28,7 +28,7 @@ pub fn fallback(input: &Input<'_>, errors: &syn::Error) -> TokenStream {
             let name = input.item.ident.to_string();
             let items = quote! {
                 const AGGREGATE_TYPE: &'static __crate::AggregateType = &__sink::aggregate_type("", #name);
-                type Layout = __sink::Room<1, 0>;
+                type Layout = __sink::Capacity<1, 0>;
             };
             state_impls(input, &[quote!(for<'__sink> Self: __sink::Serialize)], &root, &items)
         }
@@ -52,9 +52,9 @@ fn scope(input: &Input<'_>, items: &TokenStream) -> TokenStream {
     }
 }
 
-fn state(input: &Input<'_>, describe: &Describe<'_>) -> TokenStream {
+fn state(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let attrs = input.attrs;
-    let declared = declared(input, Reach::Variants);
+    let declared = declared(input, Detail::Variants);
     let (shape, members) = match declared {
         Some(value) => (describe.shape(value), describe.members(value)),
         None => describe.body(&input.body),
@@ -71,13 +71,13 @@ fn state(input: &Input<'_>, describe: &Describe<'_>) -> TokenStream {
             const STORED: ::core::primitive::bool = true;
         )
     });
-    let room = room(input, describe);
+    let capacity = capacity(input, describe);
     let omitted = omitted(&input.body);
     let items = quote! {
         const AGGREGATE_TYPE: &'static __crate::AggregateType = &__sink::aggregate_type(#context, #aggregate);
         #(const REVISION: ::core::primitive::u32 = #revision;)*
         #stored
-        type Layout = #room;
+        type Layout = #capacity;
         #omitted
     };
 
@@ -96,8 +96,8 @@ fn state_impls(input: &Input<'_>, bounds: &[TokenStream], root: &TokenStream, it
     quote!(#root #state)
 }
 
-/// How much the layout needs: a node for each member, and two for the state, a nested field and a tag.
-fn room(input: &Input<'_>, describe: &Describe<'_>) -> TokenStream {
+/// The sizes of the layout's arrays: a node for each member, and one more for each enum's tag.
+fn capacity(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let variants = if let Body::Enum { variants, .. } = &input.body { variants.len() } else { 0 };
     let own = 2 + variants + input.fields().map(|field| 1 + usize::from(field.is_nested())).sum::<usize>();
     let nested = input.fields().filter(|field| field.is_nested()).filter_map(|field| {
@@ -105,13 +105,13 @@ fn room(input: &Input<'_>, describe: &Describe<'_>) -> TokenStream {
         Some((Value::of(field)?, prefix))
     });
     let (members, prefixes): (Vec<_>, Vec<_>) = nested
-        .chain(declared(input, Reach::Variants).map(|value| (value, 0)))
+        .chain(declared(input, Detail::Variants).map(|value| (value, 0)))
         .map(|(value, prefix)| (describe.members(value), prefix))
         .unzip();
     if members.is_empty() {
-        return quote!(__sink::Room<#own, 0>);
+        return quote!(__sink::Capacity<#own, 0>);
     }
-    quote!(__sink::Room<{ #own #(+ __sink::count_nodes(#members))* }, { #(__sink::count_bytes(#members, #prefixes))+* }>)
+    quote!(__sink::Capacity<{ #own #(+ __sink::count_nodes(#members))* }, { #(__sink::count_bytes(#members, #prefixes))+* }>)
 }
 
 fn omitted(body: &Body<'_>) -> Option<TokenStream> {
@@ -170,13 +170,13 @@ fn state_checks(input: &Input<'_>) -> TokenStream {
     checks
 }
 
-fn field_type(input: &Input<'_>, describe: &Describe<'_>) -> TokenStream {
+fn field_type(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let wrapped = if let Body::Wrapper(field) = &input.body { Some(&**field) } else { None };
-    if let Some(inner) = wrapped.map_or_else(|| declared(input, Reach::Shape), Value::of) {
-        return field_impls(input, |reach| {
-            let value = Value { reach, ..inner };
+    if let Some(inner) = wrapped.map_or_else(|| declared(input, Detail::Shape), Value::of) {
+        return field_impls(input, |detail| {
+            let value = Value { detail, ..inner };
             let shape = wrapped.map_or_else(|| describe.shape(value), |field| describe.field_shape(field, Some(value)));
-            (bounds([value], describe, reach != Reach::Shape), shape, describe.members(value))
+            (bounds([value], describe, detail != Detail::Shape), shape, describe.members(value))
         });
     }
 
@@ -186,42 +186,43 @@ fn field_type(input: &Input<'_>, describe: &Describe<'_>) -> TokenStream {
     let own_shape = quote!(<Self as __crate::SinkField>::SHAPE);
     // An enum's column is its variant's name, which asks nothing of the fields.
     let bounds = bounds(input.fields().filter_map(Value::of), describe, is_enum);
-    field_impls(input, |reach| match reach {
-        Reach::Shape => (Vec::new(), shape.clone(), quote!()),
-        Reach::Fields if is_enum => (Vec::new(), own_shape.clone(), quote!(&[])),
-        Reach::Fields => (bounds.clone(), own_shape.clone(), quote!(<Self as __sink::Members<true>>::NESTED.1)),
-        Reach::Variants => (bounds.clone(), own_shape.clone(), members.clone()),
+    field_impls(input, |detail| match detail {
+        Detail::Shape => (Vec::new(), shape.clone(), quote!()),
+        Detail::Fields if is_enum => (Vec::new(), own_shape.clone(), quote!(&[])),
+        Detail::Fields => (bounds.clone(), own_shape.clone(), quote!(<Self as __sink::Members<true>>::NESTED.1)),
+        Detail::Variants => (bounds.clone(), own_shape.clone(), members.clone()),
     })
 }
 
-/// One implementation for each reach, from its bounds, its shape and its members.
+/// One implementation for each detail, from its bounds, its shape and its members.
 fn field_impls(
     input: &Input<'_>,
-    describe: impl Fn(Reach) -> (Vec<TokenStream>, TokenStream, TokenStream),
+    describe: impl Fn(Detail) -> (Vec<TokenStream>, TokenStream, TokenStream),
 ) -> TokenStream {
-    let one = |reach: Reach| {
-        let (bounds, shape, members) = describe(reach);
-        let constant = match reach {
-            Reach::Shape => quote!(const SHAPE: __sink::Shape = #shape;),
+    let one = |detail: Detail| {
+        let (bounds, shape, members) = describe(detail);
+        let constant = match detail {
+            Detail::Shape => quote!(const SHAPE: __sink::Shape = #shape;),
             _ => quote!(const NESTED: (__sink::Shape, &'static [__sink::Member]) = (#shape, #members);),
         };
-        implement(input, &reach.trait_path(), &bounds, &constant)
+        implement(input, &detail.trait_path(), &bounds, &constant)
     };
-    [Reach::Shape, Reach::Fields, Reach::Variants].map(one).into_iter().collect()
+    [Detail::Shape, Detail::Fields, Detail::Variants].map(one).into_iter().collect()
 }
 
 /// Checks that attributes fit their types, only where there are some that may not.
-fn attribute_checks(input: &Input<'_>, describe: &Describe<'_>) -> TokenStream {
-    let may_misfit = |value: &Value<'_>| {
+fn attribute_checks(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
+    let may_be_invalid = |value: &Value<'_>| {
         ["nullable", "low_cardinality", "scale", "precision", "expand"].iter().any(|name| value.attrs.has(name))
-            || value.may_have_nothing_to_name()
+            || value.needs_rename_check()
     };
     let is_state = input.derive == Derive::State;
     let mut checks = TokenStream::new();
     for field in input.fields() {
-        let shallow = |value| if field.place == Place::Whole { Value { reach: Reach::Shape, ..value } } else { value };
+        let shallow =
+            |value| if field.place == Place::Whole { Value { detail: Detail::Shape, ..value } } else { value };
         let value = Value::of(field).map(shallow);
-        if let Some(value) = value.filter(|value| may_misfit(value) || is_state && field.place == Place::Flattened)
+        if let Some(value) = value.filter(|value| may_be_invalid(value) || is_state && field.place == Place::Flattened)
             && !describe.is_generic(value)
         {
             let shape = describe.shape(value);
@@ -229,8 +230,8 @@ fn attribute_checks(input: &Input<'_>, describe: &Describe<'_>) -> TokenStream {
             checks.extend(check(&field.original.ty, "check_shape", &quote!(#shape #flattened)));
         }
     }
-    if let Some(value) = declared(input, if is_state { Reach::Variants } else { Reach::Shape })
-        .filter(|value| is_state || may_misfit(value) && !describe.is_generic(*value))
+    if let Some(value) = declared(input, if is_state { Detail::Variants } else { Detail::Shape })
+        .filter(|value| is_state || may_be_invalid(value) && !describe.is_generic(*value))
     {
         let shape = describe.shape(value);
         let expanded = is_state.then(|| quote!(.whole_state()));
@@ -240,13 +241,13 @@ fn attribute_checks(input: &Input<'_>, describe: &Describe<'_>) -> TokenStream {
 }
 
 /// The type that `as` on the container names.
-fn declared<'a>(input: &Input<'a>, reach: Reach) -> Option<Value<'a>> {
-    input.attrs.as_type.as_ref().map(|ty| Value { ty, attrs: input.attrs, reach })
+fn declared<'a>(input: &Input<'a>, detail: Detail) -> Option<Value<'a>> {
+    input.attrs.as_type.as_ref().map(|ty| Value { ty, attrs: input.attrs, detail })
 }
 
-/// A bound for each type with a parameter or, if `lazy`, for every type: a bound that is not met then
-/// takes the implementation away, and is an error only where that is needed.
-fn bounds<'a>(values: impl IntoIterator<Item = Value<'a>>, describe: &Describe<'_>, lazy: bool) -> Vec<TokenStream> {
+/// A bound for each type with a parameter or, if `lazy`, for every type. An unmet `for<..>` bound only
+/// removes the implementation, so it is an error only where that implementation is used.
+fn bounds<'a>(values: impl IntoIterator<Item = Value<'a>>, describe: &Describer<'_>, lazy: bool) -> Vec<TokenStream> {
     let bound = |value: Value<'_>| {
         let (ty, bound) = (describe.ty(value), value.bound());
         if describe.is_generic(value) {

@@ -4,27 +4,29 @@ use proc_macro2::{Group, Ident, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{GenericArgument, GenericParam, Generics, PathArguments, Type};
 
-/// Whether any word among the tokens is one that is looked for.
-pub fn mentions(tokens: TokenStream, is_sought: &dyn Fn(&Ident) -> bool) -> bool {
+/// Whether any identifier among the tokens, at any depth, is wanted.
+pub fn mentions(tokens: TokenStream, is_wanted: &dyn Fn(&Ident) -> bool) -> bool {
     tokens.into_iter().any(|token| match token {
-        TokenTree::Ident(word) => is_sought(&word),
-        TokenTree::Group(group) => mentions(group.stream(), is_sought),
+        TokenTree::Ident(word) => is_wanted(&word),
+        TokenTree::Group(group) => mentions(group.stream(), is_wanted),
         TokenTree::Punct(_) | TokenTree::Literal(_) => false,
     })
 }
 
-/// Whether the type plainly holds values of the named one. An `Id<Self>` may only be marked with it.
-pub fn holds(ty: &Type, name: &Ident) -> bool {
+/// Whether the type is the named one, or a standard container of it. Other generic types do not count:
+/// an `Id<Self>` contains no `Self`.
+pub fn contains_type(ty: &Type, name: &Ident) -> bool {
     const CONTAINERS: [&str; 8] = ["Option", "Box", "Rc", "Arc", "Vec", "VecDeque", "HashMap", "BTreeMap"];
     match serde_derive_internals::ungroup(ty) {
-        Type::Reference(reference) => holds(&reference.elem, name),
-        Type::Slice(slice) => holds(&slice.elem, name),
-        Type::Array(array) => holds(&array.elem, name),
-        Type::Tuple(tuple) => tuple.elems.iter().any(|ty| holds(ty, name)),
+        Type::Reference(reference) => contains_type(&reference.elem, name),
+        Type::Slice(slice) => contains_type(&slice.elem, name),
+        Type::Array(array) => contains_type(&array.elem, name),
+        Type::Tuple(tuple) => tuple.elems.iter().any(|ty| contains_type(ty, name)),
         Type::Path(path) => path.path.segments.last().is_some_and(|last| match &last.arguments {
-            PathArguments::AngleBracketed(inner) if CONTAINERS.iter().any(|container| last.ident == container) => {
-                inner.args.iter().any(|argument| matches!(argument, GenericArgument::Type(ty) if holds(ty, name)))
-            }
+            PathArguments::AngleBracketed(inner) if CONTAINERS.iter().any(|container| last.ident == container) => inner
+                .args
+                .iter()
+                .any(|argument| matches!(argument, GenericArgument::Type(ty) if contains_type(ty, name))),
             _ => path.path.segments.len() == 1 && (last.ident == *name || last.ident == "Self"),
         }),
         _ => false,
@@ -54,8 +56,8 @@ fn is_parameter(word: &Ident, generics: &Generics) -> bool {
     })
 }
 
-/// The type as a free `const` can name it, if it has no type parameter. Lifetimes decide no column.
-pub fn nameable(ty: &Type, generics: &Generics) -> TokenStream {
+/// The type as a free `const` can name it, if it has no type parameter. Lifetimes do not affect columns.
+pub fn with_static_lifetimes(ty: &Type, generics: &Generics) -> TokenStream {
     if generics.lifetimes().next().is_none() || has_parameter(ty, generics) {
         ty.to_token_stream()
     } else {

@@ -1,8 +1,8 @@
 //! The derives of [`clickhouse-sink`](https://docs.rs/clickhouse-sink), which re-exports and documents
 //! them.
 //!
-//! They read a type as serde does and emit a description of it. Which type gives which column, and all
-//! SQL, is the runtime's business.
+//! They read a type as serde does and emit a description of it. The runtime decides which type gives which
+//! column, and writes all SQL.
 
 mod attr;
 mod expand;

@@ -5,11 +5,11 @@ use quote::{ToTokens, quote};
 use syn::{Generics, Type};
 
 use crate::attr::Attrs;
-use crate::generics::{has_parameter, is_unknown, nameable};
+use crate::generics::{has_parameter, is_unknown, with_static_lifetimes};
 use crate::model::{Body, Field, Place, Tagging, Variant};
 
 /// Writes descriptions. They name the runtime's hidden module as `__sink`, and its root as `__crate`.
-pub struct Describe<'a> {
+pub struct Describer<'a> {
     pub generics: &'a Generics,
 }
 
@@ -18,12 +18,13 @@ pub struct Describe<'a> {
 pub struct Value<'a> {
     pub ty: &'a Type,
     pub attrs: &'a Attrs,
-    pub reach: Reach,
+    pub detail: Detail,
 }
 
-/// How much must be known of a type. Asking for no more than that lets types contain themselves.
+/// How much the derive needs to know about a type. Asking for no more than that lets types contain
+/// themselves without a cycle between their constants.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Reach {
+pub enum Detail {
     Shape,
     /// A struct's fields too.
     Fields,
@@ -31,7 +32,7 @@ pub enum Reach {
     Variants,
 }
 
-impl Reach {
+impl Detail {
     pub fn trait_path(self) -> TokenStream {
         match self {
             Self::Shape => quote!(__crate::SinkField),
@@ -43,36 +44,36 @@ impl Reach {
 
 impl<'a> Value<'a> {
     pub fn of(field: &'a Field<'_>) -> Option<Self> {
-        let reach = match field.place {
-            _ if !field.is_nested() => Reach::Shape,
-            Place::Content => Reach::Fields,
-            _ => Reach::Variants,
+        let detail = match field.place {
+            _ if !field.is_nested() => Detail::Shape,
+            Place::Content => Detail::Fields,
+            _ => Detail::Variants,
         };
-        (!field.skipped).then(|| Self { ty: field.written_type(), attrs: &field.attrs, reach })
+        (!field.skipped).then(|| Self { ty: field.written_type(), attrs: &field.attrs, detail })
     }
 
     fn is_nested(self) -> bool {
-        self.reach != Reach::Shape && !self.attrs.has("scale")
+        self.detail != Detail::Shape && !self.attrs.has("scale")
     }
 
-    /// With `expand`, the name is a prefix.
-    pub fn may_have_nothing_to_name(self) -> bool {
+    /// Whether `rename` may stand on a type without a column. With `expand` it always has a use, as a prefix.
+    pub fn needs_rename_check(self) -> bool {
         self.is_nested() && self.attrs.has("rename") && !self.attrs.has("expand")
     }
 
     /// What the type must implement.
     pub fn bound(self) -> TokenStream {
-        if self.attrs.has("scale") { quote!(__sink::Unscaled) } else { self.reach.trait_path() }
+        if self.attrs.has("scale") { quote!(__sink::Unscaled) } else { self.detail.trait_path() }
     }
 }
 
-impl Describe<'_> {
+impl Describer<'_> {
     pub fn is_generic(&self, value: Value<'_>) -> bool {
         has_parameter(value.ty, self.generics)
     }
 
     pub fn ty(&self, value: Value<'_>) -> TokenStream {
-        nameable(value.ty, self.generics)
+        with_static_lifetimes(value.ty, self.generics)
     }
 
     /// A `Shape`.
@@ -90,7 +91,7 @@ impl Describe<'_> {
                 shape.extend(quote!(.#call()));
             }
         }
-        shape.extend(value.may_have_nothing_to_name().then(|| quote!(.renamed())));
+        shape.extend(value.needs_rename_check().then(|| quote!(.renamed())));
         if attrs.has("nullable") {
             shape.extend(if value.is_nested() { quote!(.nullable_if(true)) } else { quote!(.nullable_column()) });
         }
@@ -114,10 +115,10 @@ impl Describe<'_> {
         if field.optional || field.has_default || field.attrs.has("as") && is_unknown(own_type, self.generics) {
             shape.extend(quote!(.nullable_if(true)));
         } else if field.attrs.has("as") {
-            let own_type = nameable(own_type, self.generics);
+            let own_type = with_static_lifetimes(own_type, self.generics);
             shape.extend(quote!(.nullable_if({
                 use __sink::NotOptional as _;
-                <__sink::Probe<#own_type>>::OPTIONAL
+                <__sink::OptionProbe<#own_type>>::OPTIONAL
             })));
         }
         shape

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_derive_internals::Ctxt;
 
 use crate::attr::{self, Attrs};
-use crate::generics::{has_parameter, holds};
+use crate::generics::{contains_type, has_parameter};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
 
 const SYSTEM_COLUMNS: [&str; 6] = ["commit_id", "tenant_id", "aggregate_id", "version", "commit_time", "deleted"];
@@ -49,7 +49,7 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
     }
     if input.fields().any(|field| field.attrs.has("omit")) {
         for ty in input.fields().filter(|field| !field.attrs.has("omit")).map(|field| &field.original.ty) {
-            if holds(ty, &item.ident) {
+            if contains_type(ty, &item.ident) {
                 cx.error_spanned_by(
                     ty,
                     "`omit` does not reach the copies of the state in this field, which would be sent whole: \

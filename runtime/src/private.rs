@@ -2,9 +2,9 @@
 
 pub use serde::Serialize;
 
-pub use crate::column::layout::{Columns, Room, Root, check_tree, count_bytes, count_nodes};
+pub use crate::column::layout::columns::{Capacity, Columns, Root, check_tree, count_bytes, count_nodes};
 pub use crate::model::aggregate::{aggregate_type, check_distinct};
-pub use crate::model::field::{Members, NotOptional, Probe, Unscaled};
+pub use crate::model::field::traits::{Members, NotOptional, OptionProbe, Unscaled};
 pub use crate::model::omit::Omit;
 pub use crate::model::shape::{Member, Role, Shape, Tagging, check_shape};
 #[cfg(feature = "client")]

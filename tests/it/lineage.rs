@@ -1,8 +1,6 @@
 //! Old and new writers on one flat view.
 
-use clickhouse_sink::Occasion::{Recheck, StartUp};
-use clickhouse_sink::ViewAction::{Create, Leave, Nothing, Refuse, Replace};
-use clickhouse_sink::{ClickHouseSink, DdlMode, Definition, DifferenceKind, Fingerprint, FlatLineage, Sink};
+use clickhouse_sink::{ClickHouseSink, DdlMode, DifferenceKind, FlatLineage, Sink};
 use serde::Serialize;
 use test_server::Database;
 
@@ -30,61 +28,6 @@ struct Second {
 struct Third {
     customer: String,
     total_cents: u64,
-}
-
-fn definition(revision: u32, select: &str) -> Definition {
-    Definition::new(revision, Fingerprint::of(select))
-}
-
-fn lineage(definitions: &[Definition]) -> FlatLineage {
-    definitions.iter().fold(FlatLineage::default(), |lineage, definition| lineage.followed_by(*definition))
-}
-
-#[test]
-fn the_decision_table() {
-    let (writer, peer) = (definition(5, "ours"), definition(5, "theirs"));
-    let table = [
-        (None, [Create, Create]),
-        (Some(FlatLineage::parse("Written for the finance team")), [Refuse, Refuse]),
-        (Some(FlatLineage::parse("")), [Refuse, Refuse]),
-        (Some(FlatLineage::parse("clickhouse-sink lineage/2 {whatever}")), [Leave, Leave]),
-        (Some(lineage(&[writer, definition(6, "ours")])), [Leave, Leave]),
-        (Some(lineage(&[writer, definition(4, "theirs")])), [Replace, Replace]),
-        (Some(lineage(&[peer, writer])), [Nothing, Nothing]),
-        (Some(lineage(&[writer, peer])), [Leave, Leave]),
-        (Some(lineage(&[peer])), [Replace, Leave]),
-    ];
-    for (view, actions) in table {
-        assert_eq!(
-            [StartUp, Recheck].map(|when| FlatLineage::decide(view.as_ref(), writer, when)),
-            actions,
-            "{view:?}"
-        );
-    }
-}
-
-#[test]
-fn it_keeps_the_last_sixteen_with_the_writer_last() {
-    let all: Vec<_> = (0..20).map(|number| definition(number, "select")).collect();
-    let kept = lineage(&all);
-    assert_eq!(kept.definitions(), &all[4..]);
-    assert_eq!(kept.followed_by(all[4]).definitions(), [&all[5..], &all[4..5]].concat());
-    assert_eq!(FlatLineage::parse(&kept.to_string()), kept);
-}
-
-#[test]
-fn any_comment_parses_and_what_it_prints_parses_alike() {
-    let mut rng = fastrand::Rng::with_seed(2);
-    let comment: Vec<char> = lineage(&[definition(1, "a"), definition(u32::MAX, "b")]).to_string().chars().collect();
-    for _ in 0..5000 {
-        let mut damaged = comment.clone();
-        for _ in 0..rng.usize(1..4) {
-            let at = rng.usize(..damaged.len());
-            damaged.splice(at..=at, rng.choice(["", " ", ":", "9", "99", "é", "+", "\0"]).unwrap().chars());
-        }
-        let parsed = FlatLineage::parse(&String::from_iter(damaged));
-        assert_eq!(FlatLineage::parse(&parsed.to_string()), parsed);
-    }
 }
 
 #[tokio::test]

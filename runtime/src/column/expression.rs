@@ -1,65 +1,63 @@
 //! The SQL that reads one column out of the JSON.
 //!
-//! This text is a stored format: fingerprints and the names of stored columns hash it. And no
-//! expression may throw, whatever the JSON holds, or a stored column would fail older writers'
-//! inserts.
+//! This text is a stored format: fingerprints and the names of stored columns hash it. No expression
+//! may throw, whatever the JSON contains: in a stored column, that would fail older writers' inserts.
 
-use super::flat_column::{FlatColumn, Source};
-use super::node::{Names, Node, ROOT};
+use super::node::{Names, Node, ROOT, Source};
 use crate::model::shape::{Form, Variants};
 use crate::model::ty::{ColumnType, Scalar, is_wide};
 use crate::sql::writer::SqlWriter;
 
 /// Writes the column's expression over the JSON in the column `state`.
-pub(crate) const fn write(out: &mut SqlWriter<'_>, column: &FlatColumn, state: &str) {
-    if column.ty.low_cardinality {
+pub(crate) const fn write(out: &mut SqlWriter<'_>, ty: ColumnType, source: &Source, state: &str) {
+    if ty.low_cardinality {
         out.text("toLowCardinality(");
     }
-    match &column.source {
+    match source {
         Source::Keys(keys) => {
-            Read { state, place: Place::Keys(keys.as_slice()), ty: column.ty }.write(out, Form::Plain);
+            JsonValue { state, place: Place::Keys(keys.as_slice()), ty }.write(out, Form::Plain);
         }
-        Source::Derived { nodes, first } if nodes[*first].next == ROOT => guarded(out, nodes, *first, state),
+        Source::Derived { nodes, first } if nodes[*first].next == ROOT => write_node(out, nodes, *first, state),
         Source::Derived { nodes, first } => {
             out.text("coalesce(");
-            guarded(out, nodes, *first, state);
+            write_node(out, nodes, *first, state);
             let mut index = nodes[*first].next;
             while index != ROOT {
                 out.text(", ");
-                guarded(out, nodes, index, state);
+                write_node(out, nodes, index, state);
                 index = nodes[index].next;
             }
             out.text(")");
         }
     }
-    if column.ty.low_cardinality {
+    if ty.low_cardinality {
         out.text(")");
     }
 }
 
 /// A node's value, or NULL unless the tag of each enum around it names its variant.
-const fn guarded(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, state: &str) {
+const fn write_node(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, state: &str) {
     let Some((ty, form)) = nodes[index].column else { return };
-    let mut guards = 0;
+    let mut open_ifs = 0;
     let mut outer = nodes[index].parent;
     while outer != ROOT {
         let node = &nodes[outer];
-        if let Some((tag, (name, aliases))) = node.guard {
+        if let Some((tag, (name, aliases))) = node.tag {
             out.text("if(has([");
             out.literal(name);
             more_literals(out, aliases);
             out.text("], ");
             let ty = ColumnType::new(Scalar::String);
-            Read { state, place: Place::Node(nodes, node.parent), ty }.extract(out, Some(tag));
+            JsonValue { state, place: Place::Node(nodes, node.parent), ty }.extract(out, Some(tag));
             out.text("), ");
-            guards += 1;
+            open_ifs += 1;
         }
         outer = node.parent;
     }
-    Read { state, place: Place::Node(nodes, index), ty }.write(out, form);
-    while guards > 0 {
+    JsonValue { state, place: Place::Node(nodes, index), ty }.write(out, form);
+    while open_ifs > 0 {
         out.text(", NULL)");
-        guards -= 1;
+        open_ifs -= 1;
     }
 }
 
@@ -71,52 +69,148 @@ enum Place<'a> {
 
 /// One value in the JSON, to be read as `ty`.
 #[derive(Clone, Copy)]
-struct Read<'a> {
+struct JsonValue<'a> {
     state: &'a str,
     place: Place<'a>,
     ty: ColumnType,
 }
 
-impl Read<'_> {
+impl JsonValue<'_> {
     const fn write(&self, out: &mut SqlWriter<'_>, form: Form) {
         match (self.ty.scalar, form) {
             (_, Form::Tag(_, variants) | Form::Variant(variants) | Form::FlattenedVariant(variants)) => {
-                self.variant(out, form, variants);
+                self.variant_name(out, form, variants);
             }
-            (Scalar::DateTime64(_), Form::UnixSeconds) => self.fill(out, "toDateTime64($I, 0, 'UTC')"),
-            (Scalar::DateTime64(_), Form::UnixMillis) => self.fill(out, "fromUnixTimestamp64Milli($I, 'UTC')"),
-            (Scalar::DateTime64(_), Form::SystemTime) => self.fill(out, SYSTEM_TIME),
-            (Scalar::DateTime64(_), Form::TimeCrate) => self.fill(out, TIME_CRATE_TIMESTAMP),
-            (Scalar::DateTime64(_), Form::Zoned) => {
-                self.fill(out, "$[parseDateTime64BestEffort$O(splitByChar('[', $S)[1]$]");
-            }
-            (Scalar::DateTime64(_), _) => self.fill(out, "$[parseDateTime64BestEffort$O($S$]"),
-            (Scalar::Date32, Form::TimeCrate) => self.fill(out, TIME_CRATE_DATE),
-            // `toDate32OrZero` gives 1900, and the type's zero is 1970.
-            (Scalar::Date32, _) => self.fill(out, "$<toDate32OrNull($S)$>"),
-            // Through text, as a decimal that is read as a number passes through a double.
-            (Scalar::Decimal(scale), _) if is_wide(scale) => self.fill(out, "toDecimal256$O($S, $N)"),
-            (Scalar::Decimal(_), _) => self.fill(out, "toDecimal128$O($S, $N)"),
+            (Scalar::DateTime64(precision), _) => self.timestamp(out, form, precision),
+            (Scalar::Date32, _) => self.date(out, form),
+            (Scalar::Decimal(scale), _) => self.decimal(out, scale),
             _ => self.extract(out, None),
         }
     }
 
-    /// The variant's name; an alias in an older row reads as the name of today.
-    const fn variant(&self, out: &mut SqlWriter<'_>, form: Form, variants: Variants) {
+    /// Converts from text, because a decimal that is extracted as a number passes through a double.
+    const fn decimal(&self, out: &mut SqlWriter<'_>, scale: u8) {
+        out.texts(&[if is_wide(scale) { "toDecimal256" } else { "toDecimal128" }, self.or_null_or_zero(), "("]);
+        self.string(out);
+        out.text(", ");
+        out.number(scale as u64);
+        out.text(")");
+    }
+
+    /// Uses `ifNull` and not `toDate32OrZero`, which gives 1900 where the type's zero is 1970.
+    const fn date(&self, out: &mut SqlWriter<'_>, form: Form) {
+        self.unless_nullable(out, "ifNull(");
+        if let Form::TimeCrate = form {
+            // `2023-11-14`, or `[year, day of the year]`.
+            out.text("coalesce(toDate32OrNull(");
+            self.string(out);
+            out.text("), toDate32OrNull(fromModifiedJulianDayOrNull(toInt32(toModifiedJulianDayOrNull(");
+            self.call(out, "concat(leftPad(toString(JSONExtract(", ", 1, 'Nullable(UInt16)')), 4, '0'), '-01-01'))");
+            self.call(out, " + JSONExtract(", ", 2, 'UInt16') - 1))))");
+        } else {
+            out.text("toDate32OrNull(");
+            self.string(out);
+            out.text(")");
+        }
+        self.unless_nullable(out, ", toDate32(0))");
+    }
+
+    const fn timestamp(&self, out: &mut SqlWriter<'_>, form: Form, precision: u8) {
+        match form {
+            Form::UnixSeconds => {
+                out.text("toDateTime64(");
+                self.integer(out, None);
+                out.text(", 0, 'UTC')");
+            }
+            Form::UnixMillis => {
+                out.text("fromUnixTimestamp64Milli(");
+                self.integer(out, None);
+                out.text(", 'UTC')");
+            }
+            // These count ticks in an integer, because date arithmetic can throw.
+            Form::SystemTime | Form::TimeCrate => {
+                out.text("reinterpret(");
+                match form {
+                    Form::SystemTime => self.system_time_ticks(out, precision),
+                    _ => self.time_crate_ticks(out, precision),
+                }
+                out.text(", 'DateTime64(");
+                out.number(precision as u64);
+                out.text(", ''UTC'')')");
+            }
+            _ => {
+                begin_parse_timestamp(out, self.or_null_or_zero(), precision);
+                if let Form::Zoned = form {
+                    out.text("splitByChar('[', ");
+                    self.string(out);
+                    out.text(")[1]");
+                } else {
+                    self.string(out);
+                }
+                end_parse_timestamp(out, precision);
+            }
+        }
+    }
+
+    const fn system_time_ticks(&self, out: &mut SqlWriter<'_>, precision: u8) {
+        self.integer(out, Some("secs_since_epoch"));
+        out.text(" * ");
+        out.number(ticks_per_second(precision));
+        self.call(out, " + intDiv(JSONExtract(", ", 'nanos_since_epoch', 'Int64'), ");
+        out.number(nanos_per_tick(precision));
+        out.text(")");
+    }
+
+    /// Reads the list `t`, which is `[year, day of the year, h, m, s, ns]` with or without an offset's
+    /// `h, m, s`; or else the text `x`, which is `2023-11-14 22:13:20.5 +02:00:00` or RFC 3339. A cargo
+    /// feature of `time` decides which is written.
+    const fn time_crate_ticks(&self, out: &mut SqlWriter<'_>, precision: u8) {
+        self.unless_nullable(out, "ifNull(");
+        out.text(
+            "arrayMap((t, x) -> if(length(t) > 5, \
+             ((toInt32(toDate32OrNull(concat(leftPad(toString(t[1]), 4, '0'), '-01-01'))) + t[2] - 1) * 86400 \
+             + (t[3] - t[7]) * 3600 + (t[4] - t[8]) * 60 + t[5] - t[9]) * ",
+        );
+        out.number(ticks_per_second(precision));
+        out.text(" + intDiv(t[6], ");
+        out.number(nanos_per_tick(precision));
+        out.text("), reinterpretAsInt64(");
+        // The server cannot parse an offset's seconds, so they are cut off and subtracted afterwards.
+        begin_parse_timestamp(out, "OrNull", precision);
+        out.text(r"replaceRegexpOne(x, ' ([+-]..:..):..\\z', '\\1')");
+        end_parse_timestamp(out, precision);
+        out.text(r") - toInt64OrZero(replaceRegexpOne(x, '^.* ([+-])..:..:(..)\\z', '\\1\\2')) * ");
+        out.number(ticks_per_second(precision));
+        self.call(out, "), [JSONExtract(", ", 'Array(Int64)')], [");
+        self.string(out);
+        out.text("])[1]");
+        self.unless_nullable(out, ", 0)");
+    }
+
+    /// The variant's name. An alias in an older row reads as the current name.
+    const fn variant_name(&self, out: &mut SqlWriter<'_>, form: Form, variants: Variants) {
         let aliased = has_aliases(variants);
         if aliased {
             out.text(if self.ty.nullable { "nullIf(transform(" } else { "transform(" });
         }
-        let read = Self { ty: ColumnType { nullable: self.ty.nullable && !aliased, ..self.ty }, ..*self };
+        let name = Self { ty: ColumnType { nullable: self.ty.nullable && !aliased, ..self.ty }, ..*self };
         match form {
-            Form::Tag(tag, _) => read.extract(out, Some(tag)),
+            Form::Tag(tag, _) => name.extract(out, Some(tag)),
             Form::FlattenedVariant(_) => {
-                out.text(if read.ty.nullable { "arrayFirstOrNull(k -> has(" } else { "arrayFirst(k -> has(" });
+                out.text(if name.ty.nullable { "arrayFirstOrNull(k -> has(" } else { "arrayFirst(k -> has(" });
                 names(out, variants, Spelling::Written);
-                read.fill(out, ", k), arrayPushBack(JSONExtractKeys($P), $S))");
+                name.call(out, ", k), arrayPushBack(JSONExtractKeys(", "), ");
+                name.string(out);
+                out.text("))");
             }
-            // An enum of unit variants is read this way too, in case a newer writer adds one with data.
-            _ => read.fill(out, VARIANT),
+            // The first string in `"Paid"` or `{"Failed":..}`. An enum of unit variants is read this way
+            // too, in case a newer writer adds one with data. The rest is not parsed again: older servers
+            // print a large float as an integer, which they then refuse.
+            _ => {
+                name.call(out, "JSONExtract(extract(JSONExtractRaw(", r#"), '^[{]*("([^"\\\\]|\\\\.)*")'), "#);
+                name.type_name(out);
+                out.text(")");
+            }
         }
         if aliased {
             out.text(", ");
@@ -127,77 +221,46 @@ impl Read<'_> {
         }
     }
 
+    /// The value, or its member `key`, as the column's type.
     const fn extract(&self, out: &mut SqlWriter<'_>, key: Option<&str>) {
-        out.text("JSONExtract(");
-        self.path(out);
+        self.call(out, "JSONExtract(", ", ");
         if let Some(key) = key {
-            out.text(", ");
             out.literal(key);
+            out.text(", ");
         }
-        out.text(", ");
-        self.type_name(out, self.ty.scalar);
+        self.type_name(out);
         out.text(")");
     }
 
-    const fn type_name(&self, out: &mut SqlWriter<'_>, scalar: Scalar) {
+    /// The value as a `String`, which is empty if there is none.
+    const fn string(&self, out: &mut SqlWriter<'_>) {
+        self.call(out, "JSONExtract(", ", 'String')");
+    }
+
+    /// The value, or its member `key`, as an `Int64` that is Nullable if the column is.
+    const fn integer(&self, out: &mut SqlWriter<'_>, key: Option<&str>) {
+        Self { ty: ColumnType { scalar: Scalar::Int64, ..self.ty }, ..*self }.extract(out, key);
+    }
+
+    const fn type_name(&self, out: &mut SqlWriter<'_>) {
         out.text(if self.ty.nullable { "'Nullable(" } else { "'" });
-        scalar.write(out);
+        self.ty.scalar.write(out);
         out.text(if self.ty.nullable { ")'" } else { "'" });
     }
 
-    /// Writes a template, in which `$` and a letter stand for:
-    ///
-    /// | | |
-    /// |---|---|
-    /// | `P` | the path: the first arguments of a JSON function |
-    /// | `S`, `I` | the value as a string, as an integer |
-    /// | `T`, `W` | the name of the column's type, of `Int64`; Nullable if the column is |
-    /// | `O` | `OrNull` or `OrZero` |
-    /// | `<`, `>` | around a Nullable value: the zero in its place, unless the column is Nullable |
-    /// | `[`, `]` | around a call that parses a timestamp: the rest of its arguments |
-    /// | `N` | the scale or precision |
-    /// | `U`, `D` | ticks in a second, nanoseconds in a tick |
-    const fn fill(&self, out: &mut SqlWriter<'_>, template: &str) {
-        let digits = match self.ty.scalar {
-            Scalar::DateTime64(digits) | Scalar::Decimal(digits) => digits as u32,
-            _ => 0,
-        };
-        let nullable = self.ty.nullable;
-        let mut plain = template.as_bytes();
-        let mut unread = plain;
-        while let [byte, rest @ ..] = unread {
-            let (b'$', [letter, rest @ ..]) = (*byte, rest) else {
-                unread = rest;
-                continue;
-            };
-            out.bytes(plain.split_at(plain.len() - unread.len()).0);
-            (plain, unread) = (rest, rest);
-            match *letter {
-                b'P' => self.path(out),
-                b'S' => self.fill(out, "JSONExtract($P, 'String')"),
-                b'I' => self.fill(out, "JSONExtract($P, $W)"),
-                b'T' => self.type_name(out, self.ty.scalar),
-                b'W' => self.type_name(out, Scalar::Int64),
-                b'O' => out.text(if nullable { "OrNull" } else { "OrZero" }),
-                b'<' | b'>' if nullable => {}
-                b'<' => out.text("ifNull("),
-                b'>' if matches!(self.ty.scalar, Scalar::Date32) => out.text(", toDate32(0))"),
-                b'>' => out.text(", 0)"),
-                // Asked for no digits, older servers parse into a `DateTime`, which spans only 1970 to 2106.
-                b'[' if digits == 0 => out.text("toDateTime64(toStartOfSecond("),
-                b']' if digits == 0 => out.text(", 3, 'UTC')), 0, 'UTC')"),
-                b'[' => {}
-                b']' => self.fill(out, ", $N, 'UTC')"),
-                b'N' => out.number(digits as u64),
-                b'U' => out.number(10u64.pow(digits)),
-                b'D' => out.number(10u64.pow(9 - digits)),
-                _ => unreachable!(),
-            }
-        }
-        out.bytes(plain);
+    const fn or_null_or_zero(&self) -> &'static str {
+        if self.ty.nullable { "OrNull" } else { "OrZero" }
     }
 
-    const fn path(&self, out: &mut SqlWriter<'_>) {
+    const fn unless_nullable(&self, out: &mut SqlWriter<'_>, sql: &str) {
+        if !self.ty.nullable {
+            out.text(sql);
+        }
+    }
+
+    /// Writes `before`, then the arguments that lead a JSON function to the value, then `after`.
+    const fn call(&self, out: &mut SqlWriter<'_>, before: &str, after: &str) {
+        out.text(before);
         match self.place {
             Place::Node(nodes, index) => path(out, nodes, index, self.state),
             Place::Keys(mut keys) => {
@@ -209,32 +272,35 @@ impl Read<'_> {
                 }
             }
         }
+        out.text(after);
     }
 }
 
-/// The first string in `"Paid"` or `{"Failed":..}`. The rest is not parsed again: older servers print a
-/// large float as an integer, which they then refuse.
-const VARIANT: &str = r#"JSONExtract(extract(JSONExtractRaw($P), '^[{]*("([^"\\\\]|\\\\.)*")'), $T)"#;
+const fn ticks_per_second(precision: u8) -> u64 {
+    10u64.pow(precision as u32)
+}
 
-// These two count ticks in an integer, which cannot throw as date arithmetic can.
-const SYSTEM_TIME: &str = "reinterpret(\
-    JSONExtract($P, 'secs_since_epoch', $W) * $U + intDiv(JSONExtract($P, 'nanos_since_epoch', 'Int64'), $D), \
-    'DateTime64($N, ''UTC'')')";
+const fn nanos_per_tick(precision: u8) -> u64 {
+    10u64.pow(9 - precision as u32)
+}
 
-/// `[year, day of the year, h, m, s, ns]` with an offset's `h, m, s` or without;
-/// `2023-11-14 22:13:20.5 +02:00:00`; or RFC 3339. A cargo feature of `time` picks among the first two.
-const TIME_CRATE_TIMESTAMP: &str = "reinterpret($<arrayMap((t, x) -> if(length(t) > 5, \
-    ((toInt32(toDate32OrNull(concat(leftPad(toString(t[1]), 4, '0'), '-01-01'))) + t[2] - 1) * 86400 \
-    + (t[3] - t[7]) * 3600 + (t[4] - t[8]) * 60 + t[5] - t[9]) * $U + intDiv(t[6], $D), \
-    reinterpretAsInt64($[parseDateTime64BestEffortOrNull(replaceRegexpOne(x, ' ([+-]..:..):..\\\\z', '\\\\1')$]) \
-    - toInt64OrZero(replaceRegexpOne(x, '^.* ([+-])..:..:(..)\\\\z', '\\\\1\\\\2')) * $U), \
-    [JSONExtract($P, 'Array(Int64)')], [$S])[1]$>, 'DateTime64($N, ''UTC'')')";
+/// With a precision of 0, older servers parse into a `DateTime`, which spans only 1970 to 2106. So whole
+/// seconds are parsed as milliseconds and then cut.
+const fn begin_parse_timestamp(out: &mut SqlWriter<'_>, or_null_or_zero: &str, precision: u8) {
+    if precision == 0 {
+        out.text("toDateTime64(toStartOfSecond(");
+    }
+    out.texts(&["parseDateTime64BestEffort", or_null_or_zero, "("]);
+}
 
-/// `2023-11-14`, or `[year, day of the year]`.
-const TIME_CRATE_DATE: &str = "$<coalesce(toDate32OrNull($S), \
-    toDate32OrNull(fromModifiedJulianDayOrNull(toInt32(toModifiedJulianDayOrNull(\
-    concat(leftPad(toString(JSONExtract($P, 1, 'Nullable(UInt16)')), 4, '0'), '-01-01')) \
-    + JSONExtract($P, 2, 'UInt16') - 1))))$>";
+const fn end_parse_timestamp(out: &mut SqlWriter<'_>, precision: u8) {
+    if precision == 0 {
+        return out.text(", 3, 'UTC')), 0, 'UTC')");
+    }
+    out.text(", ");
+    out.number(precision as u64);
+    out.text(", 'UTC')");
+}
 
 /// The JSON, then each key down to the node. Of a key and its aliases, the first that the row has.
 const fn path(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, state: &str) {

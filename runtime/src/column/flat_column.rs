@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use super::commit_column::CommitColumn;
 use super::expression;
-use super::node::Node;
+use super::node::Source;
 use crate::model::ty::ColumnType;
 use crate::sql::writer::render;
 
@@ -14,9 +15,17 @@ pub(crate) const VIEW_STATE: &str = "s.state";
 /// The most flat columns that a state may have.
 pub(crate) const MAX_COLUMNS: usize = 1000;
 
-/// The columns that every flat view starts with.
-pub(crate) const SYSTEM_COLUMNS: [&str; 6] =
-    ["commit_id", "tenant_id", "aggregate_id", "version", "commit_time", "deleted"];
+/// The commit's columns that every view of the state starts with.
+pub(crate) const STATE_SYSTEM_COLUMNS: [CommitColumn; 6] = {
+    use CommitColumn::*;
+    [CommitId, TenantId, AggregateId, Version, CommitTime, Deleted]
+};
+
+/// The names of [`STATE_SYSTEM_COLUMNS`].
+pub(crate) const SYSTEM_COLUMNS: [&str; 6] = {
+    let [a, b, c, d, e, f] = STATE_SYSTEM_COLUMNS;
+    [a.name(), b.name(), c.name(), d.name(), e.name(), f.name()]
+};
 
 /// One typed column of the flat view, read from the state's JSON.
 ///
@@ -39,14 +48,6 @@ pub struct FlatColumn {
     pub(crate) name: Cow<'static, str>,
     pub(crate) ty: ColumnType,
     pub(crate) source: Source,
-}
-
-#[derive(Clone)]
-pub(crate) enum Source {
-    /// The first of the nodes that fill the column: there is one for each enum variant that has it.
-    Derived { nodes: &'static [Node], first: usize },
-    /// The keys that lead to the value.
-    Keys(Vec<String>),
 }
 
 impl FlatColumn {
@@ -79,7 +80,7 @@ impl FlatColumn {
 
     /// The SQL that computes the column from the JSON in `s.state`.
     pub fn expression(&self) -> String {
-        render(|out| expression::write(out, self, VIEW_STATE))
+        render(|out| expression::write(out, self.ty, &self.source, VIEW_STATE))
     }
 }
 

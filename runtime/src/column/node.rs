@@ -4,7 +4,7 @@ use crate::model::shape::Form;
 use crate::model::ty::ColumnType;
 use crate::sql::writer::SqlWriter;
 
-/// The index of the state itself. No node links to it as a sibling, so it also ends lists.
+/// The index of the state itself. As a value of [`Node::next`] or [`Node::prefix`], it means "none".
 pub(crate) const ROOT: usize = 0;
 
 #[derive(Clone, Copy)]
@@ -12,8 +12,8 @@ pub(crate) struct Node {
     pub(crate) parent: usize,
     /// The key that leads here from the parent. Without one, both are the same JSON value.
     pub(crate) key: Option<Names>,
-    /// For a variant: the key in the parent that names it, and its names.
-    pub(crate) guard: Option<(&'static str, Names)>,
+    /// For a variant with a tag: the tag's key in the parent, and the values that select this variant.
+    pub(crate) tag: Option<(&'static str, Names)>,
     /// The nearest expanded ancestor, whose name comes before this node's.
     pub(crate) prefix: usize,
     pub(crate) name: &'static str,
@@ -27,6 +27,15 @@ pub(crate) struct Node {
     pub(crate) optional: bool,
     /// `as` describes it, or something around it.
     pub(crate) declared: bool,
+}
+
+/// Where a column's value is in the JSON.
+#[derive(Clone)]
+pub(crate) enum Source {
+    /// The first of the nodes that fill the column: there is one for each enum variant that has it.
+    Derived { nodes: &'static [Node], first: usize },
+    /// The keys that lead to the value.
+    Keys(Vec<String>),
 }
 
 /// A key or a variant's name, and its aliases.
@@ -46,7 +55,7 @@ impl Node {
     pub(crate) const BLANK: Self = Self {
         parent: ROOT,
         key: None,
-        guard: None,
+        tag: None,
         prefix: ROOT,
         name: "",
         column: None,
@@ -68,7 +77,7 @@ pub(crate) const fn write_name(out: &mut SqlWriter<'_>, nodes: &[Node], index: u
     out.text(node.name);
 }
 
-/// The nearest node that holds both.
+/// The deepest node that contains both.
 pub(crate) const fn common_ancestor(nodes: &[Node], mut a: usize, mut b: usize) -> usize {
     while a != b {
         if a > b {

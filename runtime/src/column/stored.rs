@@ -28,7 +28,7 @@ pub(crate) const fn write_stored_name(out: &mut SqlWriter<'_>, column: &FlatColu
 const fn write_stored_definition(out: &mut SqlWriter<'_>, column: &FlatColumn) {
     column.ty.write(out);
     out.text(" MATERIALIZED ");
-    expression::write(out, column, "state");
+    expression::write(out, column.ty, &column.source, "state");
 }
 
 pub(crate) fn stored_name(column: &FlatColumn) -> String {

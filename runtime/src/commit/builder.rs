@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::Serialize;
 
 use super::row::Row;
-use super::{cell, fit, json};
+use super::{cell, check, json};
 use crate::commit::calendar::{SECONDS_PER_DAY, new_year};
 use crate::error::Result;
 use crate::view::state::ClickHouseSink;
@@ -15,7 +15,7 @@ use crate::view::state::ClickHouseSink;
 /// One version of one aggregate: its state afterwards, and the events that led to it.
 ///
 /// The state and the events are serialized at once, and whatever cannot be stored is refused here, so
-/// that one bad commit never sinks a batch:
+/// that one bad commit never fails a whole batch:
 ///
 /// - a `commit_time` outside the years 1970 to 2105;
 /// - more than 16 MiB in all, or JSON more than 512 levels deep;
@@ -47,6 +47,10 @@ impl<T: ClickHouseSink> Commit<T> {
     ///
     /// `commit_time` picks the partition, so a replay must give the same one: take it from the event
     /// store, not from the clock. It is cut to milliseconds.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Commit`](crate::ErrorKind::Commit) in the cases that [`Commit`] lists.
     pub fn new(
         aggregate_id: impl Into<String>,
         version: u64,
@@ -60,13 +64,17 @@ impl<T: ClickHouseSink> Commit<T> {
             .map_err(|cause| row.refuse(format_args!("its state cannot be serialized: {cause}")))?;
         row.state_len = row.text.len();
         row.check_size()?;
-        fit::check_text(T::FLAT_COLUMNS, row.state()).map_err(|cause| row.refuse(cause))?;
+        check::check_text(T::FLAT_COLUMNS, row.state()).map_err(|cause| row.refuse(cause))?;
         Ok(Self { row, state: PhantomData })
     }
 }
 
 impl<T> Commit<T> {
     /// Adds an event. Its `sequence` counts from 1 in the order of these calls.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Commit`](crate::ErrorKind::Commit) in the cases that [`Commit`] lists.
     pub fn event<P: Serialize + ?Sized>(
         mut self,
         name: impl AsRef<str>,
@@ -163,7 +171,7 @@ impl<T> Clone for Commit<T> {
     }
 }
 
-/// Only the id: a state is not for logs.
+/// Shows only the id, to keep the state out of logs.
 impl<T> fmt::Debug for Commit<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Commit").field(&self.commit_id()).finish()

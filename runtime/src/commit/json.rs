@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::ser::{CompactFormatter, Formatter};
 
-use super::serializer::Safe;
+use super::serializer::Adapter;
 use crate::model::omit::Omit;
 
 const MAX_DEPTH: usize = 512;
 
 pub(crate) fn write<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T, omit: Omit) -> serde_json::Result<()> {
-    let mut serializer = serde_json::Serializer::with_formatter(out, Readable { depth: 0, in_key: false });
-    Safe::new(value, omit).serialize(&mut serializer)
+    let mut serializer = serde_json::Serializer::with_formatter(out, ClickHouseFormatter { depth: 0, in_key: false });
+    Adapter::new(value, omit).serialize(&mut serializer)
 }
 
 /// The first value in JSON that [`write()`] wrote, however deep that let it be.
@@ -26,13 +26,13 @@ pub(crate) fn read(json: &[u8]) -> Result<Value, String> {
     Value::deserialize(&mut deserializer).map_err(|error| error.to_string())
 }
 
-struct Readable {
+struct ClickHouseFormatter {
     depth: usize,
     /// `serde_json` quotes a number that is a key by itself.
     in_key: bool,
 }
 
-impl Readable {
+impl ClickHouseFormatter {
     #[inline]
     fn open<W: Write + ?Sized>(&mut self, out: &mut W, bracket: u8) -> io::Result<()> {
         self.depth += 1;
@@ -49,7 +49,7 @@ impl Readable {
     }
 }
 
-impl Formatter for Readable {
+impl Formatter for ClickHouseFormatter {
     fn write_i128<W: Write + ?Sized>(&mut self, out: &mut W, value: i128) -> io::Result<()> {
         self.write_number_str(out, &value.to_string())
     }
@@ -70,7 +70,11 @@ impl Formatter for Readable {
 
     /// Also reached by a `Number` under `serde_json`'s feature `arbitrary_precision`.
     fn write_number_str<W: Write + ?Sized>(&mut self, out: &mut W, number: &str) -> io::Result<()> {
-        if self.in_key || survives(number) { out.write_all(number.as_bytes()) } else { write!(out, "\"{number}\"") }
+        if self.in_key || is_read_exactly(number) {
+            out.write_all(number.as_bytes())
+        } else {
+            write!(out, "\"{number}\"")
+        }
     }
 
     /// A `RawValue` is valid JSON that has bypassed every other method.
@@ -132,7 +136,7 @@ impl Formatter for Readable {
 }
 
 /// Whether ClickHouse keeps the number's value: as a 64-bit integer, or through a double.
-fn survives(number: &str) -> bool {
+fn is_read_exactly(number: &str) -> bool {
     if !number.contains(['.', 'e', 'E']) {
         return number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok();
     }

@@ -5,8 +5,7 @@ use std::iter::successors;
 use serde_json::Value;
 
 use crate::column::flat_column::FlatColumn;
-use crate::column::flat_column::Source;
-use crate::column::node::{Names, Node, ROOT};
+use crate::column::node::{Names, Node, ROOT, Source};
 
 /// What the JSON has at a node.
 pub(crate) enum Found<'a> {
@@ -41,7 +40,7 @@ pub(crate) fn locate<'a>(nodes: &[Node], index: usize, json: &'a Value) -> Found
         Found::Missing if node.key.is_none() && !nodes[node.parent].optional => return Found::Missing,
         Found::Missing | Found::Elsewhere => return Found::Elsewhere,
     };
-    if node.guard.is_some_and(|(tag, names)| !spellings(names).any(|name| around[tag] == name)) {
+    if node.tag.is_some_and(|(tag, names)| !spellings(names).any(|name| around[tag] == name)) {
         return Found::Elsewhere;
     }
     match node.key {

@@ -3,7 +3,7 @@
 pub(crate) mod builder;
 pub(crate) mod calendar;
 pub(crate) mod cell;
-pub(crate) mod fit;
+pub(crate) mod check;
 pub(crate) mod json;
 pub(crate) mod locate;
 pub(crate) mod row;

@@ -9,27 +9,27 @@ use serde::ser::{self, Error, Serialize, Serializer};
 use crate::model::omit::Omit;
 
 /// Wraps a value, a serializer, or the state of a compound value.
-pub(super) struct Safe<T> {
+pub(super) struct Adapter<T> {
     inner: T,
     omit: Omit,
 }
 
-impl<T> Safe<T> {
+impl<T> Adapter<T> {
     #[inline]
     pub(super) fn new(inner: T, omit: Omit) -> Self {
         Self { inner, omit }
     }
 
     #[inline]
-    fn whole(inner: T) -> Self {
+    fn omitting_nothing(inner: T) -> Self {
         Self::new(inner, Omit::NOTHING)
     }
 }
 
-impl<T: Serialize + ?Sized> Serialize for Safe<&T> {
+impl<T: Serialize + ?Sized> Serialize for Adapter<&T> {
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.inner.serialize(Safe::new(serializer, self.omit))
+        self.inner.serialize(Adapter::new(serializer, self.omit))
     }
 }
 
@@ -43,7 +43,7 @@ macro_rules! forward {
 }
 
 /// `serde_json` writes `null` for these, which a float column reads as 0.
-fn spell(float: f64) -> &'static str {
+fn non_finite_text(float: f64) -> &'static str {
     match float {
         f64::INFINITY => "inf",
         f64::NEG_INFINITY => "-inf",
@@ -53,16 +53,16 @@ fn spell(float: f64) -> &'static str {
 
 type Name = &'static str;
 
-impl<S: Serializer> Serializer for Safe<S> {
+impl<S: Serializer> Serializer for Adapter<S> {
     type Ok = S::Ok;
     type Error = S::Error;
-    type SerializeSeq = Safe<S::SerializeSeq>;
-    type SerializeTuple = Safe<S::SerializeTuple>;
-    type SerializeTupleStruct = Safe<S::SerializeTupleStruct>;
-    type SerializeTupleVariant = Safe<S::SerializeTupleVariant>;
+    type SerializeSeq = Adapter<S::SerializeSeq>;
+    type SerializeTuple = Adapter<S::SerializeTuple>;
+    type SerializeTupleStruct = Adapter<S::SerializeTupleStruct>;
+    type SerializeTupleVariant = Adapter<S::SerializeTupleVariant>;
     type SerializeMap = Map<S::SerializeMap>;
-    type SerializeStruct = Safe<S::SerializeStruct>;
-    type SerializeStructVariant = Safe<S::SerializeStructVariant>;
+    type SerializeStruct = Adapter<S::SerializeStruct>;
+    type SerializeStructVariant = Adapter<S::SerializeStructVariant>;
 
     forward! {
         serialize_bool(v: bool) serialize_char(v: char) serialize_str(v: &str) serialize_bytes(v: &[u8])
@@ -74,12 +74,12 @@ impl<S: Serializer> Serializer for Safe<S> {
 
     #[inline]
     fn serialize_f32(self, v: f32) -> Result<S::Ok, S::Error> {
-        if v.is_finite() { self.inner.serialize_f32(v) } else { self.inner.serialize_str(spell(v.into())) }
+        if v.is_finite() { self.inner.serialize_f32(v) } else { self.inner.serialize_str(non_finite_text(v.into())) }
     }
 
     #[inline]
     fn serialize_f64(self, v: f64) -> Result<S::Ok, S::Error> {
-        if v.is_finite() { self.inner.serialize_f64(v) } else { self.inner.serialize_str(spell(v)) }
+        if v.is_finite() { self.inner.serialize_f64(v) } else { self.inner.serialize_str(non_finite_text(v)) }
     }
 
     #[inline]
@@ -92,12 +92,12 @@ impl<S: Serializer> Serializer for Safe<S> {
 
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
-        self.inner.serialize_some(&Safe::new(value, self.omit))
+        self.inner.serialize_some(&Adapter::new(value, self.omit))
     }
 
     #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Result<S::Ok, S::Error> {
-        self.inner.serialize_newtype_struct(name, &Safe::new(value, self.omit))
+        self.inner.serialize_newtype_struct(name, &Adapter::new(value, self.omit))
     }
 
     #[inline]
@@ -108,22 +108,22 @@ impl<S: Serializer> Serializer for Safe<S> {
         variant: Name,
         value: &T,
     ) -> Result<S::Ok, S::Error> {
-        self.inner.serialize_newtype_variant(name, index, variant, &Safe::new(value, self.omit.inside()))
+        self.inner.serialize_newtype_variant(name, index, variant, &Adapter::new(value, self.omit.inside()))
     }
 
     #[inline]
     fn serialize_seq(self, len: Option<usize>) -> Result<Self::SerializeSeq, S::Error> {
-        self.inner.serialize_seq(len).map(Safe::whole)
+        self.inner.serialize_seq(len).map(Adapter::omitting_nothing)
     }
 
     #[inline]
     fn serialize_tuple(self, len: usize) -> Result<Self::SerializeTuple, S::Error> {
-        self.inner.serialize_tuple(len).map(Safe::whole)
+        self.inner.serialize_tuple(len).map(Adapter::omitting_nothing)
     }
 
     #[inline]
     fn serialize_tuple_struct(self, name: Name, len: usize) -> Result<Self::SerializeTupleStruct, S::Error> {
-        self.inner.serialize_tuple_struct(name, len).map(Safe::whole)
+        self.inner.serialize_tuple_struct(name, len).map(Adapter::omitting_nothing)
     }
 
     #[inline]
@@ -134,7 +134,7 @@ impl<S: Serializer> Serializer for Safe<S> {
         variant: Name,
         len: usize,
     ) -> Result<Self::SerializeTupleVariant, S::Error> {
-        self.inner.serialize_tuple_variant(name, index, variant, len).map(Safe::whole)
+        self.inner.serialize_tuple_variant(name, index, variant, len).map(Adapter::omitting_nothing)
     }
 
     #[inline]
@@ -146,7 +146,7 @@ impl<S: Serializer> Serializer for Safe<S> {
 
     #[inline]
     fn serialize_struct(self, name: Name, len: usize) -> Result<Self::SerializeStruct, S::Error> {
-        Ok(Safe::new(self.inner.serialize_struct(name, len)?, self.omit))
+        Ok(Adapter::new(self.inner.serialize_struct(name, len)?, self.omit))
     }
 
     #[inline]
@@ -157,13 +157,13 @@ impl<S: Serializer> Serializer for Safe<S> {
         variant: Name,
         len: usize,
     ) -> Result<Self::SerializeStructVariant, S::Error> {
-        Ok(Safe::new(self.inner.serialize_struct_variant(name, index, variant, len)?, self.omit.inside()))
+        Ok(Adapter::new(self.inner.serialize_struct_variant(name, index, variant, len)?, self.omit.inside()))
     }
 }
 
 macro_rules! compounds {
     ($($name:ident::$method:ident($($key:ident)?))*) => {$(
-        impl<S: ser::$name> ser::$name for Safe<S> {
+        impl<S: ser::$name> ser::$name for Adapter<S> {
             type Ok = S::Ok;
             type Error = S::Error;
 
@@ -172,7 +172,7 @@ macro_rules! compounds {
                 $(if self.omit.here().contains(&$key) {
                     return Ok(());
                 })?
-                self.inner.$method($($key,)? &Safe::new(value, self.omit.inside()))
+                self.inner.$method($($key,)? &Adapter::new(value, self.omit.inside()))
             }
 
             #[inline]
@@ -195,7 +195,7 @@ compounds! {
 pub(super) struct Map<S> {
     inner: S,
     omit: Omit,
-    /// The keys so far, where they need watching.
+    /// The keys written so far, if one could be repeated or omitted.
     seen: Option<HashSet<String>>,
     skips_value: bool,
 }
@@ -226,7 +226,7 @@ impl<S: ser::SerializeMap> ser::SerializeMap for Map<S> {
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), S::Error> {
-        if self.skips_value { Ok(()) } else { self.inner.serialize_value(&Safe::new(value, self.omit.inside())) }
+        if self.skips_value { Ok(()) } else { self.inner.serialize_value(&Adapter::new(value, self.omit.inside())) }
     }
 
     fn end(self) -> Result<S::Ok, S::Error> {

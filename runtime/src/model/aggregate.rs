@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::sql::writer::{MESSAGE, SqlWriter, fail, render};
+use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail, render};
 
 pub(crate) const STATE_EVENTS: &str = "_state_events";
 pub(crate) const STATE: &str = "_state";
@@ -12,11 +12,13 @@ pub(crate) const EVENTS: &str = "_events";
 pub(crate) const STATE_MV: &str = "_state_mv";
 pub(crate) const EVENTS_MV: &str = "_events_mv";
 pub(crate) const STATE_FLAT: &str = "_state_flat";
-/// Follows the name of a table that stands behind a `Distributed` one.
+pub(crate) const FOLLOWERS: &str = "_followers";
+pub(crate) const CATCH_UP: &str = "_catch_up";
+/// Added to the name of the table that holds a `Distributed` table's rows.
 pub(crate) const LOCAL: &str = "_local";
 
-/// What follows the prefix in every name that some choice of options gives.
-const SUFFIXES: [&str; 9] = [
+/// The suffix of every table and view that an aggregate can have, under any options.
+const SUFFIXES: [&str; 12] = [
     STATE,
     STATE_EVENTS,
     EVENTS,
@@ -26,6 +28,9 @@ const SUFFIXES: [&str; 9] = [
     "_state_local",
     "_state_events_local",
     "_events_local",
+    FOLLOWERS,
+    "_followers_local",
+    CATCH_UP,
 ];
 
 /// No server takes a longer name, so the check for shared tables need not look further.
@@ -35,6 +40,13 @@ const LONGEST_NAME: usize = 256;
 ///
 /// Its tables begin with `<context>_<aggregate>` in lower case, with `_` for each character outside
 /// `a-z0-9_`.
+///
+/// ```
+/// use clickhouse_sink::AggregateType;
+///
+/// let types = [AggregateType::new("sales", "order-item"), AggregateType::new("sales", "order_item")];
+/// assert!(AggregateType::check_distinct(&types).is_err());
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AggregateType {
     context: Cow<'static, str>,
@@ -60,12 +72,16 @@ impl AggregateType {
     /// Fails, and names both, if two of these would share a table under any options.
     ///
     /// [`assert_distinct_tables!`](crate::assert_distinct_tables) does the same at compile time.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Options`], for the first two that share a table.
     pub fn check_distinct<'a>(types: impl IntoIterator<Item = &'a Self>) -> Result<()> {
         let mut seen: Vec<(&Self, Prefix)> = Vec::new();
         for ty in types {
             let prefix = Prefix::of(ty);
             for (other, other_prefix) in &seen {
-                if let Some(suffix) = prefix.shares(other_prefix) {
+                if let Some(suffix) = prefix.shared_suffix(other_prefix) {
                     return Err(Error::new(ErrorKind::Options, render(|out| write_shared(out, other, ty, suffix))));
                 }
             }
@@ -110,7 +126,7 @@ const fn write_lower_case(out: &mut SqlWriter<'_>, text: &str) {
     while let [byte, rest @ ..] = bytes {
         match *byte {
             b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' => out.bytes(&[byte.to_ascii_lowercase()]),
-            // The later bytes of a character.
+            // A UTF-8 continuation byte: its character already gave one `_`.
             0x80..0xc0 => {}
             _ => out.text("_"),
         }
@@ -135,11 +151,11 @@ impl Prefix {
         Self { bytes, len }
     }
 
-    /// The suffix, after `self`, of a name that both have.
-    const fn shares(&self, other: &Self) -> Option<&'static str> {
+    /// If both prefixes can give the same table name, the suffix that gives it after `self`.
+    const fn shared_suffix(&self, other: &Self) -> Option<&'static str> {
         let common = if self.len < other.len { self.len } else { other.len };
         let mut unread = common;
-        // From the end, where the names of one context differ.
+        // Compares from the end, because prefixes in one context start alike.
         while unread > 0 {
             unread -= 1;
             if self.bytes[unread] != other.bytes[unread] {
@@ -185,8 +201,8 @@ pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N])
         prefixes[b] = Prefix::of(states[b].1);
         let mut a = 0;
         while a < b {
-            if let Some(suffix) = prefixes[b].shares(&prefixes[a]) {
-                let mut message = [0; MESSAGE];
+            if let Some(suffix) = prefixes[b].shared_suffix(&prefixes[a]) {
+                let mut message = [0; MAX_MESSAGE];
                 let mut out = SqlWriter::new(&mut message);
                 out.texts(&["`", states[a].0, "` and `", states[b].0, "` collide, as "]);
                 write_shared(&mut out, states[a].1, states[b].1, suffix);

@@ -7,5 +7,5 @@ pub(crate) mod shape;
 pub(crate) mod ty;
 
 pub use self::aggregate::AggregateType;
-pub use self::field::{SinkField, UnixMillis, UnixSeconds};
+pub use self::field::traits::{SinkField, UnixMillis, UnixSeconds};
 pub use self::ty::{ColumnType, Scalar};

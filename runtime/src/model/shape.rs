@@ -14,7 +14,7 @@ pub struct Shape {
     pub(crate) kind: Kind,
     pub(crate) nullable: bool,
     low_cardinality: bool,
-    /// The user vouches for it with `as`; the compiler has not seen it.
+    /// It comes from `#[sink(as = ..)]`, which the compiler cannot verify.
     pub(crate) declared: bool,
 }
 
@@ -25,7 +25,8 @@ pub(crate) enum Kind {
     Enum(Tagging, Variants),
     /// A collection, or something skipped: JSON without a column.
     Opaque,
-    Misfit(&'static str),
+    /// An attribute does not suit the type; this is the error message.
+    Invalid(&'static str),
 }
 
 /// How a column's value is spelled in the JSON.
@@ -110,7 +111,7 @@ impl Shape {
     pub const fn nullable_column(self) -> Self {
         match self.column(false) {
             Some(_) => self.nullable_if(true),
-            None => self.misfit(
+            None => self.invalid(
                 "this type has no column to make `nullable`: remove the attribute, or add `expand` to a struct",
             ),
         }
@@ -120,7 +121,7 @@ impl Shape {
     pub const fn renamed(self) -> Self {
         match self.column(false) {
             Some(_) => self,
-            None => self.misfit("this type has no column of its own to `rename`: rename the fields inside it"),
+            None => self.invalid("this type has no column of its own to `rename`: rename the fields inside it"),
         }
     }
 
@@ -128,14 +129,14 @@ impl Shape {
     pub const fn low_cardinality(self) -> Self {
         match self.column(false) {
             Some((ColumnType { scalar: Scalar::String, .. }, _)) => Self { low_cardinality: true, ..self },
-            _ => self.misfit("`low_cardinality` is for strings: remove it"),
+            _ => self.invalid("`low_cardinality` is for strings: remove it"),
         }
     }
 
     /// `#[sink(scale = N)]`
     pub const fn scale(self, scale: u8) -> Self {
         if scale > MAX_SCALE {
-            return self.misfit("a decimal has at most 28 digits after the point: lower `scale`");
+            return self.invalid("a decimal has at most 28 digits after the point: lower `scale`");
         }
         Self { kind: Kind::Scalar(Scalar::Decimal(scale), Form::Plain), ..self }
     }
@@ -144,15 +145,15 @@ impl Shape {
     pub const fn precision(self, precision: u8) -> Self {
         match self.kind {
             Kind::Scalar(_, Form::UnixSeconds | Form::UnixMillis) => {
-                self.misfit("a Unix time has the precision of its unit: remove `precision`")
+                self.invalid("a Unix time has the precision of its unit: remove `precision`")
             }
             Kind::Scalar(Scalar::DateTime64(_), _) if precision > MAX_PRECISION => {
-                self.misfit("a timestamp has at most 9 digits after the point: lower `precision`")
+                self.invalid("a timestamp has at most 9 digits after the point: lower `precision`")
             }
             Kind::Scalar(Scalar::DateTime64(_), form) => {
                 Self { kind: Kind::Scalar(Scalar::DateTime64(precision), form), ..self }
             }
-            _ => self.misfit("`precision` is for timestamps: remove it (a decimal takes `scale`)"),
+            _ => self.invalid("`precision` is for timestamps: remove it (a decimal takes `scale`)"),
         }
     }
 
@@ -160,7 +161,7 @@ impl Shape {
     pub const fn expanded(self) -> Self {
         match self.kind {
             Kind::Struct | Kind::Enum(..) => self,
-            _ => self.misfit("`expand` is for structs with named fields and for enums: remove it"),
+            _ => self.invalid("`expand` is for structs with named fields and for enums: remove it"),
         }
     }
 
@@ -168,14 +169,14 @@ impl Shape {
     pub const fn whole_state(self) -> Self {
         match self.kind {
             Kind::Struct | Kind::Enum(..) => self,
-            _ => self.misfit("a state is written as a struct with named fields or as an enum: name one in `as`"),
+            _ => self.invalid("a state is written as a struct with named fields or as an enum: name one in `as`"),
         }
     }
 
     /// A value whose keys stand among those of the object around it.
     pub const fn flattened(self) -> Self {
         match self.kind {
-            Kind::Scalar(..) => self.misfit(
+            Kind::Scalar(..) => self.invalid(
                 "serde writes this value without a key of its own, so no column can find it: \
                  make it a named field, or add `#[sink(skip)]`",
             ),
@@ -183,10 +184,10 @@ impl Shape {
         }
     }
 
-    const fn misfit(self, message: &'static str) -> Self {
+    const fn invalid(self, message: &'static str) -> Self {
         match self.kind {
-            Kind::Misfit(_) => self,
-            _ => Self::of(Kind::Misfit(message)),
+            Kind::Invalid(_) => self,
+            _ => Self::of(Kind::Invalid(message)),
         }
     }
 
@@ -198,7 +199,7 @@ impl Shape {
             Kind::Enum(Tagging::Internal(tag) | Tagging::Adjacent(tag, _), variants) => {
                 (Scalar::String, Form::Tag(tag, variants))
             }
-            Kind::Enum(Tagging::Untagged, _) | Kind::Struct | Kind::Opaque | Kind::Misfit(_) => {
+            Kind::Enum(Tagging::Untagged, _) | Kind::Struct | Kind::Opaque | Kind::Invalid(_) => {
                 return None;
             }
         };
@@ -209,7 +210,7 @@ impl Shape {
 /// Stops the compiler if an attribute does not fit the type.
 #[track_caller]
 pub const fn check_shape(shape: Shape) {
-    if let Kind::Misfit(message) = shape.kind {
+    if let Kind::Invalid(message) = shape.kind {
         panic!("{}", message);
     }
 }

@@ -1,10 +1,21 @@
 use std::fmt;
+use std::str::FromStr;
 
 use sha2::{Digest, Sha256};
 
-/// The identity of a flat view: the first 64 bits of the SHA-256 of its `SELECT`.
+use crate::error::{Error, ErrorKind};
+
+/// The identity of a view: the first 64 bits of the SHA-256 of its `SELECT`.
 ///
 /// It prints as 16 lower-case hex digits. It depends on neither the database nor the topology.
+///
+/// ```
+/// use clickhouse_sink::Fingerprint;
+///
+/// let fingerprint = Fingerprint::of("SELECT 1");
+/// assert_eq!(fingerprint.to_string().parse::<Fingerprint>()?, fingerprint);
+/// # Ok::<(), clickhouse_sink::Error>(())
+/// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Fingerprint(pub(crate) u64);
 
@@ -26,6 +37,15 @@ impl Fingerprint {
             Ok(bits) if text.len() == 16 && text.as_bytes()[0] != b'+' => Some(Self(bits)),
             _ => None,
         }
+    }
+}
+
+/// Reads the 16 hex digits that it prints as. Any other text is an [`ErrorKind::Options`].
+impl FromStr for Fingerprint {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::parse(text).ok_or_else(|| Error::new(ErrorKind::Options, "a fingerprint is exactly 16 hex digits"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use crate::sql::sha256::Sha256;
 
-/// Where pieces of text go. One `const fn` that takes a pen yields both a statement and its hash.
+/// Writes text to a buffer or to a hash, so that one `const fn` gives both a statement and its fingerprint.
 pub(crate) enum SqlWriter<'a> {
     /// Fills the buffer as far as it goes, and counts every byte.
     Text {
@@ -17,7 +17,7 @@ impl<'a> SqlWriter<'a> {
         Self::Text { buffer, len: 0 }
     }
 
-    /// How many bytes a text pen was given.
+    /// How many bytes were written as text, including those that the buffer had no space for.
     pub(crate) const fn len(&self) -> usize {
         match self {
             Self::Text { len, .. } => *len,
@@ -100,7 +100,7 @@ pub(crate) fn render(write: impl Fn(&mut SqlWriter<'_>)) -> String {
     write(&mut measure);
     let mut buffer = vec![0; measure.len()];
     write(&mut SqlWriter::new(&mut buffer));
-    String::from_utf8(buffer).expect("a pen is given whole characters")
+    String::from_utf8(buffer).expect("only whole characters are written")
 }
 
 pub(crate) fn identifier(name: &str) -> String {
@@ -134,12 +134,12 @@ pub(crate) const fn same_text(a: &str, b: &str) -> bool {
 }
 
 /// The length of a message that is composed at compile time; the rest is cut.
-pub(crate) const MESSAGE: usize = 1024;
+pub(crate) const MAX_MESSAGE: usize = 1024;
 
-/// Stops the compiler with the message that a pen wrote.
+/// Stops the compiler with the first `len` bytes of the message.
 #[track_caller]
-pub(crate) const fn fail(message: &[u8; MESSAGE], len: usize) -> ! {
-    let mut len = if len < MESSAGE { len } else { MESSAGE };
+pub(crate) const fn fail(message: &[u8; MAX_MESSAGE], len: usize) -> ! {
+    let mut len = if len < MAX_MESSAGE { len } else { MAX_MESSAGE };
     loop {
         match str::from_utf8(message.split_at(len).0) {
             Ok(text) => panic!("{}", text),

@@ -1,10 +1,10 @@
 use serde_json::Value;
 
 use crate::column::flat_column::FlatColumn;
-use crate::column::layout::Columns;
+use crate::column::layout::columns::Columns;
 use crate::column::node::{Content, Node, ROOT, common_ancestor};
 use crate::commit::locate::{Found, locate, nodes_of, spellings};
-use crate::commit::{fit, json};
+use crate::commit::{check, json};
 use crate::model::shape::Form;
 use crate::model::ty::Scalar;
 use crate::view::state::ClickHouseSink;
@@ -36,9 +36,9 @@ fn mistakes<T: ClickHouseSink>(sample: &T) -> Result<Vec<String>, String> {
             match locate(nodes, index, &json) {
                 _ if is_uncertain(nodes, index, &json) => {}
                 Found::Value(value) => {
-                    mistakes.extend(fit::check(column, node, value).err().or_else(|| loss(column, node, value)))
+                    mistakes.extend(check::check(column, node, value).err().or_else(|| loss(column, node, value)))
                 }
-                Found::Missing if !node.optional => mistakes.push(fit::missing(column)),
+                Found::Missing if !node.optional => mistakes.push(check::missing(column)),
                 Found::Missing | Found::Elsewhere => {}
             }
         }
@@ -57,7 +57,7 @@ fn mistakes<T: ClickHouseSink>(sample: &T) -> Result<Vec<String>, String> {
 
 /// Whether the node's key is absent and may be, as it lies in an untagged variant or a flattened `Option`.
 fn is_uncertain(nodes: &[Node], index: usize, json: &Value) -> bool {
-    let is_unmarked = |node: &Node| node.optional && node.key.is_none() && node.guard.is_none();
+    let is_unmarked = |node: &Node| node.optional && node.key.is_none() && node.tag.is_none();
     let is_inside = |outer: &usize| common_ancestor(nodes, *outer, index) == *outer;
     let is_absent = nodes[index].key.is_none() || matches!(locate(nodes, index, json), Found::Missing);
     is_absent && (0..=index).filter(is_inside).any(|outer| is_unmarked(&nodes[outer]))

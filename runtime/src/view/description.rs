@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::column::flat_column::{FlatColumn, SYSTEM_COLUMNS, VIEW_STATE};
+use crate::column::flat_column::{FlatColumn, STATE_SYSTEM_COLUMNS, SYSTEM_COLUMNS, VIEW_STATE};
 use crate::column::{expression, stored};
 use crate::model::aggregate::{AggregateType, STATE, STATE_FLAT};
 use crate::sql::fingerprint::Fingerprint;
@@ -40,8 +40,7 @@ impl View {
 
     /// The name and type of every column, as `system.columns` shows them.
     pub(crate) fn all_columns(&self) -> Vec<(String, String)> {
-        let types = ["String", "String", "String", "UInt64", "DateTime64(3, 'UTC')", "Bool"];
-        let system = SYSTEM_COLUMNS.iter().zip(types).map(|(name, ty)| ((*name).to_owned(), ty.to_owned()));
+        let system = STATE_SYSTEM_COLUMNS.iter().map(|column| (column.name().to_owned(), column.ty().to_owned()));
         system.chain(self.columns.iter().map(|column| (column.name().to_owned(), column.ty().to_string()))).collect()
     }
 
@@ -81,7 +80,7 @@ const fn write_select(
             out.text("s.");
             stored::write_stored_name(out, column);
         } else {
-            expression::write(out, column, VIEW_STATE);
+            expression::write(out, column.ty, &column.source, VIEW_STATE);
         }
         out.text(" AS ");
         out.identifier(column.name());

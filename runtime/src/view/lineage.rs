@@ -7,7 +7,7 @@ use crate::sql::fingerprint::Fingerprint;
 
 const MARKER: &str = "clickhouse-sink lineage/";
 const FORMAT: u64 = 1;
-const KEPT: usize = 16;
+const MAX_DEFINITIONS: usize = 16;
 
 /// One definition of the flat view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -57,7 +57,7 @@ pub enum ViewAction {
     Replace,
     /// The view is this writer's.
     Nothing,
-    /// The view is a newer writer's, or that of a peer which this one must not fight.
+    /// The view is a newer writer's, or another writer of the same revision has replaced it.
     Leave,
     /// The view was written by hand: leave it, and fail.
     Refuse,
@@ -106,7 +106,7 @@ impl FlatLineage {
     pub fn followed_by(&self, writer: Definition) -> Self {
         let mut definitions: Vec<_> = self.definitions.iter().copied().filter(|known| *known != writer).collect();
         definitions.push(writer);
-        definitions.drain(..definitions.len().saturating_sub(KEPT));
+        definitions.drain(..definitions.len().saturating_sub(MAX_DEFINITIONS));
         Self { definitions, later_format: None }
     }
 
@@ -121,7 +121,8 @@ impl FlatLineage {
             Ordering::Greater => ViewAction::Leave,
             Ordering::Equal if *live == writer => ViewAction::Nothing,
             Ordering::Equal if view.definitions.contains(&writer) => ViewAction::Leave,
-            // Two writers that each lost their entry in a race would otherwise take turns for ever.
+            // A race can drop a writer from the lineage. If a recheck replaced the view, two such writers
+            // would replace each other's for ever.
             Ordering::Equal if occasion == Occasion::Recheck => ViewAction::Leave,
             Ordering::Equal => ViewAction::Replace,
         }
@@ -135,5 +136,68 @@ impl fmt::Display for FlatLineage {
         }
         write!(f, "{MARKER}{FORMAT}")?;
         self.definitions.iter().try_for_each(|definition| write!(f, " {definition}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Occasion::{Recheck, StartUp};
+    use super::ViewAction::{Create, Leave, Nothing, Refuse, Replace};
+    use super::*;
+
+    fn definition(revision: u32, select: &str) -> Definition {
+        Definition::new(revision, Fingerprint::of(select))
+    }
+
+    fn lineage(definitions: &[Definition]) -> FlatLineage {
+        definitions.iter().fold(FlatLineage::default(), |lineage, definition| lineage.followed_by(*definition))
+    }
+
+    #[test]
+    fn the_decision_table() {
+        let (writer, peer) = (definition(5, "ours"), definition(5, "theirs"));
+        let table = [
+            (None, [Create, Create]),
+            (Some(FlatLineage::parse("Written for the finance team")), [Refuse, Refuse]),
+            (Some(FlatLineage::parse("")), [Refuse, Refuse]),
+            (Some(FlatLineage::parse("clickhouse-sink lineage/2 {whatever}")), [Leave, Leave]),
+            (Some(lineage(&[writer, definition(6, "ours")])), [Leave, Leave]),
+            (Some(lineage(&[writer, definition(4, "theirs")])), [Replace, Replace]),
+            (Some(lineage(&[peer, writer])), [Nothing, Nothing]),
+            (Some(lineage(&[writer, peer])), [Leave, Leave]),
+            (Some(lineage(&[peer])), [Replace, Leave]),
+        ];
+        for (view, actions) in table {
+            assert_eq!(
+                [StartUp, Recheck].map(|when| FlatLineage::decide(view.as_ref(), writer, when)),
+                actions,
+                "{view:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn it_keeps_the_last_sixteen_with_the_writer_last() {
+        let all: Vec<_> = (0..20).map(|number| definition(number, "select")).collect();
+        let kept = lineage(&all);
+        assert_eq!(kept.definitions(), &all[4..]);
+        assert_eq!(kept.followed_by(all[4]).definitions(), [&all[5..], &all[4..5]].concat());
+        assert_eq!(FlatLineage::parse(&kept.to_string()), kept);
+    }
+
+    #[test]
+    fn any_comment_parses_and_what_it_prints_parses_alike() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let comment: Vec<char> =
+            lineage(&[definition(1, "a"), definition(u32::MAX, "b")]).to_string().chars().collect();
+        for _ in 0..5000 {
+            let mut damaged = comment.clone();
+            for _ in 0..rng.usize(1..4) {
+                let at = rng.usize(..damaged.len());
+                damaged.splice(at..=at, rng.choice(["", " ", ":", "9", "99", "é", "+", "\0"]).unwrap().chars());
+            }
+            let parsed = FlatLineage::parse(&String::from_iter(damaged));
+            assert_eq!(FlatLineage::parse(&parsed.to_string()), parsed);
+        }
     }
 }

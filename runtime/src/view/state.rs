@@ -4,11 +4,11 @@ use serde::Serialize;
 
 use super::description::flat_fingerprint;
 use crate::column::flat_column::FlatColumn;
-use crate::column::layout::Columns;
+use crate::column::layout::columns::Columns;
 use crate::model::aggregate::AggregateType;
 use crate::model::omit::Omit;
 use crate::sql::fingerprint::Fingerprint;
-use crate::sql::writer::{MESSAGE, SqlWriter, fail};
+use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail};
 
 /// An aggregate's state, with all that its tables need known at compile time.
 ///
@@ -46,7 +46,7 @@ pub trait ClickHouseSink: Serialize {
 #[track_caller]
 pub const fn check_pin(actual: Fingerprint, pin: &str) {
     if !matches!(Fingerprint::parse(pin), Some(pinned) if pinned.0 == actual.0) {
-        let mut message = [0; MESSAGE];
+        let mut message = [0; MAX_MESSAGE];
         let mut out = SqlWriter::new(&mut message);
         out.text("the flat view has changed: if that is meant, pin `fingerprint = \"");
         out.hex(actual.0, 16);

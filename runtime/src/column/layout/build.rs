@@ -1,10 +1,16 @@
 //! Walks a state's members and gives each a node.
 
-use super::Tree;
-use super::clash::{Ledger, Mistake};
+use super::clash::{ClashDetector, Mistake};
 use crate::column::node::{Content, Node, ROOT};
 use crate::model::shape::{Kind, Member, Role, Tagging};
 
+/// A state's nodes, and the mistake found at each.
+pub struct Tree {
+    pub(crate) nodes: &'static [Node],
+    pub(super) mistakes: &'static [Option<Mistake>],
+}
+
+/// The arrays that a [`Tree`] points into.
 pub(super) struct Built<const N: usize> {
     nodes: [Node; N],
     mistakes: [Option<Mistake>; N],
@@ -18,31 +24,31 @@ impl<const N: usize> Built<N> {
 }
 
 pub(super) const fn build<const N: usize>(root: &Member) -> Built<N> {
-    let mut builder = Builder { nodes: [Node::BLANK; N], len: 0, ledger: Ledger::new() };
-    builder.member(root, Scope { parent: ROOT, prefix: ROOT, nullable: false, blame: None });
-    builder.ledger.check_aliases(builder.nodes.split_at(builder.len).0);
-    Built { nodes: builder.nodes, mistakes: builder.ledger.mistakes, len: builder.len }
+    let mut builder = Builder { nodes: [Node::BLANK; N], len: 0, clashes: ClashDetector::new() };
+    builder.member(root, Inherited { parent: ROOT, prefix: ROOT, nullable: false, culprit: None });
+    builder.clashes.check_aliases(builder.nodes.split_at(builder.len).0);
+    Built { nodes: builder.nodes, mistakes: builder.clashes.mistakes, len: builder.len }
 }
 
 struct Builder<const N: usize> {
     nodes: [Node; N],
     len: usize,
-    ledger: Ledger<N>,
+    clashes: ClashDetector<N>,
 }
 
-/// What a member takes over from those around it.
+/// What a member inherits from the members around it.
 #[derive(Clone, Copy)]
-struct Scope {
+struct Inherited {
     parent: usize,
     prefix: usize,
     nullable: bool,
-    /// Which of the state's own members this is nested in.
-    blame: Option<usize>,
+    /// The index of the state's own member that this is nested in. An error points at that member.
+    culprit: Option<usize>,
 }
 
 impl<const N: usize> Builder<N> {
-    const fn member(&mut self, member: &Member, scope: Scope) {
-        let shape = member.shape.nullable_if(scope.nullable);
+    const fn member(&mut self, member: &Member, outer: Inherited) {
+        let shape = member.shape.nullable_if(outer.nullable);
         let (keyed, flattened) = match member.role {
             Role::Field | Role::Expand | Role::Variant => (true, false),
             Role::Flatten => (false, self.len != ROOT),
@@ -64,34 +70,34 @@ impl<const N: usize> Builder<N> {
             declared: shape.declared,
             ..Node::BLANK
         };
-        let index = self.add(node, scope);
+        let index = self.add(node, outer);
 
-        let prefix = if matches!(member.role, Role::Expand) { index } else { scope.prefix };
-        let inside = Scope { parent: index, prefix, nullable: shape.nullable, ..scope };
+        let prefix = if matches!(member.role, Role::Expand) { index } else { outer.prefix };
+        let inside = Inherited { parent: index, prefix, nullable: shape.nullable, ..outer };
         match (shape.kind, content) {
-            (Kind::Misfit(message), _) => self.ledger.misfit(index, message),
+            (Kind::Invalid(message), _) => self.clashes.invalid(index, message),
             (_, Content::Value) => {}
             (Kind::Enum(tagging, _), _) => self.variants(member.members, tagging, inside),
             _ => self.fields(member.members, inside),
         }
     }
 
-    const fn fields(&mut self, fields: &[Member], scope: Scope) {
+    const fn fields(&mut self, fields: &[Member], outer: Inherited) {
         let mut index = 0;
         while index < fields.len() {
             let field = &fields[index];
-            let nested = scope.parent == ROOT && !matches!(field.role, Role::Field);
-            self.member(field, if nested { Scope { blame: Some(index), ..scope } } else { scope });
+            let nested = outer.parent == ROOT && !matches!(field.role, Role::Field);
+            self.member(field, if nested { Inherited { culprit: Some(index), ..outer } } else { outer });
             index += 1;
         }
     }
 
-    const fn variants(&mut self, variants: &[Member], tagging: Tagging, scope: Scope) {
+    const fn variants(&mut self, variants: &[Member], tagging: Tagging, outer: Inherited) {
         let mut index = 0;
         while index < variants.len() {
             let variant = &variants[index];
             let names = (variant.key, variant.aliases);
-            let (key, guard) = match tagging {
+            let (key, tag) = match tagging {
                 Tagging::External => (Some(names), None),
                 Tagging::Internal(tag) => (None, Some((tag, names))),
                 Tagging::Adjacent(tag, content) => (Some((content, &[] as &[&str])), Some((tag, names))),
@@ -101,23 +107,23 @@ impl<const N: usize> Builder<N> {
                 Kind::Struct => Content::Fields,
                 _ => Content::Value,
             };
-            let blame = if scope.parent == ROOT { Some(index) } else { scope.blame };
-            let scope = Scope { blame, nullable: true, ..scope };
-            let parent = self.add(Node { key, guard, content, optional: true, ..Node::BLANK }, scope);
-            self.fields(variant.members, Scope { parent, ..scope });
+            let culprit = if outer.parent == ROOT { Some(index) } else { outer.culprit };
+            let outer = Inherited { culprit, nullable: true, ..outer };
+            let parent = self.add(Node { key, tag, content, optional: true, ..Node::BLANK }, outer);
+            self.fields(variant.members, Inherited { parent, ..outer });
             index += 1;
         }
         if let (Some(tag), false) = (tagging.tag(), variants.is_empty()) {
-            self.add(Node { key: Some((tag, &[])), ..Node::BLANK }, scope);
+            self.add(Node { key: Some((tag, &[])), ..Node::BLANK }, outer);
         }
     }
 
-    const fn add(&mut self, node: Node, scope: Scope) -> usize {
+    const fn add(&mut self, node: Node, outer: Inherited) -> usize {
         let index = self.len;
-        let declared = node.declared || self.nodes[scope.parent].declared;
-        self.nodes[index] = Node { parent: scope.parent, prefix: scope.prefix, declared, ..node };
+        let declared = node.declared || self.nodes[outer.parent].declared;
+        self.nodes[index] = Node { parent: outer.parent, prefix: outer.prefix, declared, ..node };
         self.len += 1;
-        self.ledger.enter(&mut self.nodes, index, scope.blame);
+        self.clashes.add(&mut self.nodes, index, outer.culprit);
         index
     }
 }

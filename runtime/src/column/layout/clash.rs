@@ -1,19 +1,19 @@
 //! Finds keys and columns that occur twice, and joins the columns that variants share.
 
-use super::table::{SEED, Table, hash, step};
+use super::hash_table::{HashTable, SEED, hash, step};
 use crate::column::flat_column::{MAX_COLUMNS, SYSTEM_COLUMNS};
 use crate::column::node::{Content, Node, ROOT, common_ancestor, write_name};
-use crate::sql::writer::{MESSAGE, SqlWriter, fail};
+use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail};
 
 #[derive(Clone, Copy)]
 pub(super) struct Mistake {
     kind: Kind,
-    blame: Option<usize>,
+    culprit: Option<usize>,
 }
 
 #[derive(Clone, Copy)]
 enum Kind {
-    Misfit(&'static str),
+    Invalid(&'static str),
     KeyTwice,
     AliasIsKey,
     UntaggedKey,
@@ -24,18 +24,19 @@ enum Kind {
 }
 
 impl Mistake {
-    /// A misfit is blamed on no member: it has its own check, on the field that has the attribute.
-    pub(super) const fn is_blamed_on(self, member: Option<usize>) -> bool {
-        match (self.kind, self.blame, member) {
-            (Kind::Misfit(_), ..) => false,
-            (_, Some(blamed), Some(member)) => blamed == member,
-            (_, blamed, member) => blamed.is_none() && member.is_none(),
+    /// Whether the error should point at this member of the state or, for `None`, at the state. An invalid
+    /// attribute is reported by `check_shape` instead, on the field that has it.
+    pub(super) const fn is_reported_on(self, member: Option<usize>) -> bool {
+        match (self.kind, self.culprit, member) {
+            (Kind::Invalid(_), ..) => false,
+            (_, Some(culprit), Some(member)) => culprit == member,
+            (_, culprit, member) => culprit.is_none() && member.is_none(),
         }
     }
 
     #[track_caller]
     pub(super) const fn raise(self, nodes: &[Node], index: usize) -> ! {
-        let mut message = [0; MESSAGE];
+        let mut message = [0; MAX_MESSAGE];
         let mut out = SqlWriter::new(&mut message);
         self.describe(&mut out, nodes, index);
         let len = out.len();
@@ -70,7 +71,7 @@ impl Mistake {
             Kind::TooMany => {
                 return out.text("a state has at most 1000 flat columns: give some fields `#[sink(skip)]`");
             }
-            Kind::Misfit(_) => ("the field `", "`: "),
+            Kind::Invalid(_) => ("the field `", "`: "),
             Kind::ColumnTwice => ("two fields give the column `", "`"),
             Kind::Disagrees(_) => ("variants disagree on the type of the column `", "`, "),
             Kind::SystemColumn => (
@@ -82,7 +83,7 @@ impl Mistake {
         write_name(out, nodes, index);
         out.text(after);
         match self.kind {
-            Kind::Misfit(message) => out.text(message),
+            Kind::Invalid(message) => out.text(message),
             Kind::ColumnTwice => out.text(FIX),
             Kind::Disagrees(other) => {
                 if let (Some((theirs, _)), Some((ours, _))) = (nodes[other].column, nodes[index].column) {
@@ -99,26 +100,26 @@ impl Mistake {
 
 /// The keys and columns seen so far. They are told apart by 64-bit hashes in hash tables: comparing
 /// the names in pairs would take the const evaluator minutes for a wide state.
-pub(super) struct Ledger<const N: usize> {
-    paths: Table<N>,
-    names: Table<N>,
-    blames: [Option<usize>; N],
+pub(super) struct ClashDetector<const N: usize> {
+    paths: HashTable<N>,
+    names: HashTable<N>,
+    culprits: [Option<usize>; N],
     columns: usize,
     pub(super) mistakes: [Option<Mistake>; N],
 }
 
-impl<const N: usize> Ledger<N> {
+impl<const N: usize> ClashDetector<N> {
     pub(super) const fn new() -> Self {
-        Self { paths: Table::new(), names: Table::new(), blames: [None; N], columns: 0, mistakes: [None; N] }
+        Self { paths: HashTable::new(), names: HashTable::new(), culprits: [None; N], columns: 0, mistakes: [None; N] }
     }
 
-    pub(super) const fn misfit(&mut self, index: usize, message: &'static str) {
-        self.mistakes[index] = Some(Mistake { kind: Kind::Misfit(message), blame: None });
+    pub(super) const fn invalid(&mut self, index: usize, message: &'static str) {
+        self.mistakes[index] = Some(Mistake { kind: Kind::Invalid(message), culprit: None });
     }
 
-    pub(super) const fn enter(&mut self, nodes: &mut [Node; N], index: usize, blame: Option<usize>) {
+    pub(super) const fn add(&mut self, nodes: &mut [Node; N], index: usize, culprit: Option<usize>) {
         let node = nodes[index];
-        self.blames[index] = blame;
+        self.culprits[index] = culprit;
         let around = self.paths.hashes[node.parent];
         self.paths.hashes[index] = match node.key {
             Some((key, _)) => step(around, key),
@@ -128,21 +129,21 @@ impl<const N: usize> Ledger<N> {
         self.names.hashes[index] = hash(prefix, node.name.as_bytes());
 
         if node.key.is_some() {
-            self.enter_key(nodes, index);
+            self.add_key(nodes, index);
         }
         if node.column.is_some() {
-            self.enter_column(nodes, index);
+            self.add_column(nodes, index);
         }
     }
 
-    const fn enter_key(&mut self, nodes: &[Node; N], index: usize) {
+    const fn add_key(&mut self, nodes: &[Node; N], index: usize) {
         let mut other = self.paths.insert(index);
         while let Some(earlier) = other {
             match nodes[common_ancestor(nodes, earlier, index)].content {
                 Content::Variants if is_in_variant(nodes, earlier, index) => {}
-                Content::UntaggedVariants if self.read_alike(nodes, earlier, index) => {}
-                Content::UntaggedVariants => self.note(Kind::UntaggedKey, index, earlier),
-                _ => self.note(Kind::KeyTwice, index, earlier),
+                Content::UntaggedVariants if self.give_same_columns(nodes, earlier, index) => {}
+                Content::UntaggedVariants => self.record(Kind::UntaggedKey, index, earlier),
+                _ => self.record(Kind::KeyTwice, index, earlier),
             }
             other = self.paths.earlier(earlier);
         }
@@ -158,7 +159,7 @@ impl<const N: usize> Ledger<N> {
                     while let Some(owner) = other {
                         let fork = nodes[common_ancestor(nodes, owner, index)].content;
                         if owner != index && is_read(&nodes[index]) && matches!(fork, Content::Fields) {
-                            self.note(Kind::AliasIsKey, owner, index);
+                            self.record(Kind::AliasIsKey, owner, index);
                         }
                         other = self.paths.earlier(owner);
                     }
@@ -170,14 +171,14 @@ impl<const N: usize> Ledger<N> {
     }
 
     /// Whether two fields give the same columns, or none.
-    const fn read_alike(&self, nodes: &[Node; N], a: usize, b: usize) -> bool {
+    const fn give_same_columns(&self, nodes: &[Node; N], a: usize, b: usize) -> bool {
         let (a_read, b_read) = (is_read(&nodes[a]), is_read(&nodes[b]));
         a_read == b_read
             && nodes[a].column.is_some() == nodes[b].column.is_some()
             && (!a_read || self.names.hashes[a] == self.names.hashes[b])
     }
 
-    const fn enter_column(&mut self, nodes: &mut [Node; N], index: usize) {
+    const fn add_column(&mut self, nodes: &mut [Node; N], index: usize) {
         let mut other = self.names.insert(index);
         if let Some(last) = other {
             nodes[last].next = index;
@@ -185,29 +186,29 @@ impl<const N: usize> Ledger<N> {
         } else {
             self.columns += 1;
             if is_system(self.names.hashes[index]) {
-                self.note(Kind::SystemColumn, index, index);
+                self.record(Kind::SystemColumn, index, index);
             } else if self.columns == MAX_COLUMNS + 1 {
-                self.mistakes[index] = Some(Mistake { kind: Kind::TooMany, blame: None });
+                self.mistakes[index] = Some(Mistake { kind: Kind::TooMany, culprit: None });
             }
         }
         while let Some(earlier) = other {
             let fork = common_ancestor(nodes, earlier, index);
             let exclusive = matches!(nodes[fork].content, Content::Variants | Content::UntaggedVariants);
             if !exclusive || fork == earlier {
-                self.note(Kind::ColumnTwice, index, earlier);
+                self.record(Kind::ColumnTwice, index, earlier);
             } else if let (Some((theirs, _)), Some((ours, _))) = (nodes[earlier].column, nodes[index].column)
                 && !ours.same(theirs)
             {
-                self.note(Kind::Disagrees(earlier), index, earlier);
+                self.record(Kind::Disagrees(earlier), index, earlier);
             }
             other = self.names.earlier(earlier);
         }
     }
 
-    const fn note(&mut self, kind: Kind, index: usize, other: usize) {
+    const fn record(&mut self, kind: Kind, index: usize, other: usize) {
         if self.mistakes[index].is_none() {
-            let blame = if self.blames[index].is_some() { self.blames[index] } else { self.blames[other] };
-            self.mistakes[index] = Some(Mistake { kind, blame });
+            let culprit = if self.culprits[index].is_some() { self.culprits[index] } else { self.culprits[other] };
+            self.mistakes[index] = Some(Mistake { kind, culprit });
         }
     }
 }

@@ -3,50 +3,50 @@
 //! None of those crates' serde features is turned on here: that could change what an application
 //! writes to its own event store.
 
+#![allow(unused_imports, reason = "each feature needs only some of them")]
+
+use super::traits::{plain, timestamp};
+use crate::model::shape::{Form, Shape};
+use crate::model::ty::Scalar;
+
 #[cfg(feature = "uuid")]
-leaves!(super::plain(crate::Scalar::Uuid) =>
+impl_leaf_types!(plain(Scalar::Uuid) =>
     uuid::Uuid, uuid::NonNilUuid, uuid::fmt::Hyphenated, uuid::fmt::Simple,
 );
 
 #[cfg(feature = "chrono")]
 const _: () = {
-    use super::{Form, Scalar, plain, timestamp};
-
-    leaves!(timestamp(Form::Plain) => {Tz: chrono::TimeZone} chrono::DateTime<Tz>, chrono::NaiveDateTime);
-    leaves!(plain(Scalar::Date32) => chrono::NaiveDate);
-    leaves!(plain(Scalar::String) => chrono::NaiveTime, chrono::Weekday);
+    impl_leaf_types!(timestamp(Form::Plain) => {Tz: chrono::TimeZone} chrono::DateTime<Tz>, chrono::NaiveDateTime);
+    impl_leaf_types!(plain(Scalar::Date32) => chrono::NaiveDate);
+    impl_leaf_types!(plain(Scalar::String) => chrono::NaiveTime, chrono::Weekday);
 };
 
 #[cfg(feature = "jiff")]
 const _: () = {
-    use super::{Form, Scalar, plain, timestamp};
-
-    leaves!(timestamp(Form::Plain) => jiff::Timestamp, jiff::civil::DateTime);
-    leaves!(timestamp(Form::Zoned) => jiff::ZonedDateTime);
-    leaves!(plain(Scalar::Date32) => jiff::civil::Date);
-    leaves!(plain(Scalar::String) => jiff::civil::Time);
+    impl_leaf_types!(timestamp(Form::Plain) => jiff::Timestamp, jiff::civil::DateTime);
+    impl_leaf_types!(timestamp(Form::Zoned) => jiff::ZonedDateTime);
+    impl_leaf_types!(plain(Scalar::Date32) => jiff::civil::Date);
+    impl_leaf_types!(plain(Scalar::String) => jiff::civil::Time);
 };
 
 #[cfg(feature = "time")]
 const _: () = {
-    use super::{Form, Scalar, Shape, timestamp};
-
-    leaves!(timestamp(Form::TimeCrate) => time::OffsetDateTime, time::UtcDateTime, time::PrimitiveDateTime);
-    leaves!(Shape::scalar(Scalar::Date32, Form::TimeCrate) => time::Date);
+    impl_leaf_types!(timestamp(Form::TimeCrate) => time::OffsetDateTime, time::UtcDateTime, time::PrimitiveDateTime);
+    impl_leaf_types!(Shape::scalar(Scalar::Date32, Form::TimeCrate) => time::Date);
 };
 
 #[cfg(feature = "rust_decimal")]
 mod decimal {
     use rust_decimal::Decimal;
 
-    use crate::model::field::{Members, SinkField, Unscaled};
+    use crate::model::field::traits::{Members, SinkField, Unscaled};
     use crate::model::shape::{Member, Shape};
 
     impl Unscaled for Decimal {
         const SHAPE: Shape = Shape::OPAQUE;
     }
 
-    /// Implemented by nothing: it lends its message to a `Decimal` without `scale`.
+    /// No type implements this. It exists so that a `Decimal` without `scale` gets this error message.
     #[diagnostic::on_unimplemented(
         message = "a `Decimal` needs a scale",
         label = "put `#[sink(scale = N)]` on the field that is the `Decimal`, for N digits after the point",

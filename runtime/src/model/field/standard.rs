@@ -13,28 +13,28 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::{Duration, SystemTime};
 
-use super::{Members, SinkField, plain, timestamp};
+use super::traits::{Members, SinkField, plain, timestamp};
 use crate::model::shape::{Form, Member, Shape};
 use crate::model::ty::Scalar;
 
-leaves!(plain(Scalar::Bool) => bool);
-leaves!(plain(Scalar::Int8) => i8, NonZero<i8>);
-leaves!(plain(Scalar::Int16) => i16, NonZero<i16>);
-leaves!(plain(Scalar::Int32) => i32, NonZero<i32>);
-leaves!(plain(Scalar::Int64) => i64, NonZero<i64>, isize, NonZero<isize>);
-leaves!(plain(Scalar::Int128) => i128, NonZero<i128>);
-leaves!(plain(Scalar::UInt8) => u8, NonZero<u8>);
-leaves!(plain(Scalar::UInt16) => u16, NonZero<u16>);
-leaves!(plain(Scalar::UInt32) => u32, NonZero<u32>);
-leaves!(plain(Scalar::UInt64) => u64, NonZero<u64>, usize, NonZero<usize>);
-leaves!(plain(Scalar::UInt128) => u128, NonZero<u128>);
-leaves!(plain(Scalar::Float32) => f32);
-leaves!(plain(Scalar::Float64) => f64);
-leaves!(plain(Scalar::String) => String, str, char, Path, PathBuf);
-leaves!(plain(Scalar::String) => IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6);
-leaves!(timestamp(Form::SystemTime) => SystemTime);
+impl_leaf_types!(plain(Scalar::Bool) => bool);
+impl_leaf_types!(plain(Scalar::Int8) => i8, NonZero<i8>);
+impl_leaf_types!(plain(Scalar::Int16) => i16, NonZero<i16>);
+impl_leaf_types!(plain(Scalar::Int32) => i32, NonZero<i32>);
+impl_leaf_types!(plain(Scalar::Int64) => i64, NonZero<i64>, isize, NonZero<isize>);
+impl_leaf_types!(plain(Scalar::Int128) => i128, NonZero<i128>);
+impl_leaf_types!(plain(Scalar::UInt8) => u8, NonZero<u8>);
+impl_leaf_types!(plain(Scalar::UInt16) => u16, NonZero<u16>);
+impl_leaf_types!(plain(Scalar::UInt32) => u32, NonZero<u32>);
+impl_leaf_types!(plain(Scalar::UInt64) => u64, NonZero<u64>, usize, NonZero<usize>);
+impl_leaf_types!(plain(Scalar::UInt128) => u128, NonZero<u128>);
+impl_leaf_types!(plain(Scalar::Float32) => f32);
+impl_leaf_types!(plain(Scalar::Float64) => f64);
+impl_leaf_types!(plain(Scalar::String) => String, str, char, Path, PathBuf);
+impl_leaf_types!(plain(Scalar::String) => IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6);
+impl_leaf_types!(timestamp(Form::SystemTime) => SystemTime);
 
-leaves!(Shape::OPAQUE =>
+impl_leaf_types!(Shape::OPAQUE =>
     {T} Vec<T>, {T} VecDeque<T>, {T} LinkedList<T>, {T} BinaryHeap<T>, {T} [T], {T, const N: usize} [T; N],
     {T} BTreeSet<T>, {T, S} HashSet<T, S>, {K, V} BTreeMap<K, V>, {K, V, S} HashMap<K, V, S>,
     serde_json::Value, {K, V} serde_json::Map<K, V>, {T: ?Sized} PhantomData<T>, (),
@@ -44,15 +44,15 @@ leaves!(Shape::OPAQUE =>
 macro_rules! tuples {
     () => {};
     ($first:ident $($rest:ident)*) => {
-        leaves!(Shape::OPAQUE => {$first, $($rest),*} ($first, $($rest),*));
+        impl_leaf_types!(Shape::OPAQUE => {$first, $($rest),*} ($first, $($rest),*));
         tuples!($($rest)*);
     };
 }
 
 tuples!(A B C D E F G H I J K L M N O P);
 
-wrappers!(nullable: true => {Sized} Option<T>);
-wrappers!(nullable: false =>
+impl_wrapper_types!(nullable: true => {Sized} Option<T>);
+impl_wrapper_types!(nullable: false =>
     {?Sized} &T, {?Sized} &mut T, {?Sized} Box<T>, {?Sized} Rc<T>, {?Sized} Arc<T>, {?Sized + ToOwned} Cow<'_, T>,
     {?Sized} Cell<T>, {?Sized} RefCell<T>, {?Sized} Mutex<T>, {?Sized} RwLock<T>,
     {Sized} Wrapping<T>, {Sized} Saturating<T>, {Sized} Reverse<T>,

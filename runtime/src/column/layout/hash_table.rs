@@ -17,13 +17,13 @@ pub(super) const fn hash(mut state: u64, mut bytes: &[u8]) -> u64 {
 }
 
 /// Nodes by hash, with each bucket's chain threaded through `links`.
-pub(super) struct Table<const N: usize> {
+pub(super) struct HashTable<const N: usize> {
     pub(super) hashes: [u64; N],
     buckets: [Option<usize>; N],
     links: [Option<usize>; N],
 }
 
-impl<const N: usize> Table<N> {
+impl<const N: usize> HashTable<N> {
     pub(super) const fn new() -> Self {
         Self { hashes: [SEED; N], buckets: [None; N], links: [None; N] }
     }

@@ -17,16 +17,16 @@ const MAX_SCANS: usize = 16;
 /// Checks the columns that the compiler cannot vouch for: dates and timestamps, whose Rust types
 /// outrange ClickHouse's, and those declared with `as`.
 pub(super) fn check_text(columns: &[FlatColumn], json: &[u8]) -> Result<(), String> {
-    let doubtful = columns.iter().flat_map(|column| {
+    let unchecked = columns.iter().flat_map(|column| {
         let is_time = matches!(column.ty.scalar, Scalar::Date32 | Scalar::DateTime64(_));
         nodes_of(column).filter(move |(nodes, index)| is_time || nodes[*index].declared).map(move |at| (column, at))
     });
-    let are_few = doubtful.clone().nth(MAX_SCANS).is_none();
-    if are_few && doubtful.clone().all(|(_, (nodes, index))| plainly_fits(nodes, index, json)) {
+    let are_few = unchecked.clone().nth(MAX_SCANS).is_none();
+    if are_few && unchecked.clone().all(|(_, (nodes, index))| is_valid_everywhere(nodes, index, json)) {
         return Ok(());
     }
     let json = json::read(json)?;
-    for (column, (nodes, index)) in doubtful {
+    for (column, (nodes, index)) in unchecked {
         let node = &nodes[index];
         match locate(nodes, index, &json) {
             Found::Value(value) if !reads_as_written(node, value) => check(column, node, value)?,
@@ -55,7 +55,7 @@ fn reads_as_written(node: &Node, value: &Value) -> bool {
 
 /// Spares nearly every commit a parse of its whole state: if every value under a key of this name
 /// fits, wherever it stands, then so does the column's.
-fn plainly_fits(nodes: &[Node], index: usize, json: &[u8]) -> bool {
+fn is_valid_everywhere(nodes: &[Node], index: usize, json: &[u8]) -> bool {
     let node = &nodes[index];
     let (Some((key, _)), Some((ty, form))) = (node.key, node.column) else { return false };
     // Inside what `as` describes, the key may not be there at all.
@@ -67,11 +67,11 @@ fn plainly_fits(nodes: &[Node], index: usize, json: &[u8]) -> bool {
     }
     memmem::find_iter(json, key)
         .filter_map(|at| json[at + key.len()..].strip_prefix(b"\":"))
-        .all(|rest| json::read(rest).is_ok_and(|value| fits(ty, form, &value)))
+        .all(|rest| json::read(rest).is_ok_and(|value| is_valid(ty, form, &value)))
 }
 
 pub(crate) fn check(column: &FlatColumn, node: &Node, value: &Value) -> Result<(), String> {
-    let Some((ty, form)) = node.column.filter(|&(ty, form)| !fits(ty, form, value)) else { return Ok(()) };
+    let Some((ty, form)) = node.column.filter(|&(ty, form)| !is_valid(ty, form, value)) else { return Ok(()) };
     let wanted = match (ty.scalar, form) {
         (Scalar::DateTime64(7..), _) => "a timestamp from 1678 to 2261, as its precision is over 6",
         (Scalar::DateTime64(_), Form::UnixSeconds) => "whole seconds since 1970, in the years 1 to 9999",
@@ -95,7 +95,7 @@ pub(crate) fn check(column: &FlatColumn, node: &Node, value: &Value) -> Result<(
     ))
 }
 
-fn fits(ty: ColumnType, form: Form, value: &Value) -> bool {
+fn is_valid(ty: ColumnType, form: Form, value: &Value) -> bool {
     if value.is_null() {
         return ty.nullable;
     }

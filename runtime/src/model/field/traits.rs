@@ -1,0 +1,96 @@
+//! The traits through which the derives learn what serde writes for a field.
+
+use std::marker::PhantomData;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::model::shape::{Form, Member, Shape};
+use crate::model::ty::Scalar;
+
+/// A type whose JSON is known, and so its flat column, or that it has none.
+///
+/// It is implemented for the standard library's types, and for those of `chrono`, `jiff`,
+/// `rust_decimal`, `time` and `uuid` behind features of those names. For your own types, use
+/// [the derive](macro@crate::SinkField); it cannot be implemented by hand.
+#[diagnostic::on_unimplemented(
+    message = "the column for `{Self}` is not known",
+    label = "this type does not implement `SinkField`",
+    note = "for a type of your own, add `#[derive(SinkField)]` to it",
+    note = "for a date, timestamp, decimal or UUID of chrono, jiff, rust_decimal, time or uuid, turn on the clickhouse-sink feature of that name",
+    note = "otherwise say what serde writes, as in `#[sink(as = String)]`, or leave the column out with `#[sink(skip)]`"
+)]
+pub trait SinkField {
+    #[doc(hidden)]
+    const SHAPE: Shape;
+}
+
+/// A struct's fields and, if `VARIANTS`, an enum's variants. This is separate from [`SinkField`], and is
+/// asked for only where the members become columns, so that a type may contain itself.
+#[diagnostic::on_unimplemented(
+    message = "the column for `{Self}` is not known",
+    label = "this type does not implement `SinkField`",
+    note = "for a type of your own, add `#[derive(SinkField)]` to it",
+    note = "for a date, timestamp, decimal or UUID of chrono, jiff, rust_decimal, time or uuid, turn on the clickhouse-sink feature of that name",
+    note = "otherwise say what serde writes, as in `#[sink(as = String)]`, or leave the column out with `#[sink(skip)]`"
+)]
+pub trait Members<const VARIANTS: bool> {
+    /// The shape and the members, together so that an unknown type gives one error.
+    const NESTED: (Shape, &'static [Member]);
+}
+
+/// A decimal, which has a column once it is given a scale.
+#[diagnostic::on_unimplemented(
+    message = "`scale` is for decimals, and `{Self}` is not one",
+    label = "not a `rust_decimal::Decimal`",
+    note = "remove `scale`, or turn on the clickhouse-sink feature `rust_decimal`",
+    note = "a newtype declares its scale on its own field; for another decimal type, add `as = Decimal`"
+)]
+pub trait Unscaled {
+    /// The shape before the scale is set.
+    const SHAPE: Shape;
+}
+
+/// Tells whether `T` is an `Option`, through aliases and pointers. `OptionProbe::<T>::OPTIONAL` finds the
+/// inherent constant if `T` is one, and otherwise that of [`NotOptional`].
+pub struct OptionProbe<T: ?Sized>(PhantomData<T>);
+
+/// The answer of [`OptionProbe`] for every other type.
+pub trait NotOptional {
+    /// `false`
+    const OPTIONAL: bool = false;
+}
+
+impl<T: ?Sized> NotOptional for OptionProbe<T> {}
+
+macro_rules! optional {
+    ($($ty:ty),*) => {$(
+        impl<T> OptionProbe<$ty> {
+            /// `true`
+            pub const OPTIONAL: bool = true;
+        }
+    )*};
+}
+
+optional!(Option<T>, &Option<T>, Box<Option<T>>, Rc<Option<T>>, Arc<Option<T>>);
+
+/// For `#[sink(as = UnixSeconds)]`: a timestamp that serde writes as whole seconds since 1970.
+/// Its column is `DateTime64(0, 'UTC')`.
+#[derive(Debug)]
+pub enum UnixSeconds {}
+
+/// For `#[sink(as = UnixMillis)]`: a timestamp that serde writes as milliseconds since 1970.
+/// Its column is `DateTime64(3, 'UTC')`.
+#[derive(Debug)]
+pub enum UnixMillis {}
+
+impl_leaf_types!(Shape::scalar(Scalar::DateTime64(0), Form::UnixSeconds) => UnixSeconds);
+impl_leaf_types!(Shape::scalar(Scalar::DateTime64(3), Form::UnixMillis) => UnixMillis);
+
+pub(super) const fn plain(scalar: Scalar) -> Shape {
+    Shape::scalar(scalar, Form::Plain)
+}
+
+/// Timestamps default to microseconds, because a column of nanoseconds ends in the year 2262.
+pub(super) const fn timestamp(form: Form) -> Shape {
+    Shape::scalar(Scalar::DateTime64(6), form)
+}
