@@ -115,24 +115,31 @@ fn capacity(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
 }
 
 fn omitted(body: &Body<'_>) -> Option<TokenStream> {
-    let omit = |fields: &[Field<'_>], depth: u8| {
+    let omit = |fields: &[Field<'_>], tag: Option<&String>, depth: u8| {
         let keys: Vec<_> = fields.iter().filter(|field| field.attrs.has("omit")).map(|field| &field.key).collect();
-        (!keys.is_empty()).then(|| quote!(__sink::Omit::new(#depth, &[#(#keys),*])))
+        let others = fields.iter().filter(|field| field.is_always_written()).map(|field| &field.key).chain(tag);
+        (!keys.is_empty()).then(|| quote!(__sink::Omit::new(#depth, &[#(#keys),*], &[#(#others),*])))
     };
-    let value = match body {
-        Body::Struct { fields, .. } => omit(fields, 0)?,
+    let all = quote!(<Self as __crate::ClickHouseSink>::__OMITS);
+    let (omits, current) = match body {
+        Body::Struct { fields, tag } => (vec![omit(fields, tag.as_ref(), 0)?], quote!(&#all[0])),
         Body::Enum { tagging, variants } => {
             let depth = u8::from(matches!(tagging, Tagging::External | Tagging::Adjacent(..)));
+            let tag = if let Tagging::Internal(tag) = tagging { Some(tag) } else { None };
             let (idents, omits): (Vec<_>, Vec<_>) = variants
                 .iter()
-                .filter_map(|variant| Some((variant.ident, omit(variant.fields.as_ref()?, depth)?)))
+                .filter_map(|variant| Some((variant.ident, omit(variant.fields.as_ref()?, tag, depth)?)))
                 .unzip();
             idents.first()?;
-            quote!(match self { #(Self::#idents { .. } => #omits,)* _ => __sink::Omit::NOTHING })
+            let index = 0..idents.len();
+            (omits, quote!(match self { #(Self::#idents { .. } => &#all[#index],)* _ => __sink::Omit::NOTHING }))
         }
         _ => return None,
     };
-    Some(quote!(fn __omitted(&self) -> __sink::Omit { #value }))
+    Some(quote! {
+        const __OMITS: &'static [__sink::Omit] = &[#(#omits),*];
+        fn __omitted(&self) -> &'static __sink::Omit { #current }
+    })
 }
 
 /// Associated consts are lazy, so what must fail in `cargo check` goes in a free `const`. A generic
@@ -219,6 +226,10 @@ fn attribute_checks(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream 
     let is_state = input.derive == Derive::State;
     let mut checks = TokenStream::new();
     for field in input.fields() {
+        if let Some(function) = &field.secret {
+            let ours = quote!(__crate::secret::<(), __sink::AnySerializer>);
+            checks.extend(check(function, "check_secret", &quote!(#ours, #function)));
+        }
         let shallow =
             |value| if field.place == Place::Whole { Value { detail: Detail::Shape, ..value } } else { value };
         let value = Value::of(field).map(shallow);

@@ -70,6 +70,8 @@ pub struct Field<'a> {
     pub has_default: bool,
     /// A function writes it, not the type's `Serialize`.
     pub custom: bool,
+    /// The `serialize_with` function, if it is named like `clickhouse_sink::secret`.
+    pub secret: Option<syn::ExprPath>,
     /// It gets no column, by its own attributes or its variant's.
     pub skipped: bool,
 }
@@ -130,6 +132,12 @@ impl Field<'_> {
 
     pub fn column_name(&self) -> String {
         self.attrs.rename.as_ref().map_or_else(|| self.key.clone(), syn::LitStr::value)
+    }
+
+    /// Whether the JSON that the sink writes always has its key.
+    pub fn is_always_written(&self) -> bool {
+        // Beside `skip`, a function may be `secret` without the derive knowing.
+        self.place == Place::Keyed && !self.optional && !self.attrs.has("omit") && !(self.custom && self.skipped)
     }
 
     /// Whether its type's own members may become columns.
@@ -271,6 +279,9 @@ fn read_field<'a>(cx: &Ctxt, field: &ast::Field<'a>, place: Place) -> Field<'a> 
         attr.path().is_ident("serde_as")
             && mentions(attr.to_token_stream(), &|word| word == "as" || word == "serialize_as")
     });
+    let is_secret =
+        |function: &&syn::ExprPath| function.path.segments.last().is_some_and(|last| last.ident == "secret");
+    let secret = field.attrs.serialize_with().filter(is_secret).filter(|_| !attrs.has("as") && !attrs.skips()).cloned();
     Field {
         original: field.original,
         key: field.attrs.name().serialize_name().value.clone(),
@@ -279,7 +290,8 @@ fn read_field<'a>(cx: &Ctxt, field: &ast::Field<'a>, place: Place) -> Field<'a> 
         optional: field.attrs.skip_serializing_if().is_some(),
         has_default: matches!(field.attrs.default(), serde::Default::Path(_)),
         custom: serde_as || field.attrs.serialize_with().is_some(),
-        skipped: attrs.skips(),
+        skipped: attrs.skips() || secret.is_some(),
+        secret,
         attrs,
     }
 }

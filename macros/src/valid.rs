@@ -53,7 +53,7 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
                 cx.error_spanned_by(
                     ty,
                     "`omit` does not reach the copies of the state in this field, which would be sent whole: \
-                     omit this field too, or use `#[serde(skip_serializing)]` for the secret",
+                     omit this field too, or give the secret `#[serde(serialize_with = \"clickhouse_sink::secret\")]`",
                 );
             }
         }
@@ -102,13 +102,19 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
         if input.derive == Derive::Field {
             cx.error_spanned_by(
                 omit,
-                "`omit` works only on a state's own fields: omit the whole field there, or use `#[serde(skip)]` here",
+                "`omit` works only on a state's own fields: \
+                 use `#[serde(serialize_with = \"clickhouse_sink::secret\")]` here",
             );
         } else if field.place != Place::Keyed {
             cx.error_spanned_by(
                 omit,
                 "`omit` needs a field with a key of its own: name the field, and do not flatten it",
             );
+        }
+    }
+    if field.secret.is_some() {
+        for key in &attrs.given {
+            cx.error_spanned_by(key, format!("`{key}` describes a column, and a secret has none: remove it"));
         }
     }
     if field.skipped {

@@ -3,6 +3,7 @@
 pub use serde::Serialize;
 
 pub use crate::column::layout::columns::{Capacity, Columns, Root, check_tree, count_bytes, count_nodes};
+pub use crate::commit::secret::{AnySerializer, check_secret};
 pub use crate::model::aggregate::{aggregate_type, check_distinct};
 pub use crate::model::field::traits::{Members, NotOptional, OptionProbe, Unscaled};
 pub use crate::model::omit::Omit;

@@ -82,6 +82,43 @@ fn size_and_depth_have_limits() {
 }
 
 #[test]
+fn serializing_stops_at_the_limit() {
+    struct Endless {
+        as_text: bool,
+    }
+
+    impl std::fmt::Display for Endless {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            loop {
+                f.write_str(&"x".repeat(1000))?;
+            }
+        }
+    }
+
+    impl Serialize for Endless {
+        fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            if self.as_text {
+                serializer.collect_str(self)
+            } else {
+                serializer.collect_seq(std::iter::repeat("x".repeat(100)))
+            }
+        }
+    }
+
+    for as_text in [false, true] {
+        assert_mentions(refusal(&Any { value: Endless { as_text } }), &["16 MiB"]);
+        assert_mentions(commit("a", 1).event("E", 1, &Endless { as_text }).unwrap_err(), &["16 MiB"]);
+    }
+    assert_mentions(commit("a", 1).event("E", Endless { as_text: true }, &1).unwrap_err(), &["16 MiB"]);
+}
+
+#[test]
+fn a_commit_counts_the_ids_that_each_event_repeats() {
+    let error = (0..1000).try_fold(commit(&"x".repeat(1 << 20), 1), |commit, _| commit.event("E", 1, &())).unwrap_err();
+    assert_mentions(error, &["each of its 31 events", "64 MiB"]);
+}
+
+#[test]
 fn a_value_that_cannot_be_serialized_is_refused() {
     struct Failing;
 

@@ -1,8 +1,10 @@
 //! A state's members, laid out flat: one node for each place in its JSON.
 
+use std::iter::successors;
+
 use crate::model::shape::Form;
 use crate::model::ty::ColumnType;
-use crate::sql::writer::SqlWriter;
+use crate::sql::writer::{SqlWriter, render};
 
 /// The index of the state itself. As a value of [`Node::next`] or [`Node::prefix`], it means "none".
 pub(crate) const ROOT: usize = 0;
@@ -10,6 +12,8 @@ pub(crate) const ROOT: usize = 0;
 #[derive(Clone, Copy)]
 pub(crate) struct Node {
     pub(crate) parent: usize,
+    /// The index after its last descendant. Its descendants follow it directly.
+    pub(crate) end: usize,
     /// The key that leads here from the parent. Without one, both are the same JSON value.
     pub(crate) key: Option<Names>,
     /// For a variant with a tag: the tag's key in the parent, and the values that select this variant.
@@ -54,6 +58,7 @@ pub(crate) enum Content {
 impl Node {
     pub(crate) const BLANK: Self = Self {
         parent: ROOT,
+        end: ROOT,
         key: None,
         tag: None,
         prefix: ROOT,
@@ -87,4 +92,16 @@ pub(crate) const fn common_ancestor(nodes: &[Node], mut a: usize, mut b: usize) 
         }
     }
     a
+}
+
+/// A node's name, after those of its expanded ancestors.
+pub(crate) fn name(nodes: &[Node], index: usize) -> String {
+    render(|out| write_name(out, nodes, index))
+}
+
+/// The indices of a node's children.
+#[inline]
+pub(crate) fn children(nodes: &[Node], index: usize) -> impl Iterator<Item = usize> {
+    let within = move |child: usize| (child < nodes[index].end).then_some(child);
+    successors(within(index + 1), move |&child| within(nodes[child].end))
 }

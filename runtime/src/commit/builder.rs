@@ -6,8 +6,12 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
+use super::check::{Expected, check};
 use super::row::Row;
-use super::{cell, check, json};
+use super::walk::Absence;
+use super::{cell, json};
+use crate::column::layout::columns::Columns;
+use crate::column::node::ROOT;
 use crate::commit::calendar::{SECONDS_PER_DAY, new_year};
 use crate::error::Result;
 use crate::view::state::ClickHouseSink;
@@ -18,10 +22,11 @@ use crate::view::state::ClickHouseSink;
 /// that one bad commit never fails a whole batch:
 ///
 /// - a `commit_time` outside the years 1970 to 2105;
-/// - more than 16 MiB in all, or JSON more than 512 levels deep;
+/// - more than 16 MiB in all, more than 64 MiB once its ids are repeated for each event, or JSON more
+///   than 512 levels deep;
 /// - a value that fails to serialize, or that writes one key twice through `#[serde(flatten)]`;
-/// - a value that its column would misread: a date outside the years 1 to 9999, or one that does
-///   not fit what `#[sink(as = ..)]` declares.
+/// - a value that its column would misread: a date outside the years 1 to 9999, or JSON that is not
+///   what the derive saw, because of `#[sink(as = ..)]` or a hand-written `Serialize`.
 ///
 /// ```
 /// # use clickhouse_sink::{ClickHouseSink, Commit};
@@ -60,11 +65,9 @@ impl<T: ClickHouseSink> Commit<T> {
         let mut row = Row::new(aggregate_id.into(), version, T::FLAT_FINGERPRINT);
         row.millis = millis(commit_time.into())
             .ok_or_else(|| row.refuse("its `commit_time` is outside the years 1970 to 2105"))?;
-        json::write(&mut row.text, state, state.__omitted())
-            .map_err(|cause| row.refuse(format_args!("its state cannot be serialized: {cause}")))?;
+        write_state(&mut row.text, state).map_err(|cause| row.refuse(cause))?;
         row.state_len = row.text.len();
         row.check_size()?;
-        check::check_text(T::FLAT_COLUMNS, row.state()).map_err(|cause| row.refuse(cause))?;
         Ok(Self { row, state: PhantomData })
     }
 }
@@ -157,6 +160,20 @@ impl<T> Commit<T> {
     pub fn to_json_row(&self) -> String {
         cell::json_row(&self.row)
     }
+}
+
+fn write_state<T: ClickHouseSink>(out: &mut Vec<u8>, state: &T) -> Result<(), String> {
+    let omit = state.__omitted();
+    let met_omitted =
+        json::write(out, state, omit).map_err(|cause| format!("its state cannot be serialized: {cause}"))?;
+    let expected = Expected {
+        nodes: <T::Layout as Columns<T>>::TREE.nodes,
+        root: ROOT,
+        refused_absence: Absence::Misplaced,
+        omits: T::__OMITS,
+        unseen_omit: (!met_omitted).then_some(omit),
+    };
+    check(out, 0..out.len(), &expected)
 }
 
 /// The history's TTL is a `DateTime`, which spans these years.

@@ -1,152 +1,148 @@
-//! Whether a column reads a JSON value as it was meant.
+//! Checks a commit's JSON against the columns that will read it, and corrects what can be corrected.
 
 use memchr::memmem;
-use serde_json::Value;
 
-use super::locate::{Found, locate, nodes_of};
-use super::{json, times};
-use crate::column::flat_column::FlatColumn;
-use crate::column::node::Node;
-use crate::model::shape::{Form, Variants};
-use crate::model::ty::is_wide;
-use crate::model::ty::{ColumnType, Scalar};
+use super::edit::{self, Edit};
+use super::raw;
+use super::value::{Rounding, describe_invalid, is_valid, round_decimal};
+use super::walk::{Absence, Field, Finding, look_alike, walk};
+use crate::column::node::{Content, Node, name};
+use crate::model::omit::Omit;
+use crate::model::shape::Form;
+use crate::model::ty::Scalar;
 
-/// Past this many columns, one parse of the state is quicker than a scan for each.
-const MAX_SCANS: usize = 16;
+/// What the JSON of a state or an event must be.
+pub(crate) struct Expected {
+    pub(crate) nodes: &'static [Node],
+    /// The node that stands for the whole JSON.
+    pub(crate) root: usize,
+    /// A Nullable column's value may be missing only for a lesser reason than this.
+    pub(crate) refused_absence: Absence,
+    /// The fields to remove from nested copies of the state.
+    pub(crate) omits: &'static [Omit],
+    /// An omitted field that the serializer did not meet, so that it may be there under another key.
+    pub(crate) unseen_omit: Option<&'static Omit>,
+}
 
-/// Checks the columns that the compiler cannot vouch for: dates and timestamps, whose Rust types
-/// outrange ClickHouse's, and those declared with `as`.
-pub(super) fn check_text(columns: &[FlatColumn], json: &[u8]) -> Result<(), String> {
-    let unchecked = columns.iter().flat_map(|column| {
-        let is_time = matches!(column.ty.scalar, Scalar::Date32 | Scalar::DateTime64(_));
-        nodes_of(column).filter(move |(nodes, index)| is_time || nodes[*index].declared).map(move |at| (column, at))
+/// Checks the JSON in `buffer[range]`, and edits it. An error is the reason to refuse the commit.
+pub(crate) fn check(buffer: &mut Vec<u8>, range: std::ops::Range<usize>, expected: &Expected) -> Result<(), String> {
+    let start = range.start;
+    let json = str::from_utf8(&buffer[range]).map_err(|error| error.to_string())?;
+    let Expected { nodes, root, refused_absence, omits, unseen_omit } = *expected;
+    let may_hide_omitted = |depth| unseen_omit.filter(|omit| depth <= omit.depth);
+    let (mut edits, mut known_members, mut refusal) = (Vec::new(), Vec::new(), None);
+
+    walk(nodes, root, json, |finding| {
+        let cause = match finding {
+            _ if refusal.is_some() => return,
+            Finding::Value { node, value, is_ambiguous } => match check_value(nodes, node, value, is_ambiguous) {
+                Ok(None) => return,
+                Ok(Some(text)) => {
+                    let at = raw::offset(json, value);
+                    return edits.push(Edit { range: at..at + value.len(), text });
+                }
+                Err(cause) => Some(cause),
+            },
+            Finding::Missing { node, absence } => {
+                let reads_zero = nodes[node].column.is_some_and(|(ty, _)| !ty.nullable);
+                (reads_zero || absence >= refused_absence).then(|| describe_missing(nodes, node))
+            }
+            Finding::Member { field: Field::Known, value, .. } => {
+                return known_members.extend((!omits.is_empty()).then(|| raw::offset(json, value)));
+            }
+            Finding::Member { field: Field::Possible, .. } => return,
+            Finding::Member { field: Field::Unknown, key, depth, .. } => {
+                may_hide_omitted(depth).map(|omit| describe_unseen(omit, &format!("has the unknown key `{key:.64}`")))
+            }
+            Finding::NotAnObject { depth } => {
+                may_hide_omitted(depth).map(|omit| describe_unseen(omit, "is not an object of its fields"))
+            }
+        };
+        refusal = cause;
     });
-    let are_few = unchecked.clone().nth(MAX_SCANS).is_none();
-    if are_few && unchecked.clone().all(|(_, (nodes, index))| is_valid_everywhere(nodes, index, json)) {
-        return Ok(());
+    if let Some(cause) = refusal {
+        return Err(cause);
     }
-    let json = json::read(json)?;
-    for (column, (nodes, index)) in unchecked {
-        let node = &nodes[index];
-        match locate(nodes, index, &json) {
-            Found::Value(value) if !reads_as_written(node, value) => check(column, node, value)?,
-            Found::Missing if !column.ty.nullable => return Err(missing(column)),
-            _ => {}
-        }
+    if !omits.is_empty() {
+        edits.extend(omit_from_copies(json, omits, known_members));
     }
+    edit::apply(buffer, start, edits);
     Ok(())
 }
 
-pub(crate) fn missing(column: &FlatColumn) -> String {
-    format!("the column `{}` reads a key that the JSON does not have", column.name())
+/// Returns the text to write in the value's place, if it needs correcting.
+#[inline]
+fn check_value(nodes: &[Node], index: usize, value: &str, is_ambiguous: bool) -> Result<Option<String>, String> {
+    let node = &nodes[index];
+    let Some((ty, form)) = node.column else { return Ok(None) };
+    if !is_valid(ty, form, value) {
+        // The Rust types of times outrange their columns, and `as` is taken on trust. Any other value
+        // that is not valid is more likely to be another variant's.
+        let may_be_own = node.declared || matches!(ty.scalar, Scalar::Date32 | Scalar::DateTime64(_));
+        let is_harmless = reads_as_written(node, value) || is_ambiguous && !may_be_own;
+        return if is_harmless { Ok(None) } else { Err(describe_invalid(&name(nodes, index), ty, form, value)) };
+    }
+    let Scalar::Decimal(scale) = ty.scalar else { return Ok(None) };
+    match round_decimal(value, scale) {
+        Rounding::Keep => Ok(None),
+        Rounding::Replace(text) => Ok(Some(text)),
+        Rounding::Refuse => Err(format!(
+            "the column `{}` ({ty}) has more digits than the float {value} can give it: \
+             write the decimal as a string, or lower its `scale`",
+            name(nodes, index)
+        )),
+    }
 }
 
-/// A string column gives any value's JSON, and a variant's column any name, so neither is a reason to refuse
-/// a commit. Nor is a flattened enum that is `None`.
-fn reads_as_written(node: &Node, value: &Value) -> bool {
-    match node.column {
-        Some((ty, Form::Plain)) => ty.scalar == Scalar::String && !value.is_null(),
-        Some((_, Form::Variant(_))) => value.is_string(),
-        Some((ty, Form::Tag(tag, _))) => value[tag].is_string() || ty.nullable && node.key.is_none(),
-        Some((ty, Form::FlattenedVariant(_))) => ty.nullable,
+/// A string column returns any value's JSON, and an enum's column any name, so neither is a reason to
+/// refuse a commit.
+fn reads_as_written(node: &Node, value: &str) -> bool {
+    match (node.column, raw::string(value)) {
+        (Some((ty, Form::Plain)), _) => ty.scalar == Scalar::String && value != "null",
+        (Some((_, Form::Variant(_))), name) => name.is_some(),
+        // Under a misspelled tag, the columns of that variant would read NULL.
+        (Some((_, Form::Tag(_, variants))), Some(name)) => {
+            matches!(node.content, Content::Value) || !variants.iter().any(|names| look_alike(names[0], &name))
+        }
         _ => false,
     }
 }
 
-/// Spares nearly every commit a parse of its whole state: if every value under a key of this name
-/// fits, wherever it stands, then so does the column's.
-fn is_valid_everywhere(nodes: &[Node], index: usize, json: &[u8]) -> bool {
-    let node = &nodes[index];
-    let (Some((key, _)), Some((ty, form))) = (node.key, node.column) else { return false };
-    // Inside what `as` describes, the key may not be there at all.
-    if nodes[node.parent].declared
-        || key.bytes().any(|byte| matches!(byte, 0..0x20 | b'"' | b'\\' | b':'))
-        || key.is_empty()
-    {
-        return false;
+/// Removes omitted fields from each nested object that has all the keys that the state always writes.
+/// `known_members` are the offsets of the values that belong to other types' fields, which stay.
+fn omit_from_copies(json: &str, omits: &[Omit], mut known_members: Vec<usize>) -> Vec<Edit> {
+    let quoted = |keys: &[&str]| Vec::from_iter(keys.iter().flat_map(serde_json::to_vec));
+    let patterns = Vec::from_iter(omits.iter().map(|omit| quoted(omit.keys)));
+    if !patterns.iter().flatten().any(|key| memmem::find(json.as_bytes(), key).is_some()) {
+        return Vec::new();
     }
-    memmem::find_iter(json, key)
-        .filter_map(|at| json[at + key.len()..].strip_prefix(b"\":"))
-        .all(|rest| json::read(rest).is_ok_and(|value| is_valid(ty, form, &value)))
+    let other_keys = Vec::from_iter(omits.iter().map(|omit| quoted(omit.other_keys)));
+    known_members.sort_unstable();
+    edit::remove_members(json.as_bytes(), |members| {
+        let has = |key: &Vec<u8>| members.iter().any(|member| member.key == key);
+        let is_omitted = |member: &edit::Member<'_>| {
+            let mut omits = patterns.iter().zip(&other_keys);
+            omits.any(|(keys, others)| keys.iter().any(|key| key == member.key) && others.iter().all(has))
+                && known_members.binary_search(&member.value_offset).is_err()
+        };
+        (0..members.len()).filter(|&at| is_omitted(&members[at])).collect()
+    })
 }
 
-pub(crate) fn check(column: &FlatColumn, node: &Node, value: &Value) -> Result<(), String> {
-    let Some((ty, form)) = node.column.filter(|&(ty, form)| !is_valid(ty, form, value)) else { return Ok(()) };
-    let wanted = match (ty.scalar, form) {
-        (Scalar::DateTime64(7..), _) => "a timestamp from 1678 to 2261, as its precision is over 6",
-        (Scalar::DateTime64(_), Form::UnixSeconds) => "whole seconds since 1970, in the years 1 to 9999",
-        (Scalar::DateTime64(_), Form::UnixMillis) => "whole milliseconds since 1970, in the years 1 to 9999",
-        (Scalar::DateTime64(_), _) => "an RFC 3339 timestamp in the years 1 to 9999",
-        (Scalar::Date32, _) => "a date such as 2023-11-14, in the years 1 to 9999",
-        (_, Form::Tag(..) | Form::Variant(_) | Form::FlattenedVariant(_)) => "a variant of its enum",
-        _ => "a value of that type",
-    };
-    // Text stays out of errors, and so out of logs, unless it was meant for a date.
-    let found = match value {
-        Value::String(_) if !matches!(ty.scalar, Scalar::Date32 | Scalar::DateTime64(_)) => "other text".to_owned(),
-        Value::Array(_) => "a list that is not one".to_owned(),
-        Value::Object(_) => "an object that is not one".to_owned(),
-        _ => value.to_string().chars().take(64).collect(),
-    };
-    Err(format!(
-        "the column `{}` ({ty}) reads {wanted}, but the JSON has {found}; \
-         change the value, or the field's `#[sink(as = ..)]`, `nullable` or `skip`",
-        column.name()
-    ))
+#[cold]
+pub(crate) fn describe_missing(nodes: &[Node], index: usize) -> String {
+    format!(
+        "the column `{}` reads a key that the JSON does not have; if `Serialize` is written by hand, \
+         give the field the `#[serde(rename)]` that it follows, or `#[sink(nullable)]` or `skip`",
+        name(nodes, index)
+    )
 }
 
-fn is_valid(ty: ColumnType, form: Form, value: &Value) -> bool {
-    if value.is_null() {
-        return ty.nullable;
-    }
-    let is_variant = |variants: Variants, name: &str| variants.iter().any(|names| names.contains(&name));
-    match (ty.scalar, form) {
-        (Scalar::Date32, _) => times::is_date(value, form),
-        (Scalar::DateTime64(precision), _) => times::is_timestamp(value, form, precision),
-        (_, Form::Tag(tag, variants)) => value[tag].as_str().is_some_and(|name| is_variant(variants, name)),
-        (_, Form::Variant(variants) | Form::FlattenedVariant(variants)) => match value {
-            Value::String(name) => is_variant(variants, name),
-            Value::Object(object) => object.keys().any(|name| is_variant(variants, name)),
-            _ => false,
-        },
-        (Scalar::Bool, _) => value.is_boolean(),
-        (Scalar::String, _) => value.is_string(),
-        (Scalar::Uuid, _) => value.as_str().is_some_and(is_uuid),
-        (scalar, _) => match value {
-            Value::Number(number) => is_number(scalar, &number.to_string()),
-            Value::String(text) => is_number(scalar, text),
-            _ => false,
-        },
-    }
-}
-
-fn is_uuid(text: &str) -> bool {
-    let is_hyphen = |at| text.len() == 36 && matches!(at, 8 | 13 | 18 | 23);
-    matches!(text.len(), 32 | 36)
-        && text
-            .bytes()
-            .enumerate()
-            .all(|(at, byte)| if is_hyphen(at) { byte == b'-' } else { byte.is_ascii_hexdigit() })
-}
-
-fn is_number(scalar: Scalar, text: &str) -> bool {
-    let double = || text.parse::<f64>().ok();
-    match scalar {
-        Scalar::Int8 => text.parse::<i8>().is_ok(),
-        Scalar::Int16 => text.parse::<i16>().is_ok(),
-        Scalar::Int32 => text.parse::<i32>().is_ok(),
-        Scalar::Int64 => text.parse::<i64>().is_ok(),
-        Scalar::Int128 => text.parse::<i128>().is_ok(),
-        Scalar::UInt8 => text.parse::<u8>().is_ok(),
-        Scalar::UInt16 => text.parse::<u16>().is_ok(),
-        Scalar::UInt32 => text.parse::<u32>().is_ok(),
-        Scalar::UInt64 => text.parse::<u64>().is_ok(),
-        Scalar::UInt128 => text.parse::<u128>().is_ok(),
-        Scalar::Float32 => double().is_some_and(|double| (double as f32).is_finite() == double.is_finite()),
-        Scalar::Decimal(scale) => {
-            let whole_digits = if is_wide(scale) { 76 } else { 38 } - i32::from(scale);
-            double().is_some_and(|double| double.abs() < 10f64.powi(whole_digits))
-        }
-        _ => double().is_some(),
-    }
+#[cold]
+fn describe_unseen(omit: &Omit, problem: &str) -> String {
+    format!(
+        "`omit` did not find all of the keys {:?}, and the JSON {problem}, so it may contain the secret; \
+         give the omitted field the `#[serde(rename)]` that its `Serialize` follows",
+        omit.keys
+    )
 }

@@ -5,34 +5,78 @@
 
 use std::io::{self, Write};
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde::Serialize;
 use serde_json::ser::{CompactFormatter, Formatter};
 
-use super::serializer::Adapter;
+use super::edit;
+use super::secret::WithholdSecrets;
+use super::serializer::{Adapter, Context, MAX_BYTES, TOO_LARGE};
 use crate::model::omit::Omit;
 
 const MAX_DEPTH: usize = 512;
 
-pub(crate) fn write<T: Serialize + ?Sized>(out: &mut Vec<u8>, value: &T, omit: Omit) -> serde_json::Result<()> {
-    let mut serializer = serde_json::Serializer::with_formatter(out, ClickHouseFormatter { depth: 0, in_key: false });
-    Adapter::new(value, omit).serialize(&mut serializer)
+/// Stands for the value of a secret member until the member is removed. JSON never contains this byte.
+const SECRET_MARK: &[u8] = b"\0";
+
+/// Appends the value's JSON, and returns whether it met every omitted field.
+pub(crate) fn write<T: Serialize + ?Sized>(
+    out: &mut Vec<u8>,
+    value: &T,
+    omit: &'static Omit,
+) -> serde_json::Result<bool> {
+    let (start, context) = (out.len(), Context::new(omit));
+    let formatter = ClickHouseFormatter { context: &context, depth: 0, in_key: false };
+    let _withhold = WithholdSecrets::start();
+    Adapter::root(value, &context).serialize(&mut serde_json::Serializer::with_formatter(Limited(out), formatter))?;
+    if context.has_secrets.get() {
+        remove_secrets(out, start);
+    }
+    Ok(context.omitted.get() >= omit.keys.len())
 }
 
-/// The first value in JSON that [`write()`] wrote, however deep that let it be.
-pub(crate) fn read(json: &[u8]) -> Result<Value, String> {
-    let mut deserializer = serde_json::Deserializer::from_slice(json);
-    deserializer.disable_recursion_limit();
-    Value::deserialize(&mut deserializer).map_err(|error| error.to_string())
+fn remove_secrets(out: &mut Vec<u8>, start: usize) {
+    let edits = edit::remove_members(&out[start..], |members| {
+        (0..members.len()).filter(|&at| members[at].value == SECRET_MARK).collect()
+    });
+    edit::apply(out, start, edits);
 }
 
-struct ClickHouseFormatter {
+/// A buffer that refuses to grow past the size of a commit.
+pub(super) struct Limited<'a>(pub(super) &'a mut Vec<u8>);
+
+impl Write for Limited<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.0.len() + bytes.len() > MAX_BYTES {
+            return Err(too_large());
+        }
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cold]
+fn too_large() -> io::Error {
+    io::Error::other(TOO_LARGE)
+}
+
+struct ClickHouseFormatter<'a> {
+    context: &'a Context,
     depth: usize,
     /// `serde_json` quotes a number that is a key by itself.
     in_key: bool,
 }
 
-impl ClickHouseFormatter {
+impl ClickHouseFormatter<'_> {
     #[inline]
     fn open<W: Write + ?Sized>(&mut self, out: &mut W, bracket: u8) -> io::Result<()> {
         self.depth += 1;
@@ -49,7 +93,16 @@ impl ClickHouseFormatter {
     }
 }
 
-impl Formatter for ClickHouseFormatter {
+impl Formatter for ClickHouseFormatter<'_> {
+    #[inline]
+    fn write_null<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        if self.context.is_secret_next.take() {
+            self.context.has_secrets.set(true);
+            return out.write_all(SECRET_MARK);
+        }
+        out.write_all(b"null")
+    }
+
     fn write_i128<W: Write + ?Sized>(&mut self, out: &mut W, value: i128) -> io::Result<()> {
         self.write_number_str(out, &value.to_string())
     }
@@ -79,6 +132,9 @@ impl Formatter for ClickHouseFormatter {
 
     /// A `RawValue` is valid JSON that has bypassed every other method.
     fn write_raw_fragment<W: Write + ?Sized>(&mut self, out: &mut W, mut json: &str) -> io::Result<()> {
+        if json.len() > MAX_BYTES {
+            return Err(too_large());
+        }
         while let Some(&first) = json.as_bytes().first() {
             let mut len = 1;
             match first {
@@ -140,9 +196,12 @@ fn is_read_exactly(number: &str) -> bool {
     if !number.contains(['.', 'e', 'E']) {
         return number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok();
     }
-    let digits = |text: &str| {
-        let mantissa = text.split(['e', 'E']).next().unwrap_or_default();
-        mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
-    };
+    let digits = significant_digits;
     number.parse::<f64>().is_ok_and(|double| double.is_finite() && digits(&format!("{double:e}")) == digits(number))
+}
+
+/// A number's digits, without the exponent and the zeros at either end.
+pub(super) fn significant_digits(number: &str) -> String {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+    mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
 }

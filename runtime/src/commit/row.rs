@@ -1,16 +1,35 @@
 //! A commit's data, whatever its state's type.
 
 use std::collections::BTreeMap;
-use std::fmt::{Display, Write};
+use std::fmt::{self, Display};
+use std::io::Write;
 
 use serde::Serialize;
 
-use super::json;
+use super::json::{self, Limited};
+use super::serializer::{MAX_BYTES, write_text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::omit::Omit;
 use crate::sql::fingerprint::Fingerprint;
 
-const MAX_BYTES: usize = 16 << 20;
+/// The most bytes that a commit may become in the tables.
+const MAX_STORED_BYTES: usize = 64 << 20;
+
+/// About what a row of `_events` takes besides its text.
+const EVENT_ROW_BYTES: usize = 64;
+
+/// Why a commit cannot be stored. It is the source of every [`ErrorKind::Commit`] error, so that such an
+/// error can be recognized inside an application's own.
+#[derive(Debug)]
+pub(crate) struct Refusal(String);
+
+impl Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
 
 #[derive(Clone)]
 pub(crate) struct Row {
@@ -61,18 +80,9 @@ impl Row {
         revision: impl Display,
         payload: &P,
     ) -> serde_json::Result<()> {
-        struct Text<'a>(&'a mut Vec<u8>);
-
-        impl Write for Text<'_> {
-            fn write_str(&mut self, text: &str) -> std::fmt::Result {
-                self.0.extend_from_slice(text.as_bytes());
-                Ok(())
-            }
-        }
-
-        self.text.extend_from_slice(name.as_bytes());
+        Limited(&mut self.text).write_all(name.as_bytes()).map_err(serde_json::Error::io)?;
         let name_end = self.text.len();
-        write!(Text(&mut self.text), "{revision}").map_err(<serde_json::Error as serde::ser::Error>::custom)?;
+        write_text(&mut self.text, revision).map_err(<serde_json::Error as serde::ser::Error>::custom)?;
         let revision_end = self.text.len();
         json::write(&mut self.text, payload, Omit::NOTHING)?;
         self.event_ends.push([name_end, revision_end, self.text.len()]);
@@ -82,6 +92,7 @@ impl Row {
     pub(crate) fn refuse(&self, cause: impl Display) -> Error {
         let id: String = self.aggregate_id.chars().take(100).collect();
         Error::new(ErrorKind::Commit, format!("version {} of {id:?} cannot be stored: {cause}", self.version))
+            .with_source(Refusal(cause.to_string()))
     }
 
     pub(crate) fn commit_id(&self) -> String {
@@ -109,10 +120,23 @@ impl Row {
         self.text.len() + ids.map(String::len).chain(headers).sum::<usize>()
     }
 
+    /// About how many bytes it becomes in the tables, where each event's row repeats the commit's ids.
+    pub(crate) fn stored_size(&self) -> usize {
+        // `commit_id` has the tenant and the aggregate's id a second time.
+        let ids = 2 * (self.tenant_id.len() + self.aggregate_id.len()) + self.command_type.len();
+        let per_event = ids + self.message_ids().map(String::len).iter().sum::<usize>() + EVENT_ROW_BYTES;
+        self.size().saturating_add(per_event.saturating_mul(self.event_ends.len()))
+    }
+
     pub(crate) fn check_size(&self) -> Result<()> {
-        match self.size() {
-            0..=MAX_BYTES => Ok(()),
-            size => Err(self.refuse(format_args!("it has {size} bytes, and the limit is 16 MiB"))),
+        match (self.size(), self.stored_size()) {
+            (0..=MAX_BYTES, 0..=MAX_STORED_BYTES) => Ok(()),
+            (0..=MAX_BYTES, size) => Err(self.refuse(format_args!(
+                "its ids are stored again with each of its {} events, which makes {size} bytes, and the limit is \
+                 64 MiB: shorten the ids, or put fewer events in one commit",
+                self.event_ends.len()
+            ))),
+            (size, _) => Err(self.refuse(format_args!("it has {size} bytes, and the limit is 16 MiB"))),
         }
     }
 }

@@ -1,36 +1,121 @@
 //! A layer over `serde_json`'s serializer for what its formatter cannot see: floats that are not
-//! finite, omitted fields, and keys that `#[serde(flatten)]` writes twice.
+//! finite, omitted fields, secrets, and keys that `#[serde(flatten)]` writes twice.
 
+use std::cell::Cell;
 use std::collections::HashSet;
-use std::fmt::Display;
+use std::fmt::{self, Display, Write};
 
 use serde::ser::{self, Error, Serialize, Serializer};
 
+use super::secret::SECRET;
 use crate::model::omit::Omit;
 
+/// The most bytes in a commit.
+pub(super) const MAX_BYTES: usize = 16 << 20;
+pub(super) const TOO_LARGE: &str = "the commit would be larger than the limit of 16 MiB";
+
+/// What the adapters of one value share with each other and with the formatter.
+pub(super) struct Context {
+    omit: &'static Omit,
+    /// How many omitted fields were met.
+    pub(super) omitted: Cell<usize>,
+    /// The next `null` stands for a secret member, which the formatter marks for removal.
+    pub(super) is_secret_next: Cell<bool>,
+    pub(super) has_secrets: Cell<bool>,
+}
+
+impl Context {
+    #[inline]
+    pub(super) fn new(omit: &'static Omit) -> Self {
+        Self { omit, omitted: Cell::new(0), is_secret_next: Cell::new(false), has_secrets: Cell::new(false) }
+    }
+}
+
+/// Where in the JSON a value is written.
+#[derive(Clone, Copy)]
+struct Position<'a> {
+    context: &'a Context,
+    /// How many objects further in the omitted fields are. `None` if they are not inside this value.
+    omit_depth: Option<u8>,
+    /// The value is a member of an object, and can be removed with its key.
+    is_member: bool,
+}
+
+impl Position<'_> {
+    #[inline]
+    fn member(self) -> Self {
+        Self { omit_depth: self.omit_depth.and_then(|depth| depth.checked_sub(1)), is_member: true, ..self }
+    }
+
+    /// The content of `{"Variant": ..}`, whose key must stay.
+    #[inline]
+    fn variant_content(self) -> Self {
+        Self { is_member: false, ..self.member() }
+    }
+
+    #[inline]
+    fn element(self) -> Self {
+        Self { omit_depth: None, is_member: false, ..self }
+    }
+
+    /// Whether this object's member is omitted. It counts those that are.
+    #[inline]
+    fn omits(self, key: &str) -> bool {
+        let omits = self.omit_depth == Some(0) && self.context.omit.keys.contains(&key);
+        if omits {
+            self.context.omitted.update(|count| count + 1);
+        }
+        omits
+    }
+}
+
 /// Wraps a value, a serializer, or the state of a compound value.
-pub(super) struct Adapter<T> {
+pub(super) struct Adapter<'a, T> {
     inner: T,
-    omit: Omit,
+    at: Position<'a>,
 }
 
-impl<T> Adapter<T> {
+impl<'a, T> Adapter<'a, T> {
     #[inline]
-    pub(super) fn new(inner: T, omit: Omit) -> Self {
-        Self { inner, omit }
+    pub(super) fn root(inner: T, context: &'a Context) -> Self {
+        let omit_depth = (!context.omit.keys.is_empty()).then_some(context.omit.depth);
+        Self::new(inner, Position { context, omit_depth, is_member: false })
     }
 
     #[inline]
-    fn omitting_nothing(inner: T) -> Self {
-        Self::new(inner, Omit::NOTHING)
+    fn new(inner: T, at: Position<'a>) -> Self {
+        Self { inner, at }
     }
 }
 
-impl<T: Serialize + ?Sized> Serialize for Adapter<&T> {
+impl<T: Serialize + ?Sized> Serialize for Adapter<'_, &T> {
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.inner.serialize(Adapter::new(serializer, self.omit))
+        self.inner.serialize(Adapter::new(serializer, self.at))
     }
+}
+
+/// Appends a value's text, unless the buffer would grow past the size of a commit.
+pub(super) fn write_text(out: &mut Vec<u8>, value: impl Display) -> Result<(), &'static str> {
+    struct Text<'a> {
+        out: &'a mut Vec<u8>,
+        is_too_large: bool,
+    }
+
+    impl Write for Text<'_> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.is_too_large |= self.out.len() + text.len() > MAX_BYTES;
+            if self.is_too_large {
+                return Err(fmt::Error);
+            }
+            self.out.extend_from_slice(text.as_bytes());
+            Ok(())
+        }
+    }
+
+    let mut text = Text { out, is_too_large: false };
+    let result = write!(text, "{value}");
+    if text.is_too_large { Err(TOO_LARGE) } else { result.map_err(|_| "a `Display` implementation failed") }
 }
 
 macro_rules! forward {
@@ -53,16 +138,16 @@ fn non_finite_text(float: f64) -> &'static str {
 
 type Name = &'static str;
 
-impl<S: Serializer> Serializer for Adapter<S> {
+impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
     type Ok = S::Ok;
     type Error = S::Error;
-    type SerializeSeq = Adapter<S::SerializeSeq>;
-    type SerializeTuple = Adapter<S::SerializeTuple>;
-    type SerializeTupleStruct = Adapter<S::SerializeTupleStruct>;
-    type SerializeTupleVariant = Adapter<S::SerializeTupleVariant>;
-    type SerializeMap = Map<S::SerializeMap>;
-    type SerializeStruct = Adapter<S::SerializeStruct>;
-    type SerializeStructVariant = Adapter<S::SerializeStructVariant>;
+    type SerializeSeq = Adapter<'a, S::SerializeSeq>;
+    type SerializeTuple = Adapter<'a, S::SerializeTuple>;
+    type SerializeTupleStruct = Adapter<'a, S::SerializeTupleStruct>;
+    type SerializeTupleVariant = Adapter<'a, S::SerializeTupleVariant>;
+    type SerializeMap = Map<'a, S::SerializeMap>;
+    type SerializeStruct = Adapter<'a, S::SerializeStruct>;
+    type SerializeStructVariant = Adapter<'a, S::SerializeStructVariant>;
 
     forward! {
         serialize_bool(v: bool) serialize_char(v: char) serialize_str(v: &str) serialize_bytes(v: &[u8])
@@ -85,19 +170,23 @@ impl<S: Serializer> Serializer for Adapter<S> {
     #[inline]
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
         // `serde_json` panics if a `Display` fails by itself.
-        let mut text = String::with_capacity(48);
-        std::fmt::write(&mut text, format_args!("{value}")).map_err(S::Error::custom)?;
-        self.inner.serialize_str(&text)
+        let mut text = Vec::with_capacity(48);
+        write_text(&mut text, value).map_err(S::Error::custom)?;
+        self.inner.serialize_str(str::from_utf8(&text).map_err(S::Error::custom)?)
     }
 
     #[inline]
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
-        self.inner.serialize_some(&Adapter::new(value, self.omit))
+        self.inner.serialize_some(&Adapter::new(value, self.at))
     }
 
     #[inline]
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Result<S::Ok, S::Error> {
-        self.inner.serialize_newtype_struct(name, &Adapter::new(value, self.omit))
+        if name == SECRET && self.at.is_member {
+            self.at.context.is_secret_next.set(true);
+            return self.inner.serialize_unit();
+        }
+        self.inner.serialize_newtype_struct(name, &Adapter::new(value, self.at))
     }
 
     #[inline]
@@ -108,22 +197,22 @@ impl<S: Serializer> Serializer for Adapter<S> {
         variant: Name,
         value: &T,
     ) -> Result<S::Ok, S::Error> {
-        self.inner.serialize_newtype_variant(name, index, variant, &Adapter::new(value, self.omit.inside()))
+        self.inner.serialize_newtype_variant(name, index, variant, &Adapter::new(value, self.at.variant_content()))
     }
 
     #[inline]
     fn serialize_seq(self, len: Option<usize>) -> Result<Self::SerializeSeq, S::Error> {
-        self.inner.serialize_seq(len).map(Adapter::omitting_nothing)
+        self.inner.serialize_seq(len).map(|inner| Adapter::new(inner, self.at))
     }
 
     #[inline]
     fn serialize_tuple(self, len: usize) -> Result<Self::SerializeTuple, S::Error> {
-        self.inner.serialize_tuple(len).map(Adapter::omitting_nothing)
+        self.inner.serialize_tuple(len).map(|inner| Adapter::new(inner, self.at))
     }
 
     #[inline]
     fn serialize_tuple_struct(self, name: Name, len: usize) -> Result<Self::SerializeTupleStruct, S::Error> {
-        self.inner.serialize_tuple_struct(name, len).map(Adapter::omitting_nothing)
+        self.inner.serialize_tuple_struct(name, len).map(|inner| Adapter::new(inner, self.at))
     }
 
     #[inline]
@@ -134,19 +223,19 @@ impl<S: Serializer> Serializer for Adapter<S> {
         variant: Name,
         len: usize,
     ) -> Result<Self::SerializeTupleVariant, S::Error> {
-        self.inner.serialize_tuple_variant(name, index, variant, len).map(Adapter::omitting_nothing)
+        self.inner.serialize_tuple_variant(name, index, variant, len).map(|inner| Adapter::new(inner, self.at))
     }
 
     #[inline]
     fn serialize_map(self, len: Option<usize>) -> Result<Self::SerializeMap, S::Error> {
         // A real map knows its length and has no key twice; a struct with `flatten` promises neither.
-        let seen = (len.is_none() || !self.omit.here().is_empty()).then(HashSet::new);
-        Ok(Map { inner: self.inner.serialize_map(len)?, omit: self.omit, seen, skips_value: false })
+        let seen = (len.is_none() || self.at.omit_depth == Some(0)).then(HashSet::new);
+        Ok(Map { inner: self.inner.serialize_map(len)?, at: self.at, seen, skips_value: false })
     }
 
     #[inline]
     fn serialize_struct(self, name: Name, len: usize) -> Result<Self::SerializeStruct, S::Error> {
-        Ok(Adapter::new(self.inner.serialize_struct(name, len)?, self.omit))
+        Ok(Adapter::new(self.inner.serialize_struct(name, len)?, self.at))
     }
 
     #[inline]
@@ -157,22 +246,22 @@ impl<S: Serializer> Serializer for Adapter<S> {
         variant: Name,
         len: usize,
     ) -> Result<Self::SerializeStructVariant, S::Error> {
-        Ok(Adapter::new(self.inner.serialize_struct_variant(name, index, variant, len)?, self.omit.inside()))
+        Ok(Adapter::new(self.inner.serialize_struct_variant(name, index, variant, len)?, self.at.variant_content()))
     }
 }
 
 macro_rules! compounds {
-    ($($name:ident::$method:ident($($key:ident)?))*) => {$(
-        impl<S: ser::$name> ser::$name for Adapter<S> {
+    ($($name:ident::$method:ident($($key:ident)?) at $position:ident)*) => {$(
+        impl<S: ser::$name> ser::$name for Adapter<'_, S> {
             type Ok = S::Ok;
             type Error = S::Error;
 
             #[inline]
             fn $method<T: Serialize + ?Sized>(&mut self, $($key: Name,)? value: &T) -> Result<(), S::Error> {
-                $(if self.omit.here().contains(&$key) {
+                $(if self.at.omits($key) {
                     return Ok(());
                 })?
-                self.inner.$method($($key,)? &Adapter::new(value, self.omit.inside()))
+                self.inner.$method($($key,)? &Adapter::new(value, self.at.$position()))
             }
 
             #[inline]
@@ -184,23 +273,23 @@ macro_rules! compounds {
 }
 
 compounds! {
-    SerializeSeq::serialize_element()
-    SerializeTuple::serialize_element()
-    SerializeTupleStruct::serialize_field()
-    SerializeTupleVariant::serialize_field()
-    SerializeStruct::serialize_field(key)
-    SerializeStructVariant::serialize_field(key)
+    SerializeSeq::serialize_element() at element
+    SerializeTuple::serialize_element() at element
+    SerializeTupleStruct::serialize_field() at element
+    SerializeTupleVariant::serialize_field() at element
+    SerializeStruct::serialize_field(key) at member
+    SerializeStructVariant::serialize_field(key) at member
 }
 
-pub(super) struct Map<S> {
+pub(super) struct Map<'a, S> {
     inner: S,
-    omit: Omit,
+    at: Position<'a>,
     /// The keys written so far, if one could be repeated or omitted.
     seen: Option<HashSet<String>>,
     skips_value: bool,
 }
 
-impl<S: ser::SerializeMap> ser::SerializeMap for Map<S> {
+impl<S: ser::SerializeMap> ser::SerializeMap for Map<'_, S> {
     type Ok = S::Ok;
     type Error = S::Error;
 
@@ -212,7 +301,7 @@ impl<S: ser::SerializeMap> ser::SerializeMap for Map<S> {
                 Ok(number) => number.to_string(),
                 Err(_) => return self.inner.serialize_key(key),
             };
-            if self.omit.here().contains(&text.as_str()) {
+            if self.at.omits(&text) {
                 self.skips_value = true;
                 return Ok(());
             }
@@ -226,7 +315,7 @@ impl<S: ser::SerializeMap> ser::SerializeMap for Map<S> {
     }
 
     fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), S::Error> {
-        if self.skips_value { Ok(()) } else { self.inner.serialize_value(&Adapter::new(value, self.omit.inside())) }
+        if self.skips_value { Ok(()) } else { self.inner.serialize_value(&Adapter::new(value, self.at.member())) }
     }
 
     fn end(self) -> Result<S::Ok, S::Error> {

@@ -1,50 +1,50 @@
 //! Whether a JSON value is a date or timestamp that its column can hold.
 
-use serde_json::Value;
-
-use crate::commit::calendar::{SECONDS_PER_DAY, month_start, new_year};
+use super::calendar::{SECONDS_PER_DAY, month_start, new_year};
+use super::raw;
 use crate::model::shape::Form;
 
-pub(super) fn is_date(value: &Value, form: Form) -> bool {
-    match (value, form) {
-        (Value::String(text), _) => date(text.as_bytes()).is_some_and(|(_, rest)| rest.is_empty()),
-        (Value::Array(parts), Form::TimeCrate) => parts.len() == 2 && ordinal_date(value).is_some(),
+pub(super) fn is_date(value: &str, form: Form) -> bool {
+    match (raw::string(value), form) {
+        (Some(text), _) => date(text.as_bytes()).is_some_and(|(_, rest)| rest.is_empty()),
+        (None, Form::TimeCrate) => {
+            serde_json::from_str(value).is_ok_and(|[year, day]: [i64; 2]| ordinal_date(year, day).is_some())
+        }
         _ => false,
     }
 }
 
-pub(super) fn is_timestamp(value: &Value, form: Form, precision: u8) -> bool {
+pub(super) fn is_timestamp(value: &str, form: Form, precision: u8) -> bool {
     // With more than six digits, 64 bits do not span all years.
     let [first, end] =
         if precision > 6 { [1678, 2262] } else { [1, 10_000] }.map(|year| new_year(year) * SECONDS_PER_DAY);
     seconds(value, form).is_some_and(|seconds| (first..end).contains(&seconds))
 }
 
-fn seconds(value: &Value, form: Form) -> Option<i64> {
-    match (value, form) {
-        (_, Form::UnixSeconds) => integer(value),
-        (_, Form::UnixMillis) => Some(integer(value)?.div_euclid(1000)),
-        (_, Form::SystemTime) => value["secs_since_epoch"].as_i64(),
-        (Value::Array(parts), Form::TimeCrate) if matches!(parts.len(), 6 | 9) => {
-            let part = |at: usize| value[at].as_i64().map_or(0, |part| part % 100);
+fn seconds(value: &str, form: Form) -> Option<i64> {
+    match (raw::string(value), form) {
+        (text, Form::UnixSeconds) => integer(text.as_deref().unwrap_or(value)),
+        (text, Form::UnixMillis) => Some(integer(text.as_deref().unwrap_or(value))?.div_euclid(1000)),
+        (_, Form::SystemTime) => raw::member(value, "secs_since_epoch")?.parse().ok(),
+        (Some(text), Form::Zoned) => timestamp(text.split('[').next()?.as_bytes(), form),
+        (Some(text), _) => timestamp(text.as_bytes(), form),
+        (None, Form::TimeCrate) => {
+            let parts = serde_json::from_str::<Vec<i64>>(value).ok().filter(|parts| matches!(parts.len(), 6 | 9))?;
+            let part = |at: usize| parts.get(at).map_or(0, |part| part % 100);
             let time = (part(2) - part(6)) * 3600 + (part(3) - part(7)) * 60 + part(4) - part(8);
-            Some(ordinal_date(value)? * SECONDS_PER_DAY + time)
+            Some(ordinal_date(parts[0], parts[1])? * SECONDS_PER_DAY + time)
         }
-        (Value::String(text), Form::Zoned) => timestamp(text.split('[').next()?.as_bytes(), form),
-        (Value::String(text), _) => timestamp(text.as_bytes(), form),
-        _ => None,
+        (None, _) => None,
     }
 }
 
-fn integer(value: &Value) -> Option<i64> {
-    value.as_i64().or_else(|| value.as_str()?.parse().ok())
+fn integer(digits: &str) -> Option<i64> {
+    digits.parse().ok()
 }
 
-/// The day of `[year, day of the year, ..]`.
-fn ordinal_date(value: &Value) -> Option<i64> {
-    let year = value[0].as_i64().filter(|year| (1..10_000).contains(year))?;
-    let day = value[1].as_i64().filter(|day| (1..=month_start(year, 13)).contains(day))?;
-    Some(new_year(year) + day - 1)
+/// The day of a year and a day of that year, from 1.
+fn ordinal_date(year: i64, day: i64) -> Option<i64> {
+    ((1..10_000).contains(&year) && (1..=month_start(year, 13)).contains(&day)).then(|| new_year(year) + day - 1)
 }
 
 /// The day of `2023-11-14`, and the text after it.

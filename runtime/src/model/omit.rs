@@ -1,28 +1,20 @@
 //! What `#[sink(omit)]` leaves out of the JSON.
 
-/// The keys to leave out of the objects that are `depth` levels inside a value.
-#[derive(Clone, Copy)]
+/// The omitted fields of a struct, or of one variant.
 pub struct Omit {
-    depth: u8,
-    keys: &'static [&'static str],
+    /// How many objects are around the one that has the fields.
+    pub(crate) depth: u8,
+    pub(crate) keys: &'static [&'static str],
+    /// The other keys that serde always writes beside them. They identify a nested copy of the state.
+    pub(crate) other_keys: &'static [&'static str],
 }
 
 impl Omit {
-    /// No key.
-    pub const NOTHING: Self = Self::new(0, &[]);
+    /// No field.
+    pub const NOTHING: &'static Self = &Self::new(0, &[], &[]);
 
-    /// These keys, at this depth.
-    pub const fn new(depth: u8, keys: &'static [&'static str]) -> Self {
-        Self { depth, keys }
-    }
-
-    #[inline]
-    pub(crate) fn here(self) -> &'static [&'static str] {
-        if self.depth == 0 { self.keys } else { &[] }
-    }
-
-    #[inline]
-    pub(crate) fn inside(self) -> Self {
-        self.depth.checked_sub(1).map_or(Self::NOTHING, |depth| Self { depth, ..self })
+    /// These keys, in the object at this depth that also has `other_keys`.
+    pub const fn new(depth: u8, keys: &'static [&'static str], other_keys: &'static [&'static str]) -> Self {
+        Self { depth, keys, other_keys }
     }
 }

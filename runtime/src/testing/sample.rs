@@ -1,21 +1,25 @@
-use serde_json::Value;
-
-use crate::column::flat_column::FlatColumn;
 use crate::column::layout::columns::Columns;
-use crate::column::node::{Content, Node, ROOT, common_ancestor};
-use crate::commit::locate::{Found, locate, nodes_of, spellings};
-use crate::commit::{check, json};
+use crate::column::node::{Node, ROOT, name};
+use crate::commit::check::describe_missing;
+use crate::commit::value::{Rounding, describe_invalid, is_valid, round_decimal};
+use crate::commit::walk::{Absence, Field, Finding, walk};
+use crate::commit::{json, raw};
 use crate::model::shape::Form;
 use crate::model::ty::Scalar;
 use crate::view::state::ClickHouseSink;
 
-/// Panics, and lists each case, if the sample's JSON is not what the flat columns expect.
+/// Panics, and lists each case, if the sample's JSON is not what the columns expect.
 ///
-/// The derive cannot see a hand-written `Serialize`, nor whether `#[sink(as = ..)]` tells the truth. This
-/// can, as far as the sample goes: fill in its `Option`s, and give one for each variant.
+/// A commit refuses a value that would read wrong. This also reports what reads without harm but is
+/// unlikely to be meant: an unknown key or variant, a missing key in a Nullable column, digits past a
+/// `scale`. It sees only as far as the sample goes: fill in its `Option`s, and give one for each variant.
 #[track_caller]
 pub fn assert_sample<T: ClickHouseSink>(sample: &T) {
-    let mistakes = mistakes(sample).unwrap_or_else(|cause| vec![format!("it cannot be serialized: {cause}")]);
+    let mut json = Vec::new();
+    let mistakes = match json::write(&mut json, sample, sample.__omitted()) {
+        Ok(_) => mistakes(<T::Layout as Columns<T>>::TREE.nodes, ROOT, &String::from_utf8_lossy(&json)),
+        Err(cause) => vec![format!("it cannot be serialized: {cause}")],
+    };
     assert!(
         mistakes.is_empty(),
         "the JSON of a sample of {} disagrees with its columns:\n  - {}",
@@ -24,76 +28,42 @@ pub fn assert_sample<T: ClickHouseSink>(sample: &T) {
     );
 }
 
-fn mistakes<T: ClickHouseSink>(sample: &T) -> Result<Vec<String>, String> {
-    let mut text = Vec::new();
-    json::write(&mut text, sample, sample.__omitted()).map_err(|error| error.to_string())?;
-    let json = json::read(&text)?;
-
+fn mistakes(nodes: &'static [Node], root: usize, json: &str) -> Vec<String> {
     let mut mistakes = Vec::new();
-    for column in T::FLAT_COLUMNS {
-        for (nodes, index) in nodes_of(column) {
-            let node = &nodes[index];
-            match locate(nodes, index, &json) {
-                _ if is_uncertain(nodes, index, &json) => {}
-                Found::Value(value) => {
-                    mistakes.extend(check::check(column, node, value).err().or_else(|| loss(column, node, value)))
-                }
-                Found::Missing if !node.optional => mistakes.push(check::missing(column)),
-                Found::Missing | Found::Elsewhere => {}
+    walk(nodes, root, json, |finding| {
+        mistakes.extend(match finding {
+            Finding::Value { node, value, .. } => check_value(nodes, node, value),
+            Finding::Missing { node, absence } => {
+                let reads_zero = nodes[node].column.is_some_and(|(ty, _)| !ty.nullable);
+                (reads_zero || absence > Absence::Allowed).then(|| describe_missing(nodes, node))
             }
-        }
-    }
-    let nodes = <T::Layout as Columns<T>>::TREE.nodes;
-    for index in (0..nodes.len()).filter(|&index| index == ROOT || nodes[index].key.is_some()) {
-        if let Found::Value(Value::Object(object)) = locate(nodes, index, &json)
-            && let Some(known) = keys_of(nodes, index, &json)
-        {
-            let unknown = object.keys().filter(|key| !known.contains(&key.as_str()));
-            mistakes.extend(unknown.map(|key| format!("the JSON has the key {key:?}, which no field accounts for")));
-        }
-    }
-    Ok(mistakes)
+            Finding::Member { key, field: Field::Unknown, .. } => {
+                Some(format!("the JSON has the key {key:?}, which no field accounts for"))
+            }
+            Finding::Member { .. } | Finding::NotAnObject { .. } => None,
+        });
+    });
+    mistakes
 }
 
-/// Whether the node's key is absent and may be, as it lies in an untagged variant or a flattened `Option`.
-fn is_uncertain(nodes: &[Node], index: usize, json: &Value) -> bool {
-    let is_unmarked = |node: &Node| node.optional && node.key.is_none() && node.tag.is_none();
-    let is_inside = |outer: &usize| common_ancestor(nodes, *outer, index) == *outer;
-    let is_absent = nodes[index].key.is_none() || matches!(locate(nodes, index, json), Found::Missing);
-    is_absent && (0..=index).filter(is_inside).any(|outer| is_unmarked(&nodes[outer]))
-}
-
-/// The keys that the object at this node may have, if they are all known.
-fn keys_of(nodes: &[Node], index: usize, json: &Value) -> Option<Vec<&'static str>> {
-    if matches!(nodes[index].content, Content::Value) {
-        return None;
-    }
-    let mut keys = Vec::new();
-    for (child, node) in nodes.iter().enumerate().skip(index + 1).filter(|(_, node)| node.parent == index) {
-        match node.key {
-            Some(names) => keys.extend(spellings(names)),
-            None if matches!(locate(nodes, child, json), Found::Elsewhere) => {}
-            None => keys.extend(keys_of(nodes, child, json)?),
-        }
-    }
-    Some(keys)
-}
-
-/// What the column would read without complaint, but is unlikely to be meant.
-fn loss(column: &FlatColumn, node: &Node, value: &Value) -> Option<String> {
-    let name = column.name();
-    match node.column? {
-        (_, Form::UnixMillis) if (100_000_000..10_000_000_000).contains(&value.as_i64()?) => {
+fn check_value(nodes: &[Node], index: usize, value: &str) -> Option<String> {
+    let ((ty, form), name) = (nodes[index].column?, name(nodes, index));
+    match (ty.scalar, form) {
+        _ if !is_valid(ty, form, value) => Some(describe_invalid(&name, ty, form, value)),
+        (_, Form::UnixMillis) if (100_000_000..10_000_000_000).contains(&value.parse::<i64>().ok()?) => {
             Some(format!("the column `{name}` reads {value} as milliseconds, early in 1970: is it `UnixSeconds`?"))
         }
-        (ty, _) => {
-            let Scalar::Decimal(scale) = ty.scalar else { return None };
-            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        (Scalar::Decimal(scale), _) => {
+            let text = match round_decimal(value, scale) {
+                Rounding::Replace(text) => text,
+                _ => raw::string(value).as_deref().unwrap_or(value).to_owned(),
+            };
             let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
             let digits = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len());
             (digits as i64 - exponent.parse::<i64>().ok()? > scale.into()).then(|| {
                 format!("the column `{name}` cuts {text} to {scale} digits after the point: raise its `scale`")
             })
         }
+        _ => None,
     }
 }

@@ -1,11 +1,11 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
+use std::iter::successors;
 use std::path::Path;
 use std::{env, fs};
 
 use crate::column::flat_column::FlatColumn;
-use crate::column::node::Node;
-use crate::commit::locate::nodes_of;
+use crate::column::node::{ROOT, Source};
 use crate::model::shape::Form;
 use crate::sql::writer::identifier;
 use crate::view::state::ClickHouseSink;
@@ -72,11 +72,13 @@ fn print<T: ClickHouseSink>() -> String {
 
 /// The names that an enum's column knows, aliases included.
 fn variants(column: &FlatColumn) -> BTreeSet<&'static str> {
-    let of_node = |(nodes, index): (&[Node], usize)| match nodes[index].column {
+    let Source::Derived { nodes, first } = column.source else { return BTreeSet::new() };
+    let of_node = |index: usize| match nodes[index].column {
         Some((_, Form::Tag(_, variants) | Form::Variant(variants) | Form::FlattenedVariant(variants))) => variants,
         _ => &[],
     };
-    nodes_of(column).flat_map(of_node).copied().flatten().copied().collect()
+    let indices = successors(Some(first), |&index| Some(nodes[index].next).filter(|&next| next != ROOT));
+    indices.flat_map(of_node).copied().flatten().copied().collect()
 }
 
 #[derive(Default, PartialEq)]

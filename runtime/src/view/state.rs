@@ -36,8 +36,13 @@ pub trait ClickHouseSink: Serialize {
     #[doc(hidden)]
     type Layout: Columns<Self>;
 
+    /// The omitted fields of the struct, or of each variant that has some.
     #[doc(hidden)]
-    fn __omitted(&self) -> Omit {
+    const __OMITS: &'static [Omit] = &[];
+
+    /// The entry of `__OMITS` for this value.
+    #[doc(hidden)]
+    fn __omitted(&self) -> &'static Omit {
         Omit::NOTHING
     }
 }

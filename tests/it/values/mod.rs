@@ -1,9 +1,11 @@
 //! Whatever serde writes for a field, its column returns.
 
+mod by_hand;
 mod enums;
 mod foreign;
 mod hostile;
 mod random;
+mod secrets;
 mod structs;
 mod versions;
 mod wide;

@@ -80,6 +80,7 @@ impl<const N: usize> Builder<N> {
             (Kind::Enum(tagging, _), _) => self.variants(member.members, tagging, inside),
             _ => self.fields(member.members, inside),
         }
+        self.nodes[index].end = self.len;
     }
 
     const fn fields(&mut self, fields: &[Member], outer: Inherited) {
@@ -111,6 +112,7 @@ impl<const N: usize> Builder<N> {
             let outer = Inherited { culprit, nullable: true, ..outer };
             let parent = self.add(Node { key, tag, content, optional: true, ..Node::BLANK }, outer);
             self.fields(variant.members, Inherited { parent, ..outer });
+            self.nodes[parent].end = self.len;
             index += 1;
         }
         if let (Some(tag), false) = (tagging.tag(), variants.is_empty()) {
@@ -121,7 +123,7 @@ impl<const N: usize> Builder<N> {
     const fn add(&mut self, node: Node, outer: Inherited) -> usize {
         let index = self.len;
         let declared = node.declared || self.nodes[outer.parent].declared;
-        self.nodes[index] = Node { parent: outer.parent, prefix: outer.prefix, declared, ..node };
+        self.nodes[index] = Node { parent: outer.parent, end: index + 1, prefix: outer.prefix, declared, ..node };
         self.len += 1;
         self.clashes.add(&mut self.nodes, index, outer.culprit);
         index
