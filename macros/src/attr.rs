@@ -10,11 +10,14 @@ use syn::parse::{Parse, ParseStream};
 use syn::{Attribute, Error, LitInt, LitStr, Path, Result, Token, Type};
 
 /// The attributes of a state.
-pub const STATE: &[&str] = &["context", "aggregate", "revision", "fingerprint", "stored"];
+pub const STATE: &[&str] =
+    &["context", "aggregate", "revision", "fingerprint", "stored", "history_views", "events", "comments"];
+/// The attributes of an event.
+pub const EVENT: &[&str] = &["name", "revision"];
 /// The attributes that say what a value's column is.
-pub const COLUMN: &[&str] = &["as", "nullable", "low_cardinality", "scale", "precision"];
+pub const COLUMN: &[&str] = &["as", "nullable", "low_cardinality", "scale", "precision", "column"];
 /// The other attributes of a field.
-pub const FIELD: &[&str] = &["skip", "omit", "expand", "rename"];
+pub const FIELD: &[&str] = &["skip", "omit", "expand", "rows", "rename"];
 
 #[derive(Clone, Default)]
 pub struct Attrs {
@@ -24,6 +27,8 @@ pub struct Attrs {
     pub aggregate: Option<LitStr>,
     pub revision: Option<u32>,
     pub fingerprint: Option<LitStr>,
+    pub events: Vec<Type>,
+    pub name: Option<LitStr>,
     pub krate: Option<Path>,
     pub rename: Option<LitStr>,
     pub as_type: Option<Type>,
@@ -57,7 +62,7 @@ impl Attrs {
     fn parse_one(&mut self, input: ParseStream<'_>) -> Result<()> {
         let key = input.call(Ident::parse_any)?;
         let name = key.to_string();
-        let known = [STATE, FIELD, COLUMN, &["crate"]].concat();
+        let known = [STATE, FIELD, COLUMN, &["name", "content", "crate"]].concat();
         if !known.contains(&name.as_str()) {
             let message = format!("unknown attribute `{name}`: expected one of {}", known.join(", "));
             return Err(Error::new(key.span(), message));
@@ -70,6 +75,8 @@ impl Attrs {
         match name.as_str() {
             "context" => self.context = Some(name_value(input, &key)?),
             "aggregate" => self.aggregate = Some(name_value(input, &key)?),
+            "name" => self.name = Some(name_value(input, &key)?),
+            "events" => self.events = types(input, &key)?,
             "rename" => self.rename = Some(name_value(input, &key)?),
             "fingerprint" => self.fingerprint = Some(value(input, &key, "\"..\"")?),
             "crate" => self.krate = Some(value::<LitStr>(input, &key, "\"path\"")?.parse()?),
@@ -96,6 +103,11 @@ impl Attrs {
         self.has("skip") || self.has("omit")
     }
 
+    /// Whether these ask for the columns of a collection's elements.
+    pub fn reads_elements(&self) -> bool {
+        self.has("column") || self.has("rows")
+    }
+
     /// Takes over what a newtype's own attributes say about the column of the field inside it.
     pub fn inherit(&mut self, cx: &Ctxt, outer: &Self) {
         for key in outer.given.iter().filter(|key| COLUMN.iter().any(|name| key == name)) {
@@ -112,6 +124,20 @@ impl Attrs {
 fn value<T: Parse>(input: ParseStream<'_>, key: &Ident, example: &str) -> Result<T> {
     let value = input.parse::<Token![=]>().and_then(|_| input.parse());
     value.map_err(|_| Error::new(key.span(), format!("expected `{key} = {example}`")))
+}
+
+/// `= Type` or `= [A, B]`
+fn types(input: ParseStream<'_>, key: &Ident) -> Result<Vec<Type>> {
+    let parse = || {
+        input.parse::<Token![=]>()?;
+        if !input.peek(syn::token::Bracket) {
+            return Ok(vec![input.parse()?]);
+        }
+        let list;
+        syn::bracketed!(list in input);
+        Ok(Vec::from_iter(list.parse_terminated(Type::parse, Token![,])?))
+    };
+    parse().map_err(|_: Error| Error::new(key.span(), format!("expected `{key} = Type` or `{key} = [A, B]`")))
 }
 
 fn name_value(input: ParseStream<'_>, key: &Ident) -> Result<LitStr> {

@@ -3,6 +3,7 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 
+use crate::event;
 use crate::generics::{make_static, mentions};
 use crate::member::{Describer, Detail, Value};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
@@ -11,10 +12,11 @@ use crate::model::{Body, Derive, Field, Input, Place, Tagging};
 const MAX_COLUMNS: usize = 1000;
 
 pub fn expand(input: &Input<'_>) -> TokenStream {
-    let describe = Describer { generics: &input.item.generics };
+    let describe = Describer::new(&input.item.generics, input.derive != Derive::State || input.attrs.has("comments"));
     let items = match input.derive {
         Derive::State => state(input, &describe),
         Derive::Field => field_type(input, &describe),
+        Derive::Event => event_type(input, &describe),
     };
     let checks = attribute_checks(input, &describe);
     scope(input, &quote!(#items #checks))
@@ -33,6 +35,23 @@ pub fn fallback(input: &Input<'_>, errors: &syn::Error) -> TokenStream {
             state_impls(input, &[quote!(for<'__sink> Self: __sink::Serialize)], &root, &items)
         }
         Derive::Field => field_impls(input, |_| (Vec::new(), quote!(__sink::Shape::STRUCT), quote!(&[]))),
+        Derive::Event => {
+            let items = event::items(
+                input,
+                &Describer::new(&input.item.generics, false),
+                &[],
+                &quote!(__sink::Capacity<1, 0>),
+                &quote!(0),
+            );
+            let implementation = implement(
+                input,
+                &quote!(__crate::SinkEvent),
+                &[quote!(for<'__sink> Self: __sink::Serialize)],
+                &items.members,
+            );
+            let root = items.root;
+            quote!(#root #implementation)
+        }
     };
     let mut tokens = errors.to_compile_error();
     tokens.extend(scope(input, &items));
@@ -71,12 +90,20 @@ fn state(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
             const STORED: ::core::primitive::bool = true;
         )
     });
+    let comments = attrs.has("comments").then(|| {
+        quote!(
+            const COMMENTS: ::core::primitive::bool = true;
+        )
+    });
     let capacity = capacity(input, describe);
+    let views = views(input, describe);
     let omitted = omitted(&input.body);
     let items = quote! {
         const AGGREGATE_TYPE: &'static __crate::AggregateType = &__sink::aggregate_type(#context, #aggregate);
         #(const REVISION: ::core::primitive::u32 = #revision;)*
         #stored
+        #comments
+        #views
         type Layout = #capacity;
         #omitted
     };
@@ -98,7 +125,7 @@ fn state_impls(input: &Input<'_>, bounds: &[TokenStream], root: &TokenStream, it
 
 /// The sizes of the layout's arrays: a node for each member, and one more for each enum's tag.
 fn capacity(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
-    let variants = if let Body::Enum { variants, .. } = &input.body { variants.len() } else { 0 };
+    let variants = input.variants().len();
     let own = 2 + variants + input.fields().map(|field| 1 + usize::from(field.is_nested())).sum::<usize>();
     let nested = input.fields().filter(|field| field.is_nested()).filter_map(|field| {
         let prefix = if field.place == Place::Keyed { field.column_name().len() + 1 } else { 0 };
@@ -112,6 +139,48 @@ fn capacity(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
         return quote!(__sink::Capacity<#own, 0>);
     }
     quote!(__sink::Capacity<{ #own #(+ __sink::count_nodes(#members))* }, { #(__sink::count_bytes(#members, #prefixes))+* }>)
+}
+
+/// The constants of a state that may have more views than the flat one. Any nested type may have `rows`.
+fn views(input: &Input<'_>, describe: &Describer<'_>) -> Option<TokenStream> {
+    let has_history = input.attrs.has("history_views");
+    let has_nested = input.fields().any(Field::is_nested) || matches!(input.body, Body::Declared);
+    if !has_history && !has_nested && input.attrs.events.is_empty() {
+        return None;
+    }
+    let types = input.attrs.events.iter().map(|ty| describe.mention(ty));
+    let types = Vec::from_iter(types.map(|ty| quote!(<#ty as __crate::SinkEvent>::__TYPE)));
+    let (kinds, rows) = (if has_history { 3_usize } else { 1 }, count_rows(input, describe));
+    Some(quote! {
+        const __HISTORY_VIEWS: ::core::primitive::bool = #has_history;
+        const __EVENT_TYPES: &'static [&'static __sink::EventType] = &[#(#types),*];
+        const __VIEWS: &'static [__crate::View] =
+            __sink::ViewList::<Self, { #kinds * (1 + #rows) #(+ #types.view_count)* }>::ALL;
+    })
+}
+
+/// How many `rows` fields the type has, at any depth.
+fn count_rows(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
+    let own = input.fields().filter(|field| field.attrs.has("rows")).count();
+    let nested = input.fields().filter(|field| field.is_nested()).filter_map(Value::of);
+    let members = nested.chain(declared(input, Detail::Variants)).map(|value| describe.members(value));
+    quote!(#own #(+ __sink::count_rows(#members))*)
+}
+
+fn event_type(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
+    let (variants, capacity) = (input.variants(), capacity(input, describe));
+    let event::Items { root, members } =
+        event::items(input, describe, variants, &capacity, &count_rows(input, describe));
+    let implementation = implement(input, &quote!(__crate::SinkEvent), &[], &members);
+    let tree = quote!(<#capacity as __sink::Columns<__Events>>::TREE);
+    let mut checks = check(&input.item.ident, "check_tree", &quote!(&#tree, ::core::option::Option::None));
+    for (index, variant) in variants.iter().enumerate() {
+        // Clashes between plain fields are already refused.
+        if variant.fields.iter().flatten().any(Field::is_nested) {
+            checks.extend(check(variant.ident, "check_tree", &quote!(&#tree, ::core::option::Option::Some(#index))));
+        }
+    }
+    quote!(#root #implementation #checks)
 }
 
 fn omitted(body: &Body<'_>) -> Option<TokenStream> {
@@ -171,13 +240,26 @@ fn state_checks(input: &Input<'_>) -> TokenStream {
     for (index, member) in nested {
         checks.extend(check(&member, "check_tree", &quote!(&#tree, ::core::option::Option::Some(#index))));
     }
+    let state = quote!(<#state as __crate::ClickHouseSink>);
+    // `rows` inside a nested type is checked when `VIEWS` is built, so that other states pay nothing for it.
+    if !input.attrs.events.is_empty() || input.fields().any(|field| field.attrs.has("rows")) {
+        checks.extend(check(ident, "check_views", &quote!(#state::__VIEWS)));
+    }
     if let Some(pin) = &input.attrs.fingerprint {
-        checks.extend(check(pin, "check_pin", &quote!(<#state as __crate::ClickHouseSink>::FLAT_FINGERPRINT, #pin)));
+        checks.extend(check(pin, "check_pin", &quote!(#state::VIEWS_FINGERPRINT, #pin, #state::__VIEWS)));
     }
     checks
 }
 
 fn field_type(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
+    if let Body::Content(field, tagging) = &input.body
+        && let Some(value) = Value::of(field).map(|value| Value { detail: Detail::Shape, ..value })
+    {
+        let shape = describe.field_shape(field, Some(value));
+        return field_impls(input, |_| {
+            (bounds([value], describe, false), quote!(#shape.content_of(#tagging)), quote!(&[]))
+        });
+    }
     let wrapped = if let Body::Wrapper(field) = &input.body { Some(&**field) } else { None };
     if let Some(inner) = wrapped.map_or_else(|| declared(input, Detail::Shape), Value::of) {
         return field_impls(input, |detail| {
@@ -220,8 +302,11 @@ fn field_impls(
 /// Checks that attributes fit their types, only where there are some that may not.
 fn attribute_checks(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let may_be_invalid = |value: &Value<'_>| {
-        ["nullable", "low_cardinality", "scale", "precision", "expand"].iter().any(|name| value.attrs.has(name))
+        ["nullable", "low_cardinality", "scale", "precision", "expand", "column", "rows"]
+            .iter()
+            .any(|name| value.attrs.has(name))
             || value.needs_rename_check()
+            || matches!(input.body, Body::Content(..))
     };
     let is_state = input.derive == Derive::State;
     let mut checks = TokenStream::new();
@@ -233,12 +318,15 @@ fn attribute_checks(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream 
         let shallow =
             |value| if field.place == Place::Whole { Value { detail: Detail::Shape, ..value } } else { value };
         let value = Value::of(field).map(shallow);
-        if let Some(value) = value.filter(|value| may_be_invalid(value) || is_state && field.place == Place::Flattened)
+        if let Some(value) = value
+            .filter(|value| may_be_invalid(value) || input.derive != Derive::Field && field.place == Place::Flattened)
             && !describe.is_generic(value)
         {
             let shape = describe.shape(value);
             let flattened = (field.place == Place::Flattened).then(|| quote!(.flattened()));
-            checks.extend(check(&field.original.ty, "check_shape", &quote!(#shape #flattened)));
+            let content =
+                if let Body::Content(_, tagging) = &input.body { quote!(.content_of(#tagging)) } else { quote!() };
+            checks.extend(check(&field.original.ty, "check_shape", &quote!(#shape #flattened #content)));
         }
     }
     if let Some(value) = declared(input, if is_state { Detail::Variants } else { Detail::Shape })
@@ -253,7 +341,8 @@ fn attribute_checks(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream 
 
 /// The type that `as` on the container names.
 fn declared<'a>(input: &Input<'a>, detail: Detail) -> Option<Value<'a>> {
-    input.attrs.as_type.as_ref().map(|ty| Value { ty, attrs: input.attrs, detail })
+    let ty = input.attrs.as_type.as_ref().filter(|_| matches!(input.body, Body::Declared))?;
+    Some(Value { ty, collection: input.attrs.has("column").then_some(ty), attrs: input.attrs, detail })
 }
 
 /// A bound for each type with a parameter or, if `lazy`, for every type. An unmet `for<..>` bound only
@@ -261,10 +350,11 @@ fn declared<'a>(input: &Input<'a>, detail: Detail) -> Option<Value<'a>> {
 fn bounds<'a>(values: impl IntoIterator<Item = Value<'a>>, describe: &Describer<'_>, lazy: bool) -> Vec<TokenStream> {
     let bound = |value: Value<'_>| {
         let (ty, bound) = (describe.ty(value), value.bound());
+        let collection = value.collection.map(|collection| describe.mention(collection)).into_iter();
         if describe.is_generic(value) {
-            Some(quote!(#ty: #bound))
+            Some(quote!(#(#collection: __sink::Collection,)* #ty: #bound))
         } else {
-            lazy.then(|| quote!(for<'__sink> #ty: #bound))
+            lazy.then(|| quote!(#(for<'__sink> #collection: __sink::Collection,)* for<'__sink> #ty: #bound))
         }
     };
     values.into_iter().filter_map(bound).collect()

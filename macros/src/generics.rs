@@ -33,6 +33,25 @@ pub fn contains_type(ty: &Type, name: &Ident) -> bool {
     }
 }
 
+/// Whether the type is spelled like a standard collection, perhaps inside an `Option` or a pointer.
+pub fn looks_like_collection(ty: &Type) -> bool {
+    const COLLECTIONS: [&str; 8] =
+        ["Vec", "VecDeque", "LinkedList", "BinaryHeap", "BTreeSet", "HashSet", "BTreeMap", "HashMap"];
+    match serde_derive_internals::ungroup(ty) {
+        Type::Reference(reference) => looks_like_collection(&reference.elem),
+        Type::Slice(_) | Type::Array(_) => true,
+        Type::Path(path) => path.path.segments.last().is_some_and(|last| match &last.arguments {
+            PathArguments::AngleBracketed(inner)
+                if ["Option", "Box", "Rc", "Arc"].iter().any(|name| last.ident == name) =>
+            {
+                matches!(inner.args.first(), Some(GenericArgument::Type(ty)) if looks_like_collection(ty))
+            }
+            _ => COLLECTIONS.iter().any(|name| last.ident == name),
+        }),
+        _ => false,
+    }
+}
+
 /// Whether the type mentions a type or const parameter.
 pub fn has_parameter(ty: &Type, generics: &Generics) -> bool {
     !generics.params.is_empty() && mentions(ty.to_token_stream(), &|word| is_parameter(word, generics))

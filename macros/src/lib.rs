@@ -5,6 +5,7 @@
 //! column, and writes all SQL.
 
 mod attr;
+mod event;
 mod expand;
 mod generics;
 mod member;
@@ -28,6 +29,12 @@ pub fn derive_click_house_sink(input: TokenStream) -> TokenStream {
 #[proc_macro_derive(SinkField, attributes(sink, serde))]
 pub fn derive_sink_field(input: TokenStream) -> TokenStream {
     derive(parse_macro_input!(input), Derive::Field).into()
+}
+
+#[expect(missing_docs, reason = "documented where it is re-exported")]
+#[proc_macro_derive(SinkEvent, attributes(sink, serde))]
+pub fn derive_sink_event(input: TokenStream) -> TokenStream {
+    derive(parse_macro_input!(input), Derive::Event).into()
 }
 
 fn derive(mut item: DeriveInput, derive: Derive) -> proc_macro2::TokenStream {

@@ -1,22 +1,31 @@
 //! The expressions that describe fields and variants to the runtime.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use proc_macro2::{Ident, TokenStream};
-use quote::{ToTokens, quote};
-use syn::{Generics, Type};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::{Generics, Meta, Type};
 
 use crate::attr::Attrs;
-use crate::generics::{has_parameter, is_unknown, with_static_lifetimes};
+use crate::generics::{has_parameter, is_unknown, looks_like_collection, with_static_lifetimes};
 use crate::model::{Body, Field, Place, Tagging, Variant};
 
 /// Writes descriptions. They name the runtime's hidden module as `__sink`, and its root as `__crate`.
 pub struct Describer<'a> {
-    pub generics: &'a Generics,
+    generics: &'a Generics,
+    /// Whether to pass on doc comments.
+    with_docs: bool,
+    /// Each type's first mention, by its spelling.
+    first_mentions: RefCell<HashMap<String, TokenStream>>,
 }
 
 /// A type, and what its attributes say about its column.
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
     pub ty: &'a Type,
+    /// With `column` or `rows`: the collection. It is `ty` itself unless `as` names the element.
+    pub collection: Option<&'a Type>,
     pub attrs: &'a Attrs,
     pub detail: Detail,
 }
@@ -46,38 +55,80 @@ impl<'a> Value<'a> {
     pub fn of(field: &'a Field<'_>) -> Option<Self> {
         let detail = match field.place {
             _ if !field.is_nested() => Detail::Shape,
+            _ if field.attrs.has("rows") => Detail::Variants,
             Place::Content => Detail::Fields,
             _ => Detail::Variants,
         };
-        (!field.skipped).then(|| Self { ty: field.written_type(), attrs: &field.attrs, detail })
+        let (ty, attrs) = (field.written_type(), &field.attrs);
+        let collection =
+            attrs.reads_elements().then(|| if looks_like_collection(ty) { ty } else { &field.original.ty });
+        (!field.skipped).then_some(Self { ty, collection, attrs, detail })
+    }
+
+    /// Whether `ty` is a collection, and its elements are what has columns.
+    fn is_collection(self) -> bool {
+        self.collection.is_some_and(|collection| std::ptr::eq(collection, self.ty))
     }
 
     fn is_nested(self) -> bool {
-        self.detail != Detail::Shape && !self.attrs.has("scale")
+        self.detail != Detail::Shape && !self.attrs.has("scale") && !self.attrs.has("column")
     }
 
-    /// Whether `rename` may stand on a type without a column. With `expand` it always has a use, as a prefix.
+    /// Whether `rename` may stand on a type without a column. With `expand` or `rows` it always has a use.
     pub fn needs_rename_check(self) -> bool {
-        self.is_nested() && self.attrs.has("rename") && !self.attrs.has("expand")
+        self.is_nested() && self.attrs.has("rename") && !self.attrs.has("expand") && !self.attrs.has("rows")
     }
 
     /// What the type must implement.
     pub fn bound(self) -> TokenStream {
-        if self.attrs.has("scale") { quote!(__sink::Unscaled) } else { self.detail.trait_path() }
+        if self.attrs.has("scale") {
+            quote!(__sink::Unscaled)
+        } else if self.is_nested() {
+            self.detail.trait_path()
+        } else {
+            Detail::Shape.trait_path()
+        }
     }
 }
 
-impl Describer<'_> {
-    pub fn is_generic(&self, value: Value<'_>) -> bool {
-        has_parameter(value.ty, self.generics)
+impl<'a> Describer<'a> {
+    pub fn new(generics: &'a Generics, with_docs: bool) -> Self {
+        Self { generics, with_docs, first_mentions: RefCell::default() }
     }
 
+    pub fn is_generic(&self, value: Value<'_>) -> bool {
+        [value.ty].into_iter().chain(value.collection).any(|ty| has_parameter(ty, self.generics))
+    }
+
+    /// The type that decides the column.
     pub fn ty(&self, value: Value<'_>) -> TokenStream {
-        with_static_lifetimes(value.ty, self.generics)
+        if value.is_collection() { self.element(value.ty) } else { self.mention(value.ty) }
+    }
+
+    /// A type with the spans of its first mention. The compiler drops an error that it has already shown, so
+    /// a type without `SinkField` gives one error however many fields have it.
+    pub fn mention(&self, ty: &Type) -> TokenStream {
+        let tokens = with_static_lifetimes(ty, self.generics);
+        self.first_mentions.borrow_mut().entry(tokens.to_string()).or_insert(tokens).clone()
+    }
+
+    fn element(&self, collection: &Type) -> TokenStream {
+        let collection = self.mention(collection);
+        let span =
+            collection.clone().into_iter().next().map_or_else(proc_macro2::Span::call_site, |token| token.span());
+        quote_spanned!(span=> <#collection as __sink::Collection>::Element)
     }
 
     /// A `Shape`.
     pub fn shape(&self, value: Value<'_>) -> TokenStream {
+        let shape = self.element_shape(value);
+        let Some(collection) = value.collection.map(|collection| self.mention(collection)) else { return shape };
+        let container = quote!(<#collection as __sink::Collection>::CONTAINER);
+        if value.attrs.has("rows") { quote!(#shape.rows_of(#container)) } else { quote!(#shape.column_of(#container)) }
+    }
+
+    /// The `Shape` of the value or, in a collection, of each element.
+    fn element_shape(&self, value: Value<'_>) -> TokenStream {
         let (ty, bound, attrs) = (self.ty(value), value.bound(), value.attrs);
         let mut shape = match attrs.scale {
             Some(scale) => quote!(<#ty as #bound>::SHAPE.scale(#scale)),
@@ -95,13 +146,21 @@ impl Describer<'_> {
         if attrs.has("nullable") {
             shape.extend(if value.is_nested() { quote!(.nullable_if(true)) } else { quote!(.nullable_column()) });
         }
+        if let Some(collection) = value.collection.filter(|_| !value.is_collection()) {
+            shape.extend(nullable_if_option(&self.element(collection), has_parameter(collection, self.generics)));
+        }
         shape
     }
 
     /// A `&[Member]`.
     pub fn members(&self, value: Value<'_>) -> TokenStream {
         let (ty, bound) = (self.ty(value), value.bound());
-        if value.is_nested() { quote!(<#ty as #bound>::NESTED.1) } else { quote!(&[]) }
+        let members = if value.is_nested() { quote!(<#ty as #bound>::NESTED.1) } else { quote!(&[]) };
+        if !value.attrs.has("rows") {
+            return members;
+        }
+        let element = self.element_shape(value);
+        quote!(&[__sink::Member::new("variant", #element).nest(__sink::Role::Flatten, #members)])
     }
 
     /// The `Shape` of a field's value, with all that the field adds to it.
@@ -112,14 +171,10 @@ impl Describer<'_> {
             shape.extend(quote!(.flattened()));
         }
         let own_type = &field.original.ty;
-        if field.optional || field.has_default || field.attrs.has("as") && is_unknown(own_type, self.generics) {
+        if field.optional || field.has_default {
             shape.extend(quote!(.nullable_if(true)));
         } else if field.attrs.has("as") {
-            let own_type = with_static_lifetimes(own_type, self.generics);
-            shape.extend(quote!(.nullable_if({
-                use __sink::NotOptional as _;
-                <__sink::OptionProbe<#own_type>>::OPTIONAL
-            })));
+            shape.extend(nullable_if_option(&self.mention(own_type), is_unknown(own_type, self.generics)));
         }
         shape
     }
@@ -137,7 +192,10 @@ impl Describer<'_> {
         if field.optional || field.attrs.has("omit") {
             member.extend(quote!(.optional()));
         }
+        member.extend(field.is_position.then(|| quote!(.by_position())));
+        member.extend(self.doc(field).filter(|_| value.is_some()).map(|doc| quote!(.doc(#doc))));
         let role = match field.place {
+            Place::Keyed if field.is_nested() && field.attrs.has("rows") => quote!(Field),
             Place::Keyed if field.is_nested() => quote!(Expand),
             Place::Keyed => return member,
             Place::Flattened | Place::Whole => quote!(Flatten),
@@ -145,6 +203,19 @@ impl Describer<'_> {
         };
         let members = value.map_or_else(|| quote!(&[]), |value| self.members(value));
         quote!(#member.nest(__sink::Role::#role, #members))
+    }
+
+    /// The field's doc comment, as an expression.
+    fn doc(&self, field: &Field<'_>) -> Option<TokenStream> {
+        let lines = field.original.attrs.iter().filter_map(|attr| match &attr.meta {
+            Meta::NameValue(doc) if self.with_docs && doc.path.is_ident("doc") => Some(&doc.value),
+            _ => None,
+        });
+        match Vec::from_iter(lines)[..] {
+            [] => None,
+            [line] => Some(line.to_token_stream()),
+            ref lines => Some(quote!(::core::concat!(#(#lines, "\n"),*))),
+        }
     }
 
     fn variant(&self, variant: &Variant<'_>) -> TokenStream {
@@ -173,10 +244,21 @@ impl Describer<'_> {
                 )
             }
             Body::Wrapper(field) => (quote!(STRUCT), vec![self.field(field)]),
-            Body::Declared | Body::Opaque => (quote!(OPAQUE), Vec::new()),
+            Body::Declared | Body::Content(..) | Body::Event(_) | Body::Opaque => (quote!(OPAQUE), Vec::new()),
         };
         (quote!(__sink::Shape::#shape), quote!(&[#(#members),*]))
     }
+}
+
+/// `as` replaces a type, but an `Option` of it stays Nullable. So does a type that may turn out to be one.
+fn nullable_if_option(ty: &TokenStream, is_unknown: bool) -> TokenStream {
+    if is_unknown {
+        return quote!(.nullable_if(true));
+    }
+    quote!(.nullable_if({
+        use __sink::NotOptional as _;
+        <__sink::OptionProbe<#ty>>::OPTIONAL
+    }))
 }
 
 impl ToTokens for Tagging {

@@ -6,17 +6,18 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::ToTokens;
 use serde_derive_internals::ast::{self, Data, Style};
 use serde_derive_internals::attr::{self as serde, Identifier, TagType};
-use serde_derive_internals::name::Name;
+use serde_derive_internals::name::{MultiName, Name};
 use serde_derive_internals::{self as internals, Ctxt};
 use syn::{DeriveInput, Type};
 
-use crate::attr::Attrs;
+use crate::attr::{Attrs, EVENT};
 use crate::generics::mentions;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Derive {
     State,
     Field,
+    Event,
 }
 
 pub struct Input<'a> {
@@ -24,6 +25,8 @@ pub struct Input<'a> {
     pub item: &'a DeriveInput,
     pub attrs: &'a Attrs,
     pub body: Body<'a>,
+    /// The variants that serde refuses to write, with their names.
+    pub unwritten: Vec<(&'a Ident, String)>,
 }
 
 pub enum Body<'a> {
@@ -39,6 +42,10 @@ pub enum Body<'a> {
         tagging: Tagging,
         variants: Vec<Variant<'a>>,
     },
+    /// An enum with `#[sink(content)]`, and the field of its first variant.
+    Content(Box<Field<'a>>, Tagging),
+    /// A struct that is an event. It is read as the one variant of an untagged enum.
+    Event(Variant<'a>),
     /// A tuple or unit struct, or something refused.
     Opaque,
 }
@@ -52,8 +59,10 @@ pub enum Tagging {
 
 pub struct Variant<'a> {
     pub ident: &'a Ident,
+    pub attrs: Attrs,
     pub name: String,
     pub aliases: Vec<String>,
+    pub is_untagged: bool,
     /// `None` where the content is a tuple, or is written by a function.
     pub fields: Option<Vec<Field<'a>>>,
 }
@@ -64,6 +73,8 @@ pub struct Field<'a> {
     pub key: String,
     pub aliases: Vec<String>,
     pub place: Place,
+    /// It is a field of a tuple, and `key` is its position from 1.
+    pub is_position: bool,
     /// Serde may leave the key out.
     pub optional: bool,
     /// A row without the key does not mean the type's zero.
@@ -91,31 +102,59 @@ pub enum Place {
 impl<'a> Input<'a> {
     pub fn read(cx: &Ctxt, item: &'a DeriveInput, attrs: &'a Attrs, derive: Derive) -> Self {
         let private = Ident::new("__private", Span::call_site());
-        let body = if attrs.has("as") || attrs.has("skip") {
+        let mut unwritten = Vec::new();
+        let is_declared = (attrs.has("as") || attrs.has("skip")) && !attrs.has("content");
+        let body = if is_declared && derive != Derive::Event {
             refuse_attrs_within(cx, item, "the attribute on the type says what is written");
             Body::Declared
         } else if let syn::Data::Union(union) = &item.data {
             cx.error_spanned_by(union.union_token, "serde cannot describe a union: use a struct or an enum");
             Body::Opaque
         } else {
-            ast::Container::from_ast(cx, item, internals::Derive::Serialize, &private)
-                .map_or(Body::Opaque, |container| read_body(cx, &container, attrs, derive))
+            ast::Container::from_ast(cx, item, internals::Derive::Serialize, &private).map_or(
+                Body::Opaque,
+                |container| {
+                    if let Data::Enum(variants) = &container.data {
+                        let skipped = variants.iter().filter(|variant| variant.attrs.skip_serializing());
+                        unwritten
+                            .extend(skipped.map(|variant| (&variant.original.ident, serde_name(variant.attrs.name()))));
+                    }
+                    read_body(cx, &container, attrs, derive)
+                },
+            )
         };
-        Self { derive, item, attrs, body }
+        Self { derive, item, attrs, body, unwritten }
     }
 
     /// The fields of the struct, or of each variant.
     pub fn field_lists(&self) -> Vec<&[Field<'a>]> {
         match &self.body {
-            Body::Wrapper(field) => vec![std::slice::from_ref(field)],
+            Body::Event(variant) => Vec::from_iter(variant.fields.as_deref()),
+            Body::Wrapper(field) | Body::Content(field, _) => vec![std::slice::from_ref(field)],
             Body::Struct { fields, .. } => vec![fields],
             Body::Enum { variants, .. } => variants.iter().filter_map(|variant| variant.fields.as_deref()).collect(),
             Body::Declared | Body::Opaque => Vec::new(),
         }
     }
 
+    /// The variants of an enum, or the one that stands for a struct that is an event.
+    pub fn variants(&self) -> &[Variant<'a>] {
+        match &self.body {
+            Body::Enum { variants, .. } => variants,
+            Body::Event(variant) => std::slice::from_ref(variant),
+            _ => &[],
+        }
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = &Field<'a>> {
         self.field_lists().into_iter().flatten()
+    }
+}
+
+impl Variant<'_> {
+    /// The name that it is stored under as an event.
+    pub fn event_name(&self) -> String {
+        self.attrs.name.as_ref().map_or_else(|| self.name.clone(), syn::LitStr::value)
     }
 }
 
@@ -142,7 +181,8 @@ impl Field<'_> {
 
     /// Whether its type's own members may become columns.
     pub fn is_nested(&self) -> bool {
-        !self.skipped && !self.attrs.has("scale") && (self.place != Place::Keyed || self.attrs.has("expand"))
+        let has_members = self.place != Place::Keyed || self.attrs.has("expand") || self.attrs.has("rows");
+        has_members && !self.skipped && !self.attrs.has("scale") && !self.attrs.has("column")
     }
 }
 
@@ -151,6 +191,9 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
     let serde = &container.attrs;
     let is_state = derive == Derive::State;
     let refusal = match &container.data {
+        _ if derive == Derive::Event && (serde.type_into().is_some() || serde.remote().is_some()) => {
+            "serde writes another type in this one's place: derive `SinkEvent` on that type"
+        }
         _ if serde.type_into().is_some() && is_state => {
             "serde writes another type in this one's place: name it with `#[sink(as = ..)]`"
         }
@@ -171,6 +214,10 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
     if !refusal.is_empty() {
         cx.error_spanned_by(ident, refusal);
         return Body::Opaque;
+    }
+
+    if let (Derive::Event, Data::Struct(style, fields)) = (derive, &container.data) {
+        return Body::Event(read_event_struct(cx, container, *style, fields, attrs));
     }
 
     let wrap = |field| {
@@ -206,7 +253,10 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
                 TagType::None => Tagging::Untagged,
             };
             let written = variants.iter().filter(|variant| !variant.attrs.skip_serializing());
-            let mut variants: Vec<_> = written.map(|variant| read_variant(cx, variant, &tagging)).collect();
+            let mut variants: Vec<_> = written.map(|variant| read_variant(cx, variant, &tagging, derive)).collect();
+            if let (Derive::Field, Some(content)) = (derive, attrs.get("content")) {
+                return read_content(cx, content, variants, tagging, attrs);
+            }
             let names: BTreeSet<_> = variants.iter().map(|variant| variant.name.clone()).collect();
             for variant in &mut variants {
                 variant.aliases.retain(|alias| !names.contains(alias));
@@ -216,13 +266,17 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
     }
 }
 
-fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging) -> Variant<'a> {
+fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, derive: Derive) -> Variant<'a> {
     let ident = &variant.original.ident;
     let attrs = Attrs::parse(cx, &variant.original.attrs);
-    for key in attrs.given.iter().filter(|key| *key != "skip") {
-        cx.error_spanned_by(key, format!("`{key}` does not belong on a variant, which takes only `skip`"));
+    // A derive cannot see whether the type derives `SinkEvent` too, so each accepts an event's attributes.
+    for key in attrs.given.iter().filter(|key| *key != "skip" && !EVENT.iter().any(|name| key == name)) {
+        let others = if derive == Derive::Event { "`name`, `revision` and " } else { "" };
+        cx.error_spanned_by(key, format!("`{key}` does not belong on a variant, which takes only {others}`skip`"));
     }
-    if variant.attrs.untagged() && !matches!(tagging, Tagging::Untagged) {
+    // An event is told by its stored name, so it needs no tag.
+    let is_untagged = variant.attrs.untagged() || matches!(tagging, Tagging::Untagged);
+    if is_untagged && !matches!(tagging, Tagging::Untagged) && derive != Derive::Event {
         cx.error_spanned_by(
             ident,
             "an untagged variant among tagged ones has no name in the JSON: tag it, \
@@ -234,23 +288,119 @@ fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging) ->
         cx.error_spanned_by(ident, "a function writes this variant, so its fields are not known: add `#[sink(skip)]`");
     }
 
-    let name = variant.attrs.name().serialize_name().value.clone();
+    let name = serde_name(variant.attrs.name());
     let mut fields = match variant.style {
         _ if custom => None,
+        Style::Tuple if derive == Derive::Event && !attrs.has("skip") => Some(read_positions(cx, &variant.fields)),
         Style::Tuple => None,
         Style::Newtype if variant.fields[0].attrs.skip_serializing() => Some(Vec::new()),
         Style::Newtype => {
-            let has_own_key = matches!(tagging, Tagging::External | Tagging::Adjacent(..));
-            let place = if has_own_key { Place::Content } else { Place::Flattened };
+            let has_own_value = match tagging {
+                _ if is_untagged => derive == Derive::Event,
+                tagging => !matches!(tagging, Tagging::Internal(_)),
+            };
+            let place = if has_own_value { Place::Content } else { Place::Flattened };
             Some(vec![Field { key: name.clone(), aliases: Vec::new(), ..read_field(cx, &variant.fields[0], place) }])
         }
         Style::Struct | Style::Unit => Some(read_fields(cx, &variant.fields)),
     };
     match &mut fields {
         Some(fields) => fields.iter_mut().for_each(|field| field.skipped |= attrs.has("skip")),
+        None if derive != Derive::Event && !custom && names_each_position(&variant.original.fields) => {}
         None => refuse_attrs(cx, &variant.original.fields, "this variant has no columns"),
     }
-    Variant { ident, name, aliases: values(variant.attrs.aliases()), fields }
+    Variant { ident, attrs, name, aliases: values(variant.attrs.aliases()), is_untagged, fields }
+}
+
+fn read_event_struct<'a>(
+    cx: &Ctxt,
+    container: &ast::Container<'a>,
+    style: Style,
+    fields: &[ast::Field<'a>],
+    attrs: &Attrs,
+) -> Variant<'a> {
+    let name = serde_name(container.attrs.name());
+    let content = |field| Field { key: name.clone(), aliases: Vec::new(), ..read_field(cx, field, Place::Content) };
+    let fields = match style {
+        _ if attrs.has("skip") => {
+            refuse_attrs_within(cx, container.original, "the event has no columns");
+            None
+        }
+        _ if container.attrs.transparent() => {
+            Some(fields.iter().filter(|field| field.attrs.transparent()).map(content).collect())
+        }
+        Style::Newtype => Some(fields.iter().map(content).collect()),
+        Style::Tuple => Some(read_positions(cx, fields)),
+        Style::Struct | Style::Unit => Some(read_fields(cx, fields)),
+    };
+    let old_name = Some(container.attrs.name().deserialize_name().value.clone()).filter(|old_name| *old_name != name);
+    let (ident, attrs) = (&container.original.ident, attrs.clone());
+    Variant { ident, attrs, name, aliases: Vec::from_iter(old_name), is_untagged: true, fields }
+}
+
+/// The fields of a tuple in an event.
+fn read_positions<'a>(cx: &Ctxt, fields: &[ast::Field<'a>]) -> Vec<Field<'a>> {
+    let mut fields = read_fields(cx, fields);
+    for (position, field) in (1..).zip(&mut fields) {
+        (field.key, field.aliases, field.is_position) = (u32::to_string(&position), Vec::new(), true);
+        if field.optional {
+            let message = "`skip_serializing_if` would move the fields after this one: give the fields names";
+            cx.error_spanned_by(field.tokens(), message);
+        } else if !field.skipped && !field.attrs.has("rename") {
+            let message =
+                "a tuple's field has no name for its column: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`";
+            cx.error_spanned_by(field.tokens(), message);
+        }
+    }
+    fields
+}
+
+/// Whether a tuple has the attributes that `SinkEvent` asks for, so that the type may derive that too.
+fn names_each_position(fields: &syn::Fields) -> bool {
+    fields.iter().all(|field| {
+        let cx = Ctxt::new();
+        let attrs = Attrs::parse(&cx, &field.attrs);
+        cx.check().is_ok() && !attrs.has("omit") && (attrs.has("rename") || attrs.has("skip"))
+    })
+}
+
+fn read_content<'a>(
+    cx: &Ctxt,
+    content: &Ident,
+    variants: Vec<Variant<'a>>,
+    tagging: Tagging,
+    attrs: &Attrs,
+) -> Body<'a> {
+    if let Tagging::Internal(_) = tagging {
+        cx.error_spanned_by(content, "serde cannot write a scalar beside an internal tag: remove `content`");
+    }
+    let mut first: Option<Field<'a>> = None;
+    let spelling = |field: &Field<'_>| field.original.ty.to_token_stream().to_string();
+    for Variant { ident, fields, .. } in variants {
+        let field = fields.and_then(|fields| fields.into_iter().next()).filter(|field| field.original.ident.is_none());
+        let Some(field) = field.filter(|field| !field.skipped) else {
+            cx.error_spanned_by(ident, "with `content`, each variant holds one value, as in `Short(String)`");
+            continue;
+        };
+        refuse_attrs(cx, [field.original], "with `content` the enum's own attributes describe the column");
+        match &first {
+            Some(first) if !attrs.has("as") && (spelling(first) != spelling(&field) || field.custom) => {
+                let message = "with `content`, all variants hold one type: name what they are written as with `as`";
+                cx.error_spanned_by(&field.original.ty, message);
+            }
+            Some(_) => {}
+            None => first = Some(field),
+        }
+    }
+    let Some(mut field) = first else { return Body::Opaque };
+    field.place = Place::Whole;
+    field.attrs.inherit(cx, attrs);
+    field.attrs.as_type.clone_from(&attrs.as_type);
+    Body::Content(Box::new(field), tagging)
+}
+
+fn serde_name(name: &MultiName) -> String {
+    name.serialize_name().value.clone()
 }
 
 fn read_fields<'a>(cx: &Ctxt, fields: &[ast::Field<'a>]) -> Vec<Field<'a>> {
@@ -287,6 +437,7 @@ fn read_field<'a>(cx: &Ctxt, field: &ast::Field<'a>, place: Place) -> Field<'a> 
         key: field.attrs.name().serialize_name().value.clone(),
         aliases: if place == Place::Keyed { values(field.attrs.aliases()) } else { Vec::new() },
         place,
+        is_position: false,
         optional: field.attrs.skip_serializing_if().is_some(),
         has_default: matches!(field.attrs.default(), serde::Default::Path(_)),
         custom: serde_as || field.attrs.serialize_with().is_some(),

@@ -3,17 +3,23 @@
 use std::collections::BTreeSet;
 
 use serde_derive_internals::Ctxt;
+use syn::{Data, GenericParam};
 
 use crate::attr::{self, Attrs};
+use crate::event::snake_case;
 use crate::generics::{contains_type, has_parameter};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
 
 const SYSTEM_COLUMNS: [&str; 6] = ["commit_id", "tenant_id", "aggregate_id", "version", "commit_time", "deleted"];
+/// The other system columns of an event's view. It has all of the above but `deleted`.
+const EVENT_COLUMNS: [&str; 7] =
+    ["sequence", "event_revision", "command_type", "command_id", "request_id", "correlation_id", "causation_id"];
 
 pub fn check(cx: &Ctxt, input: &Input<'_>) {
     match input.derive {
         Derive::State => check_state(cx, input),
         Derive::Field => check_field_type(cx, input),
+        Derive::Event => check_event_type(cx, input),
     }
     for field in input.fields() {
         check_field(cx, input, field);
@@ -37,7 +43,7 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
 
     let names_variant = matches!(&input.body, Body::Enum { tagging, .. } if !matches!(tagging, Tagging::Untagged));
     let own: &[&str] = if names_variant { &["crate", "as", "rename"] } else { &["crate", "as"] };
-    allow_only(cx, attrs, &[attr::STATE, own], "does not belong on a state: put it on a field");
+    allow_only(cx, attrs, &[attr::STATE, own, &["name"]], "does not belong on a state: put it on a field");
 
     let is_generic = item.generics.type_params().next().is_some() || item.generics.const_params().next().is_some();
     if let (Some(pin), true) = (attrs.get("fingerprint"), is_generic) {
@@ -58,6 +64,9 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
             }
         }
     }
+    for ty in attrs.events.iter().filter(|ty| has_parameter(ty, &item.generics)) {
+        cx.error_spanned_by(ty, "the number of views cannot depend on a type parameter: use a concrete event type");
+    }
     let nested = input.fields().filter(|field| field.is_nested()).map(Field::written_type);
     for ty in nested.chain(&attrs.as_type).filter(|ty| has_parameter(ty, &item.generics)) {
         cx.error_spanned_by(
@@ -68,21 +77,49 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
     }
 }
 
+fn check_event_type(cx: &Ctxt, input: &Input<'_>) {
+    let Input { item, attrs, .. } = input;
+    let state = if attrs.has("context") { &[attr::STATE, &["rename"]].concat() } else { &Vec::new() };
+    let (own, complaint): (&[&str], _) = match input.body {
+        Body::Enum { .. } => (&[], "does not belong on an enum of events: put it on a variant or a field"),
+        _ => (&["name", "revision", "skip"], "does not belong on an event: put it on a field, or remove it"),
+    };
+    allow_only(cx, attrs, &[state, own, &["crate", "nullable"]], complaint);
+    if let Some(parameter) = item.generics.params.iter().find(|param| !matches!(param, GenericParam::Lifetime(_))) {
+        cx.error_spanned_by(parameter, "an event's views cannot depend on a type parameter: use a concrete type");
+    }
+    if let Body::Enum { variants, .. } = &input.body {
+        let mut views = BTreeSet::new();
+        for variant in variants {
+            let view = snake_case(&variant.event_name());
+            if !views.insert(view.clone()) {
+                let message = format!("two events give the view `_event_{view}`: give one `#[sink(name = \"..\")]`");
+                cx.error_spanned_by(variant.ident, message);
+            }
+        }
+    }
+}
+
 fn check_field_type(cx: &Ctxt, input: &Input<'_>) {
     let attrs = input.attrs;
     // With `context`, the type is a state too, and that derive checks these.
     let state = if attrs.has("context") { &[attr::STATE, &["rename"]].concat() } else { &Vec::new() };
+    // A struct may be an event too.
+    let event = if matches!(input.item.data, Data::Struct(_)) { attr::EVENT } else { &[] };
     let column: &[&str] = match input.body {
         Body::Declared | Body::Wrapper(_) => attr::COLUMN,
+        Body::Content(..) => &[attr::COLUMN, &["content"]].concat(),
+        // An enum whose `content` is wrong already has its error.
+        Body::Opaque if matches!(input.item.data, Data::Enum(_)) => &["nullable", "content"],
         _ => &["nullable"],
     };
     allow_only(
         cx,
         attrs,
-        &[state, column, &["crate", "skip"]],
+        &[state, column, event, &["crate", "skip"]],
         "does not belong on this type: put it on a field, or remove it",
     );
-    check_skip(cx, attrs, &["crate"]);
+    check_skip(cx, attrs, &["crate", "name", "revision"]);
 }
 
 fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
@@ -99,7 +136,7 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
         );
     }
     if let Some(omit) = attrs.get("omit") {
-        if input.derive == Derive::Field {
+        if input.derive != Derive::State {
             cx.error_spanned_by(
                 omit,
                 "`omit` works only on a state's own fields: \
@@ -127,6 +164,20 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
             cx.error_spanned_by(expand, "a decimal has no fields to `expand`: remove it, or `scale`");
         }
     }
+    if let Some(rows) = attrs.get("rows") {
+        if let Some(other) =
+            ["column", "expand", "scale", "precision", "low_cardinality"].iter().find(|name| attrs.has(name))
+        {
+            cx.error_spanned_by(rows, format!("`rows` gives a view, and `{other}` describes a column: remove one"));
+        } else if matches!(field.place, Place::Whole) {
+            cx.error_spanned_by(
+                rows,
+                "a view is named by the field that holds this type: put `#[sink(rows, as = Vec<..>)]` there",
+            );
+        }
+    } else if let (Some(column), true) = (attrs.get("column"), attrs.has("expand")) {
+        cx.error_spanned_by(column, "a collection has no fields to `expand`: use `rows` in place of both");
+    }
     if let (Some(rename), Place::Whole) = (attrs.get("rename"), field.place) {
         cx.error_spanned_by(rename, "a newtype's column is named by the field that holds it: put `rename` there");
     }
@@ -142,12 +193,18 @@ fn check_names(cx: &Ctxt, input: &Input<'_>, fields: &[Field<'_>]) {
         let column = field.column_name();
         let message = if !keys.insert(&field.key) {
             format!("serde writes the key `{}` twice: give one `#[serde(rename = \"..\")]`", field.key)
-        } else if field.skipped || field.attrs.has("expand") {
+        } else if field.skipped || field.attrs.has("expand") || field.attrs.has("rows") {
             continue;
         } else if column.is_empty() {
             "a column needs a name: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`".to_owned()
         } else if input.derive == Derive::State && SYSTEM_COLUMNS.contains(&column.as_str()) {
             format!("`{column}` is a system column of the flat view: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`")
+        } else if input.derive == Derive::Event
+            && SYSTEM_COLUMNS.iter().chain(&EVENT_COLUMNS).any(|name| *name == column && column != "deleted")
+        {
+            format!(
+                "`{column}` is a system column of an event's view: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`"
+            )
         } else if !columns.insert(column.clone()) {
             format!("two fields give the column `{column}`: give one `#[sink(rename = \"..\")]` or `#[sink(skip)]`")
         } else {

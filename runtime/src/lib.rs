@@ -65,9 +65,12 @@ pub use clickhouse;
 /// | `#[sink(..)]` on the state | Effect |
 /// |---|---|
 /// | `context = ".."`, `aggregate = ".."` | Name the tables. Both are required. |
-/// | `revision = N` | Orders definitions of the view: a higher one wins. The default is 0. |
-/// | `fingerprint = ".."` | Fails the build when the view would change, and prints the new value. |
+/// | `revision = N` | Orders definitions of the views: a higher one wins. The default is 0. |
+/// | `fingerprint = ".."` | Fails the build when any view would change, and prints the new value. |
 /// | `stored` | Computes the flat columns on insert. |
+/// | `history_views` | Adds typed views of every version, and of the state at any time. |
+/// | `events = Type`, `events = [A, B]` | Adds a typed view for each event of these [`SinkEvent`](macro@SinkEvent) types. |
+/// | `comments` | Makes doc comments the columns' comments. |
 /// | `rename = ".."` | On an enum: names the variant's column. |
 /// | `as = Type` | Serde writes that struct or enum in this one's place. |
 /// | `crate = ".."` | The path of this crate. |
@@ -75,19 +78,58 @@ pub use clickhouse;
 /// | `#[sink(..)]` on a field | Effect |
 /// |---|---|
 /// | `skip` | No column; the field stays in the JSON. Also on a variant. |
-/// | `omit` | Neither a column nor in the JSON: for secrets. It works on the state's own fields, and not where this type is nested in another or in an event. |
+/// | `omit` | Neither a column nor in the JSON: for secrets. It works on the state's own fields; elsewhere use [`secret`]. |
 /// | `expand` | A nested struct's scalars become the columns `<field>_<inner>`. |
+/// | `column` | A list, set or map of scalars becomes an `Array` or a `Map`. |
+/// | `rows` | A list, set or map of structs or enums gets a view, with a row for each element. |
 /// | `rename = ".."` | Names the column; the JSON key stays serde's. |
 /// | `as = Type` | The column that `Type` would have: for foreign types and `#[serde(with)]`. |
 /// | `nullable`, `low_cardinality` | Wrap the column's type; the second is for strings. |
 /// | `scale = N`, `precision = N` | Digits after the point in a decimal, in a timestamp. |
 pub use clickhouse_sink_macros::ClickHouseSink;
+/// Gives each event of an enum, or a struct, a typed view: see [the trait](trait@SinkEvent).
+///
+/// List the type in the state's `#[sink(events = ..)]`, and add events with [`Commit::typed_event`]. Every
+/// column is Nullable, so that a key which an older payload lacks reads NULL.
+///
+/// ```
+/// use clickhouse_sink::{ClickHouseSink, SinkEvent, View};
+///
+/// #[derive(serde::Serialize, SinkEvent)]
+/// enum OrderEvent {
+///     #[sink(name = "OrderPaid", revision = 2)]
+///     Paid {
+///         #[serde(alias = "amount")]
+///         cents: u64,
+///     },
+///     Cancelled,
+/// }
+///
+/// #[derive(serde::Serialize, ClickHouseSink)]
+/// #[sink(context = "sales", aggregate = "order", events = OrderEvent)]
+/// struct Order {}
+///
+/// let names: Vec<_> = Order::VIEWS[1..].iter().map(View::name).collect();
+/// assert_eq!(names, ["sales_order_event_order_paid", "sales_order_event_cancelled"]);
+/// ```
+///
+/// | `#[sink(..)]` on a variant or a struct | Effect |
+/// |---|---|
+/// | `name = ".."` | The event's name. The default is serde's name for the variant or the struct. |
+/// | `revision = N` | Stored with each event. The default is 1. |
+/// | `skip` | The view has only the system columns. |
+///
+/// A variant's `#[serde(alias)]` also reads the events of that name. Fields take the same attributes as
+/// [a state's](macro@ClickHouseSink), except `omit`: use [`secret`]. Each field of a tuple needs `rename` or
+/// `skip`.
+pub use clickhouse_sink_macros::SinkEvent;
 /// Lets a type of your own be a field of a state: see [the trait](trait@SinkField).
 ///
 /// | The type | Its column |
 /// |---|---|
 /// | A newtype, or a `#[serde(transparent)]` struct | The inner type's |
 /// | An enum | Its variant's name, as `LowCardinality(String)`; none if it is untagged |
+/// | An enum with `#[sink(content)]` | That of the one value which each variant holds |
 /// | A struct | None, unless it is flattened or expanded |
 /// | Any type with `#[sink(as = Type)]` | That of `Type`: for `#[serde(into)]` and a hand-written `Serialize` |
 /// | Any type with `#[sink(skip)]` | None |

@@ -3,371 +3,167 @@
 //! This text is a stored format: fingerprints and the names of stored columns hash it. No expression
 //! may throw, whatever the JSON contains: in a stored column, that would fail older writers' inserts.
 
-use super::node::{Names, Node, ROOT, Source};
-use crate::model::shape::{Form, Variants};
-use crate::model::ty::{ColumnType, Scalar, is_wide};
+use super::node::{Node, ROOT, Source};
+use super::path::{Keys, Path};
+use super::scalar::{JsonValue, is_plain};
+use crate::model::shape::{Form, Wrapper};
+use crate::model::ty::{ColumnType, Container, Scalar};
 use crate::sql::writer::SqlWriter;
 
-/// Writes the column's expression over the JSON in the column `state`.
-pub(crate) const fn write(out: &mut SqlWriter<'_>, ty: ColumnType, source: &Source, state: &str) {
+/// Writes a column's expression over the JSON text `json`.
+pub(crate) const fn write(out: &mut SqlWriter<'_>, ty: ColumnType, source: &Source, json: &str) {
+    let is_scalar = matches!(ty.container, Container::None);
     if ty.low_cardinality {
-        out.text("toLowCardinality(");
+        out.text(if is_scalar { "toLowCardinality(" } else { "CAST(" });
     }
+    let read = if is_scalar { Read::Scalar(ty) } else { Read::Collection(ColumnType { low_cardinality: false, ..ty }) };
     match source {
+        Source::Derived { nodes, first } => read.write_any_variant(out, nodes, *first, json),
         Source::Keys(keys) => {
-            JsonValue { state, place: Place::Keys(keys.as_slice()), ty }.write(out, Form::Plain);
-        }
-        Source::Derived { nodes, first } if nodes[*first].next == ROOT => write_node(out, nodes, *first, state),
-        Source::Derived { nodes, first } => {
-            out.text("coalesce(");
-            write_node(out, nodes, *first, state);
-            let mut index = nodes[*first].next;
-            while index != ROOT {
-                out.text(", ");
-                write_node(out, nodes, index, state);
-                index = nodes[index].next;
-            }
-            out.text(")");
+            read.write(out, Path { json, keys: Keys::Given(keys.as_slice()), wrapper: Wrapper::None }, Form::Plain);
         }
     }
     if ty.low_cardinality {
-        out.text(")");
+        if is_scalar { out.text(")") } else { end_with_type(out, ty) }
     }
 }
 
-/// A node's value, or NULL unless the tag of each enum around it names its variant.
-const fn write_node(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, state: &str) {
-    let Some((ty, form)) = nodes[index].column else { return };
-    let mut open_ifs = 0;
-    let mut outer = nodes[index].parent;
-    while outer != ROOT {
-        let node = &nodes[outer];
-        if let Some((tag, (name, aliases))) = node.tag {
-            out.text("if(has([");
-            out.literal(name);
-            more_literals(out, aliases);
-            out.text("], ");
-            let ty = ColumnType::new(Scalar::String);
-            JsonValue { state, place: Place::Node(nodes, node.parent), ty }.extract(out, Some(tag));
-            out.text("), ");
-            open_ifs += 1;
-        }
-        outer = node.parent;
-    }
-    JsonValue { state, place: Place::Node(nodes, index), ty }.write(out, form);
-    while open_ifs > 0 {
-        out.text(", NULL)");
-        open_ifs -= 1;
-    }
+/// Writes the list of a `rows` field's elements as JSON text. For a map, each is a tuple of key and text.
+/// The text needs [`write_repaired`].
+pub(crate) const fn write_elements(
+    out: &mut SqlWriter<'_>,
+    nodes: &[Node],
+    field: usize,
+    container: Container,
+    json: &str,
+) {
+    Read::Elements(container).write_any_variant(out, nodes, field, json);
 }
 
+/// Writes the JSON text `raw`, which the server has cut out of a document, as text that it can parse.
+///
+/// The server prints such text anew, and prints the float 1e20 as an integer. Servers before 26 then
+/// refuse the whole text, as that integer has more than 64 bits. There, this gives such integers a `.0`.
+pub(crate) const fn write_repaired(out: &mut SqlWriter<'_>, raw: &str) {
+    out.texts(&["if(isValidJSON('[100000000000000000000]'), ", raw, ", if(isValidJSON(", raw, "), ", raw, ", "]);
+    out.text(
+        "arrayStringConcat(arrayMap(t -> if(match(t, '^-{0,1}[0-9]+$') AND NOT isValidJSON(t), concat(t, '.0'), t), ",
+    );
+    out.texts(&["extractAll(", raw, ", "]);
+    out.literal(r#""(?:[^"\\]|\\.)*"|[-+.0-9e]+|."#);
+    out.text(")))))");
+}
+
+/// What to read at a node.
 #[derive(Clone, Copy)]
-enum Place<'a> {
-    Node(&'a [Node], usize),
-    Keys(&'a [String]),
+enum Read {
+    Scalar(ColumnType),
+    Collection(ColumnType),
+    Elements(Container),
 }
 
-/// One value in the JSON, to be read as `ty`.
-#[derive(Clone, Copy)]
-struct JsonValue<'a> {
-    state: &'a str,
-    place: Place<'a>,
-    ty: ColumnType,
-}
-
-impl JsonValue<'_> {
-    const fn write(&self, out: &mut SqlWriter<'_>, form: Form) {
-        match (self.ty.scalar, form) {
-            (_, Form::Tag(_, variants) | Form::Variant(variants) | Form::FlattenedVariant(variants)) => {
-                self.variant_name(out, form, variants);
-            }
-            (Scalar::DateTime64(precision), _) => self.timestamp(out, form, precision),
-            (Scalar::Date32, _) => self.date(out, form),
-            (Scalar::Decimal(scale), _) => self.decimal(out, scale),
-            _ => self.extract(out, None),
+impl Read {
+    /// The value of whichever of the nodes that share a column has one.
+    const fn write_any_variant(self, out: &mut SqlWriter<'_>, nodes: &[Node], first: usize, json: &str) {
+        if nodes[first].next == ROOT {
+            return self.write_if_tags_match(out, nodes, first, json);
         }
-    }
-
-    /// Converts from text, because a decimal that is extracted as a number passes through a double.
-    const fn decimal(&self, out: &mut SqlWriter<'_>, scale: u8) {
-        out.texts(&[if is_wide(scale) { "toDecimal256" } else { "toDecimal128" }, self.or_null_or_zero(), "("]);
-        self.string(out);
-        out.text(", ");
-        out.number(scale as u64);
-        out.text(")");
-    }
-
-    /// Uses `ifNull` and not `toDate32OrZero`, which gives 1900 where the type's zero is 1970.
-    const fn date(&self, out: &mut SqlWriter<'_>, form: Form) {
-        self.unless_nullable(out, "ifNull(");
-        if let Form::TimeCrate = form {
-            // `2023-11-14`, or `[year, day of the year]`.
-            out.text("coalesce(toDate32OrNull(");
-            self.string(out);
-            out.text("), toDate32OrNull(fromModifiedJulianDayOrNull(toInt32(toModifiedJulianDayOrNull(");
-            self.call(out, "concat(leftPad(toString(JSONExtract(", ", 1, 'Nullable(UInt16)')), 4, '0'), '-01-01'))");
-            self.call(out, " + JSONExtract(", ", 2, 'UInt16') - 1))))");
-        } else {
-            out.text("toDate32OrNull(");
-            self.string(out);
-            out.text(")");
+        let is_scalar = matches!(self, Self::Scalar(_));
+        out.text(if is_scalar { "coalesce(" } else { "arrayFirst(c -> notEmpty(c), [" });
+        self.write_if_tags_match(out, nodes, first, json);
+        let mut index = nodes[first].next;
+        while index != ROOT {
+            out.text(", ");
+            self.write_if_tags_match(out, nodes, index, json);
+            index = nodes[index].next;
         }
-        self.unless_nullable(out, ", toDate32(0))");
+        out.text(if is_scalar { ")" } else { "])" });
     }
 
-    const fn timestamp(&self, out: &mut SqlWriter<'_>, form: Form, precision: u8) {
-        match form {
-            Form::UnixSeconds => {
-                out.text("toDateTime64(");
-                self.integer(out, None);
-                out.text(", 0, 'UTC')");
+    /// A node's value, or none unless the tag of each enum around it names its variant.
+    const fn write_if_tags_match(self, out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, json: &str) {
+        let node = &nodes[index];
+        let mut open_ifs = 0;
+        let mut outer = node.parent;
+        while outer > node.scope {
+            let variant = &nodes[outer];
+            if let Some((tag, (name, aliases))) = variant.tag {
+                out.text("if(has([");
+                out.literal(name);
+                out.text(if aliases.is_empty() { "" } else { ", " });
+                out.literals(aliases);
+                out.text("], ");
+                let path = Path { json, keys: Keys::ToNode(nodes, variant.parent), wrapper: Wrapper::None };
+                JsonValue { path, ty: ColumnType::new(Scalar::String) }.extract(out, Some(tag));
+                out.text("), ");
+                open_ifs += 1;
             }
-            Form::UnixMillis => {
-                out.text("fromUnixTimestamp64Milli(");
-                self.integer(out, None);
-                out.text(", 'UTC')");
-            }
-            // These count ticks in an integer, because date arithmetic can throw.
-            Form::SystemTime | Form::TimeCrate => {
-                out.text("reinterpret(");
-                match form {
-                    Form::SystemTime => self.system_time_ticks(out, precision),
-                    _ => self.time_crate_ticks(out, precision),
+            outer = variant.parent;
+        }
+        let form = if let Some((_, form)) = node.column { form } else { Form::Plain };
+        self.write(out, Path { json, keys: Keys::ToNode(nodes, index), wrapper: node.wrapper }, form);
+        while open_ifs > 0 {
+            match self {
+                Self::Scalar(_) => out.text(", NULL)"),
+                Self::Collection(ty) if ty.is_map() => {
+                    out.text(", CAST([]");
+                    end_with_type(out, ty);
+                    out.text(")");
                 }
-                out.text(", 'DateTime64(");
-                out.number(precision as u64);
-                out.text(", ''UTC'')')");
+                _ => out.text(", [])"),
             }
-            _ => {
-                begin_parse_timestamp(out, self.or_null_or_zero(), precision);
-                if let Form::Zoned = form {
-                    out.text("splitByChar('[', ");
-                    self.string(out);
-                    out.text(")[1]");
+            open_ifs -= 1;
+        }
+    }
+
+    const fn write(self, out: &mut SqlWriter<'_>, path: Path<'_>, form: Form) {
+        match self {
+            Self::Scalar(ty) => JsonValue { path, ty }.write(out, form),
+            Self::Collection(ty) if is_plain(ty.scalar, form) && matches!(path.wrapper, Wrapper::None) => {
+                out.text("JSONExtract(");
+                path.write(out);
+                end_with_type(out, ty);
+            }
+            Self::Collection(ty) => write_each_element(out, path, ty, form),
+            Self::Elements(container) => {
+                out.text(if let Container::Map = container {
+                    "JSONExtractKeysAndValuesRaw("
                 } else {
-                    self.string(out);
-                }
-                end_parse_timestamp(out, precision);
-            }
-        }
-    }
-
-    const fn system_time_ticks(&self, out: &mut SqlWriter<'_>, precision: u8) {
-        self.integer(out, Some("secs_since_epoch"));
-        out.text(" * ");
-        out.number(ticks_per_second(precision));
-        self.call(out, " + intDiv(JSONExtract(", ", 'nanos_since_epoch', 'Int64'), ");
-        out.number(nanos_per_tick(precision));
-        out.text(")");
-    }
-
-    /// Reads the list `t`, which is `[year, day of the year, h, m, s, ns]` with or without an offset's
-    /// `h, m, s`; or else the text `x`, which is `2023-11-14 22:13:20.5 +02:00:00` or RFC 3339. A cargo
-    /// feature of `time` decides which is written.
-    const fn time_crate_ticks(&self, out: &mut SqlWriter<'_>, precision: u8) {
-        self.unless_nullable(out, "ifNull(");
-        out.text(
-            "arrayMap((t, x) -> if(length(t) > 5, \
-             ((toInt32(toDate32OrNull(concat(leftPad(toString(t[1]), 4, '0'), '-01-01'))) + t[2] - 1) * 86400 \
-             + (t[3] - t[7]) * 3600 + (t[4] - t[8]) * 60 + t[5] - t[9]) * ",
-        );
-        out.number(ticks_per_second(precision));
-        out.text(" + intDiv(t[6], ");
-        out.number(nanos_per_tick(precision));
-        out.text("), reinterpretAsInt64(");
-        // The server cannot parse an offset's seconds, so they are cut off and subtracted afterwards.
-        begin_parse_timestamp(out, "OrNull", precision);
-        out.text(r"replaceRegexpOne(x, ' ([+-]..:..):..\\z', '\\1')");
-        end_parse_timestamp(out, precision);
-        out.text(r") - toInt64OrZero(replaceRegexpOne(x, '^.* ([+-])..:..:(..)\\z', '\\1\\2')) * ");
-        out.number(ticks_per_second(precision));
-        self.call(out, "), [JSONExtract(", ", 'Array(Int64)')], [");
-        self.string(out);
-        out.text("])[1]");
-        self.unless_nullable(out, ", 0)");
-    }
-
-    /// The variant's name. An alias in an older row reads as the current name.
-    const fn variant_name(&self, out: &mut SqlWriter<'_>, form: Form, variants: Variants) {
-        let aliased = has_aliases(variants);
-        if aliased {
-            out.text(if self.ty.nullable { "nullIf(transform(" } else { "transform(" });
-        }
-        let name = Self { ty: ColumnType { nullable: self.ty.nullable && !aliased, ..self.ty }, ..*self };
-        match form {
-            Form::Tag(tag, _) => name.extract(out, Some(tag)),
-            Form::FlattenedVariant(_) => {
-                out.text(if name.ty.nullable { "arrayFirstOrNull(k -> has(" } else { "arrayFirst(k -> has(" });
-                names(out, variants, Spelling::Written);
-                name.call(out, ", k), arrayPushBack(JSONExtractKeys(", "), ");
-                name.string(out);
-                out.text("))");
-            }
-            // The first string in `"Paid"` or `{"Failed":..}`. An enum of unit variants is read this way
-            // too, in case a newer writer adds one with data. The rest is not parsed again: older servers
-            // print a large float as an integer, which they then refuse.
-            _ => {
-                name.call(out, "JSONExtract(extract(JSONExtractRaw(", r#"), '^[{]*("([^"\\\\]|\\\\.)*")'), "#);
-                name.type_name(out);
+                    "JSONExtractArrayRaw("
+                });
+                // A wrapper stands around each element, and not around the collection.
+                Path { wrapper: Wrapper::None, ..path }.write(out);
                 out.text(")");
             }
         }
-        if aliased {
-            out.text(", ");
-            names(out, variants, Spelling::Written);
-            out.text(", ");
-            names(out, variants, Spelling::Current);
-            out.text(if self.ty.nullable { "), '')" } else { ")" });
-        }
-    }
-
-    /// The value, or its member `key`, as the column's type.
-    const fn extract(&self, out: &mut SqlWriter<'_>, key: Option<&str>) {
-        self.call(out, "JSONExtract(", ", ");
-        if let Some(key) = key {
-            out.literal(key);
-            out.text(", ");
-        }
-        self.type_name(out);
-        out.text(")");
-    }
-
-    /// The value as a `String`, which is empty if there is none.
-    const fn string(&self, out: &mut SqlWriter<'_>) {
-        self.call(out, "JSONExtract(", ", 'String')");
-    }
-
-    /// The value, or its member `key`, as an `Int64` that is Nullable if the column is.
-    const fn integer(&self, out: &mut SqlWriter<'_>, key: Option<&str>) {
-        Self { ty: ColumnType { scalar: Scalar::Int64, ..self.ty }, ..*self }.extract(out, key);
-    }
-
-    const fn type_name(&self, out: &mut SqlWriter<'_>) {
-        out.text(if self.ty.nullable { "'Nullable(" } else { "'" });
-        self.ty.scalar.write(out);
-        out.text(if self.ty.nullable { ")'" } else { "'" });
-    }
-
-    const fn or_null_or_zero(&self) -> &'static str {
-        if self.ty.nullable { "OrNull" } else { "OrZero" }
-    }
-
-    const fn unless_nullable(&self, out: &mut SqlWriter<'_>, sql: &str) {
-        if !self.ty.nullable {
-            out.text(sql);
-        }
-    }
-
-    /// Writes `before`, then the arguments that lead a JSON function to the value, then `after`.
-    const fn call(&self, out: &mut SqlWriter<'_>, before: &str, after: &str) {
-        out.text(before);
-        match self.place {
-            Place::Node(nodes, index) => path(out, nodes, index, self.state),
-            Place::Keys(mut keys) => {
-                out.text(self.state);
-                while let [key, rest @ ..] = keys {
-                    out.text(", ");
-                    out.literal(key.as_str());
-                    keys = rest;
-                }
-            }
-        }
-        out.text(after);
     }
 }
 
-const fn ticks_per_second(precision: u8) -> u64 {
-    10u64.pow(precision as u32)
-}
-
-const fn nanos_per_tick(precision: u8) -> u64 {
-    10u64.pow(9 - precision as u32)
-}
-
-/// With a precision of 0, older servers parse into a `DateTime`, which spans only 1970 to 2106. So whole
-/// seconds are parsed as milliseconds and then cut.
-const fn begin_parse_timestamp(out: &mut SqlWriter<'_>, or_null_or_zero: &str, precision: u8) {
-    if precision == 0 {
-        out.text("toDateTime64(toStartOfSecond(");
+/// An `Array` or a `Map` whose elements are each read as a field of their type would be.
+const fn write_each_element(out: &mut SqlWriter<'_>, path: Path<'_>, ty: ColumnType, form: Form) {
+    let (json, raw) = if ty.is_map() { ("e.2", "r.2") } else { ("e", "r") };
+    out.text(if ty.is_map() { "CAST(arrayMap(e -> (e.1, " } else { "arrayMap(e -> " });
+    JsonValue { path: Path { json, keys: Keys::Given(&[]), wrapper: path.wrapper }, ty: ty.element() }.write(out, form);
+    out.text(if ty.is_map() { "), arrayMap(r -> (r.1, " } else { ", arrayMap(r -> " });
+    write_repaired(out, raw);
+    out.text(if ty.is_map() { "), " } else { ", " });
+    Read::Elements(ty.container).write(out, path, form);
+    out.text("))");
+    if ty.is_map() {
+        end_with_type(out, ty);
     }
-    out.texts(&["parseDateTime64BestEffort", or_null_or_zero, "("]);
 }
 
-const fn end_parse_timestamp(out: &mut SqlWriter<'_>, precision: u8) {
-    if precision == 0 {
-        return out.text(", 3, 'UTC')), 0, 'UTC')");
-    }
+/// Ends a call whose last argument is a type's name.
+const fn end_with_type(out: &mut SqlWriter<'_>, ty: ColumnType) {
+    // The longest is `Map(String, Nullable(DateTime64(9, 'UTC')))`, or the like with `LowCardinality`.
+    let mut buffer = [0; 64];
+    let mut name = SqlWriter::new(&mut buffer);
+    ty.write(&mut name);
+    let len = name.len();
     out.text(", ");
-    out.number(precision as u64);
-    out.text(", 'UTC')");
-}
-
-/// The JSON, then each key down to the node. Of a key and its aliases, the first that the row has.
-const fn path(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, state: &str) {
-    if index == ROOT {
-        return out.text(state);
+    if let Ok(name) = str::from_utf8(buffer.split_at(if len < 64 { len } else { 64 }).0) {
+        out.literal(name);
     }
-    let node = &nodes[index];
-    path(out, nodes, node.parent, state);
-    let Some(names): Option<Names> = node.key else { return };
-    let (mut key, mut aliases) = names;
-    let mut open = 0;
-    out.text(", ");
-    while let [alias, rest @ ..] = aliases {
-        out.text("if(JSONHas(");
-        path(out, nodes, node.parent, state);
-        out.text(", ");
-        out.literal(key);
-        out.text("), ");
-        out.literal(key);
-        out.text(", ");
-        (key, aliases) = (alias, rest);
-        open += 1;
-    }
-    out.literal(key);
-    while open > 0 {
-        out.text(")");
-        open -= 1;
-    }
-}
-
-const fn more_literals(out: &mut SqlWriter<'_>, mut texts: &[&str]) {
-    while let [text, rest @ ..] = texts {
-        out.text(", ");
-        out.literal(text);
-        texts = rest;
-    }
-}
-
-const fn has_aliases(mut variants: Variants) -> bool {
-    while let [[_], rest @ ..] = variants {
-        variants = rest;
-    }
-    !variants.is_empty()
-}
-
-#[derive(Clone, Copy)]
-enum Spelling {
-    Written,
-    Current,
-}
-
-/// An array with one element for each name and alias.
-const fn names(out: &mut SqlWriter<'_>, mut variants: Variants, spelling: Spelling) {
-    out.text("[");
-    let mut separator = "";
-    while let [names, rest @ ..] = variants {
-        let mut index = 0;
-        while index < names.len() {
-            out.text(separator);
-            out.literal(match spelling {
-                Spelling::Written => names[index],
-                Spelling::Current => names[0],
-            });
-            separator = ", ";
-            index += 1;
-        }
-        variants = rest;
-    }
-    out.text("]");
+    out.text(")");
 }

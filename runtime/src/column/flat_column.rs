@@ -2,17 +2,15 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::iter::successors;
 
 use super::commit_column::CommitColumn;
 use super::expression;
-use super::node::Source;
+use super::node::{Node, ROOT, Source, json_column};
 use crate::model::ty::ColumnType;
 use crate::sql::writer::render;
 
-/// The JSON as the view sees it. Without the table's alias, a column named `state` would hide it.
-pub(crate) const VIEW_STATE: &str = "s.state";
-
-/// The most flat columns that a state may have.
+/// The most flat columns that a view may have.
 pub(crate) const MAX_COLUMNS: usize = 1000;
 
 /// The commit's columns that every view of the state starts with.
@@ -27,7 +25,7 @@ pub(crate) const SYSTEM_COLUMNS: [&str; 6] = {
     [a.name(), b.name(), c.name(), d.name(), e.name(), f.name()]
 };
 
-/// One typed column of the flat view, read from the state's JSON.
+/// One typed column of a view, read from JSON.
 ///
 /// The derive lists them in [`FLAT_COLUMNS`](crate::ClickHouseSink::FLAT_COLUMNS), where a `const`
 /// can check them:
@@ -78,9 +76,40 @@ impl FlatColumn {
         self.ty
     }
 
-    /// The SQL that computes the column from the JSON in `s.state`.
+    /// The SQL that computes the column from the JSON in `s.state` or, in the view of an event or of a
+    /// `rows` field, in `s.payload` or `s.item`.
     pub fn expression(&self) -> String {
-        render(|out| expression::write(out, self.ty, &self.source, VIEW_STATE))
+        render(|out| expression::write(out, self.ty, &self.source, self.json_column()))
+    }
+
+    /// The field's doc comment, which [`COMMENTS`](crate::ClickHouseSink::COMMENTS) makes the column's
+    /// comment. A state's own fields have one only under `#[sink(comments)]`. It is in no fingerprint.
+    pub fn comment(&self) -> Option<String> {
+        let doc = self.nodes().map(|node| node.doc.trim()).find(|doc| !doc.is_empty())?;
+        Some(Vec::from_iter(doc.lines().map(str::trim)).join("\n"))
+    }
+
+    /// The nodes that fill a derived column.
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = &'static Node> {
+        let (nodes, first) = match self.source {
+            Source::Derived { nodes, first } => (nodes, nodes.get(first)),
+            Source::Keys(_) => (&[][..], None),
+        };
+        successors(first, move |node| (node.next != ROOT).then(|| &nodes[node.next]))
+    }
+
+    pub(crate) const fn scope(&self) -> usize {
+        match self.source {
+            Source::Derived { nodes, first } => nodes[first].scope,
+            Source::Keys(_) => ROOT,
+        }
+    }
+
+    pub(crate) const fn json_column(&self) -> &'static str {
+        match self.source {
+            Source::Derived { nodes, first } => json_column(nodes, nodes[first].scope),
+            Source::Keys(_) => json_column(&[], ROOT),
+        }
     }
 }
 

@@ -5,6 +5,8 @@ pub(crate) mod expression;
 pub(crate) mod flat_column;
 pub(crate) mod layout;
 pub(crate) mod node;
+mod path;
+mod scalar;
 pub(crate) mod stored;
 
 pub use self::flat_column::FlatColumn;

@@ -1,9 +1,12 @@
-//! A state's members, laid out flat: one node for each place in its JSON.
+//! The members of a state or an event type, laid out flat: one node for each place in the JSON.
+//!
+//! Each node belongs to a scope, which is what one row of a view is read from: the state, an event, or an
+//! element of a `rows` field. A scope has its own column names, and its paths start at its first node.
 
 use std::iter::successors;
 
-use crate::model::shape::Form;
-use crate::model::ty::ColumnType;
+use crate::model::shape::{Form, Wrapper};
+use crate::model::ty::{ColumnType, Container};
 use crate::sql::writer::{SqlWriter, render};
 
 /// The index of the state itself. As a value of [`Node::next`] or [`Node::prefix`], it means "none".
@@ -14,17 +17,23 @@ pub(crate) struct Node {
     pub(crate) parent: usize,
     /// The index after its last descendant. Its descendants follow it directly.
     pub(crate) end: usize,
+    /// The first node of its scope.
+    pub(crate) scope: usize,
     /// The key that leads here from the parent. Without one, both are the same JSON value.
     pub(crate) key: Option<Names>,
+    /// The key is a position in a list.
+    pub(crate) is_position: bool,
+    pub(crate) wrapper: Wrapper,
     /// For a variant with a tag: the tag's key in the parent, and the values that select this variant.
     pub(crate) tag: Option<(&'static str, Names)>,
     /// The nearest expanded ancestor, whose name comes before this node's.
     pub(crate) prefix: usize,
     pub(crate) name: &'static str,
+    pub(crate) doc: &'static str,
     pub(crate) column: Option<(ColumnType, Form)>,
-    /// The next node that fills the same column, in another variant.
+    /// The next node that fills the same column or view, in another variant.
     pub(crate) next: usize,
-    /// An earlier node fills the same column.
+    /// An earlier node fills the same column or view.
     pub(crate) shared: bool,
     pub(crate) content: Content,
     /// Serde may leave the key out or, for a flattened `Option`, all the keys below.
@@ -53,13 +62,21 @@ pub(crate) enum Content {
     Fields,
     Variants,
     UntaggedVariants,
+    /// One child, which starts the scope of each element.
+    Rows(Container),
+    /// Each child starts the scope of one event.
+    Events,
 }
 
 impl Node {
     pub(crate) const BLANK: Self = Self {
         parent: ROOT,
         end: ROOT,
+        scope: ROOT,
         key: None,
+        is_position: false,
+        wrapper: Wrapper::None,
+        doc: "",
         tag: None,
         prefix: ROOT,
         name: "",
@@ -70,6 +87,10 @@ impl Node {
         optional: false,
         declared: false,
     };
+
+    pub(crate) fn reads_zero_if_missing(&self) -> bool {
+        self.column.is_some_and(|(ty, _)| ty.reads_zero_if_missing())
+    }
 }
 
 /// Writes a node's name, after those of its expanded ancestors.
@@ -104,4 +125,32 @@ pub(crate) fn name(nodes: &[Node], index: usize) -> String {
 pub(crate) fn children(nodes: &[Node], index: usize) -> impl Iterator<Item = usize> {
     let within = move |child: usize| (child < nodes[index].end).then_some(child);
     successors(within(index + 1), move |&child| within(nodes[child].end))
+}
+
+/// The `rows` field whose elements this scope is for.
+pub(crate) const fn rows_field(nodes: &[Node], scope: usize) -> Option<(usize, Container)> {
+    let parent = nodes[scope].parent;
+    match nodes[parent].content {
+        Content::Rows(container) if scope != ROOT => Some((parent, container)),
+        _ => None,
+    }
+}
+
+/// Whether the node starts a scope that has a view: any but the repeat of a `rows` field in another variant.
+pub(crate) const fn starts_view(nodes: &[Node], index: usize) -> bool {
+    nodes[index].scope == index
+        && match rows_field(nodes, index) {
+            Some((field, _)) => !nodes[field].shared && starts_view(nodes, nodes[field].scope),
+            None => true,
+        }
+}
+
+/// The SQL for the JSON that a scope's columns read. Without the alias `s`, a column of the same name
+/// would hide it.
+pub(crate) const fn json_column(nodes: &[Node], scope: usize) -> &'static str {
+    match scope {
+        ROOT => "s.state",
+        _ if rows_field(nodes, scope).is_some() => "s.item",
+        _ => "s.payload",
+    }
 }

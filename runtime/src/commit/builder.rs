@@ -6,7 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use super::check::{Expected, check};
+use super::check::{Expected, check, check_event};
 use super::row::Row;
 use super::walk::Absence;
 use super::{cell, json};
@@ -14,6 +14,9 @@ use crate::column::layout::columns::Columns;
 use crate::column::node::ROOT;
 use crate::commit::calendar::{SECONDS_PER_DAY, new_year};
 use crate::error::Result;
+use crate::sql::writer::same_text;
+use crate::view::description::View;
+use crate::view::event::{EventType, SinkEvent};
 use crate::view::state::ClickHouseSink;
 
 /// One version of one aggregate: its state afterwards, and the events that led to it.
@@ -44,6 +47,8 @@ use crate::view::state::ClickHouseSink;
 #[must_use]
 pub struct Commit<T> {
     pub(crate) row: Row,
+    /// Those of `T`, which [`Commit::event`] has no bound to ask for.
+    views: &'static [View],
     state: PhantomData<fn() -> T>,
 }
 
@@ -68,12 +73,54 @@ impl<T: ClickHouseSink> Commit<T> {
         write_state(&mut row.text, state).map_err(|cause| row.refuse(cause))?;
         row.state_len = row.text.len();
         row.check_size()?;
-        Ok(Self { row, state: PhantomData })
+        Ok(Self { row, views: T::VIEWS, state: PhantomData })
+    }
+
+    /// Adds an event under its own name and revision, and checks it against its view.
+    ///
+    /// If the state lists `events = ..`, a type that is not among them fails the build.
+    ///
+    /// ```
+    /// use clickhouse_sink::{ClickHouseSink, Commit, SinkEvent};
+    ///
+    /// #[derive(serde::Serialize, SinkEvent)]
+    /// enum OrderEvent {
+    ///     Paid { cents: u64 },
+    /// }
+    ///
+    /// #[derive(serde::Serialize, ClickHouseSink)]
+    /// #[sink(context = "sales", aggregate = "order", events = OrderEvent)]
+    /// struct Order {
+    ///     paid_cents: u64,
+    /// }
+    ///
+    /// # let paid_at = std::time::SystemTime::now();
+    /// let commit = Commit::new("order-1", 2, paid_at, &Order { paid_cents: 1250 })?
+    ///     .typed_event(&OrderEvent::Paid { cents: 1250 })?;
+    /// # Ok::<(), clickhouse_sink::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Commit`](crate::ErrorKind::Commit) in the cases that [`Commit`] lists.
+    pub fn typed_event<E: SinkEvent>(mut self, event: &E) -> Result<Self> {
+        const {
+            assert!(
+                is_listed(E::__TYPE, T::__EVENT_TYPES),
+                "no view would read this event: add its type to the state's `#[sink(events = [..])]`"
+            );
+        }
+        let name = event.event_name();
+        let check = |text: &mut _, start| check_event(text, start, self.views, name, Some(Absence::Unexpected));
+        self.row.push_event(name, event.event_revision(), event, check)?;
+        Ok(self)
     }
 }
 
 impl<T> Commit<T> {
     /// Adds an event. Its `sequence` counts from 1 in the order of these calls.
+    ///
+    /// If a view reads events of this name, the values that the payload has must suit its columns.
     ///
     /// # Errors
     ///
@@ -85,10 +132,7 @@ impl<T> Commit<T> {
         payload: &P,
     ) -> Result<Self> {
         let name = name.as_ref();
-        self.row
-            .push_event(name, revision, payload)
-            .map_err(|cause| self.row.refuse(format_args!("its event {name:?} cannot be serialized: {cause}")))?;
-        self.row.check_size()?;
+        self.row.push_event(name, revision, payload, |text, start| check_event(text, start, self.views, name, None))?;
         Ok(self)
     }
 
@@ -162,6 +206,18 @@ impl<T> Commit<T> {
     }
 }
 
+/// Whether the type is among those of a state's `events`, or the state lists none.
+const fn is_listed(ty: &EventType, mut listed: &[&EventType]) -> bool {
+    let lists_none = listed.is_empty();
+    while let [other, rest @ ..] = listed {
+        if same_text(other.id, ty.id) {
+            return true;
+        }
+        listed = rest;
+    }
+    lists_none
+}
+
 fn write_state<T: ClickHouseSink>(out: &mut Vec<u8>, state: &T) -> Result<(), String> {
     let omit = state.__omitted();
     let met_omitted =
@@ -169,7 +225,7 @@ fn write_state<T: ClickHouseSink>(out: &mut Vec<u8>, state: &T) -> Result<(), St
     let expected = Expected {
         nodes: <T::Layout as Columns<T>>::TREE.nodes,
         root: ROOT,
-        refused_absence: Absence::Misplaced,
+        refused_absence: Some(Absence::Misplaced),
         omits: T::__OMITS,
         unseen_omit: (!met_omitted).then_some(omit),
     };
@@ -184,7 +240,7 @@ fn millis(time: SystemTime) -> Option<i64> {
 
 impl<T> Clone for Commit<T> {
     fn clone(&self) -> Self {
-        Self { row: self.row.clone(), state: PhantomData }
+        Self { row: self.row.clone(), views: self.views, state: PhantomData }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Checks a commit's JSON against the columns that will read it, and corrects what can be corrected.
 
+use std::ops::Range;
+
 use memchr::memmem;
 
 use super::edit::{self, Edit};
@@ -8,24 +10,63 @@ use super::value::{Rounding, describe_invalid, is_valid, round_decimal};
 use super::walk::{Absence, Field, Finding, look_alike, walk};
 use crate::column::node::{Content, Node, name};
 use crate::model::omit::Omit;
-use crate::model::shape::Form;
+use crate::model::shape::{Form, Tagging};
 use crate::model::ty::Scalar;
+use crate::view::description::View;
+use crate::view::event::{Event, is_object};
+use crate::view::source::{Origin, RowSource};
 
 /// What the JSON of a state or an event must be.
 pub(crate) struct Expected {
     pub(crate) nodes: &'static [Node],
     /// The node that stands for the whole JSON.
     pub(crate) root: usize,
-    /// A Nullable column's value may be missing only for a lesser reason than this.
-    pub(crate) refused_absence: Absence,
+    /// A Nullable column's value may be missing only for a lesser reason than this. `None` allows any.
+    pub(crate) refused_absence: Option<Absence>,
     /// The fields to remove from nested copies of the state.
     pub(crate) omits: &'static [Omit],
     /// An omitted field that the serializer did not meet, so that it may be there under another key.
     pub(crate) unseen_omit: Option<&'static Omit>,
 }
 
+/// Checks the payload at `buffer[start..]` against the view that reads events of this name, if there is one.
+pub(super) fn check_event(
+    buffer: &mut Vec<u8>,
+    start: usize,
+    views: &[View],
+    name: &str,
+    refused_absence: Option<Absence>,
+) -> Result<(), String> {
+    let Some(RowSource { origin: Origin::Event(event), nodes, scope }) =
+        views.iter().find(|view| view.event_names().contains(&name)).map(|view| view.source)
+    else {
+        return Ok(());
+    };
+    let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
+    let content = event_content(payload, event, is_object(nodes, scope));
+    let start = start + raw::offset(payload, content);
+    let range = start..start + content.len();
+    check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits: &[], unseen_omit: None })
+}
+
+/// The event's own JSON, as its view takes it out of the payload.
+pub(crate) fn event_content<'a>(payload: &'a str, event: &Event, is_object: bool) -> &'a str {
+    let content = match event.tagging {
+        Tagging::External => {
+            let mut contents = event.variant.iter().filter_map(|name| raw::member(payload, name));
+            contents.find(|content| !is_object || content.starts_with('{'))
+        }
+        Tagging::Adjacent(tag, content) => {
+            let name = raw::member(payload, tag).and_then(raw::string);
+            name.filter(|name| event.variant.contains(&&**name)).and_then(|_| raw::member(payload, content))
+        }
+        Tagging::Internal(_) | Tagging::Untagged => None,
+    };
+    content.unwrap_or(payload)
+}
+
 /// Checks the JSON in `buffer[range]`, and edits it. An error is the reason to refuse the commit.
-pub(crate) fn check(buffer: &mut Vec<u8>, range: std::ops::Range<usize>, expected: &Expected) -> Result<(), String> {
+pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expected) -> Result<(), String> {
     let start = range.start;
     let json = str::from_utf8(&buffer[range]).map_err(|error| error.to_string())?;
     let Expected { nodes, root, refused_absence, omits, unseen_omit } = *expected;
@@ -44,8 +85,8 @@ pub(crate) fn check(buffer: &mut Vec<u8>, range: std::ops::Range<usize>, expecte
                 Err(cause) => Some(cause),
             },
             Finding::Missing { node, absence } => {
-                let reads_zero = nodes[node].column.is_some_and(|(ty, _)| !ty.nullable);
-                (reads_zero || absence >= refused_absence).then(|| describe_missing(nodes, node))
+                let is_refused = refused_absence.is_some_and(|refused| absence >= refused);
+                (is_refused || nodes[node].reads_zero_if_missing()).then(|| describe_missing(nodes, node))
             }
             Finding::Member { field: Field::Known, value, .. } => {
                 return known_members.extend((!omits.is_empty()).then(|| raw::offset(json, value)));
@@ -82,7 +123,7 @@ fn check_value(nodes: &[Node], index: usize, value: &str, is_ambiguous: bool) ->
         let is_harmless = reads_as_written(node, value) || is_ambiguous && !may_be_own;
         return if is_harmless { Ok(None) } else { Err(describe_invalid(&name(nodes, index), ty, form, value)) };
     }
-    let Scalar::Decimal(scale) = ty.scalar else { return Ok(None) };
+    let (Scalar::Decimal(scale), Form::Plain) = (ty.scalar, form) else { return Ok(None) };
     match round_decimal(value, scale) {
         Rounding::Keep => Ok(None),
         Rounding::Replace(text) => Ok(Some(text)),
@@ -132,8 +173,9 @@ fn omit_from_copies(json: &str, omits: &[Omit], mut known_members: Vec<usize>) -
 #[cold]
 pub(crate) fn describe_missing(nodes: &[Node], index: usize) -> String {
     format!(
-        "the column `{}` reads a key that the JSON does not have; if `Serialize` is written by hand, \
+        "the {} `{}` reads a key that the JSON does not have, or has in another form; if `Serialize` is written by hand, \
          give the field the `#[serde(rename)]` that it follows, or `#[sink(nullable)]` or `skip`",
+        if nodes[index].column.is_some() { "column" } else { "`rows` field" },
         name(nodes, index)
     )
 }

@@ -40,11 +40,24 @@ pub(super) fn for_each_member<'a>(value: &'a str, each: impl FnMut(Cow<'a, str>,
     value.starts_with('{') && serde_json::Deserializer::from_str(value).deserialize_map(Members(each)).is_ok()
 }
 
+/// The elements of a list.
+pub(super) fn elements(value: &str) -> Option<impl Iterator<Item = &str>> {
+    let elements: Vec<&RawValue> = value.starts_with('[').then(|| serde_json::from_str(value).ok())??;
+    Some(elements.into_iter().map(RawValue::get))
+}
+
 /// The value under this key of an object.
 pub(super) fn member<'a>(object: &'a str, key: &str) -> Option<&'a str> {
     let mut found = None;
     for_each_member(object, |name, value| found = found.or((name == key).then_some(value)));
     found
+}
+
+/// The value of an object's first member.
+pub(super) fn first_value(object: &str) -> Option<&str> {
+    let mut first = None;
+    for_each_member(object, |_, value| first = first.or(Some(value)));
+    first
 }
 
 /// The first key of an object.

@@ -74,19 +74,30 @@ impl Row {
         }
     }
 
+    /// Adds an event. `check` gets the text and where the payload starts in it, and may edit the payload.
     pub(super) fn push_event<P: Serialize + ?Sized>(
         &mut self,
         name: &str,
         revision: impl Display,
         payload: &P,
-    ) -> serde_json::Result<()> {
-        Limited(&mut self.text).write_all(name.as_bytes()).map_err(serde_json::Error::io)?;
-        let name_end = self.text.len();
-        write_text(&mut self.text, revision).map_err(<serde_json::Error as serde::ser::Error>::custom)?;
-        let revision_end = self.text.len();
-        json::write(&mut self.text, payload, Omit::NOTHING)?;
-        self.event_ends.push([name_end, revision_end, self.text.len()]);
-        Ok(())
+        check: impl FnOnce(&mut Vec<u8>, usize) -> Result<(), String>,
+    ) -> Result<()> {
+        let push = || {
+            let unserializable = |cause: &dyn Display| format!("cannot be serialized: {cause}");
+            Limited(&mut self.text).write_all(name.as_bytes()).map_err(|cause| unserializable(&cause))?;
+            let name_end = self.text.len();
+            write_text(&mut self.text, revision).map_err(|cause| unserializable(&cause))?;
+            let revision_end = self.text.len();
+            json::write(&mut self.text, payload, Omit::NOTHING).map_err(|cause| unserializable(&cause))?;
+            check(&mut self.text, revision_end).map_err(|cause| format!("would be misread: {cause}"))?;
+            self.event_ends.push([name_end, revision_end, self.text.len()]);
+            Ok(())
+        };
+        push().map_err(|cause: String| {
+            let name: String = name.chars().take(100).collect();
+            self.refuse(format_args!("its event {name:?} {cause}"))
+        })?;
+        self.check_size()
     }
 
     pub(crate) fn refuse(&self, cause: impl Display) -> Error {

@@ -20,6 +20,9 @@ pub(crate) fn is_valid(ty: ColumnType, form: Form, value: &str) -> bool {
         (Scalar::String, Form::Variant(variants) | Form::FlattenedVariant(variants)) => {
             raw::string(value).or_else(|| raw::first_key(value)).is_some_and(|name| is_variant(variants, &name))
         }
+        (_, Form::Number) => is_fraction(Scalar::Float64, value),
+        (_, Form::TimeDelta) => serde_json::from_str::<(i64, i32)>(value).is_ok(),
+        (_, Form::TimeOfDay) if value.starts_with('[') => serde_json::from_str::<(u8, u8, u8, u32)>(value).is_ok(),
         (Scalar::String, _) => value.starts_with('"'),
         (Scalar::Date32, _) => times::is_date(value, form),
         (Scalar::DateTime64(precision), _) => times::is_timestamp(value, form, precision),

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use super::raw;
 use crate::column::node::{Content, Names, Node, children};
-use crate::model::shape::Form;
+use crate::model::shape::{Form, Wrapper};
+use crate::model::ty::Container;
 
 /// What the walk finds. A `node` is an index into the nodes.
 pub(crate) enum Finding<'a> {
@@ -15,7 +16,7 @@ pub(crate) enum Finding<'a> {
         /// It may belong to an untagged variant without columns, whose keys can be any.
         is_ambiguous: bool,
     },
-    /// The JSON has no value for a column.
+    /// The JSON has no value for a column, or for a `rows` field.
     Missing { node: usize, absence: Absence },
     /// A member of an object whose fields are known.
     Member {
@@ -105,6 +106,30 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
     fn visit(&mut self, index: usize, value: &'a str, within: Within) {
         let node = &self.nodes[index];
         match (node.content, node.column) {
+            (Content::Rows(container), _) => self.visit_elements(index, container, value, within),
+            (_, Some((ty, _))) if ty.container != Container::None => {
+                self.visit_elements(index, ty.container, value, within);
+            }
+            _ => self.visit_one(index, value, within),
+        }
+    }
+
+    fn visit_elements(&mut self, index: usize, container: Container, value: &'a str, within: Within) {
+        let element = if let Content::Rows(_) = self.nodes[index].content { index + 1 } else { index };
+        let inside = Within { depth: u8::MAX, ..within };
+        let is_collection = match container {
+            Container::Map => raw::for_each_member(value, |_, value| self.visit_one(element, value, inside)),
+            _ => raw::elements(value).map(|all| all.for_each(|value| self.visit_one(element, value, inside))).is_some(),
+        };
+        if !is_collection && value != "null" && !within.is_ambiguous {
+            (self.report)(Finding::Missing { node: index, absence: Absence::Misplaced });
+        }
+    }
+
+    #[inline]
+    fn visit_one(&mut self, index: usize, value: &'a str, within: Within) {
+        let node = &self.nodes[index];
+        match (node.content, node.column) {
             (Content::Value, None) => {}
             (Content::Value, Some((_, form))) if !matches!(form, Form::Tag(..)) => self.found(index, value, within),
             _ => self.visit_object(index, value, Within { is_optional: false, ..within }),
@@ -113,8 +138,16 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
 
     fn visit_object(&mut self, index: usize, value: &'a str, within: Within) {
         let (start, first_missing) = (self.members.len(), self.missing.len());
-        let is_object =
+        let mut is_object =
             raw::for_each_member(value, |key, value| self.members.push(Member { key, value, is_known: false }));
+        if self.nodes.get(index + 1).is_some_and(|first| first.is_position && first.parent == index) {
+            // A tuple is read as an object whose keys are the positions.
+            self.members.truncate(start);
+            let member =
+                |(position, value): (usize, _)| Member { key: position.to_string().into(), value, is_known: false };
+            is_object =
+                raw::elements(value).map(|elements| self.members.extend((1..).zip(elements).map(member))).is_some();
+        }
         if !is_object {
             (self.report)(Finding::NotAnObject { depth: within.depth });
         }
@@ -141,6 +174,13 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
         let nodes = self.nodes;
         let node = &nodes[index];
         within.is_optional |= node.optional && node.key.is_none() && node.tag.is_none();
+        if matches!(node.content, Content::Rows(_))
+            || node.column.is_some_and(|(ty, _)| ty.container != Container::None) && node.key.is_none()
+        {
+            // A variant that holds nothing but a collection.
+            object.is_open = true;
+            return self.visit(index, object.value, within);
+        }
         self.visit_column(index, object, within);
         match node.content {
             Content::Value => object.is_open = true,
@@ -197,14 +237,24 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
 
     #[inline]
     fn found(&mut self, node: usize, value: &'a str, within: Within) {
-        (self.report)(Finding::Value { node, value, is_ambiguous: within.is_ambiguous });
+        let content = match self.nodes[node].wrapper {
+            Wrapper::None => Some(value),
+            _ if value == "null" => Some(value),
+            Wrapper::AnyKey => raw::first_value(value),
+            Wrapper::Key(key) => raw::member(value, key),
+        };
+        (self.report)(match content {
+            Some(value) => Finding::Value { node, value, is_ambiguous: within.is_ambiguous },
+            None => Finding::Missing { node, absence: Absence::Misplaced },
+        });
     }
 
-    /// Reports one column at or below the node: one that is not Nullable, if there is one.
+    /// Reports one column or `rows` field at or below the node: one that would read zero, if there is one.
     fn report_missing(&mut self, index: usize, absence: Absence) {
-        let columns =
-            (index..self.nodes[index].end).filter_map(|node| Some((self.nodes[node].column?.0.nullable, node)));
-        if let Some((_, node)) = columns.min() {
+        let nodes = self.nodes;
+        let is_read = |node: &Node| node.column.is_some() || matches!(node.content, Content::Rows(_));
+        let read = (index..nodes[index].end).filter(|&at| nodes[at].scope == nodes[index].scope && is_read(&nodes[at]));
+        if let Some(node) = read.min_by_key(|&at| !nodes[at].reads_zero_if_missing()) {
             (self.report)(Finding::Missing { node, absence });
         }
     }

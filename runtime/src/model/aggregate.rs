@@ -17,8 +17,8 @@ pub(crate) const CATCH_UP: &str = "_catch_up";
 /// Added to the name of the table that holds a `Distributed` table's rows.
 pub(crate) const LOCAL: &str = "_local";
 
-/// The suffix of every table and view that an aggregate can have, under any options.
-const SUFFIXES: [&str; 12] = [
+/// The suffix of every table and view that any aggregate can have, under any options.
+pub(crate) const SUFFIXES: [&str; 12] = [
     STATE,
     STATE_EVENTS,
     EVENTS,
@@ -33,8 +33,8 @@ const SUFFIXES: [&str; 12] = [
     CATCH_UP,
 ];
 
-/// No server takes a longer name, so the check for shared tables need not look further.
-const LONGEST_NAME: usize = 256;
+/// No server takes a longer name, so names are compared only up to this length.
+pub(crate) const LONGEST_NAME: usize = 256;
 
 /// A kind of aggregate: the bounded context that it lives in, and its name there.
 ///
@@ -95,9 +95,9 @@ impl AggregateType {
     }
 
     pub(crate) const fn write_name(&self, out: &mut SqlWriter<'_>, suffix: &str) {
-        write_lower_case(out, self.context());
+        out.name_part(self.context(), true);
         out.text("_");
-        write_lower_case(out, self.aggregate());
+        out.name_part(self.aggregate(), true);
         out.text(suffix);
     }
 }
@@ -118,19 +118,6 @@ const fn as_str<'a>(text: &'a Cow<'static, str>) -> &'a str {
     match text {
         Cow::Borrowed(text) => text,
         Cow::Owned(text) => text.as_str(),
-    }
-}
-
-const fn write_lower_case(out: &mut SqlWriter<'_>, text: &str) {
-    let mut bytes = text.as_bytes();
-    while let [byte, rest @ ..] = bytes {
-        match *byte {
-            b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' => out.bytes(&[byte.to_ascii_lowercase()]),
-            // A UTF-8 continuation byte: its character already gave one `_`.
-            0x80..0xc0 => {}
-            _ => out.text("_"),
-        }
-        bytes = rest;
     }
 }
 
@@ -194,7 +181,7 @@ const fn write_shared(out: &mut SqlWriter<'_>, a: &AggregateType, b: &AggregateT
 
 /// Stops the compiler if two of these states, each given with its name in Rust, would share a table.
 #[track_caller]
-pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N]) {
+pub(crate) const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N]) {
     let mut prefixes = [Prefix::EMPTY; N];
     let mut b = 0;
     while b < N {
@@ -213,28 +200,4 @@ pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N])
         }
         b += 1;
     }
-}
-
-/// Fails the build, and names both, if two of these states would share a table under any options.
-///
-/// Different names can give one table: `order-item` and `order_item` do, and the history of `order`
-/// has the name of the events of `order_state`.
-///
-/// ```
-/// # use clickhouse_sink::ClickHouseSink;
-/// # #[derive(serde::Serialize, ClickHouseSink)]
-/// # #[sink(context = "sales", aggregate = "order")]
-/// # struct Order { total_cents: u64 }
-/// # #[derive(serde::Serialize, ClickHouseSink)]
-/// # #[sink(context = "sales", aggregate = "invoice")]
-/// # struct Invoice { total_cents: u64 }
-/// clickhouse_sink::assert_distinct_tables!(Order, Invoice);
-/// ```
-#[macro_export]
-macro_rules! assert_distinct_tables {
-    ($($state:ty),+ $(,)?) => {
-        const _: () = $crate::__private::check_distinct([
-            $((::core::stringify!($state), <$state as $crate::ClickHouseSink>::AGGREGATE_TYPE)),+
-        ]);
-    };
 }

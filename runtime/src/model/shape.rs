@@ -3,7 +3,7 @@
 //! Nothing here panics. An attribute that does not fit its type gives a shape that carries the
 //! message, so that the error can be raised once, on the user's own tokens.
 
-use super::ty::{ColumnType, MAX_PRECISION, MAX_SCALE, Scalar};
+use super::ty::{ColumnType, Container, MAX_PRECISION, MAX_SCALE, Scalar};
 
 /// For each variant of an enum, its name and then its aliases.
 pub type Variants = &'static [&'static [&'static str]];
@@ -16,6 +16,9 @@ pub struct Shape {
     low_cardinality: bool,
     /// It comes from `#[sink(as = ..)]`, which the compiler cannot verify.
     pub(crate) declared: bool,
+    /// With `#[sink(column)]`, the collection whose elements the other fields describe.
+    container: Container,
+    pub(crate) wrapper: Wrapper,
 }
 
 #[derive(Clone, Copy)]
@@ -23,6 +26,10 @@ pub(crate) enum Kind {
     Scalar(Scalar, Form),
     Struct,
     Enum(Tagging, Variants),
+    /// A collection with `#[sink(rows)]`. Its one member describes an element.
+    Rows(Container),
+    /// An event type. Its members are the events.
+    Events,
     /// A collection, or something skipped: JSON without a column.
     Opaque,
     /// An attribute does not suit the type; this is the error message.
@@ -42,6 +49,14 @@ pub enum Form {
     TimeCrate,
     /// An object of seconds and nanoseconds.
     SystemTime,
+    /// A list of seconds and nanoseconds.
+    #[cfg_attr(not(feature = "chrono"), allow(dead_code))]
+    TimeDelta,
+    /// A time of day as the `time` crate's list of numbers, or its text.
+    #[cfg_attr(not(feature = "time"), allow(dead_code))]
+    TimeOfDay,
+    /// A number, for a `String` column.
+    Number,
     /// A count of seconds.
     UnixSeconds,
     /// A count of milliseconds.
@@ -52,6 +67,16 @@ pub enum Form {
     Variant(Variants),
     /// The same, flattened, so that other keys stand beside the variant's.
     FlattenedVariant(Variants),
+}
+
+/// The object that stands around the value of an enum with `#[sink(content)]`.
+#[derive(Clone, Copy)]
+pub(crate) enum Wrapper {
+    None,
+    /// `{"Variant": value}`
+    AnyKey,
+    /// `{.., key: value}`
+    Key(&'static str),
 }
 
 /// How serde marks an enum's variant.
@@ -81,9 +106,18 @@ impl Shape {
     pub const OPAQUE: Self = Self::of(Kind::Opaque);
     /// A struct with named fields.
     pub const STRUCT: Self = Self::of(Kind::Struct);
+    /// An event type.
+    pub const EVENTS: Self = Self::of(Kind::Events);
 
     const fn of(kind: Kind) -> Self {
-        Self { kind, nullable: false, low_cardinality: false, declared: false }
+        Self {
+            kind,
+            nullable: false,
+            low_cardinality: false,
+            declared: false,
+            container: Container::None,
+            wrapper: Wrapper::None,
+        }
     }
 
     pub(crate) const fn scalar(scalar: Scalar, form: Form) -> Self {
@@ -95,9 +129,10 @@ impl Shape {
         Self { low_cardinality: true, ..Self::of(Kind::Enum(tagging, variants)) }
     }
 
-    /// `Option`, `#[sink(nullable)]`, and keys that may be absent.
+    /// `Option`, `#[sink(nullable)]`, and keys that may be absent. A collection that is absent reads as
+    /// empty, so its elements stay as they are.
     pub const fn nullable_if(mut self, nullable: bool) -> Self {
-        self.nullable |= nullable;
+        self.nullable |= nullable && matches!(self.container, Container::None);
         self
     }
 
@@ -160,7 +195,7 @@ impl Shape {
     /// `#[sink(expand)]`
     pub const fn expanded(self) -> Self {
         match self.kind {
-            Kind::Struct | Kind::Enum(..) => self,
+            _ if self.has_members() => self,
             _ => self.invalid("`expand` is for structs with named fields and for enums: remove it"),
         }
     }
@@ -168,20 +203,58 @@ impl Shape {
     /// `#[sink(as = ..)]` on a state.
     pub const fn whole_state(self) -> Self {
         match self.kind {
-            Kind::Struct | Kind::Enum(..) => self,
+            _ if self.has_members() => self,
             _ => self.invalid("a state is written as a struct with named fields or as an enum: name one in `as`"),
         }
     }
 
     /// A value whose keys stand among those of the object around it.
     pub const fn flattened(self) -> Self {
-        match self.kind {
-            Kind::Scalar(..) => self.invalid(
+        match (self.kind, self.container) {
+            (Kind::Scalar(..) | Kind::Rows(_), _) | (_, Container::Array | Container::Map) => self.invalid(
                 "serde writes this value without a key of its own, so no column can find it: \
                  make it a named field, or add `#[sink(skip)]`",
             ),
             _ => self,
         }
+    }
+
+    /// `#[sink(column)]`, on the shape of an element.
+    pub const fn column_of(self, container: Container) -> Self {
+        match (self.column(false), self.container) {
+            (Some(_), Container::None) => Self { container, ..self },
+            _ => self
+                .invalid("`column` is for a list, set or map of scalars: use `rows` for one of structs, or remove it"),
+        }
+    }
+
+    /// `#[sink(rows)]`, on the shape of an element.
+    pub const fn rows_of(self, container: Container) -> Self {
+        if self.has_members() {
+            return Self::of(Kind::Rows(container));
+        }
+        self.invalid(
+            "`rows` is for a list, set or map of structs or enums: use `column` for one of scalars, or remove it",
+        )
+    }
+
+    /// `#[sink(content)]`, on the shape of what each variant holds.
+    pub const fn content_of(self, tagging: Tagging) -> Self {
+        let wrapper = match tagging {
+            Tagging::External => Wrapper::AnyKey,
+            Tagging::Adjacent(_, content) => Wrapper::Key(content),
+            Tagging::Internal(_) | Tagging::Untagged => Wrapper::None,
+        };
+        match (self.kind, self.container, self.wrapper) {
+            (Kind::Scalar(..), Container::None, Wrapper::None) => Self { wrapper, ..self },
+            _ => {
+                self.invalid("`content` is for variants that each hold a string, a number or another scalar: remove it")
+            }
+        }
+    }
+
+    const fn has_members(self) -> bool {
+        matches!((self.kind, self.container), (Kind::Struct | Kind::Enum(..), Container::None))
     }
 
     const fn invalid(self, message: &'static str) -> Self {
@@ -199,11 +272,17 @@ impl Shape {
             Kind::Enum(Tagging::Internal(tag) | Tagging::Adjacent(tag, _), variants) => {
                 (Scalar::String, Form::Tag(tag, variants))
             }
-            Kind::Enum(Tagging::Untagged, _) | Kind::Struct | Kind::Opaque | Kind::Invalid(_) => {
-                return None;
-            }
+            _ => return None,
         };
-        Some((ColumnType { scalar, nullable: self.nullable, low_cardinality: self.low_cardinality }, form))
+        Some((
+            ColumnType {
+                scalar,
+                nullable: self.nullable,
+                low_cardinality: self.low_cardinality,
+                container: self.container,
+            },
+            form,
+        ))
     }
 }
 
@@ -226,6 +305,9 @@ pub struct Member {
     pub(crate) members: &'static [Member],
     /// Serde may leave the key out.
     pub(crate) optional: bool,
+    /// It is a field of a tuple, and its key is its position, from 1.
+    pub(crate) is_position: bool,
+    pub(crate) doc: &'static str,
 }
 
 /// Where a member's value stands in the JSON, and what becomes of its own members.
@@ -246,7 +328,17 @@ pub enum Role {
 impl Member {
     /// A field under this key.
     pub const fn new(key: &'static str, shape: Shape) -> Self {
-        Self { key, aliases: &[], rename: None, shape, role: Role::Field, members: &[], optional: false }
+        Self {
+            key,
+            aliases: &[],
+            rename: None,
+            shape,
+            role: Role::Field,
+            members: &[],
+            optional: false,
+            is_position: false,
+            doc: "",
+        }
     }
 
     /// `#[serde(alias)]`
@@ -262,6 +354,16 @@ impl Member {
     /// `#[serde(skip_serializing_if)]`
     pub const fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    /// A field of a tuple.
+    pub const fn by_position(self) -> Self {
+        Self { is_position: true, ..self }
+    }
+
+    /// Its doc comment.
+    pub const fn doc(self, doc: &'static str) -> Self {
+        Self { doc, ..self }
     }
 
     /// Gives it members of its own.

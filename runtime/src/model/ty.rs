@@ -99,6 +99,17 @@ pub(crate) const fn is_wide(scale: u8) -> bool {
     scale > 38 - 29
 }
 
+/// What a column has its values in, or what `rows` takes its elements from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Container {
+    /// Nothing: there is one value.
+    None,
+    /// A JSON list.
+    Array,
+    /// A JSON object.
+    Map,
+}
+
 /// A flat column's type. It prints as `system.columns` shows it, and compares with that text.
 ///
 /// ```
@@ -111,12 +122,13 @@ pub struct ColumnType {
     pub(crate) scalar: Scalar,
     pub(crate) nullable: bool,
     pub(crate) low_cardinality: bool,
+    pub(crate) container: Container,
 }
 
 impl ColumnType {
     /// The plain type.
     pub const fn new(scalar: Scalar) -> Self {
-        Self { scalar, nullable: false, low_cardinality: false }
+        Self { scalar, nullable: false, low_cardinality: false, container: Container::None }
     }
 
     /// Wraps the type in `Nullable`.
@@ -133,17 +145,51 @@ impl ColumnType {
         self
     }
 
+    /// Makes it an `Array` of this type.
+    #[must_use]
+    pub const fn array(mut self) -> Self {
+        self.container = Container::Array;
+        self
+    }
+
+    /// Makes it a `Map` from `String` to this type.
+    #[must_use]
+    pub const fn map(mut self) -> Self {
+        self.container = Container::Map;
+        self
+    }
+
+    /// Whether the column is an `Array`.
+    pub const fn is_array(self) -> bool {
+        matches!(self.container, Container::Array)
+    }
+
+    /// Whether the column is a `Map`.
+    pub const fn is_map(self) -> bool {
+        matches!(self.container, Container::Map)
+    }
+
+    /// The type of the values in an `Array` or a `Map`. Any other type is its own element.
+    pub(crate) const fn element(self) -> Self {
+        Self { container: Container::None, ..self }
+    }
+
+    /// Whether a missing key reads as a value that looks real, and not as NULL or as no elements.
+    pub(crate) const fn reads_zero_if_missing(self) -> bool {
+        !self.nullable && matches!(self.container, Container::None)
+    }
+
     /// The type inside the wrappers.
     pub const fn scalar(self) -> Scalar {
         self.scalar
     }
 
-    /// Whether the column can be NULL.
+    /// Whether the column, or each of its elements, can be NULL.
     pub const fn is_nullable(self) -> bool {
         self.nullable
     }
 
-    /// Whether the column is `LowCardinality`.
+    /// Whether the column, or each of its elements, is `LowCardinality`.
     pub const fn is_low_cardinality(self) -> bool {
         self.low_cardinality
     }
@@ -155,9 +201,15 @@ impl ColumnType {
             && ours.1 == theirs.1
             && self.nullable == other.nullable
             && self.low_cardinality == other.low_cardinality
+            && self.container as u8 == other.container as u8
     }
 
     pub(crate) const fn write(self, out: &mut SqlWriter<'_>) {
+        if !matches!(self.container, Container::None) {
+            out.text(if self.is_map() { "Map(String, " } else { "Array(" });
+            self.element().write(out);
+            return out.text(")");
+        }
         let (open, close) = match (self.low_cardinality, self.nullable) {
             (false, false) => return self.scalar.write(out),
             (false, true) => ("Nullable(", ")"),

@@ -58,6 +58,21 @@ impl<'a> SqlWriter<'a> {
         self.bytes(&[b'0' + (number % 10) as u8]);
     }
 
+    /// Text as part of a name that needs no quotes: with `_` for each character outside `A-Za-z0-9`.
+    pub(crate) const fn name_part(&mut self, text: &str, lower_case: bool) {
+        let mut bytes = text.as_bytes();
+        while let [byte, rest @ ..] = bytes {
+            match *byte {
+                b'A'..=b'Z' if lower_case => self.bytes(&[*byte - b'A' + b'a']),
+                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' => self.bytes(&[*byte]),
+                // A UTF-8 continuation byte: its character already gave one `_`.
+                0x80..0xc0 => {}
+                _ => self.text("_"),
+            }
+            bytes = rest;
+        }
+    }
+
     /// The last `digits` lower-case hex digits of `number`.
     pub(crate) const fn hex(&mut self, number: u64, mut digits: u32) {
         while digits > 0 {
@@ -67,19 +82,31 @@ impl<'a> SqlWriter<'a> {
     }
 
     pub(crate) const fn identifier(&mut self, name: &str) {
-        self.quoted(b'`', name.as_bytes());
+        self.text("`");
+        self.escaped(name);
+        self.text("`");
     }
 
     pub(crate) const fn literal(&mut self, text: &str) {
-        self.quoted(b'\'', text.as_bytes());
+        self.text("'");
+        self.escaped(text);
+        self.text("'");
     }
 
-    /// Besides what SQL requires, this escapes `?`, which the official client takes for a bind slot
+    /// These literals, with commas between them.
+    pub(crate) const fn literals(&mut self, mut texts: &[&str]) {
+        while let [text, rest @ ..] = texts {
+            self.literal(text);
+            self.text(if rest.is_empty() { "" } else { ", " });
+            texts = rest;
+        }
+    }
+
+    /// Text inside quotes. Besides what SQL requires, this escapes `?`, which the official client takes for a bind slot
     /// even inside quotes, and `;` and line ends, at which migration tools cut scripts.
-    const fn quoted(&mut self, quote: u8, text: &[u8]) {
-        self.bytes(&[quote]);
-        let mut plain = text;
-        let mut unread = text;
+    pub(crate) const fn escaped(&mut self, text: &str) {
+        let mut plain = text.as_bytes();
+        let mut unread = plain;
         while let [byte, rest @ ..] = unread {
             if let 0..0x20 | 0x7f | b'\\' | b'\'' | b'`' | b'?' | b';' = *byte {
                 self.bytes(plain.split_at(plain.len() - unread.len()).0);
@@ -90,7 +117,6 @@ impl<'a> SqlWriter<'a> {
             unread = rest;
         }
         self.bytes(plain);
-        self.bytes(&[quote]);
     }
 }
 

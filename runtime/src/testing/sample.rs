@@ -33,10 +33,8 @@ fn mistakes(nodes: &'static [Node], root: usize, json: &str) -> Vec<String> {
     walk(nodes, root, json, |finding| {
         mistakes.extend(match finding {
             Finding::Value { node, value, .. } => check_value(nodes, node, value),
-            Finding::Missing { node, absence } => {
-                let reads_zero = nodes[node].column.is_some_and(|(ty, _)| !ty.nullable);
-                (reads_zero || absence > Absence::Allowed).then(|| describe_missing(nodes, node))
-            }
+            Finding::Missing { node, absence } => (nodes[node].reads_zero_if_missing() || absence > Absence::Allowed)
+                .then(|| describe_missing(nodes, node)),
             Finding::Member { key, field: Field::Unknown, .. } => {
                 Some(format!("the JSON has the key {key:?}, which no field accounts for"))
             }
@@ -53,7 +51,7 @@ fn check_value(nodes: &[Node], index: usize, value: &str) -> Option<String> {
         (_, Form::UnixMillis) if (100_000_000..10_000_000_000).contains(&value.parse::<i64>().ok()?) => {
             Some(format!("the column `{name}` reads {value} as milliseconds, early in 1970: is it `UnixSeconds`?"))
         }
-        (Scalar::Decimal(scale), _) => {
+        (Scalar::Decimal(scale), Form::Plain) => {
             let text = match round_decimal(value, scale) {
                 Rounding::Replace(text) => text,
                 _ => raw::string(value).as_deref().unwrap_or(value).to_owned(),

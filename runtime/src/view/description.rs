@@ -1,97 +1,153 @@
-//! A view: its name, its source of rows and its columns. Its `SELECT` is a stored format.
+//! A view: its name, its source of rows and its columns.
 
 use std::borrow::Cow;
+use std::fmt;
+use std::iter::successors;
 
-use crate::column::flat_column::{FlatColumn, STATE_SYSTEM_COLUMNS, SYSTEM_COLUMNS, VIEW_STATE};
-use crate::column::{expression, stored};
-use crate::model::aggregate::{AggregateType, STATE, STATE_FLAT};
+use super::select::Select;
+use super::source::{Origin, RowSource, position_column};
+use crate::column::flat_column::FlatColumn;
+use crate::model::aggregate::AggregateType;
 use crate::sql::fingerprint::Fingerprint;
 use crate::sql::sha256::Sha256;
 use crate::sql::writer::{SqlWriter, render};
 
-/// A typed view of one of an aggregate's tables.
-#[derive(Clone, Debug)]
-pub(crate) struct View {
+/// A typed view of an aggregate's current state, its history, one of its events, or a `rows` field in
+/// any of those. The derive lists them in [`VIEWS`](crate::ClickHouseSink::VIEWS).
+///
+/// ```
+/// use clickhouse_sink::{ClickHouseSink, View};
+///
+/// #[derive(serde::Serialize, ClickHouseSink)]
+/// #[sink(context = "sales", aggregate = "order", history_views)]
+/// struct Order {
+///     total_cents: u64,
+/// }
+///
+/// let names: Vec<_> = Order::VIEWS.iter().map(View::name).collect();
+/// assert_eq!(names, ["sales_order_state_flat", "sales_order_history_flat", "sales_order_state_at"]);
+/// const _: () = assert!(Order::VIEWS[1].columns().len() == 1);
+/// ```
+#[derive(Clone)]
+pub struct View {
     aggregate: Cow<'static, AggregateType>,
+    pub(crate) source: RowSource,
     columns: Cow<'static, [FlatColumn]>,
+    /// It reads the columns that the table computes on insert.
     stored: bool,
 }
 
 impl View {
     /// The view of the current state.
     pub(crate) fn flat(aggregate: AggregateType, columns: Vec<FlatColumn>, stored: bool) -> Self {
-        Self { aggregate: Cow::Owned(aggregate), columns: Cow::Owned(columns), stored }
+        Self { aggregate: Cow::Owned(aggregate), source: RowSource::STATE, columns: Cow::Owned(columns), stored }
+    }
+
+    pub(super) const fn derived(
+        aggregate: &'static AggregateType,
+        source: RowSource,
+        columns: &'static [FlatColumn],
+        stored: bool,
+    ) -> Self {
+        Self { aggregate: Cow::Borrowed(aggregate), source, columns: Cow::Borrowed(columns), stored }
     }
 
     /// Its name, unquoted and without the database.
-    pub(crate) fn name(&self) -> String {
-        self.aggregate.name(STATE_FLAT)
-    }
-
-    /// The name of the table that it reads, unquoted and without the database.
-    pub(crate) fn table(&self) -> String {
-        self.aggregate.name(STATE)
+    pub fn name(&self) -> String {
+        render(|out| self.write_name(out))
     }
 
     /// Its columns, without the system columns.
-    pub(crate) fn columns(&self) -> &[FlatColumn] {
-        &self.columns
+    pub const fn columns(&self) -> &[FlatColumn] {
+        match &self.columns {
+            Cow::Borrowed(columns) => columns,
+            Cow::Owned(columns) => columns.as_slice(),
+        }
     }
 
-    /// The name and type of every column, as `system.columns` shows them.
-    pub(crate) fn all_columns(&self) -> Vec<(String, String)> {
-        let system = STATE_SYSTEM_COLUMNS.iter().map(|column| (column.name().to_owned(), column.ty().to_owned()));
-        system.chain(self.columns.iter().map(|column| (column.name().to_owned(), column.ty().to_string()))).collect()
+    /// The fingerprint of its [`select`](Self::select).
+    pub const fn fingerprint(&self) -> Fingerprint {
+        fingerprint(&self.select_for(None))
     }
 
     /// Its `SELECT` without the database: the text that the fingerprint hashes.
-    pub(crate) fn select(&self) -> String {
-        render(|out| write_select(out, None, &self.aggregate, &self.columns, self.stored))
+    pub fn select(&self) -> String {
+        render(|out| self.select_for(None).write(out))
+    }
+
+    /// The name and the aliases of the events that it reads. Empty unless it is the view of an event, or of a
+    /// `rows` field in one.
+    pub const fn event_names(&self) -> &[&str] {
+        if let Origin::Event(event) = self.source.origin { event.names } else { &[] }
     }
 
     /// Its `SELECT` for tables in this database.
     pub(crate) fn select_in(&self, database: &str) -> String {
-        render(|out| write_select(out, Some(database), &self.aggregate, &self.columns, self.stored))
+        render(|out| self.select_for(Some(database)).write(out))
+    }
+
+    /// The name of the table that it reads, unquoted and without the database.
+    pub(crate) fn table(&self) -> String {
+        self.aggregate.name(self.source.table())
+    }
+
+    /// Whether it reads the history, and not the table of current states.
+    pub(crate) fn reads_history(&self) -> bool {
+        !matches!(self.source.origin, Origin::State)
+    }
+
+    /// Whether it takes the parameter `at`. Such a view has no rows in `system.columns`.
+    pub(crate) fn has_parameter(&self) -> bool {
+        matches!(self.source.origin, Origin::StateAt)
+    }
+
+    /// The name and type of every column, as `system.columns` shows them.
+    pub(crate) fn all_columns(&self) -> Vec<(String, String)> {
+        let table = self.source.table_columns().iter().map(|column| (column.name.to_owned(), column.ty.to_owned()));
+        let levels = Vec::from_iter(successors(Some(self.source), |level| Some(level.parent()?.0)));
+        let positions = levels.iter().enumerate().rev().filter_map(|(depth, level)| {
+            let ty = position_column(level.parent()?.2).ty;
+            Some((render(|out| level.write_position_name(out, depth == 0)), ty.to_owned()))
+        });
+        let own = self.columns.iter().map(|column| (column.name().to_owned(), column.ty().to_string()));
+        table.chain(positions).chain(own).collect()
+    }
+
+    pub(super) const fn write_name(&self, out: &mut SqlWriter<'_>) {
+        self.aggregate().write_name(out, "");
+        self.source.write_suffix(out);
+    }
+
+    const fn aggregate(&self) -> &AggregateType {
+        match &self.aggregate {
+            Cow::Borrowed(aggregate) => aggregate,
+            Cow::Owned(aggregate) => aggregate,
+        }
+    }
+
+    const fn select_for<'a>(&'a self, database: Option<&'a str>) -> Select<'a> {
+        Select {
+            database,
+            aggregate: self.aggregate(),
+            source: self.source,
+            columns: self.columns(),
+            stored: self.stored,
+        }
+    }
+}
+
+impl fmt::Debug for View {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("View").field("name", &self.name()).field("columns", &self.columns).finish_non_exhaustive()
     }
 }
 
 pub(super) const fn flat_fingerprint(aggregate: &AggregateType, columns: &[FlatColumn], stored: bool) -> Fingerprint {
-    let mut hash = Sha256::new();
-    write_select(&mut SqlWriter::Hash(&mut hash), None, aggregate, columns, stored);
-    Fingerprint(hash.finish())
+    fingerprint(&Select { database: None, aggregate, source: RowSource::STATE, columns, stored })
 }
 
-const fn write_select(
-    out: &mut SqlWriter<'_>,
-    database: Option<&str>,
-    aggregate: &AggregateType,
-    mut columns: &[FlatColumn],
-    stored: bool,
-) {
-    let mut index = 0;
-    while index < SYSTEM_COLUMNS.len() {
-        out.text(if index == 0 { "SELECT " } else { ", " });
-        out.text(SYSTEM_COLUMNS[index]);
-        index += 1;
-    }
-    while let [column, rest @ ..] = columns {
-        out.text(", ");
-        if stored {
-            out.text("s.");
-            stored::write_stored_name(out, column);
-        } else {
-            expression::write(out, column.ty, &column.source, VIEW_STATE);
-        }
-        out.text(" AS ");
-        out.identifier(column.name());
-        columns = rest;
-    }
-    out.text(" FROM ");
-    if let Some(database) = database {
-        out.identifier(database);
-        out.text(".");
-    }
-    out.text("`");
-    aggregate.write_name(out, STATE);
-    out.text("` AS s FINAL");
+const fn fingerprint(select: &Select<'_>) -> Fingerprint {
+    let mut hash = Sha256::new();
+    select.write(&mut SqlWriter::Hash(&mut hash));
+    Fingerprint(hash.finish())
 }

@@ -2,12 +2,16 @@
 
 use serde::Serialize;
 
-use super::description::flat_fingerprint;
+use super::description::{View, flat_fingerprint};
+use super::event::EventType;
+use super::source::RowSource;
+use super::valid::check_views;
 use crate::column::flat_column::FlatColumn;
 use crate::column::layout::columns::Columns;
 use crate::model::aggregate::AggregateType;
 use crate::model::omit::Omit;
 use crate::sql::fingerprint::Fingerprint;
+use crate::sql::sha256::Sha256;
 use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail};
 
 /// An aggregate's state, with all that its tables need known at compile time.
@@ -21,20 +25,45 @@ pub trait ClickHouseSink: Serialize {
     /// The `context` and `aggregate` attributes, which name the tables.
     const AGGREGATE_TYPE: &'static AggregateType;
 
-    /// The `revision` attribute, which orders definitions of the flat view.
+    /// The `revision` attribute, which orders definitions of the views.
     const REVISION: u32 = 0;
 
     /// The `stored` attribute: flat columns are computed on insert.
     const STORED: bool = false;
 
     /// The flat view's columns, without the system columns.
-    const FLAT_COLUMNS: &'static [FlatColumn] = <Self::Layout as Columns<Self>>::COLUMNS;
+    const FLAT_COLUMNS: &'static [FlatColumn] = <Self::Layout as Columns<Self>>::LAYOUT.flat_columns();
 
     /// The fingerprint of the flat view's `SELECT`.
     const FLAT_FINGERPRINT: Fingerprint = flat_fingerprint(Self::AGGREGATE_TYPE, Self::FLAT_COLUMNS, Self::STORED);
 
+    /// The `comments` attribute: doc comments become the columns' comments.
+    const COMMENTS: bool = false;
+
+    /// Every view: the flat view first, then those that `rows`, `history_views` and `events` ask for.
+    const VIEWS: &'static [View] = if let [_, _, ..] = Self::__VIEWS {
+        check_views(Self::__VIEWS);
+        Self::__VIEWS
+    } else {
+        &[View::derived(Self::AGGREGATE_TYPE, RowSource::STATE, Self::FLAT_COLUMNS, Self::STORED)]
+    };
+
+    /// A fingerprint of all views and their names, which the `fingerprint` attribute pins. With only the
+    /// flat view, it is [`FLAT_FINGERPRINT`](Self::FLAT_FINGERPRINT).
+    const VIEWS_FINGERPRINT: Fingerprint = add_other_views(Self::FLAT_FINGERPRINT, Self::__VIEWS);
+
     #[doc(hidden)]
     type Layout: Columns<Self>;
+
+    /// The views, unchecked. Empty if the derive can see that there is only the flat one.
+    #[doc(hidden)]
+    const __VIEWS: &'static [View] = &[];
+
+    #[doc(hidden)]
+    const __HISTORY_VIEWS: bool = false;
+
+    #[doc(hidden)]
+    const __EVENT_TYPES: &'static [&'static EventType] = &[];
 
     /// The omitted fields of the struct, or of each variant that has some.
     #[doc(hidden)]
@@ -47,13 +76,27 @@ pub trait ClickHouseSink: Serialize {
     }
 }
 
+/// A sum, so that reordering events or `rows` fields changes nothing.
+const fn add_other_views(flat: Fingerprint, views: &[View]) -> Fingerprint {
+    let (mut sum, mut index) = (flat.0, 1);
+    while index < views.len() {
+        let mut hash = Sha256::new();
+        let out = &mut SqlWriter::Hash(&mut hash);
+        views[index].write_name(out);
+        out.hex(views[index].fingerprint().0, 16);
+        (sum, index) = (sum.wrapping_add(hash.finish()), index + 1);
+    }
+    Fingerprint(sum)
+}
+
 /// Stops the compiler unless the fingerprint is the pinned one.
 #[track_caller]
-pub const fn check_pin(actual: Fingerprint, pin: &str) {
+pub const fn check_pin(actual: Fingerprint, pin: &str, views: &[View]) {
     if !matches!(Fingerprint::parse(pin), Some(pinned) if pinned.0 == actual.0) {
         let mut message = [0; MAX_MESSAGE];
         let mut out = SqlWriter::new(&mut message);
-        out.text("the flat view has changed: if that is meant, pin `fingerprint = \"");
+        out.text(if views.len() > 1 { "a view" } else { "the flat view" });
+        out.text(" has changed: if that is meant, pin `fingerprint = \"");
         out.hex(actual.0, 16);
         out.text("\"` and raise `revision`");
         let len = out.len();

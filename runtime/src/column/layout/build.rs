@@ -4,10 +4,25 @@ use super::clash::{ClashDetector, Mistake};
 use crate::column::node::{Content, Node, ROOT};
 use crate::model::shape::{Kind, Member, Role, Tagging};
 
-/// A state's nodes, and the mistake found at each.
+/// The nodes of a state or an event type, and the mistake found at each.
+#[derive(Clone, Copy)]
 pub struct Tree {
     pub(crate) nodes: &'static [Node],
-    pub(super) mistakes: &'static [Option<Mistake>],
+    mistakes: &'static [Option<Mistake>],
+}
+
+impl Tree {
+    /// The first mistake at or after this node.
+    pub(super) const fn first_mistake(&self, mut index: usize) -> Option<(usize, Mistake)> {
+        let end = self.mistakes.len();
+        while index < end {
+            if let Some(mistake) = self.mistakes[index] {
+                return Some((index, mistake));
+            }
+            index += 1;
+        }
+        None
+    }
 }
 
 /// The arrays that a [`Tree`] points into.
@@ -25,7 +40,7 @@ impl<const N: usize> Built<N> {
 
 pub(super) const fn build<const N: usize>(root: &Member) -> Built<N> {
     let mut builder = Builder { nodes: [Node::BLANK; N], len: 0, clashes: ClashDetector::new() };
-    builder.member(root, Inherited { parent: ROOT, prefix: ROOT, nullable: false, culprit: None });
+    builder.member(root, Inherited { parent: ROOT, scope: ROOT, prefix: ROOT, nullable: false, culprit: None });
     builder.clashes.check_aliases(builder.nodes.split_at(builder.len).0);
     Built { nodes: builder.nodes, mistakes: builder.clashes.mistakes, len: builder.len }
 }
@@ -40,6 +55,7 @@ struct Builder<const N: usize> {
 #[derive(Clone, Copy)]
 struct Inherited {
     parent: usize,
+    scope: usize,
     prefix: usize,
     nullable: bool,
     /// The index of the state's own member that this is nested in. An error points at that member.
@@ -51,10 +67,12 @@ impl<const N: usize> Builder<N> {
         let shape = member.shape.nullable_if(outer.nullable);
         let (keyed, flattened) = match member.role {
             Role::Field | Role::Expand | Role::Variant => (true, false),
-            Role::Flatten => (false, self.len != ROOT),
+            Role::Flatten => (false, self.len != outer.scope),
             Role::Content => (false, false),
         };
         let content = match (member.role, shape.kind) {
+            (_, Kind::Rows(container)) => Content::Rows(container),
+            (_, Kind::Events) => Content::Events,
             (Role::Field, _) | (Role::Content, Kind::Enum(..)) => Content::Value,
             (_, Kind::Struct) => Content::Fields,
             (_, Kind::Enum(Tagging::Untagged, _)) => Content::UntaggedVariants,
@@ -63,7 +81,10 @@ impl<const N: usize> Builder<N> {
         };
         let node = Node {
             key: if keyed { Some((member.key, member.aliases)) } else { None },
+            is_position: member.is_position,
+            wrapper: shape.wrapper,
             name: member.name(),
+            doc: member.doc,
             column: shape.column(flattened),
             content,
             optional: member.optional || flattened && member.shape.nullable,
@@ -77,6 +98,12 @@ impl<const N: usize> Builder<N> {
         match (shape.kind, content) {
             (Kind::Invalid(message), _) => self.clashes.invalid(index, message),
             (_, Content::Value) => {}
+            (_, Content::Rows(_)) => {
+                // An event keeps its old shapes for good, so every column inside one is Nullable.
+                let nullable = matches!(self.nodes[ROOT].content, Content::Events);
+                self.member(&member.members[0], Inherited { scope: self.len, prefix: ROOT, nullable, ..inside });
+            }
+            (_, Content::Events) => self.events(member.members),
             (Kind::Enum(tagging, _), _) => self.variants(member.members, tagging, inside),
             _ => self.fields(member.members, inside),
         }
@@ -87,8 +114,21 @@ impl<const N: usize> Builder<N> {
         let mut index = 0;
         while index < fields.len() {
             let field = &fields[index];
-            let nested = outer.parent == ROOT && !matches!(field.role, Role::Field);
+            let nested = outer.parent == ROOT && (!matches!(field.role, Role::Field) || !field.members.is_empty());
             self.member(field, if nested { Inherited { culprit: Some(index), ..outer } } else { outer });
+            index += 1;
+        }
+    }
+
+    const fn events(&mut self, events: &[Member]) {
+        let mut index = 0;
+        while index < events.len() {
+            let (event, scope) = (&events[index], self.len);
+            let outer = Inherited { parent: ROOT, scope, prefix: ROOT, nullable: true, culprit: Some(index) };
+            let content = if let Kind::Struct = event.shape.kind { Content::Fields } else { Content::Value };
+            self.add(Node { name: event.key, content, ..Node::BLANK }, outer);
+            self.fields(event.members, Inherited { parent: scope, ..outer });
+            self.nodes[scope].end = self.len;
             index += 1;
         }
     }
@@ -123,7 +163,8 @@ impl<const N: usize> Builder<N> {
     const fn add(&mut self, node: Node, outer: Inherited) -> usize {
         let index = self.len;
         let declared = node.declared || self.nodes[outer.parent].declared;
-        self.nodes[index] = Node { parent: outer.parent, end: index + 1, prefix: outer.prefix, declared, ..node };
+        self.nodes[index] =
+            Node { parent: outer.parent, end: index + 1, scope: outer.scope, prefix: outer.prefix, declared, ..node };
         self.len += 1;
         self.clashes.add(&mut self.nodes, index, outer.culprit);
         index

@@ -72,6 +72,7 @@ impl Mistake {
                 return out.text("a state has at most 1000 flat columns: give some fields `#[sink(skip)]`");
             }
             Kind::Invalid(_) => ("the field `", "`: "),
+            Kind::ColumnTwice if nodes[index].column.is_none() => ("two `rows` fields have the name `", "`"),
             Kind::ColumnTwice => ("two fields give the column `", "`"),
             Kind::Disagrees(_) => ("variants disagree on the type of the column `", "`, "),
             Kind::SystemColumn => (
@@ -104,13 +105,20 @@ pub(super) struct ClashDetector<const N: usize> {
     paths: HashTable<N>,
     names: HashTable<N>,
     culprits: [Option<usize>; N],
-    columns: usize,
+    /// How many columns each scope has.
+    columns: [usize; N],
     pub(super) mistakes: [Option<Mistake>; N],
 }
 
 impl<const N: usize> ClashDetector<N> {
     pub(super) const fn new() -> Self {
-        Self { paths: HashTable::new(), names: HashTable::new(), culprits: [None; N], columns: 0, mistakes: [None; N] }
+        Self {
+            paths: HashTable::new(),
+            names: HashTable::new(),
+            culprits: [None; N],
+            columns: [0; N],
+            mistakes: [None; N],
+        }
     }
 
     pub(super) const fn invalid(&mut self, index: usize, message: &'static str) {
@@ -120,18 +128,24 @@ impl<const N: usize> ClashDetector<N> {
     pub(super) const fn add(&mut self, nodes: &mut [Node; N], index: usize, culprit: Option<usize>) {
         let node = nodes[index];
         self.culprits[index] = culprit;
-        let around = self.paths.hashes[node.parent];
+        // Each scope has a seed of its own, so that its keys and names clash with no other's.
+        let seed = SEED ^ (node.scope as u64) << 32;
+        let around = if node.scope == index { seed } else { self.paths.hashes[node.parent] };
         self.paths.hashes[index] = match node.key {
             Some((key, _)) => step(around, key),
             None => around,
         };
-        let prefix = if node.prefix == ROOT { SEED } else { hash(self.names.hashes[node.prefix], b"_") };
+        let prefix = if node.prefix == ROOT { seed } else { hash(self.names.hashes[node.prefix], b"_") };
         self.names.hashes[index] = hash(prefix, node.name.as_bytes());
 
         if node.key.is_some() {
             self.add_key(nodes, index);
         }
         if node.column.is_some() {
+            self.add_column(nodes, index);
+        } else if let Content::Rows(_) = node.content {
+            // A view's name does not clash with a column's.
+            self.names.hashes[index] = step(self.names.hashes[index], "rows");
             self.add_column(nodes, index);
         }
     }
@@ -184,10 +198,11 @@ impl<const N: usize> ClashDetector<N> {
             nodes[last].next = index;
             nodes[index].shared = true;
         } else {
-            self.columns += 1;
+            let scope = nodes[index].scope;
+            self.columns[scope] += nodes[index].column.is_some() as usize;
             if is_system(self.names.hashes[index]) {
                 self.record(Kind::SystemColumn, index, index);
-            } else if self.columns == MAX_COLUMNS + 1 {
+            } else if self.columns[scope] == MAX_COLUMNS + 1 {
                 self.mistakes[index] = Some(Mistake { kind: Kind::TooMany, culprit: None });
             }
         }

@@ -9,11 +9,11 @@ use std::mem;
 use super::build::{Built, Tree, build};
 use crate::column::flat_column::FlatColumn;
 use crate::column::node::{Node, ROOT, Source, write_name};
-use crate::model::shape::{Member, Role};
+use crate::model::shape::{Kind, Member, Role};
 use crate::model::ty::{ColumnType, Scalar};
 use crate::sql::writer::SqlWriter;
 
-/// A state, described as one member whose own members are its fields or variants.
+/// A state or an event type, described as one member whose own members are its fields or variants.
 pub trait Root {
     /// The description.
     const ROOT: &'static Member;
@@ -22,20 +22,20 @@ pub trait Root {
 /// The sizes of the arrays: `NODES` nodes, and `BYTES` bytes of the names that `expand` joins together.
 pub struct Capacity<const NODES: usize, const BYTES: usize>;
 
-/// Lays out the state `T`. It is a trait so that nothing is evaluated until it is used.
+/// Lays out the state or event type `T`. It is a trait so that nothing is evaluated until it is used.
 pub trait Columns<T: ?Sized> {
-    /// The flat columns.
-    const COLUMNS: &'static [FlatColumn];
     /// The nodes, with the mistakes that only show once the types are known.
     const TREE: Tree;
+    /// The nodes and the columns.
+    const LAYOUT: Layout;
 }
 
 impl<T: Root + ?Sized, const NODES: usize, const BYTES: usize> Columns<T> for Capacity<NODES, BYTES> {
-    const COLUMNS: &'static [FlatColumn] = {
-        let (columns, len) = Stages::<T, NODES, BYTES>::COLUMNS;
-        columns.split_at(*len).0
-    };
     const TREE: Tree = Stages::<T, NODES, BYTES>::BUILT.tree();
+    const LAYOUT: Layout = {
+        let (columns, len) = Stages::<T, NODES, BYTES>::COLUMNS;
+        Layout { tree: Stages::<T, NODES, BYTES>::BUILT.tree(), columns: columns.split_at(*len).0 }
+    };
 }
 
 /// Each stage is a `const` of its own, so that the next can hold `'static` references into it.
@@ -44,21 +44,51 @@ struct Stages<T: ?Sized, const NODES: usize, const BYTES: usize>(PhantomData<T>)
 impl<T: Root + ?Sized, const NODES: usize, const BYTES: usize> Stages<T, NODES, BYTES> {
     const BUILT: &'static Built<NODES> = &build(T::ROOT);
     const NAMES: &'static [u8; BYTES] = &joined_names(Self::BUILT.tree().nodes);
-    const COLUMNS: &'static ([FlatColumn; NODES], usize) = &columns(Self::BUILT.tree(), Self::NAMES);
+    const COLUMNS: &'static ([FlatColumn; NODES], usize) = &columns(Self::BUILT.tree().nodes, Self::NAMES);
+}
+
+/// A tree, and the columns of all its scopes in the order of the scopes.
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub(crate) tree: Tree,
+    columns: &'static [FlatColumn],
+}
+
+impl Layout {
+    /// The columns of the state itself. It stops the compiler if the tree has any mistake.
+    #[track_caller]
+    pub(crate) const fn flat_columns(&self) -> &'static [FlatColumn] {
+        if let Some((index, mistake)) = self.tree.first_mistake(0) {
+            mistake.raise(self.tree.nodes, index);
+        }
+        self.columns_of(ROOT)
+    }
+
+    pub(crate) const fn columns_of(&self, scope: usize) -> &'static [FlatColumn] {
+        self.columns.split_at(self.count_before(scope + 1)).0.split_at(self.count_before(scope)).1
+    }
+
+    /// How many columns are in scopes before this one, by binary search.
+    const fn count_before(&self, scope: usize) -> usize {
+        let (mut low, mut high) = (0, if scope == ROOT { 0 } else { self.columns.len() });
+        while low < high {
+            let middle = (low + high) / 2;
+            if self.columns[middle].scope() < scope { low = middle + 1 } else { high = middle }
+        }
+        low
+    }
 }
 
 /// Stops the compiler at the first clash that is reported on this nested member of the state or, for
 /// `None`, on the state as a whole.
 #[track_caller]
 pub const fn check_tree(tree: &Tree, member: Option<usize>) {
-    let mut index = 0;
-    while index < tree.mistakes.len() {
-        if let Some(mistake) = tree.mistakes[index]
-            && mistake.is_reported_on(member)
-        {
+    let mut from = 0;
+    while let Some((index, mistake)) = tree.first_mistake(from) {
+        if mistake.is_reported_on(member) {
             mistake.raise(tree.nodes, index);
         }
-        index += 1;
+        from = index + 1;
     }
 }
 
@@ -85,27 +115,70 @@ pub const fn count_bytes(mut members: &[Member], prefix: usize) -> usize {
     count
 }
 
-const fn starts_column(node: &Node) -> bool {
-    node.column.is_some() && !node.shared
+/// How many `rows` fields are among these members and below them.
+pub const fn count_rows(mut members: &[Member]) -> usize {
+    let mut count = 0;
+    while let [member, rest @ ..] = members {
+        count += matches!(member.shape.kind, Kind::Rows(_)) as usize + count_rows(member.members);
+        members = rest;
+    }
+    count
+}
+
+/// Goes through the nodes that start a column, scope by scope.
+struct ColumnNodes<'a> {
+    nodes: &'a [Node],
+    scope: usize,
+    index: usize,
+    has_other_scopes: bool,
+}
+
+impl<'a> ColumnNodes<'a> {
+    const fn new(nodes: &'a [Node]) -> Self {
+        Self { nodes, scope: ROOT, index: ROOT, has_other_scopes: false }
+    }
+
+    const fn next(&mut self) -> Option<(usize, ColumnType)> {
+        loop {
+            while self.index < self.nodes[self.scope].end {
+                let node = &self.nodes[self.index];
+                self.index += 1;
+                if node.scope != self.scope {
+                    self.has_other_scopes = true;
+                } else if let (Some((ty, _)), false) = (node.column, node.shared) {
+                    return Some((self.index - 1, ty));
+                }
+            }
+            if !self.has_other_scopes {
+                return None;
+            }
+            let mut scope = self.scope + 1;
+            while scope < self.nodes.len() && self.nodes[scope].scope != scope {
+                scope += 1;
+            }
+            if scope == self.nodes.len() {
+                return None;
+            }
+            (self.scope, self.index) = (scope, scope);
+        }
+    }
 }
 
 const fn joined_names<const BYTES: usize>(nodes: &[Node]) -> [u8; BYTES] {
     let mut names = [0; BYTES];
     let mut out = SqlWriter::new(&mut names);
-    let mut index = 0;
-    while BYTES > 0 && index < nodes.len() {
-        if nodes[index].prefix != ROOT && starts_column(&nodes[index]) {
+    let mut column_nodes = ColumnNodes::new(nodes);
+    while BYTES > 0
+        && let Some((index, _)) = column_nodes.next()
+    {
+        if nodes[index].prefix != ROOT {
             write_name(&mut out, nodes, index);
         }
-        index += 1;
     }
     names
 }
 
-const fn columns<const NODES: usize>(
-    Tree { nodes, mistakes }: Tree,
-    mut names: &'static [u8],
-) -> ([FlatColumn; NODES], usize) {
+const fn columns<const NODES: usize>(nodes: &'static [Node], mut names: &'static [u8]) -> ([FlatColumn; NODES], usize) {
     const UNUSED: FlatColumn = FlatColumn {
         name: Cow::Borrowed(""),
         ty: ColumnType::new(Scalar::Bool),
@@ -113,20 +186,14 @@ const fn columns<const NODES: usize>(
     };
     let mut columns = [UNUSED; NODES];
     let mut len = 0;
-    let mut index = 0;
-    while index < nodes.len() {
-        if let Some(mistake) = mistakes[index] {
-            mistake.raise(nodes, index);
-        }
+    let mut column_nodes = ColumnNodes::new(nodes);
+    while let Some((index, ty)) = column_nodes.next() {
         let node = &nodes[index];
-        if let (Some((ty, _)), false) = (node.column, node.shared) {
-            let name = if node.prefix == ROOT { node.name } else { take_name(&mut names, nodes, index) };
-            let source = Source::Derived { nodes, first: index };
-            // An assignment would drop the old value, which a `const fn` may not do.
-            mem::forget(mem::replace(&mut columns[len], FlatColumn { name: Cow::Borrowed(name), ty, source }));
-            len += 1;
-        }
-        index += 1;
+        let name = if node.prefix == ROOT { node.name } else { take_name(&mut names, nodes, index) };
+        let source = Source::Derived { nodes, first: index };
+        // An assignment would drop the old value, which a `const fn` may not do.
+        mem::forget(mem::replace(&mut columns[len], FlatColumn { name: Cow::Borrowed(name), ty, source }));
+        len += 1;
     }
     (columns, len)
 }
@@ -157,7 +224,7 @@ mod tests {
                 const ROOT: &'static Member = &Member::new("variant", $shape).nest(Role::Flatten, $members);
             }
 
-            <Capacity<16, 64> as Columns<State>>::COLUMNS
+            <Capacity<16, 64> as Columns<State>>::LAYOUT.flat_columns()
         }};
     }
 

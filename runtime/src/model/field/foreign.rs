@@ -5,8 +5,8 @@
 
 #![allow(unused_imports, reason = "each feature needs only some of them")]
 
-use super::traits::{plain, timestamp};
-use crate::model::shape::{Form, Shape};
+use super::traits::{Members, SinkField, plain, timestamp};
+use crate::model::shape::{Form, Member, Shape};
 use crate::model::ty::Scalar;
 
 #[cfg(feature = "uuid")]
@@ -14,11 +14,15 @@ impl_leaf_types!(plain(Scalar::Uuid) =>
     uuid::Uuid, uuid::NonNilUuid, uuid::fmt::Hyphenated, uuid::fmt::Simple,
 );
 
+#[cfg(feature = "url")]
+impl_leaf_types!(plain(Scalar::String) => url::Url);
+
 #[cfg(feature = "chrono")]
 const _: () = {
     impl_leaf_types!(timestamp(Form::Plain) => {Tz: chrono::TimeZone} chrono::DateTime<Tz>, chrono::NaiveDateTime);
     impl_leaf_types!(plain(Scalar::Date32) => chrono::NaiveDate);
     impl_leaf_types!(plain(Scalar::String) => chrono::NaiveTime, chrono::Weekday);
+    impl_leaf_types!(Shape::scalar(Scalar::Decimal(9), Form::TimeDelta) => chrono::TimeDelta);
 };
 
 #[cfg(feature = "jiff")]
@@ -33,6 +37,7 @@ const _: () = {
 const _: () = {
     impl_leaf_types!(timestamp(Form::TimeCrate) => time::OffsetDateTime, time::UtcDateTime, time::PrimitiveDateTime);
     impl_leaf_types!(Shape::scalar(Scalar::Date32, Form::TimeCrate) => time::Date);
+    impl_leaf_types!(Shape::scalar(Scalar::String, Form::TimeOfDay) => time::Time);
 };
 
 #[cfg(feature = "rust_decimal")]

@@ -1,39 +1,57 @@
 //! Shorthands for the implementations. A type's generic parameters go in braces before it.
+//!
+//! `do_not_recommend` keeps the compiler from listing these types under each error.
 
 /// Types that share a shape and have no members.
 macro_rules! impl_leaf_types {
     ($shape:expr => $($({$($generics:tt)*})? $ty:ty),+ $(,)?) => {$(
         #[diagnostic::do_not_recommend]
-        impl<$($($generics)*)?> $crate::model::field::traits::SinkField for $ty {
-            const SHAPE: $crate::model::shape::Shape = $shape;
+        impl<$($($generics)*)?> SinkField for $ty {
+            const SHAPE: Shape = $shape;
         }
 
         #[diagnostic::do_not_recommend]
-        impl<const VARIANTS: bool, $($($generics)*)?> $crate::model::field::traits::Members<VARIANTS> for $ty {
-            const NESTED: ($crate::model::shape::Shape, &'static [$crate::model::shape::Member]) =
-                ($shape, &[]);
+        impl<const VARIANTS: bool, $($($generics)*)?> Members<VARIANTS> for $ty {
+            const NESTED: (Shape, &'static [Member]) = ($shape, &[]);
+        }
+    )+};
+}
+
+/// Collections of `T`, which have no column unless an attribute asks for one.
+macro_rules! impl_collections {
+    ($container:expr => $({$($generics:tt)*} $ty:ty),+ $(,)?) => {$(
+        impl_leaf_types!(Shape::OPAQUE => {$($generics)*} $ty);
+
+        #[diagnostic::do_not_recommend]
+        impl<$($generics)*> Collection for $ty {
+            type Element = T;
+            const CONTAINER: Container = $container;
         }
     )+};
 }
 
 /// Types that serde writes as the `T` inside them, or, if `nullable`, as `null`.
 macro_rules! impl_wrapper_types {
-    (nullable: $nullable:literal => $({$($bounds:tt)*} $ty:ty),+ $(,)?) => {$(
-        impl<T: $crate::model::field::traits::SinkField + $($bounds)*> $crate::model::field::traits::SinkField for $ty {
-            const SHAPE: $crate::model::shape::Shape = T::SHAPE.nullable_if($nullable);
+    (nullable: $nullable:literal, #$hint:tt => $({$($bounds:tt)*} $ty:ty),+ $(,)?) => {$(
+        #$hint
+        impl<T: SinkField + $($bounds)*> SinkField for $ty {
+            const SHAPE: Shape = T::SHAPE.nullable_if($nullable);
         }
 
-        impl<const VARIANTS: bool, T> $crate::model::field::traits::Members<VARIANTS> for $ty
-        where
-            T: $crate::model::field::traits::Members<VARIANTS> + $($bounds)*,
-        {
-            const NESTED: ($crate::model::shape::Shape, &'static [$crate::model::shape::Member]) =
-                (T::NESTED.0.nullable_if($nullable), T::NESTED.1);
+        #$hint
+        impl<const VARIANTS: bool, T: Members<VARIANTS> + $($bounds)*> Members<VARIANTS> for $ty {
+            const NESTED: (Shape, &'static [Member]) = (T::NESTED.0.nullable_if($nullable), T::NESTED.1);
         }
 
         #[diagnostic::do_not_recommend]
-        impl<T: $crate::model::field::traits::Unscaled + $($bounds)*> $crate::model::field::traits::Unscaled for $ty {
-            const SHAPE: $crate::model::shape::Shape = T::SHAPE.nullable_if($nullable);
+        impl<T: Unscaled + $($bounds)*> Unscaled for $ty {
+            const SHAPE: Shape = T::SHAPE.nullable_if($nullable);
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<T: Collection + $($bounds)*> Collection for $ty {
+            type Element = T::Element;
+            const CONTAINER: Container = T::CONTAINER;
         }
     )+};
 }

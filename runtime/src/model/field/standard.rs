@@ -13,9 +13,9 @@ use std::rc::Rc;
 use std::sync::{Arc, Mutex, RwLock};
 use std::time::{Duration, SystemTime};
 
-use super::traits::{Members, SinkField, plain, timestamp};
+use super::traits::{Collection, Members, SinkField, Unscaled, plain, timestamp};
 use crate::model::shape::{Form, Member, Shape};
-use crate::model::ty::Scalar;
+use crate::model::ty::{Container, Scalar};
 
 impl_leaf_types!(plain(Scalar::Bool) => bool);
 impl_leaf_types!(plain(Scalar::Int8) => i8, NonZero<i8>);
@@ -34,10 +34,16 @@ impl_leaf_types!(plain(Scalar::String) => String, str, char, Path, PathBuf);
 impl_leaf_types!(plain(Scalar::String) => IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6);
 impl_leaf_types!(timestamp(Form::SystemTime) => SystemTime);
 
-impl_leaf_types!(Shape::OPAQUE =>
+// A string keeps every digit, whichever kind of number it is.
+impl_leaf_types!(Shape::scalar(Scalar::String, Form::Number) => serde_json::Number);
+
+impl_collections!(Container::Array =>
     {T} Vec<T>, {T} VecDeque<T>, {T} LinkedList<T>, {T} BinaryHeap<T>, {T} [T], {T, const N: usize} [T; N],
-    {T} BTreeSet<T>, {T, S} HashSet<T, S>, {K, V} BTreeMap<K, V>, {K, V, S} HashMap<K, V, S>,
-    serde_json::Value, {K, V} serde_json::Map<K, V>, {T: ?Sized} PhantomData<T>, (),
+    {T} BTreeSet<T>, {T, S} HashSet<T, S>,
+);
+impl_collections!(Container::Map => {K, T} BTreeMap<K, T>, {K, T, S} HashMap<K, T, S>);
+impl_leaf_types!(Shape::OPAQUE =>
+    serde_json::Value, serde_json::value::RawValue, {K, V} serde_json::Map<K, V>, {T: ?Sized} PhantomData<T>, (),
     {T} Range<T>, {T} RangeInclusive<T>, {T, E} Result<T, E>,
 );
 
@@ -51,8 +57,9 @@ macro_rules! tuples {
 
 tuples!(A B C D E F G H I J K L M N O P);
 
-impl_wrapper_types!(nullable: true => {Sized} Option<T>);
-impl_wrapper_types!(nullable: false =>
+// Only `Option` lacks `do_not_recommend`, so that an error names the type inside it.
+impl_wrapper_types!(nullable: true, #[automatically_derived] => {Sized} Option<T>);
+impl_wrapper_types!(nullable: false, #[diagnostic::do_not_recommend] =>
     {?Sized} &T, {?Sized} &mut T, {?Sized} Box<T>, {?Sized} Rc<T>, {?Sized} Arc<T>, {?Sized + ToOwned} Cow<'_, T>,
     {?Sized} Cell<T>, {?Sized} RefCell<T>, {?Sized} Mutex<T>, {?Sized} RwLock<T>,
     {Sized} Wrapping<T>, {Sized} Saturating<T>, {Sized} Reverse<T>,

@@ -5,19 +5,18 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::model::shape::{Form, Member, Shape};
-use crate::model::ty::Scalar;
+use crate::model::ty::{Container, Scalar};
 
 /// A type whose JSON is known, and so its flat column, or that it has none.
 ///
 /// It is implemented for the standard library's types, and for those of `chrono`, `jiff`,
-/// `rust_decimal`, `time` and `uuid` behind features of those names. For your own types, use
+/// `rust_decimal`, `time`, `url` and `uuid` behind features of those names. For your own types, use
 /// [the derive](macro@crate::SinkField); it cannot be implemented by hand.
 #[diagnostic::on_unimplemented(
     message = "the column for `{Self}` is not known",
     label = "this type does not implement `SinkField`",
-    note = "for a type of your own, add `#[derive(SinkField)]` to it",
-    note = "for a date, timestamp, decimal or UUID of chrono, jiff, rust_decimal, time or uuid, turn on the clickhouse-sink feature of that name",
-    note = "otherwise say what serde writes, as in `#[sink(as = String)]`, or leave the column out with `#[sink(skip)]`"
+    note = "derive `SinkField` on it (a struct's fields then get columns with `#[sink(expand)]`), or mark the field `#[sink(as = String)]` or `#[sink(skip)]`",
+    note = "types of chrono, jiff, rust_decimal, time, url and uuid need the clickhouse-sink feature of that name"
 )]
 pub trait SinkField {
     #[doc(hidden)]
@@ -29,13 +28,25 @@ pub trait SinkField {
 #[diagnostic::on_unimplemented(
     message = "the column for `{Self}` is not known",
     label = "this type does not implement `SinkField`",
-    note = "for a type of your own, add `#[derive(SinkField)]` to it",
-    note = "for a date, timestamp, decimal or UUID of chrono, jiff, rust_decimal, time or uuid, turn on the clickhouse-sink feature of that name",
-    note = "otherwise say what serde writes, as in `#[sink(as = String)]`, or leave the column out with `#[sink(skip)]`"
+    note = "derive `SinkField` on it (a struct's fields then get columns with `#[sink(expand)]`), or mark the field `#[sink(as = String)]` or `#[sink(skip)]`",
+    note = "types of chrono, jiff, rust_decimal, time, url and uuid need the clickhouse-sink feature of that name"
 )]
 pub trait Members<const VARIANTS: bool> {
     /// The shape and the members, together so that an unknown type gives one error.
     const NESTED: (Shape, &'static [Member]);
+}
+
+/// A list, a set or a map, for `#[sink(column)]` and `#[sink(rows)]`.
+#[diagnostic::on_unimplemented(
+    message = "`column` and `rows` are for lists, sets and maps, and `{Self}` is not one",
+    label = "not a collection of the standard library",
+    note = "if serde writes it as one, say which, as in `#[sink(as = Vec<Line>)]`"
+)]
+pub trait Collection {
+    /// An element, or a map's value.
+    type Element;
+    /// Whether serde writes a list or an object.
+    const CONTAINER: Container;
 }
 
 /// A decimal, which has a column once it is given a scale.

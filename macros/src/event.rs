@@ -1,0 +1,117 @@
+//! What `SinkEvent` emits: each event's names, and a description of its fields.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+
+use crate::member::Describer;
+use crate::model::{Body, Input, Tagging, Variant};
+
+pub struct Items {
+    /// The type `__Events`, which describes the events. The event type cannot, as it may be a state too.
+    pub root: TokenStream,
+    /// The members of the `SinkEvent` implementation.
+    pub members: TokenStream,
+}
+
+pub fn items(
+    input: &Input<'_>,
+    describe: &Describer<'_>,
+    variants: &[Variant<'_>],
+    capacity: &TokenStream,
+    rows: &TokenStream,
+) -> Items {
+    let descriptions = variants.iter().map(|variant| description(input, describe, variant));
+    let root = quote! {
+        struct __Events;
+
+        impl __sink::Root for __Events {
+            const ROOT: &'static __sink::Member =
+                &__sink::Member::new("", __sink::Shape::EVENTS).nest(__sink::Role::Flatten, &[#(#descriptions),*]);
+        }
+    };
+
+    let (ident, count) = (input.item.ident.to_string(), variants.len());
+    let events = variants.iter().map(|variant| event(input, variant));
+    let name = for_each_variant(input, variants, |variant| variant.event_name(), Clone::clone);
+    let revision = for_each_variant(input, variants, |variant| variant.attrs.revision.unwrap_or(1), |_| 1);
+    let members = quote! {
+        fn event_name(&self) -> &'static ::core::primitive::str { #name }
+        fn event_revision(&self) -> ::core::primitive::u32 { #revision }
+        const __TYPE: &'static __sink::EventType = &__sink::EventType {
+            id: ::core::concat!(::core::module_path!(), "::", #ident, ":", ::core::line!()),
+            events: &[#(#events),*],
+            layout: <#capacity as __sink::Columns<__Events>>::LAYOUT,
+            view_count: #count + #rows,
+        };
+    };
+    Items { root, members }
+}
+
+/// A `Member` whose key is the end of the view's name.
+fn description(input: &Input<'_>, describe: &Describer<'_>, variant: &Variant<'_>) -> TokenStream {
+    let view = snake_case(&variant.event_name());
+    let Some(fields) = &variant.fields else { return quote!(__sink::Member::new(#view, __sink::Shape::OPAQUE)) };
+    let tag = match &input.body {
+        Body::Enum { tagging: Tagging::Internal(tag), .. } if !variant.is_untagged => Some(tag),
+        _ => None,
+    };
+    let tag = tag.map(|tag| quote!(__sink::Member::new(#tag, __sink::Shape::OPAQUE)));
+    let fields = fields.iter().map(|field| describe.field(field)).chain(tag);
+    quote!(__sink::Member::new(#view, __sink::Shape::STRUCT).nest(__sink::Role::Variant, &[#(#fields),*]))
+}
+
+/// An `Event`.
+fn event(input: &Input<'_>, variant: &Variant<'_>) -> TokenStream {
+    let tagging = match &input.body {
+        Body::Enum { tagging, .. } if !variant.is_untagged => tagging,
+        _ => &Tagging::Untagged,
+    };
+    let Variant { name, aliases, .. } = variant;
+    let event_name = variant.event_name();
+    let old_names = aliases.iter().filter(|alias| **alias != event_name);
+    quote! {
+        __sink::Event { names: &[#event_name #(, #old_names)*], variant: &[#name #(, #aliases)*], tagging: #tagging }
+    }
+}
+
+/// An expression that gives a value for `self`. A variant that serde refuses to write has only a name.
+fn for_each_variant<T: ToTokens + Default>(
+    input: &Input<'_>,
+    variants: &[Variant<'_>],
+    of_variant: impl Fn(&Variant<'_>) -> T,
+    of_unwritten: impl Fn(&String) -> T,
+) -> TokenStream {
+    if variants.is_empty() || matches!(input.body, Body::Event(_)) {
+        return variants.first().map(of_variant).unwrap_or_default().into_token_stream();
+    }
+    let written = variants.iter().map(|variant| (variant.ident, of_variant(variant)));
+    let unwritten = input.unwritten.iter().map(|(ident, name)| (*ident, of_unwritten(name)));
+    let arms = written.chain(unwritten).map(|(ident, value)| quote!(Self::#ident { .. } => #value));
+    quote!(match self { #(#arms),* })
+}
+
+/// `OrderPaid` gives `order_paid` and `HTTPError` gives `http_error`. Each character outside `A-Za-z0-9`
+/// gives `_`. This is a stored format, as it names views.
+pub fn snake_case(name: &str) -> String {
+    let chars = Vec::from_iter(name.chars());
+    let mut snake = String::new();
+    for (at, c) in chars.iter().enumerate() {
+        let before = chars[..at].last().filter(|before| before.is_ascii_alphanumeric());
+        let is_before_lower = chars.get(at + 1).is_some_and(char::is_ascii_lowercase);
+        if c.is_ascii_uppercase() && before.is_some_and(|before| !before.is_ascii_uppercase() || is_before_lower) {
+            snake.push('_');
+        }
+        snake.push(if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '_' });
+    }
+    snake
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_become_snake_case() {
+        let names = ["OrderPaid", "HTTPError", "V2Paid", "ORDER_PAID", "order.Paid", "orderPaid", "Größe"];
+        let expected = ["order_paid", "http_error", "v2_paid", "order_paid", "order_paid", "order_paid", "gr__e"];
+        assert_eq!(names.map(super::snake_case), expected);
+    }
+}

@@ -1,0 +1,76 @@
+//! The arguments that lead one of ClickHouse's JSON functions to a value.
+
+use super::node::Node;
+use crate::model::shape::Wrapper;
+use crate::sql::writer::SqlWriter;
+
+#[derive(Clone, Copy)]
+pub(super) struct Path<'a> {
+    /// The SQL for the JSON text.
+    pub(super) json: &'a str,
+    pub(super) keys: Keys<'a>,
+    pub(super) wrapper: Wrapper,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Keys<'a> {
+    /// Those from the start of the node's scope down to the node.
+    ToNode(&'a [Node], usize),
+    Given(&'a [String]),
+}
+
+impl Path<'_> {
+    pub(super) const fn write(&self, out: &mut SqlWriter<'_>) {
+        match self.keys {
+            Keys::ToNode(nodes, index) => write_to_node(out, nodes, index, self.json),
+            Keys::Given(mut keys) => {
+                out.text(self.json);
+                while let [key, rest @ ..] = keys {
+                    out.text(", ");
+                    out.literal(key.as_str());
+                    keys = rest;
+                }
+            }
+        }
+        match self.wrapper {
+            Wrapper::None => {}
+            // An index also finds an object's member.
+            Wrapper::AnyKey => out.text(", 1"),
+            Wrapper::Key(key) => {
+                out.text(", ");
+                out.literal(key);
+            }
+        }
+    }
+}
+
+/// Of a key and its aliases, it takes the first that the row has.
+const fn write_to_node(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, json: &str) {
+    let node = &nodes[index];
+    if node.scope == index {
+        return out.text(json);
+    }
+    write_to_node(out, nodes, node.parent, json);
+    let Some((mut key, mut aliases)) = node.key else { return };
+    out.text(", ");
+    if node.is_position {
+        return out.text(key);
+    }
+    let mut open_ifs = 0;
+    while let [alias, rest @ ..] = aliases {
+        out.text("if(JSONHas(");
+        write_to_node(out, nodes, node.parent, json);
+        out.text(", ");
+        out.literal(key);
+        out.text("), ");
+        out.literal(key);
+        out.text(", ");
+        (key, aliases) = (alias, rest);
+        open_ifs += 1;
+    }
+    out.literal(key);
+    while open_ifs > 0 {
+        out.text(")");
+        open_ifs -= 1;
+    }
+}

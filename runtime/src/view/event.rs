@@ -1,0 +1,76 @@
+//! The trait that `#[derive(SinkEvent)]` implements.
+
+use serde::Serialize;
+
+use crate::column::layout::columns::Layout;
+use crate::column::node::{Content, Node};
+use crate::model::shape::Tagging;
+
+/// An event, or an enum of events, whose payloads get typed views.
+///
+/// Use [the derive](macro@crate::SinkEvent); it cannot be implemented by hand.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not an event type",
+    label = "add `#[derive(SinkEvent)]` to this type"
+)]
+pub trait SinkEvent: Serialize {
+    /// The name that the event is stored under: its `#[sink(name = "..")]`, or serde's name for it.
+    fn event_name(&self) -> &'static str;
+
+    /// Its `#[sink(revision = N)]`, or 1.
+    fn event_revision(&self) -> u32;
+
+    #[doc(hidden)]
+    const __TYPE: &'static EventType;
+}
+
+macro_rules! impl_pointers {
+    ($($ty:ty),*) => {$(
+        #[diagnostic::do_not_recommend]
+        impl<E: SinkEvent> SinkEvent for $ty {
+            fn event_name(&self) -> &'static str {
+                E::event_name(self)
+            }
+
+            fn event_revision(&self) -> u32 {
+                E::event_revision(self)
+            }
+
+            const __TYPE: &'static EventType = E::__TYPE;
+        }
+    )*};
+}
+
+impl_pointers!(&E, Box<E>);
+
+/// What the derive knows of an event type.
+pub struct EventType {
+    /// Tells it from other types: its path and its line.
+    pub id: &'static str,
+    /// In the order of their scopes in the layout.
+    pub events: &'static [Event],
+    /// Its nodes and columns.
+    pub layout: Layout,
+    /// How many views it gives, at most.
+    pub view_count: usize,
+}
+
+/// A struct, or one variant of an enum.
+pub struct Event {
+    /// The event's name, then its aliases.
+    pub names: &'static [&'static str],
+    /// What serde calls the variant in a payload, then its aliases.
+    pub variant: &'static [&'static str],
+    /// How a payload marks the variant. A struct is untagged.
+    pub tagging: Tagging,
+}
+
+/// Whether the event that starts this scope is written as an object. That tells `{"paid": {..}}`, which is
+/// the variant `paid`, from a bare struct whose first field has the same name.
+pub(crate) const fn is_object(nodes: &[Node], scope: usize) -> bool {
+    if nodes[scope].end == scope + 1 {
+        return false;
+    }
+    let first = &nodes[scope + 1];
+    if first.key.is_some() { !first.is_position } else { matches!(first.content, Content::Fields) }
+}

@@ -1,0 +1,201 @@
+//! The mistakes that show only once a state's views are listed. They stop the compiler.
+
+use super::description::View;
+use super::source::{Origin, RowSource};
+use crate::column::expression;
+use crate::column::node::{Content, Node, ROOT, Source, write_name};
+use crate::model::aggregate::{AggregateType, LONGEST_NAME};
+use crate::sql::sha256::Sha256;
+use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail, same_text};
+
+/// A name that was written at compile time.
+pub(super) struct Name {
+    bytes: [u8; LONGEST_NAME],
+    len: usize,
+}
+
+impl Name {
+    pub(super) const fn of(view: &View) -> Self {
+        let mut bytes = [0; LONGEST_NAME];
+        let mut out = SqlWriter::new(&mut bytes);
+        view.write_name(&mut out);
+        let len = out.len();
+        Self { bytes, len }
+    }
+
+    pub(super) const fn of_table(aggregate: &AggregateType, suffix: &str) -> Self {
+        let mut bytes = [0; LONGEST_NAME];
+        let mut out = SqlWriter::new(&mut bytes);
+        aggregate.write_name(&mut out, suffix);
+        let len = out.len();
+        Self { bytes, len }
+    }
+
+    const fn of_position(level: &RowSource, is_innermost: bool) -> Self {
+        let mut bytes = [0; LONGEST_NAME];
+        let mut out = SqlWriter::new(&mut bytes);
+        level.write_position_name(&mut out, is_innermost);
+        let len = out.len();
+        Self { bytes, len }
+    }
+
+    /// A name has only ASCII characters.
+    pub(super) const fn as_str(&self) -> &str {
+        match str::from_utf8(self.bytes.split_at(if self.len < LONGEST_NAME { self.len } else { LONGEST_NAME }).0) {
+            Ok(name) => name,
+            Err(_) => "",
+        }
+    }
+}
+
+#[track_caller]
+pub(super) const fn fail_with(parts: &[&str]) -> ! {
+    let mut message = [0; MAX_MESSAGE];
+    let mut out = SqlWriter::new(&mut message);
+    out.texts(parts);
+    let len = out.len();
+    fail(&message, len)
+}
+
+/// Stops the compiler if two views clash, or a column has the name of a system column.
+#[track_caller]
+pub const fn check_views(views: &[View]) {
+    // A set of hashes, as bits. Only a name whose bit is already set is compared with the earlier ones.
+    let mut seen = [false; 4096];
+    let mut index = 1;
+    while index < views.len() {
+        let (earlier, view) = (views.split_at(index).0, &views[index]);
+        let name = Name::of(view);
+        let name = name.as_str();
+        if was_seen(&mut seen, name) {
+            check_name(earlier, name);
+        }
+        match (view.source.origin, view.source.parent()) {
+            (Origin::Event(event), None) => {
+                let mut names = event.names;
+                while let [event_name, rest @ ..] = names {
+                    if was_seen(&mut seen, event_name) {
+                        check_event_name(earlier, event_name);
+                    }
+                    names = rest;
+                }
+                check_system_columns(view, name);
+            }
+            (Origin::State | Origin::Event(_), Some((_, field, _))) => {
+                check_system_columns(view, name);
+                check_variants_agree(view.source.nodes, field, name);
+            }
+            // These repeat the columns of the state's views.
+            _ => {}
+        }
+        index += 1;
+    }
+}
+
+const fn was_seen<const N: usize>(seen: &mut [bool; N], name: &str) -> bool {
+    let (mut bit, mut bytes) = (0, name.as_bytes());
+    while let [byte, rest @ ..] = bytes {
+        (bit, bytes) = ((bit * 31 + *byte as usize) % N, rest);
+    }
+    std::mem::replace(&mut seen[bit], true)
+}
+
+#[track_caller]
+const fn check_name(mut earlier: &[View], name: &str) {
+    while let [other, rest @ ..] = earlier {
+        if same_text(Name::of(other).as_str(), name) {
+            fail_with(&[
+                "two views would have the name `",
+                name,
+                "`: give one event another `#[sink(name = \"..\")]`, or one `rows` field another `rename`",
+            ]);
+        }
+        earlier = rest;
+    }
+}
+
+#[track_caller]
+const fn check_event_name(mut earlier: &[View], name: &str) {
+    while let [other, rest @ ..] = earlier {
+        let mut names = other.event_names();
+        while let [other_name, rest @ ..] = names {
+            if same_text(other_name, name) {
+                fail_with(&["two views would read the events named `", name, "`: change one's `name` or `alias`"]);
+            }
+            names = rest;
+        }
+        earlier = rest;
+    }
+}
+
+#[track_caller]
+const fn check_system_columns(view: &View, view_name: &str) {
+    let mut system = view.source.table_columns();
+    while let [column, rest @ ..] = system {
+        check_not_a_field(view, view_name, column.name);
+        system = rest;
+    }
+    let (mut level, mut is_innermost) = (view.source, true);
+    while let Some((parent, ..)) = level.parent() {
+        let name = Name::of_position(&level, is_innermost);
+        check_not_a_field(view, view_name, name.as_str());
+        let mut outer = parent;
+        while let Some((next, ..)) = outer.parent() {
+            if same_text(Name::of_position(&outer, false).as_str(), name.as_str()) {
+                let fix = "`: give one of the `rows` fields around it a `rename`";
+                fail_with(&["the view `", view_name, "` would have two columns `", name.as_str(), fix]);
+            }
+            outer = next;
+        }
+        (level, is_innermost) = (parent, false);
+    }
+}
+
+#[track_caller]
+const fn check_not_a_field(view: &View, view_name: &str, system_name: &str) {
+    let mut columns = view.columns();
+    while let [column, rest @ ..] = columns {
+        if same_text(column.name(), system_name) {
+            let fix = "`: give the field of that name `#[sink(rename = \"..\")]` or `#[sink(skip)]`";
+            fail_with(&["`", system_name, "` is a system column of the view `", view_name, fix]);
+        }
+        columns = rest;
+    }
+}
+
+/// Variants share the view of a `rows` field, which reads every element by the first one's columns.
+#[track_caller]
+const fn check_variants_agree(nodes: &'static [Node], field: usize, view_name: &str) {
+    let mut other = nodes[field].next;
+    while other != ROOT {
+        if hash_elements(nodes, other) != hash_elements(nodes, field) {
+            let fix = "`: give their `rows` fields the same type, or give one a `rename`";
+            fail_with(&["variants disagree on the columns of the view `", view_name, fix]);
+        }
+        other = nodes[other].next;
+    }
+}
+
+/// The hash of all SQL that reads the elements of a `rows` field.
+const fn hash_elements(nodes: &'static [Node], field: usize) -> u64 {
+    let mut hash = Sha256::new();
+    let out = &mut SqlWriter::Hash(&mut hash);
+    let mut index = field;
+    while index < nodes[field].end {
+        if let Some((ty, _)) = nodes[index].column {
+            write_name(out, nodes, index);
+            let source = Source::Derived { nodes, first: index };
+            expression::write(out, ty, &source, "");
+            // A `const fn` may not drop it.
+            std::mem::forget(source);
+        } else if let Content::Rows(container) = nodes[index].content {
+            out.number(container as u64);
+            if index != field {
+                write_name(out, nodes, index);
+                expression::write_elements(out, nodes, index, container, "");
+            }
+        }
+        index += 1;
+    }
+    hash.finish()
+}
