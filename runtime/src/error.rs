@@ -45,7 +45,8 @@ pub enum ErrorKind {
     Unavailable,
     /// The server refused, and will again until the cause is fixed: see [`Error::code`].
     Rejected,
-    /// The batcher has shut down, or an earlier commit of the same lane failed. Nothing was sent.
+    /// The batcher has shut down, or an earlier commit of the same lane failed. The message says whether
+    /// the commit may be stored all the same.
     Stopped,
     /// The application's event store failed, or lacks events.
     EventStore,

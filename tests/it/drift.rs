@@ -319,3 +319,31 @@ async fn the_history_can_be_turned_on_later() {
     connect(&db).await.write(&commits(2..3)).await.unwrap();
     assert_eq!(counts(&db).await, [1, 3, 2]);
 }
+
+#[tokio::test]
+async fn a_view_that_reads_the_database_of_its_old_name_is_replaced() {
+    let (old, db) = (Database::new(), Database::new());
+    connect_with(&old, options(&old).history(false)).await.write(&commits(0..2)).await.unwrap();
+    old.query(&format!("RENAME DATABASE $db TO {}", db.name())).await;
+    connect_with(&old, options(&old).history(false)).await.write(&commits(0..5)).await.unwrap();
+
+    let options = options(&db).history(false);
+    let error = Sink::<Order>::connect(db.client(), options.clone().ddl(DdlMode::Validate)).await.unwrap_err();
+    assert_eq!(kinds(error.drift().unwrap()), [(ViewSource, "state_flat")]);
+    connect_with::<Order>(&db, options).await;
+    assert_eq!(db.query("SELECT count() FROM $db.sales_order_state_flat").await, "2");
+}
+
+#[tokio::test]
+async fn an_operators_ttl_stays_under_manual_ttl_and_its_removal_is_explained() {
+    let db = Database::new();
+    let sink = connect::<Order>(&db).await;
+    db.query("ALTER TABLE $db.sales_order_events MODIFY TTL toDateTime(commit_time) + INTERVAL 20000 DAY").await;
+    assert_mentions(sink.plan().await.unwrap(), &["REMOVE TTL", "`manual_ttl(true)`"]);
+
+    let before = objects(&db).await;
+    for mode in [DdlMode::Auto, DdlMode::Validate] {
+        connect_with::<Order>(&db, options(&db).manual_ttl(true).ddl(mode)).await;
+    }
+    assert_eq!(objects(&db).await, before);
+}

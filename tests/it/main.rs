@@ -6,6 +6,7 @@
 mod batcher;
 mod checks;
 mod commit;
+mod corrections;
 mod cqrs;
 mod drift;
 mod formats;

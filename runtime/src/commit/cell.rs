@@ -10,6 +10,7 @@ use crate::column::commit_column::CommitColumn;
 use crate::sql::fingerprint::Fingerprint;
 
 /// One column of one commit, for a row format to write.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Cell<'a> {
     Text(&'a [u8]),
     Number(u64),

@@ -25,6 +25,7 @@ pub struct Catalog {
 pub(crate) struct Server {
     pub(crate) host: String,
     pub(super) is_connected: bool,
+    pub(crate) is_cloud: bool,
     pub(crate) has_database: bool,
     pub(crate) objects: BTreeMap<String, Object>,
     /// How many active parts of the state table hold each column, if that was asked.
@@ -39,11 +40,14 @@ pub(crate) struct Object {
     pub(crate) partition_key: String,
     pub(crate) sorting_key: String,
     pub(crate) comment: String,
-    /// The `CREATE` of a materialized view.
+    /// The `CREATE` of a view, a materialized view or a replicated table.
     pub(crate) create: String,
     /// The `SELECT` of a view.
     pub(crate) select: String,
     pub(crate) has_rows: bool,
+    /// How many materialized views read it.
+    #[cfg_attr(not(feature = "client"), expect(dead_code))]
+    pub(super) dependents: usize,
     /// Each column's type, and `MATERIALIZED` or the like.
     pub(crate) columns: BTreeMap<String, (String, String)>,
 }
@@ -66,6 +70,12 @@ impl Catalog {
         [&self.connected].into_iter().chain(&self.cluster)
     }
 
+    /// The most materialized views that read this table on any server.
+    #[cfg(feature = "client")]
+    pub(crate) fn most_views_on(&self, table: &str) -> usize {
+        self.servers().filter_map(|server| server.objects.get(table)).map(|table| table.dependents).max().unwrap_or(0)
+    }
+
     /// How long this table keeps a commit, if it has a TTL that can be read.
     #[cfg(feature = "client")]
     pub(crate) fn ttl_seconds(&self, table: &str) -> Option<u64> {
@@ -81,12 +91,15 @@ impl Catalog {
 /// Each server gives one row: a JSON list of facts, each a list of strings that starts with its kind.
 fn query(schema: &SinkSchema, with_parts: bool) -> String {
     let database = literal(schema.database());
-    let names = list(schema.expected().iter().map(|object| literal(&object.name)));
+    let names = schema.expected().into_iter().map(|object| object.name).chain([schema.catch_up_marker()]);
+    let names = list(names.map(|name| literal(&name)));
     let mut facts = vec![
         format!("SELECT ['database'] AS fact FROM system.databases WHERE name = {database}"),
+        "SELECT ['cloud'] FROM system.settings WHERE name = 'cloud_mode' AND value = '1'".to_owned(),
         format!(
             "SELECT ['object', name, toString(uuid), engine, engine_full, partition_key, sorting_key, comment, \
-             if(engine = 'MaterializedView', create_table_query, ''), as_select, toString(ifNull(total_rows, 0))] \
+             if(match(engine, 'View$|^Replicated'), create_table_query, ''), as_select, \
+             toString(ifNull(total_rows, 0)), toString(length(dependencies_table))] \
              FROM system.tables WHERE database = {database} AND name IN ({names})"
         ),
         format!(
@@ -140,10 +153,11 @@ impl Server {
                 (role @ ("connected" | "member"), [host]) => {
                     (server.host, server.is_connected) = (host.clone(), role == "connected");
                 }
+                ("cloud", []) => server.is_cloud = true,
                 ("database", []) => server.has_database = true,
                 (
                     "object",
-                    [name, uuid, engine, engine_full, partition_key, sorting_key, comment, create, select, rows],
+                    [name, uuid, engine, engine_full, partition_key, sorting_key, comment, create, select, rows, views],
                 ) => {
                     let object = server.objects.entry(name.clone()).or_default();
                     *object = Object {
@@ -156,6 +170,7 @@ impl Server {
                         create: create.clone(),
                         select: select.clone(),
                         has_rows: rows != "0",
+                        dependents: views.parse().ok()?,
                         columns: std::mem::take(&mut object.columns),
                     };
                 }

@@ -1,5 +1,5 @@
-//! Reads an engine's arguments, its TTL and its settings out of `engine_full`, and a materialized
-//! view's target out of its `CREATE`.
+//! Reads an engine's arguments, its TTL and its settings out of `engine_full`, and a view's source
+//! and target out of its SQL.
 
 use super::tokens::{Token, normalize, tokenize};
 use crate::schema::ddl;
@@ -45,6 +45,12 @@ impl Clauses {
     /// The database and table after `TO`.
     pub(super) fn target(&self) -> Vec<String> {
         normalize(self.clause(|token| token.is("TO"), &[])).into_iter().take(2).collect()
+    }
+
+    /// The database and table that a `SELECT` reads, inside any subqueries.
+    pub(super) fn source(&self) -> Vec<String> {
+        let is_source = |tokens: &&[Token]| tokens[0].is("FROM") && tokens[2] == Token::Punct('.');
+        self.0.windows(4).find(is_source).map(|tokens| normalize(&tokens[1..])).unwrap_or_default()
     }
 
     /// When rows are deleted, and whether the TTL also has rules that move or recompress them.

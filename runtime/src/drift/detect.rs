@@ -4,7 +4,7 @@ use super::catalog::Catalog;
 use super::difference::{DifferenceKind as Kind, Drift, Severity};
 use super::findings::{Findings, ServerCheck};
 use super::fix::{Fix, Phase, Risk};
-use super::{materialized_views, stored_columns, tables, views};
+use super::{materialized_views, replicas, stored_columns, tables, views};
 use crate::schema::ddl;
 use crate::schema::owner::{self, Owner};
 use crate::schema::sink_schema::SinkSchema;
@@ -28,7 +28,16 @@ pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion)
     for check in [check_owners, check_objects] {
         for (index, server) in catalog.servers().enumerate() {
             let (is_remote, findings) = (index > 0, &mut findings);
-            check(&mut ServerCheck { schema, server, is_remote, occasion, action, findings, needs_operator: false });
+            check(&mut ServerCheck {
+                schema,
+                catalog,
+                server,
+                is_remote,
+                occasion,
+                action,
+                findings,
+                needs_operator: false,
+            });
         }
         // Tables that belong to someone else are not compared any further.
         if !findings.drift.is_empty() {
@@ -64,19 +73,19 @@ fn check_owners(cx: &mut ServerCheck<'_>) {
 
 fn check_objects(cx: &mut ServerCheck<'_>) {
     let schema = cx.schema;
+    replicas::check_cloud(cx);
     if !cx.server.has_database {
         let fix = Some(Fix::new(Phase::Create, Risk::Automatic, [ddl::create_database(schema.options())]));
         cx.differs(Kind::MissingObject, schema.database(), Severity::BreaksWrites, "(the database) is missing", fix);
     }
     schema.tables().iter().for_each(|table| tables::check(cx, table));
-    schema.materialized_views().iter().for_each(|view| materialized_views::check(cx, view));
+    materialized_views::check(cx);
+    views::check(cx);
     if !cx.is_remote {
-        schema.views.iter().for_each(|view| views::check(cx, view));
         stored_columns::offer_clean_up(cx);
     }
     // The writer is about to fail. It changes nothing, so that its error describes what the operator finds.
     if cx.needs_operator {
-        let automatic = cx.findings.fixes.iter_mut().filter(|fix| fix.risk == Risk::Automatic);
-        automatic.for_each(|fix| fix.risk = Risk::Offered);
+        cx.findings.fixes.iter_mut().for_each(|fix| fix.risk = fix.risk.left_to_operator());
     }
 }

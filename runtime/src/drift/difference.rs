@@ -7,7 +7,7 @@ use crate::error::{Error, ErrorKind};
 /// Every difference between a live schema and the expected one. It prints as one error that lists them.
 ///
 /// Columns, indexes, codecs and tiering rules that an operator added are no differences, nor are
-/// ClickHouse Cloud's engines, nor is a newer writer's flat view.
+/// ClickHouse Cloud's engines, nor is a newer writer's view.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Drift {
     pub(crate) differences: Vec<Difference>,
@@ -50,10 +50,14 @@ pub enum DifferenceKind {
     Owner,
     /// A table is in the storage format of a later release.
     StorageFormat,
-    /// The flat view is an older writer's.
+    /// A view is an older writer's.
     OutdatedView,
-    /// The flat view was written by hand.
+    /// A view was written by hand.
     HandWrittenView,
+    /// A view reads another table, as it does after `RENAME DATABASE`.
+    ViewSource,
+    /// A view runs with its reader's grants, although the options ask for `definer_views`.
+    ViewSecurity,
 }
 
 /// What a difference puts at risk.

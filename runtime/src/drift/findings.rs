@@ -1,6 +1,6 @@
 //! Collects each difference together with its fix.
 
-use super::catalog::Server;
+use super::catalog::{Catalog, Server};
 use super::difference::{Difference, DifferenceKind, Drift, Severity};
 use super::fix::{Fix, Risk};
 use crate::schema::sink_schema::SinkSchema;
@@ -18,6 +18,7 @@ pub(crate) struct Findings {
 /// The comparison of one server with the schema.
 pub(super) struct ServerCheck<'a> {
     pub(super) schema: &'a SinkSchema,
+    pub(super) catalog: &'a Catalog,
     pub(super) server: &'a Server,
     /// Whether this is a member of the cluster, rather than the server that answered.
     pub(super) is_remote: bool,
@@ -51,6 +52,10 @@ impl ServerCheck<'_> {
         self.needs_operator |=
             severity == Severity::BreaksWrites && fix.as_ref().is_none_or(|fix| fix.risk == Risk::Destructive);
         match fix {
+            // Such statements are wrong for any server but the one that they were made for.
+            Some(fix) if fix.risk == Risk::Destructive && !self.is_reached_by_ddl() => {
+                self.findings.remarks.push(format!("{difference}: run that server's own plan there"));
+            }
             Some(fix) => self.offer(difference.to_string(), fix),
             None => self.findings.remarks.push(difference.to_string()),
         }
@@ -59,8 +64,8 @@ impl ServerCheck<'_> {
 
     /// Adds a fix to the plan, unless it is there already.
     pub(super) fn offer(&mut self, reason: String, mut fix: Fix) {
-        if !self.is_reached_by_ddl() && fix.risk == Risk::Automatic {
-            fix.risk = Risk::Offered;
+        if !self.is_reached_by_ddl() {
+            fix.risk = fix.risk.left_to_operator();
         }
         if !self.findings.fixes.iter().any(|known| known.phase == fix.phase && known.statements == fix.statements) {
             self.findings.fixes.push(Fix { reason, ..fix });

@@ -12,17 +12,16 @@ pub(crate) struct Fix {
 /// Fixes run in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
-    /// Before its table is created again, so that `CatchUpBefore` runs without it.
-    DropMaterializedView,
+    /// Before anything hides the need for a catch-up, so that one that is interrupted is not forgotten.
+    MarkCatchUp,
     Create,
     Rebuild,
     Alter,
-    /// Most of a catch-up runs while the materialized view is still missing. If it is interrupted, the
-    /// next writer sees the missing view and catches up again.
-    CatchUpBefore,
     MaterializedView,
-    CatchUpAfter,
     View,
+    /// A sink applies only the phases before this one. It has its own catch-up, which works in pieces.
+    CatchUp,
+    UnmarkCatchUp,
     CleanUp,
 }
 
@@ -30,9 +29,27 @@ pub(crate) enum Phase {
 pub(crate) enum Risk {
     /// Safe, and `DdlMode::Auto` applies it.
     Automatic,
+    /// The same, but it may undo what an operator meant.
+    AutomaticWithWarning,
+    /// It breaks queries, but is what the application's code asks for.
+    AutomaticDestructive,
     /// Safe, but left to an operator.
     Offered,
     Destructive,
+}
+
+impl Risk {
+    #[cfg(feature = "client")]
+    pub(crate) fn is_automatic(self) -> bool {
+        self != self.left_to_operator()
+    }
+
+    pub(super) fn left_to_operator(self) -> Self {
+        match self {
+            Self::Automatic | Self::AutomaticWithWarning | Self::Offered => Self::Offered,
+            Self::AutomaticDestructive | Self::Destructive => Self::Destructive,
+        }
+    }
 }
 
 impl Fix {

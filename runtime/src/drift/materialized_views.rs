@@ -1,56 +1,69 @@
-//! How a materialized view can differ from the expected one.
+//! How a materialized view can differ from the expected one, and when that calls for a catch-up.
 
-use super::catch_up::{self, Scope};
 use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
 use super::tokens::same_sql;
+use crate::schema::catch_up::{self, Scope};
 use crate::schema::ddl;
 use crate::schema::table::MaterializedView;
 
-pub(super) fn check(cx: &mut ServerCheck<'_>, view: &MaterializedView) {
+pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let (schema, objects) = (cx.schema, &cx.server.objects);
-    let (drop, create) =
-        (ddl::drop_view(schema.options(), &view.name), ddl::create_materialized_view(schema.options(), view));
-    let is_right = match objects.get(&view.name) {
-        None => {
-            let create = Fix::new(Phase::MaterializedView, Risk::Automatic, [create.clone()]);
-            cx.differs(Kind::MissingObject, &view.name, Severity::BreaksWrites, "is missing or detached", Some(create));
-            false
-        }
-        Some(live) if live.engine != "MaterializedView" => {
-            cx.differs(Kind::Engine, &view.name, Severity::BreaksWrites, "is not a materialized view: rename it", None);
-            false
-        }
-        Some(live) => {
-            let mut found = Vec::new();
-            if Clauses::of(&live.create).target() != [schema.database(), &view.to] {
-                found.push(format!("does not fill `{}`", view.to));
-            }
-            if !same_sql(&live.select, &ddl::materialized_view_select(schema.options(), view)) {
-                found.push(format!("does not read every commit of `{}` as it is", view.from));
-            }
-            let replace = Fix::new(Phase::MaterializedView, Risk::Destructive, [drop.clone(), create.clone()]);
-            for detail in &found {
-                cx.differs(Kind::MaterializedView, &view.name, Severity::BreaksWrites, detail, Some(replace.clone()));
-            }
-            found.is_empty()
-        }
-    };
-
-    let has_history = objects.get(&view.from).is_some_and(|history| history.has_rows);
-    if has_history && !(is_right && objects.contains_key(&view.to)) {
-        let reason = format!("`{}` may lack commits that the history has", view.to);
-        if is_right {
-            cx.offer(reason.clone(), Fix::new(Phase::DropMaterializedView, Risk::Automatic, [drop]));
-            cx.offer(reason.clone(), Fix::new(Phase::MaterializedView, Risk::Automatic, [create]));
-        }
-        for phase in [Phase::CatchUpBefore, Phase::CatchUpAfter] {
-            cx.offer(
-                reason.clone(),
-                Fix::new(phase, Risk::Automatic, [catch_up::statement(schema, view.fills, Scope::All)]),
+    let (options, marker) = (schema.options(), schema.catch_up_marker());
+    let mut is_behind = false;
+    for view in schema.materialized_views() {
+        let was_filling = check_definition(cx, &view) && objects.contains_key(&view.to);
+        let has_history = objects.get(&view.from).is_some_and(|history| history.has_rows);
+        if has_history && !was_filling || objects.contains_key(&marker) {
+            let sql = catch_up::statement(schema, view.fills, &Scope::all(options.ttl_seconds()), None);
+            let reason = format!(
+                "`{}` may lack commits that the history has (for a large table, `Sink::catch_up` needs less memory)",
+                view.to
             );
+            cx.offer(reason, Fix::new(Phase::CatchUp, Risk::Automatic, [sql]));
+            is_behind = true;
         }
     }
+    if is_behind {
+        let reason = "this view tells the next writer that a catch-up is unfinished";
+        if !objects.contains_key(&marker) {
+            cx.offer(
+                reason.to_owned(),
+                Fix::new(Phase::MarkCatchUp, Risk::Automatic, [ddl::create_marker(options, &marker)]),
+            );
+        }
+        cx.offer(
+            reason.to_owned(),
+            Fix::new(Phase::UnmarkCatchUp, Risk::Automatic, [ddl::drop_view(options, &marker)]),
+        );
+    }
+}
+
+/// Returns whether the view is there and right.
+fn check_definition(cx: &mut ServerCheck<'_>, view: &MaterializedView) -> bool {
+    let options = cx.schema.options();
+    let create = ddl::create_materialized_view(options, view);
+    let Some(live) = cx.server.objects.get(&view.name) else {
+        let create = Fix::new(Phase::MaterializedView, Risk::Automatic, [create]);
+        cx.differs(Kind::MissingObject, &view.name, Severity::BreaksWrites, "is missing or detached", Some(create));
+        return false;
+    };
+    if live.engine != "MaterializedView" {
+        cx.differs(Kind::Engine, &view.name, Severity::BreaksWrites, "is not a materialized view: rename it", None);
+        return false;
+    }
+    let mut found = Vec::new();
+    if Clauses::of(&live.create).target() != [options.database.as_str(), &view.to] {
+        found.push(format!("does not fill `{}`", view.to));
+    }
+    if !same_sql(&live.select, &ddl::materialized_view_select(options, view)) {
+        found.push(format!("does not read every commit of `{}` as it is", view.from));
+    }
+    let replace = Fix::new(Phase::MaterializedView, Risk::Destructive, [ddl::drop_view(options, &view.name), create]);
+    for detail in &found {
+        cx.differs(Kind::MaterializedView, &view.name, Severity::BreaksWrites, detail, Some(replace.clone()));
+    }
+    found.is_empty()
 }

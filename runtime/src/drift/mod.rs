@@ -1,7 +1,6 @@
 //! From a catalog to differences and a plan. None of this does I/O.
 
 pub(crate) mod catalog;
-pub(crate) mod catch_up;
 mod clauses;
 pub(crate) mod detect;
 pub(crate) mod difference;
@@ -9,6 +8,7 @@ mod findings;
 pub(crate) mod fix;
 mod materialized_views;
 pub(crate) mod plan;
+mod replicas;
 mod stored_columns;
 mod table_settings;
 mod tables;

@@ -42,7 +42,7 @@ impl Plan {
     pub fn new(schema: &SinkSchema, catalog: &Catalog) -> Self {
         let findings = detect(schema, catalog, Occasion::StartUp);
         let steps = findings.fixes.into_iter().flat_map(|Fix { statements, reason, risk, .. }| {
-            let destructive = risk == Risk::Destructive;
+            let destructive = risk.left_to_operator() == Risk::Destructive;
             statements.into_iter().map(move |sql| Step { sql, reason: reason.clone(), destructive })
         });
         Self { steps: steps.collect(), remarks: findings.remarks }
@@ -70,7 +70,8 @@ impl Step {
         &self.reason
     }
 
-    /// Whether it can lose data or undo someone's work. No sink runs such a step.
+    /// Whether it can lose data, break queries or undo someone's work. The only such step that a sink runs
+    /// is the one that replaces a view with a definition that lacks some of its columns.
     pub fn is_destructive(&self) -> bool {
         self.destructive
     }

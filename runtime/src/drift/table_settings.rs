@@ -9,7 +9,9 @@ use crate::schema::table::Table;
 use crate::view::lineage::{Occasion, ViewAction};
 
 pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
-    check_ttl(cx, table, clauses);
+    if !(cx.schema.options().manual_ttl && table.kind.keeps_history()) {
+        check_ttl(cx, table, clauses);
+    }
     check_window(cx, table, clauses);
     check_window_age(cx, table, clauses);
 }
@@ -28,6 +30,7 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
     // A running or outdated writer must not undo what was set for a newer one.
     let is_current = cx.occasion == Occasion::StartUp && cx.action != ViewAction::Leave;
     let risk = match (keeps_longer && !has_tiering, is_current) {
+        (true, true) if expected == Expiry::Never => Risk::AutomaticWithWarning,
         (true, true) => Risk::Automatic,
         (true, false) => Risk::Offered,
         (false, _) => Risk::Destructive,
@@ -44,6 +47,11 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
         Expiry::After(seconds) => format!("for {seconds} seconds"),
         Expiry::Custom => "by a TTL of its own".to_owned(),
     };
+    let hint = if table.kind.keeps_history() && expected == Expiry::Never {
+        " (if that TTL is meant, give it to `history_ttl`, or set `manual_ttl(true)`)"
+    } else {
+        ""
+    };
     // A TTL on any other table deletes rows that are still current.
     let severity = if table.kind.keeps_history() { Severity::Harmless } else { Severity::BreaksQueries };
     let fix = Fix::new(Phase::Alter, risk, [ddl::alter(cx.schema.options(), &table.name, &change)]);
@@ -51,7 +59,7 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
         Kind::Ttl,
         &table.name,
         severity,
-        format!("keeps rows {}, not {}", describe(live), describe(expected)),
+        format!("keeps rows {}, not {}{hint}", describe(live), describe(expected)),
         Some(fix),
     );
 }

@@ -6,17 +6,19 @@ use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
 use super::tokens::same_sql;
-use super::{catch_up, stored_columns, table_settings};
+use super::{replicas, stored_columns, table_settings};
 use crate::column::stored::is_stored_name;
+use crate::schema::catch_up::COPY_SETTINGS;
 use crate::schema::ddl;
 use crate::schema::table::{Column, Table};
 use crate::sql::writer::{list, literal};
 
 pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     let Some(live) = cx.server.objects.get(&table.name) else {
-        let create = Fix::new(Phase::Create, Risk::Automatic, create(cx, table));
+        let create = Fix::new(Phase::Create, Risk::Automatic, create_missing(cx, table));
         return cx.differs(Kind::MissingObject, &table.name, Severity::BreaksWrites, "is missing", Some(create));
     };
+    replicas::check_same_table(cx, table, live);
     let clauses = Clauses::of(&live.engine_full);
     let can_alter = check_engine_and_keys(cx, table, live, &clauses) && has_key_types(table, live);
     check_columns(cx, table, live, &table.kind.columns(), Severity::BreaksWrites, can_alter);
@@ -27,11 +29,19 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
 }
 
 fn create(cx: &ServerCheck<'_>, table: &Table) -> Vec<String> {
-    [
-        vec![ddl::create_table(cx.schema.options(), table)],
-        ddl::add_columns(cx.schema.options(), table, stored_columns::needed(cx, table)),
-    ]
-    .concat()
+    let table = Table { stored: stored_columns::needed(cx, table).to_vec(), ..table.clone() };
+    let options = cx.schema.options();
+    // A replicated table is created with its stored columns.
+    let stored = if options.topology.replicated { &[] } else { &table.stored[..] };
+    [vec![ddl::create_table(options, &table)], ddl::add_columns(options, &table, stored)].concat()
+}
+
+fn create_missing(cx: &ServerCheck<'_>, table: &Table) -> Vec<String> {
+    let mut statements = create(cx, table);
+    if let Some(replica) = replicas::create_like_replica(cx, table) {
+        statements[0] = replica;
+    }
+    statements
 }
 
 /// Returns whether they are right. None of them can be altered, so the fix is a new table.
@@ -65,20 +75,31 @@ fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object,
 
 /// Keeps the old table as `<name>_replaced_<the start of its UUID>`, and copies its rows.
 fn rebuild(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
-    let schema = cx.schema;
-    let old = format!("{}_replaced_{:.8}", table.name, live.uuid);
-    let views: Vec<_> =
-        schema.materialized_views().into_iter().filter(|view| [&view.from, &view.to].contains(&&table.name)).collect();
-    let mut statements: Vec<_> = views.iter().map(|view| ddl::drop_view(schema.options(), &view.name)).collect();
-    statements.push(ddl::rename_table(schema.options(), &table.name, &old));
+    let (schema, options) = (cx.schema, cx.schema.options());
+    // Every server must arrive at the same statements, or `ON CLUSTER` would rebuild the table for each.
+    let first = cx.catalog.servers().find_map(|server| server.objects.get(&table.name)).unwrap_or(live);
+    let old = format!("{}_replaced_{:.8}", table.name, first.uuid);
+    let mut views = schema.materialized_views();
+    views.retain(|view| view.from == table.name || view.to == table.name);
+
+    let mut statements = Vec::from_iter(views.iter().map(|view| ddl::drop_view(options, &view.name)));
+    statements.push(ddl::rename_table(options, &table.name, &old));
     statements.extend(create(cx, table));
     if table.distributes.is_none() || live.engine != "Distributed" {
-        let columns = list(
-            table.kind.columns().iter().map(|column| &column.name).filter(|name| live.columns.contains_key(*name)),
-        );
-        statements.push(catch_up::copy(&schema.qualified(&old), &schema.qualified(&table.name), &columns));
+        let columns = table.kind.columns().into_iter().map(|column| column.name);
+        let columns = list(columns.filter(|name| live.columns.contains_key(name)));
+        let (from, to) = match (&options.topology.shards, &options.topology.on_cluster) {
+            // The statements before this one ran on every shard, and this one runs on one server.
+            (Some(cluster), Some(_)) => (
+                format!("cluster({})", list([cluster, &options.database, &old].map(|name| literal(name)))),
+                schema.table_name(table.kind),
+            ),
+            _ => (schema.qualified(&old), table.name.as_str()),
+        };
+        let to = schema.qualified(to);
+        statements.push(format!("INSERT INTO {to} ({columns})\nSELECT {columns} FROM {from}\n{COPY_SETTINGS}"));
     }
-    statements.extend(views.iter().map(|view| ddl::create_materialized_view(schema.options(), view)));
+    statements.extend(views.iter().map(|view| ddl::create_materialized_view(options, view)));
     Fix::new(Phase::Rebuild, Risk::Destructive, statements)
 }
 

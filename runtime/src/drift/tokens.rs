@@ -37,6 +37,13 @@ pub(super) fn tokenize(sql: &str) -> Vec<Token> {
     tokens
 }
 
+/// Where the list of columns starts in a `CREATE TABLE`.
+pub(super) fn column_list_start(create: &str) -> Option<usize> {
+    // A name may have a bracket too, but then the text up to it ends inside quotes.
+    let ends_in_bracket = |at: &usize| tokenize(&create[..=*at]).last() == Some(&Token::Punct('('));
+    create.match_indices('(').map(|(at, _)| at).find(ends_in_bracket)
+}
+
 fn unquote(chars: &mut Peekable<Chars<'_>>, quote: char) -> String {
     let mut text = String::new();
     while let Some(next) = chars.next() {

@@ -1,50 +1,64 @@
 //! How a view can differ from the expected one.
 
+use super::catalog::Object;
+use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
 use crate::column::stored::is_stored_name;
 use crate::schema::ddl;
 use crate::schema::sink_schema::ExpectedView;
+use crate::sql::writer::list;
 use crate::view::lineage::{FlatLineage, ViewAction};
 
-pub(super) fn check(cx: &mut ServerCheck<'_>, expected: &ExpectedView) {
+pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let schema = cx.schema;
+    for expected in &schema.views {
+        match cx.server.objects.get(&expected.name) {
+            Some(live) => check_live(cx, expected, live),
+            // An outdated writer creates no view, since the newer one may have given it up. A server that
+            // DDL does not reach gets its views from its own writers.
+            None if cx.action == ViewAction::Leave || !cx.is_reached_by_ddl() => {}
+            None => {
+                // Of writers that race to create it, one wins, and the others decide again.
+                let fix = Fix::new(Phase::View, Risk::Automatic, [expected.create(schema.options())]);
+                cx.differs(Kind::MissingObject, &expected.name, Severity::BreaksQueries, "is missing", Some(fix));
+            }
+        }
+    }
+}
+
+fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
     let name = &expected.name;
-    let Some(live) = cx.server.objects.get(name) else {
-        let lineage = FlatLineage::default().followed_by(expected.definition);
-        // Of writers that race to create it, one wins, and the others decide again.
-        let create = ddl::create_view(schema.options(), "CREATE VIEW IF NOT EXISTS", &expected.view, &lineage);
-        let create = Fix::new(Phase::View, Risk::Automatic, [create]);
-        return cx.differs(Kind::MissingObject, name, Severity::BreaksQueries, "is missing", Some(create));
-    };
-    let statement = expected.replace(schema.options(), &FlatLineage::parse(&live.comment));
-    let replace = |risk| Some(Fix::new(Phase::View, risk, [statement.clone()]));
-    // A writer that may not replace the view has not added its stored columns either.
-    let take_over = || {
-        let add: Vec<_> =
-            schema.tables().iter().map(|table| ddl::add_columns(schema.options(), table, &table.stored)).collect();
-        Fix::new(Phase::View, Risk::Destructive, [add.concat(), vec![statement.clone()]].concat())
-    };
-    match cx.action {
+    let action = FlatLineage::decide(Some(&FlatLineage::parse(&live.comment)), expected.definition, cx.occasion);
+    if action != ViewAction::Refuse && !check_source(cx, expected, live, action) || !cx.is_reached_by_ddl() {
+        return;
+    }
+    match action {
+        ViewAction::Refuse => {
+            let drop = ddl::drop_view(cx.schema.options(), name);
+            let detail =
+                format!("was written by hand, so it is left alone: to hand it over, rename it or run `{drop}`");
+            let fix = (live.engine == "View").then(|| take_over(cx, expected, live));
+            return cx.differs(Kind::HandWrittenView, name, Severity::BreaksQueries, detail, fix);
+        }
         ViewAction::Leave => {
             if let Some(column) = absent_stored_column(cx, &live.select) {
                 let detail = format!("reads the missing column `{column}`: start the newer writer that made it");
-                cx.differs(Kind::MissingColumn, name, Severity::Harmless, detail, Some(take_over()));
+                cx.differs(Kind::MissingColumn, name, Severity::Harmless, detail, Some(take_over(cx, expected, live)));
             }
             return;
         }
-        ViewAction::Refuse => {
-            let detail = format!(
-                "was written by hand, so it is left alone: to hand it over, rename it or run `{}`",
-                ddl::drop_view(schema.options(), name)
-            );
-            let fix = (live.engine == "View").then(take_over);
-            return cx.differs(Kind::HandWrittenView, name, Severity::BreaksQueries, detail, fix);
-        }
+        _ if cx.action == ViewAction::Leave => return,
         ViewAction::Replace => {
-            let detail = format!("is older than this writer's definition, {}", expected.definition);
-            cx.differs(Kind::OutdatedView, name, Severity::BreaksQueries, detail, replace(Risk::Automatic));
+            let dropped = dropped_columns(expected, live);
+            let mut detail = format!("is older than this writer's definition, {}", expected.definition);
+            let mut fix = replace(cx, expected, live);
+            if !dropped.is_empty() {
+                detail += &format!(", and replacing it drops the columns {}", list(dropped));
+                fix.risk = Risk::AutomaticDestructive;
+            }
+            cx.differs(Kind::OutdatedView, name, Severity::BreaksQueries, detail, Some(fix));
         }
         _ => {}
     }
@@ -54,8 +68,42 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, expected: &ExpectedView) {
             Some((ty, _)) => (Kind::ColumnType, format!("has the column `{column}` as {ty}, not {expected_type}")),
             None => (Kind::MissingColumn, format!("lacks the column `{column}`")),
         };
-        cx.differs(kind, name, Severity::BreaksQueries, detail, replace(Risk::Automatic));
+        cx.differs(kind, name, Severity::BreaksQueries, detail, Some(replace(cx, expected, live)));
     }
+}
+
+/// Returns whether the view reads the right table. One in a later format may read anything.
+fn check_source(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object, action: ViewAction) -> bool {
+    let (source, table) = (Clauses::of(&live.select).source(), expected.view.table());
+    if source == [cx.schema.database(), &table] || FlatLineage::parse(&live.comment).definitions().is_empty() {
+        return true;
+    }
+    let mut detail = format!("reads `{}`, not `{}.{table}`", source.join("."), cx.schema.database());
+    let fix = if action == ViewAction::Leave {
+        detail += ": start the newer writer that made it";
+        take_over(cx, expected, live)
+    } else {
+        replace(cx, expected, live)
+    };
+    cx.differs(Kind::ViewSource, &expected.name, Severity::BreaksQueries, detail, Some(fix));
+    false
+}
+
+fn replace(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &Object) -> Fix {
+    Fix::new(Phase::View, Risk::Automatic, [expected.replace(cx.schema.options(), &FlatLineage::parse(&live.comment))])
+}
+
+/// Replaces a view that this writer may not. Such a writer has not added its stored columns either.
+fn take_over(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &Object) -> Fix {
+    let tables = cx.schema.tables().into_iter();
+    let add_columns = tables.flat_map(|table| ddl::add_columns(cx.schema.options(), &table, &table.stored));
+    Fix::new(Phase::View, Risk::Destructive, Vec::from_iter(add_columns.chain(replace(cx, expected, live).statements)))
+}
+
+fn dropped_columns(expected: &ExpectedView, live: &Object) -> Vec<String> {
+    let kept = expected.view.all_columns();
+    let dropped = live.columns.keys().filter(|name| !kept.iter().any(|(kept, _)| kept == *name));
+    dropped.map(|name| format!("`{name}`")).collect()
 }
 
 /// One that this `SELECT` reads and the state table lacks, as when an older writer made the table again.

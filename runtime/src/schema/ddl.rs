@@ -30,8 +30,10 @@ pub(crate) fn create_database(options: &SinkOptions) -> String {
 }
 
 pub(crate) fn create_table(options: &SinkOptions, table: &Table) -> String {
-    let columns: Vec<_> =
-        table.kind.columns().iter().map(|column| format!("    {} {}", column.name, column.definition)).collect();
+    // A new replica is refused unless it has the columns of the others from the start.
+    let stored = table.stored.iter().filter(|_| options.topology.replicated).cloned();
+    let columns = table.kind.columns().into_iter().chain(stored);
+    let columns = Vec::from_iter(columns.map(|column| format!("    {} {}", column.name, column.definition)));
     let mut lines = vec![
         format!("CREATE TABLE IF NOT EXISTS {} (\n{}\n)", subject(options, &table.name), columns.join(",\n")),
         format!("ENGINE = {}", engine(options, table)),
@@ -48,6 +50,12 @@ pub(crate) fn create_table(options: &SinkOptions, table: &Table) -> String {
     }
     lines.push(format!("COMMENT {}", literal(&table.comment)));
     lines.join("\n")
+}
+
+/// `definition` is another replica's, from its list of columns on.
+pub(crate) fn create_replica(options: &SinkOptions, table: &Table, uuid: &str, definition: &str) -> String {
+    let uuid = if definition.contains("{uuid}") { format!(" UUID {}", literal(uuid)) } else { String::new() };
+    format!("CREATE TABLE IF NOT EXISTS {}{uuid}{} {definition}", options.qualified(&table.name), on_cluster(options))
 }
 
 pub(crate) fn engine(options: &SinkOptions, table: &Table) -> String {
@@ -110,6 +118,11 @@ pub(crate) fn create_materialized_view(options: &SinkOptions, view: &Materialize
         options.qualified(&view.to),
         materialized_view_select(options, view)
     )
+}
+
+/// A view whose only job is to exist.
+pub(crate) fn create_marker(options: &SinkOptions, name: &str) -> String {
+    format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", subject(options, name))
 }
 
 pub(crate) fn drop_view(options: &SinkOptions, name: &str) -> String {

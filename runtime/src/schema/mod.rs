@@ -1,5 +1,6 @@
 //! Options, topology, tables and DDL.
 
+pub(crate) mod catch_up;
 pub(crate) mod ddl;
 pub(crate) mod options;
 pub(crate) mod owner;

@@ -37,6 +37,7 @@ pub struct SinkOptions {
     pub(crate) database: String,
     pub(crate) history: bool,
     pub(crate) history_ttl: Option<Duration>,
+    pub(crate) manual_ttl: bool,
     pub(crate) deduplication_window: u64,
     pub(crate) topology: Topology,
     pub(crate) ddl: DdlMode,
@@ -53,6 +54,7 @@ impl SinkOptions {
             database: database.into(),
             history: true,
             history_ttl: None,
+            manual_ttl: false,
             deduplication_window: 1000,
             topology: Topology::single(),
             ddl: DdlMode::Auto,
@@ -73,6 +75,13 @@ impl SinkOptions {
     /// The current state is never deleted. By default nothing is.
     pub fn history_ttl(mut self, ttl: Duration) -> Self {
         self.history_ttl = Some(ttl);
+        self
+    }
+
+    /// Leaves the TTL of the history and the events to an operator: the sink neither sets nor compares it.
+    /// Without this, [`DdlMode::Auto`] removes a TTL that the options do not name, and logs a warning.
+    pub fn manual_ttl(mut self, manual: bool) -> Self {
+        self.manual_ttl = manual;
         self
     }
 
@@ -134,6 +143,11 @@ impl SinkOptions {
     /// The value of [`history_ttl`](Self::history_ttl).
     pub fn get_history_ttl(&self) -> Option<Duration> {
         self.history_ttl
+    }
+
+    /// The value of [`manual_ttl`](Self::manual_ttl).
+    pub fn get_manual_ttl(&self) -> bool {
+        self.manual_ttl
     }
 
     /// The value of [`deduplication_window`](Self::deduplication_window).
@@ -200,6 +214,10 @@ impl SinkOptions {
             (
                 self.deduplication_window == 0,
                 "`deduplication_window` is 0, so a retry would be stored twice: give at least 1",
+            ),
+            (
+                self.history_ttl.is_some() && self.manual_ttl,
+                "`history_ttl` and `manual_ttl` exclude each other: remove one",
             ),
             (self.request_timeout.is_zero(), "`request_timeout` is zero: give a request some time"),
             (self.check_interval.is_zero(), "`check_interval` is zero: give some time between checks"),

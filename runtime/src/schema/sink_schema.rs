@@ -8,7 +8,7 @@ use super::{ddl, owner, valid};
 use crate::column::flat_column::FlatColumn;
 use crate::column::stored::{stored_definition, stored_name};
 use crate::error::Result;
-use crate::model::aggregate::{AggregateType, EVENTS, EVENTS_MV, LOCAL, STATE, STATE_EVENTS, STATE_MV};
+use crate::model::aggregate::{AggregateType, CATCH_UP, EVENTS, EVENTS_MV, LOCAL, STATE, STATE_EVENTS, STATE_MV};
 use crate::sql::fingerprint::Fingerprint;
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
@@ -58,6 +58,12 @@ pub(crate) struct ExpectedView {
 impl ExpectedView {
     fn new(view: View, revision: u32) -> Self {
         Self { name: view.name(), definition: Definition::new(revision, Fingerprint::of(&view.select())), view }
+    }
+
+    /// The statement that creates it unless it exists.
+    pub(crate) fn create(&self, options: &SinkOptions) -> String {
+        let lineage = FlatLineage::default().followed_by(self.definition);
+        ddl::create_view(options, "CREATE VIEW IF NOT EXISTS", &self.view, &lineage)
     }
 
     /// The statement that creates or replaces it, with this writer last in the lineage.
@@ -242,6 +248,11 @@ impl SinkSchema {
         let materialized = materialized.map(|view| object(view.name, ObjectKind::MaterializedView, Vec::new()));
         let views = self.views.iter().map(|view| object(view.name.clone(), ObjectKind::View, view.view.all_columns()));
         tables.chain(materialized).chain(views).collect()
+    }
+
+    /// The name of the view that exists while a catch-up is unfinished.
+    pub(crate) fn catch_up_marker(&self) -> String {
+        self.aggregate_type.name(CATCH_UP)
     }
 
     /// The table that users query.

@@ -3,12 +3,12 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use clickhouse::{Client, Compression};
+use clickhouse::Client;
 
 use super::failure::{UNKNOWN_SETTING, classify};
 use super::insert::Insert;
 use super::lock::lock;
-use super::retry::with_retries;
+use super::retry::{SHORT_LIMIT, with_retries};
 use super::settings::{self, Setting};
 use super::stats::Counters;
 use crate::drift::catalog::Catalog;
@@ -17,11 +17,8 @@ use crate::schema::sink_schema::SinkSchema;
 use crate::schema::table::TableKind;
 use crate::sql::writer::{list, literal};
 
-/// A wrong URL should not hold up a start for the minutes that a write may wait.
-const SHORT_RETRIES: Duration = Duration::from_secs(5);
-
-/// The least time for a statement that reads whole tables.
-const SCAN_TIMEOUT: Duration = Duration::from_secs(3600);
+/// The least time for a statement that reads or rewrites whole tables.
+const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Past this many bytes, a statement may outgrow the server's default limits on its size.
 const LONG_QUERY: usize = 50_000;
@@ -35,10 +32,17 @@ pub(super) enum Views {
 
 pub(super) struct Connection {
     pub(super) schema: SinkSchema,
-    pub(super) stats: Counters,
+    pub(super) stats: Arc<Counters>,
     client: Client,
-    /// The names of the settings that the server knows, once it has been asked.
-    known_settings: Mutex<Option<Arc<str>>>,
+    server: Mutex<Option<Arc<ServerFacts>>>,
+}
+
+/// What an insert needs to know about the server and the account.
+struct ServerFacts {
+    /// Those of our settings that the server knows. Any other would be an error.
+    settings: Vec<String>,
+    /// The client's role, if it is not the account's default. The client itself sends it only with queries.
+    role: Option<String>,
 }
 
 impl Connection {
@@ -50,8 +54,12 @@ impl Connection {
         for (name, value) in settings::ALWAYS {
             client.set_setting(*name, *value);
         }
-        let client = client.with_compression(Compression::Lz4);
-        Self { schema, stats: Counters::default(), client, known_settings: Mutex::default() }
+        if schema.options().topology.replicated {
+            for (name, value) in settings::REPLICATED {
+                client.set_setting(*name, *value);
+            }
+        }
+        Self { schema, stats: Arc::default(), client, server: Mutex::default() }
     }
 
     /// Retries for as long as the options say.
@@ -59,66 +67,126 @@ impl Connection {
         with_retries(self.schema.options().retry_for, &self.stats, attempt).await
     }
 
-    /// Retries for a few seconds at most.
+    /// Retries for a few seconds at most, so that a wrong URL does not hold up a start for minutes.
     pub(super) async fn with_short_retries<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T>>,
     {
-        with_retries(self.schema.options().retry_for.min(SHORT_RETRIES), &self.stats, attempt).await
+        with_retries(self.schema.options().retry_for.min(SHORT_LIMIT), &self.stats, attempt).await
     }
 
     pub(super) async fn catalog(&self) -> Result<Catalog> {
-        self.query(&Catalog::query(&self.schema)).await?.parse()
+        self.query(&Catalog::query(&self.schema)).await?.parse().map_err(|_| not_clickhouse())
     }
 
-    /// Runs a statement, and gives its rows as `TSVRaw`.
+    /// Runs a statement, and returns its rows as `TSVRaw`.
     pub(super) async fn query(&self, sql: &str) -> Result<String> {
-        self.run(&self.client, sql, self.timeout()).await
+        self.run(self.client(), sql, self.timeout()).await
     }
 
-    /// Runs a statement that reads whole tables.
-    pub(super) async fn scan(&self, sql: &str) -> Result<String> {
-        self.run(&self.client_with(settings::CATCH_UP).await?, sql, self.timeout().max(SCAN_TIMEOUT)).await
+    /// Runs a statement that copies, compares or deletes rows.
+    pub(super) async fn long_query(&self, sql: &str) -> Result<String> {
+        self.run(self.client_with(settings::COPY).await?, sql, self.timeout().max(LONG_TIMEOUT)).await
     }
 
-    /// Runs a catch-up of a few commits.
-    pub(super) async fn fill(&self, sql: &str) -> Result<String> {
-        self.run(&self.client_with(settings::CATCH_UP).await?, sql, self.timeout()).await
+    /// Like [`long_query`](Self::long_query), for a bounded number of rows.
+    pub(super) async fn bounded_query(&self, sql: &str) -> Result<String> {
+        self.run(self.client_with(settings::COPY).await?, sql, self.timeout()).await
     }
 
-    /// The body goes as one compressed block, which the server checks before it reads a row. So it never
-    /// stores a part of a body under the token of the whole.
-    pub(super) async fn insert(&self, insert: &Insert, views: Views) -> Result<()> {
+    pub(super) async fn insert(&self, insert: &Insert, token: &str, views: Views) -> Result<()> {
         let schema = &self.schema;
         let mut client = self.client_with(settings::INSERT).await?;
-        client.set_setting("insert_deduplication_token", &insert.token);
+        client.set_setting("insert_deduplication_token", token);
+        for (name, value) in settings::for_speed(insert.repeats_aggregates) {
+            if client.get_setting(name).is_none() {
+                client.set_setting(name, value);
+            }
+        }
         if views == Views::Skip {
-            // The materialized views read the history through this filter, which passes no row.
+            // Each filter passes no row. The first applies to what a materialized view reads, and the second
+            // to what it returns, which also stops a view with `SQL SECURITY DEFINER`.
             let history = literal(&format!("{}.{}", schema.database(), schema.local_name(TableKind::History)));
             client.set_setting("additional_table_filters", format!("{{{history}: '0'}}"));
+            client.set_setting("additional_result_filter", "0");
         }
         if let Some(quorum) = schema.options().topology.insert_quorum {
             client.set_setting("insert_quorum", quorum.to_string());
         }
+        if let Some(role) = &self.server_facts().await?.role {
+            client.set_setting("role", role);
+        }
         let (table, columns) = (schema.qualified(schema.target()), schema.table_kinds()[0].column_list());
-        let mut request = client.insert_formatted_with(format!("INSERT INTO {table} ({columns}) FORMAT RowBinary"));
+        let mut request = client.insert_formatted_with(format!("INSERT INTO {table} ({columns}) FORMAT Native"));
         let request = async move {
-            request.send(insert.body.clone()).await?;
+            // In pieces, so that the server reads one while the client compresses the next.
+            for piece in insert.body.chunks(256 << 10) {
+                request.send(insert.body.slice_ref(piece)).await?;
+            }
             request.end().await
         };
         self.finish(request, self.timeout()).await
     }
 
-    fn timeout(&self) -> Duration {
+    /// Asks the server about itself again, in case it was upgraded.
+    pub(super) async fn refresh(&self) -> Result<()> {
+        *lock(&self.server) = None;
+        self.server_facts().await.map(drop)
+    }
+
+    pub(super) fn timeout(&self) -> Duration {
         self.schema.options().request_timeout
     }
 
-    /// Makes the next insert ask again which settings the server knows, in case it was upgraded.
-    pub(super) fn forget_settings(&self) {
-        *lock(&self.known_settings) = None;
+    /// The client for one request. The server refuses concurrent requests with one session or query id, so
+    /// where the user's client has one, each request gets its own.
+    fn client(&self) -> Client {
+        let mut client = self.client.clone();
+        for name in ["session_id", "query_id"] {
+            if let Some(id) = self.client.get_setting(name) {
+                client.set_setting(name, format!("{id}-{:016x}", fastrand::u64(..)));
+            }
+        }
+        if client.get_setting("session_id").is_some() {
+            client = client.with_setting("session_check", "0").with_setting("session_timeout", "1");
+        }
+        client
     }
 
-    async fn run(&self, client: &Client, sql: &str, timeout: Duration) -> Result<String> {
+    async fn client_with(&self, settings: &[Setting]) -> Result<Client> {
+        let (server, mut client) = (self.server_facts().await?, self.client());
+        for (name, value) in settings.iter().filter(|(name, _)| server.settings.iter().any(|known| known == name)) {
+            client.set_setting(*name, *value);
+        }
+        Ok(client)
+    }
+
+    async fn server_facts(&self) -> Result<Arc<ServerFacts>> {
+        const ROLES: &str = "arraySort(currentRoles())";
+        if let Some(server) = &*lock(&self.server) {
+            return Ok(Arc::clone(server));
+        }
+        let names = list(settings::INSERT.iter().chain(settings::COPY).map(|(name, _)| literal(name)));
+        let sql =
+            format!("SELECT toJSONString([groupArray(name), {ROLES}]) FROM system.settings WHERE name IN ({names})");
+        let [settings, mut roles]: [Vec<String>; 2] =
+            serde_json::from_str(&self.query(&sql).await?).map_err(|_| not_clickhouse())?;
+
+        if !roles.is_empty() {
+            let sql = format!("SELECT {ROLES} = [{}]", list(roles.iter().map(|role| literal(role))));
+            if self.run(self.client().with_default_roles(), &sql, self.timeout()).await?.trim() == "1" {
+                roles.clear();
+            }
+        }
+        if roles.len() > 1 {
+            let message = "the client has several roles, and an insert can carry only one: \
+                           grant them to one role and give that to `with_roles`, or make them the account's default";
+            return Err(Error::new(ErrorKind::Options, message));
+        }
+        Ok(Arc::clone(lock(&self.server).insert(Arc::new(ServerFacts { settings, role: roles.pop() }))))
+    }
+
+    async fn run(&self, client: Client, sql: &str, timeout: Duration) -> Result<String> {
         let mut query = client.query_raw(sql);
         if sql.len() > LONG_QUERY {
             let limit = (sql.len() * 2).to_string();
@@ -138,32 +206,14 @@ impl Connection {
         };
         outcome.map_err(classify).inspect_err(|error| {
             if error.code() == Some(UNKNOWN_SETTING) {
-                self.forget_settings();
+                *lock(&self.server) = None;
             }
         })
     }
+}
 
-    async fn client_with(&self, settings: &[Setting]) -> Result<Client> {
-        let cached = lock(&self.known_settings).clone();
-        let known_settings = match cached {
-            Some(known_settings) => known_settings,
-            None => {
-                let names = list(settings::INSERT.iter().chain(settings::CATCH_UP).map(|(name, _)| literal(name)));
-                let known_settings =
-                    self.query(&format!("SELECT name FROM system.settings WHERE name IN ({names})")).await?;
-                if !known_settings.lines().any(|name| name == "insert_deduplicate") {
-                    return Err(Error::new(
-                        ErrorKind::Rejected,
-                        "the client's URL answers, but not as ClickHouse does",
-                    ));
-                }
-                Arc::clone(lock(&self.known_settings).insert(known_settings.into()))
-            }
-        };
-        let mut client = self.client.clone();
-        for (name, value) in settings.iter().filter(|(name, _)| known_settings.lines().any(|known| known == *name)) {
-            client.set_setting(*name, *value);
-        }
-        Ok(client)
-    }
+pub(super) fn not_clickhouse() -> Error {
+    let message = "the client's URL answers, but not as ClickHouse does: check that it is the server's HTTP \
+                   interface, and that no proxy asks for a login";
+    Error::new(ErrorKind::Rejected, message)
 }

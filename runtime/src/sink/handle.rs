@@ -8,10 +8,12 @@ use clickhouse::Client;
 
 use super::batcher::handle::Batcher;
 use super::batcher::options::BatchOptions;
-use super::connection::Connection;
+use super::catch_up::Action;
+use super::connection::{Connection, not_clickhouse};
 use super::delivery::Delivery;
 use super::failure::ACCESS_DENIED;
 use super::monitor::SchemaMonitor;
+use super::replace::replace;
 use super::stats::Stats;
 use crate::commit::builder::Commit;
 use crate::commit::row::Row;
@@ -21,6 +23,7 @@ use crate::drift::plan::Plan;
 use crate::error::Result;
 use crate::schema::options::SinkOptions;
 use crate::schema::sink_schema::SinkSchema;
+use crate::view::lineage::Occasion;
 use crate::view::state::ClickHouseSink;
 
 /// Writes one kind of aggregate's commits, and keeps its schema in order. Clones share everything.
@@ -80,12 +83,28 @@ impl<T> Sink<T> {
     /// the future is dropped, some of the commits may be stored. Writing the same slice again is safe:
     /// the server drops the inserts that it already has.
     ///
+    /// Of commits in one call with the same tenant, id and version, only the last is written. To change a
+    /// commit that an earlier call stored, use [`replace`](Self::replace).
+    ///
     /// # Errors
     ///
     /// If a commit is too large, the schema has drift that would lose rows, the server refuses, or a fault
     /// lasts longer than the retries.
     pub async fn write(&self, commits: &[Commit<T>]) -> Result<()> {
         self.delivery.write(&rows(commits)).await
+    }
+
+    /// Stores the commits in place of any that have the same tenant, id and version, whatever was written
+    /// before. When it returns, all three tables show these commits and none of their earlier events.
+    ///
+    /// It is for corrections, and much slower than [`write`](Self::write): where a commit loses events or
+    /// moves to another month, it waits for a mutation. Calling it again is safe.
+    ///
+    /// # Errors
+    ///
+    /// As for [`write`](Self::write). Deleting rows needs the grant `ALTER DELETE`, and on shards `on_cluster`.
+    pub async fn replace(&self, commits: &[Commit<T>]) -> Result<()> {
+        replace(&self.delivery, &rows(commits)).await
     }
 
     /// Looks the commits up by tenant, id and version, writes each into the tables that lack it, and returns
@@ -119,7 +138,7 @@ impl<T> Sink<T> {
     ///
     /// As for [`connect`](Self::connect).
     pub async fn check(&self) -> Result<()> {
-        self.monitor.check().await
+        self.monitor.check(Occasion::Recheck).await
     }
 
     /// How the live schema differs from the expected one. It changes nothing.
@@ -141,22 +160,25 @@ impl<T> Sink<T> {
     }
 
     /// Whether the history has commits that the state or events table lacks, as after a time without a
-    /// materialized view. It reads the keys of all three tables, and may count an insert that is under way.
+    /// materialized view. It reads all three tables, and may count an insert that is under way.
     ///
     /// # Errors
     ///
     /// If the server refuses or cannot be reached.
     pub async fn needs_catch_up(&self) -> Result<bool> {
-        self.monitor.needs_catch_up().await
+        self.monitor.catch_up.request();
+        self.monitor.catch_up.run(Action::Find).await
     }
 
-    /// Inserts into the state and events tables what the history has and they lack.
+    /// Inserts into the state and events tables what the history shows under `FINAL` and they lack. It works
+    /// in pieces of bounded size, and no write waits for it.
     ///
     /// # Errors
     ///
     /// If the server refuses or cannot be reached.
     pub async fn catch_up(&self) -> Result<()> {
-        self.monitor.catch_up().await
+        self.monitor.catch_up.request();
+        self.monitor.catch_up.run(Action::Fill).await.map(drop)
     }
 
     /// The schema that it writes to.
@@ -195,7 +217,7 @@ async fn plan(connection: &Connection) -> Result<Plan> {
     let attempt = || async {
         match connection.query(&Catalog::query_with_parts(&connection.schema)).await {
             Err(error) if error.code() == Some(ACCESS_DENIED) => connection.catalog().await,
-            rows => rows?.parse(),
+            rows => rows?.parse().map_err(|_| not_clickhouse()),
         }
     };
     Ok(Plan::new(&connection.schema, &connection.with_short_retries(attempt).await?))

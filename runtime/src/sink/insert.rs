@@ -3,17 +3,16 @@
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use super::row_binary;
+use super::native::{self, MAX_ROWS};
 use crate::commit::builder::Commit;
 use crate::commit::calendar::{SECONDS_PER_DAY, date};
 use crate::commit::row::Row;
 use crate::schema::options::SinkOptions;
 
-/// No more than the server reads as one block.
-const MAX_ROWS: usize = 65_536;
+/// What the rows of one insert may become on the server.
 const MAX_BYTES: usize = 64 << 20;
-/// About what a row takes beside its text.
-const ROW_OVERHEAD: usize = 128;
+/// About what a row takes in a block beside its text.
+const ROW_OVERHEAD: usize = 96;
 
 pub(super) struct Insert {
     /// The positions of its rows among those of the write.
@@ -21,27 +20,46 @@ pub(super) struct Insert {
     pub(super) body: Bytes,
     /// Derived from the content, because the server silently drops other rows that come with a known token.
     pub(super) token: String,
+    /// Whether many of its rows are earlier versions of aggregates that it also has a later version of.
+    pub(super) repeats_aggregates: bool,
 }
 
-/// The same rows always give the same inserts. Each holds one month, so that it is one part on the
-/// server: stored whole or not at all, and one entry in the deduplication window.
-pub(super) fn split(rows: &[&Row], options: &SinkOptions) -> impl Iterator<Item = Insert> {
-    let month = |row: &Row| {
-        let (year, month, _) = date(row.millis / 1000 / SECONDS_PER_DAY);
-        options.history.then_some((year, month))
-    };
-    let mut order = Vec::from_iter(rows.iter().map(|row| month(row)).zip(0..));
+/// What identifies a commit, in the order of the tables' sorting key.
+pub(super) fn key(row: &Row) -> (&str, &str, u64) {
+    (&row.tenant_id, &row.aggregate_id, row.version)
+}
+
+/// The positions of the rows in the order of their keys. Of rows with the same key, only the last is kept.
+pub(super) fn sorted_positions(rows: &[&Row]) -> Vec<usize> {
+    let mut order = Vec::from_iter(rows.iter().map(|row| key(row)).zip((0..).map(std::cmp::Reverse)));
     order.sort_unstable();
+    order.dedup_by_key(|(key, _)| *key);
+    order.into_iter().map(|(_, position)| position.0).collect()
+}
+
+/// The history's partition, as `toYYYYMM` gives it.
+pub(super) fn month(row: &Row) -> i64 {
+    let (year, month, _) = date(row.millis / 1000 / SECONDS_PER_DAY);
+    year * 100 + month as i64
+}
+
+/// The same rows always give the same inserts. Each is sorted by the tables' key, so that the server need
+/// not sort it. Each holds one month, so that it is one part on the server: stored whole or not at all,
+/// and one entry in the deduplication window.
+pub(super) fn split(rows: &[&Row], options: &SinkOptions) -> impl Iterator<Item = Insert> {
+    let months = Vec::from_iter(rows.iter().map(|row| options.history.then(|| month(row))));
+    let sizes = Vec::from_iter(rows.iter().map(|row| row.size()));
+    let mut order = sorted_positions(rows);
+    order.sort_by_key(|&position| months[position]);
 
     let mut order = order.into_iter().peekable();
     std::iter::from_fn(move || {
-        let (month, first) = order.next()?;
-        let size = |position: usize| rows[position].size() + ROW_OVERHEAD;
-        let (mut positions, mut bytes) = (vec![first], size(first));
+        let first = order.next()?;
+        let (mut positions, mut bytes) = (vec![first], sizes[first]);
         while positions.len() < MAX_ROWS
-            && let Some((_, next)) = order.next_if(|next| next.0 == month && bytes + size(next.1) <= MAX_BYTES)
+            && let Some(next) = order.next_if(|&next| months[next] == months[first] && bytes + sizes[next] <= MAX_BYTES)
         {
-            bytes += size(next);
+            bytes += sizes[next];
             positions.push(next);
         }
         Some(Insert::new(rows, positions, options))
@@ -49,12 +67,21 @@ pub(super) fn split(rows: &[&Row], options: &SinkOptions) -> impl Iterator<Item 
 }
 
 impl Insert {
-    pub(super) fn new(rows: &[&Row], positions: Vec<usize>, options: &SinkOptions) -> Self {
-        let mut body = Vec::with_capacity(positions.iter().map(|&at| rows[at].size() + ROW_OVERHEAD).sum());
-        positions.iter().for_each(|&at| row_binary::write(&mut body, rows[at], options.history));
+    fn new(all_rows: &[&Row], positions: Vec<usize>, options: &SinkOptions) -> Self {
+        let rows = Vec::from_iter(positions.iter().map(|&position| all_rows[position]));
+        let capacity = |row: &&Row| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
+        let mut body = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
+        native::write_block(&mut body, &rows, options.history);
+
         let salt = &options.token_salt;
         let hash = Sha256::new().chain_update((salt.len() as u64).to_le_bytes()).chain_update(salt).chain_update(&body);
-        Self { positions, token: hex::encode(hash.finalize()), body: body.into() }
+        let aggregates = rows.chunk_by(|a, b| a.aggregate_id == b.aggregate_id && a.tenant_id == b.tenant_id).count();
+        let repeats_aggregates = aggregates * 2 <= rows.len();
+        Self { positions, token: hex::encode(hash.finalize()), body: body.into(), repeats_aggregates }
+    }
+
+    pub(super) fn rows<'a>(&self, all_rows: &[&'a Row]) -> Vec<&'a Row> {
+        self.positions.iter().map(|&position| all_rows[position]).collect()
     }
 }
 

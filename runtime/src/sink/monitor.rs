@@ -4,14 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
+use super::catch_up::CatchUp;
 use super::connection::Connection;
-use super::failure::RACE;
+use super::failure::{BAD_ARGUMENTS, RACE, has_code};
 use super::lock::lock;
 use crate::drift::catalog::Catalog;
-use crate::drift::catch_up::{self, Scope};
 use crate::drift::detect::detect;
 use crate::drift::difference::{Drift, Severity};
 use crate::drift::fix::{Fix, Phase, Risk};
@@ -22,11 +23,18 @@ use crate::view::lineage::Occasion;
 /// How often one check reads the catalog and applies fixes. It needs more than three only when writers race.
 const ROUNDS: usize = 10;
 
+/// How long a write waits for a catch-up that it has started. A short one is then done when the write returns.
+const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
+
+const NEEDS_REPLICATED_DATABASE: &str = "`Topology::replicated()` alone needs a `Replicated` database: \
+    create it with `ENGINE = Replicated(..)`, or add `on_cluster` to the topology";
+
 pub(super) struct SchemaMonitor {
     connection: Arc<Connection>,
+    pub(super) catch_up: Arc<CatchUp>,
     /// When the last schema check passed. `None` makes the next write check again.
     passed_at: Mutex<Option<Instant>>,
-    /// Locked for the length of a check.
+    /// Locked for the length of a check, but not of the catch-up that it asks for.
     state: tokio::sync::Mutex<State>,
 }
 
@@ -34,13 +42,14 @@ pub(super) struct SchemaMonitor {
 struct State {
     /// Each object's UUIDs on each host, to notice one that was dropped and created again between checks.
     uuids: HashMap<(String, String), HashSet<String>>,
-    /// A materialized view or its table may have been missing for a time.
-    suspects_gap: bool,
+    /// How many of the next checks that pass ask for a catch-up.
+    catch_ups_due: u8,
 }
 
 impl SchemaMonitor {
     pub(super) fn new(connection: Arc<Connection>) -> Self {
-        Self { connection, passed_at: Mutex::default(), state: tokio::sync::Mutex::default() }
+        let catch_up = Arc::new(CatchUp::new(Arc::clone(&connection)));
+        Self { connection, catch_up, passed_at: Mutex::default(), state: tokio::sync::Mutex::default() }
     }
 
     /// Makes the next write check first.
@@ -49,19 +58,22 @@ impl SchemaMonitor {
     }
 
     pub(super) async fn start(self: &Arc<Self>) -> Result<()> {
-        let options = self.connection.schema.options();
-        if options.ddl == DdlMode::None {
-            return Ok(());
+        if self.mode() != DdlMode::None {
+            self.check(Occasion::StartUp).await?;
+            tokio::spawn(watch(Arc::downgrade(self), self.connection.schema.options().check_interval));
         }
-        let attempt = || async { self.reconcile(&mut *self.state.lock().await, Occasion::StartUp).await };
-        self.fail_on_drift(self.connection.with_short_retries(attempt).await?)?;
-        tokio::spawn(watch(Arc::downgrade(self), options.check_interval));
         Ok(())
     }
 
-    pub(super) async fn check(&self) -> Result<()> {
-        let attempt = || async { self.reconcile(&mut *self.state.lock().await, Occasion::Recheck).await };
-        self.fail_on_drift(self.connection.with_short_retries(attempt).await?)
+    /// Checks now, and waits for any catch-up that is due.
+    pub(super) async fn check(&self, occasion: Occasion) -> Result<()> {
+        let attempt = || async { self.reconcile(&mut *self.state.lock().await, occasion).await };
+        let drift = self.connection.with_short_retries(attempt).await?;
+        if !drift.reaches(Severity::BreaksWrites) {
+            self.catch_up.resume().await?;
+        }
+        // `Auto` tolerates settings that it may not change, as old and new writers disagree on them.
+        fail_on_drift(drift, if self.mode() == DdlMode::Auto { Severity::BreaksQueries } else { Severity::Harmless })
     }
 
     /// Fails if the schema would lose writes. It checks only if the periodic check has not passed lately.
@@ -72,160 +84,160 @@ impl SchemaMonitor {
             return Ok(());
         }
         let Ok(mut state) = timeout(options.request_timeout, self.state.lock()).await else {
-            return Err(Error::new(ErrorKind::Unavailable, "a check of the schema, or a catch-up, is still under way"));
+            return Err(Error::new(ErrorKind::Unavailable, "another check of the schema is still under way"));
         };
         if passed_lately() {
             return Ok(());
         }
-        let drift = self.reconcile(&mut state, Occasion::Recheck).await?;
-        if drift.reaches(Severity::BreaksWrites) { Err(drift.into()) } else { Ok(()) }
+        fail_on_drift(self.reconcile(&mut state, Occasion::Recheck).await?, Severity::BreaksWrites)?;
+        drop(state);
+        self.resume_catch_up().await;
+        Ok(())
     }
 
-    pub(super) async fn needs_catch_up(&self) -> Result<bool> {
-        self.connection.with_short_retries(|| self.find_gap()).await
+    /// Starts any catch-up that is due, and waits for it briefly.
+    pub(super) async fn resume_catch_up(&self) {
+        if let Some(task) = self.spawn_catch_up() {
+            let _ = timeout(CATCH_UP_WAIT.min(self.connection.timeout()), task).await;
+        }
     }
 
-    pub(super) async fn catch_up(&self) -> Result<()> {
-        self.connection.with_short_retries(|| self.fill_gap()).await
-    }
-
-    /// `Auto` tolerates settings that it may not change, as old and new writers disagree on them.
-    fn fail_on_drift(&self, drift: Drift) -> Result<()> {
-        let least = if self.connection.schema.options().ddl == DdlMode::Auto {
-            Severity::BreaksQueries
-        } else {
-            Severity::Harmless
+    fn spawn_catch_up(&self) -> Option<JoinHandle<()>> {
+        let catch_up = Arc::clone(&self.catch_up);
+        let run = async move {
+            if let Err(error) = catch_up.resume().await {
+                tracing::warn!(%error, "a catch-up failed, and goes on at the next check");
+            }
         };
-        if drift.reaches(least) { Err(drift.into()) } else { Ok(()) }
+        self.catch_up.is_due().then(|| tokio::spawn(run))
+    }
+
+    fn mode(&self) -> DdlMode {
+        self.connection.schema.options().ddl
     }
 
     /// Applies the fixes that the mode allows, and returns the drift that is left.
     async fn reconcile(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
         let span = tracing::info_span!("clickhouse_sink.check", table = self.connection.schema.target(), ?occasion);
         let check = async {
-            let had_suspicion = state.suspects_gap;
-            self.connection.forget_settings();
-            let (drift, has_caught_up) = self.fix_until_stable(state, occasion).await?;
+            self.connection.refresh().await?;
+            let drift = self.fix_until_stable(state, occasion).await?;
             if !drift.is_empty() {
                 tracing::warn!(%drift, "the schema has drifted");
             }
-            if drift.reaches(Severity::BreaksWrites) {
-                return Ok(drift);
+            if !drift.reaches(Severity::BreaksWrites) {
+                if state.catch_ups_due > 0 {
+                    state.catch_ups_due -= 1;
+                    self.catch_up.request();
+                }
+                *lock(&self.passed_at) = Some(Instant::now());
             }
-            // After a catch-up of our own, the next check looks for a gap once more, because inserts
-            // that were running during the catch-up may have missed the materialized view.
-            if state.suspects_gap && (had_suspicion || !has_caught_up) {
-                self.resolve_gap().await?;
-                state.suspects_gap = has_caught_up;
-            }
-            *lock(&self.passed_at) = Some(Instant::now());
             Ok(drift)
         };
         check.instrument(span).await
     }
 
-    /// Reads the catalog and applies fixes until nothing changes. Also returns whether it ran a catch-up.
-    async fn fix_until_stable(&self, state: &mut State, occasion: Occasion) -> Result<(Drift, bool)> {
-        let is_auto = self.connection.schema.options().ddl == DdlMode::Auto;
-        let mut has_caught_up = false;
+    /// Reads the catalog and applies fixes until nothing changes.
+    async fn fix_until_stable(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
         let mut drift = Drift::default();
         for _ in 0..ROUNDS {
             let catalog = match self.connection.catalog().await {
-                Err(error) if is_race(&error) => self.connection.catalog().await?,
+                Err(error) if has_code(&error, RACE) => self.connection.catalog().await?,
                 catalog => catalog?,
             };
             let findings = detect(&self.connection.schema, &catalog, occasion);
-            let is_behind = findings.fixes.iter().any(is_catch_up);
-            state.suspects_gap |= self.was_replaced(state, &catalog) | is_behind;
+            self.note_gaps(state, &catalog, &findings.fixes);
             if findings.drift.reaches(Severity::BreaksWrites) {
                 self.invalidate();
             }
 
-            let mut fixes: Vec<_> =
-                findings.fixes.iter().filter(|fix| is_auto && fix.risk == Risk::Automatic).collect();
-            // The view waits for the next round, which shows that the new tables are indeed ours.
+            let mut fixes = findings.fixes;
+            fixes.retain(|fix| self.mode() == DdlMode::Auto && fix.risk.is_automatic() && fix.phase < Phase::CatchUp);
+            // The views wait for the next round, which shows that the new tables are indeed ours.
             if fixes.iter().any(|fix| fix.phase == Phase::Create) {
                 fixes.retain(|fix| fix.phase != Phase::View);
             }
             // A difference counts once it is seen twice, as another writer's DDL can be seen half done.
-            let is_repeat = findings.drift == drift && !fixes.iter().any(|fix| fix.phase == Phase::View);
-            drift = findings.drift.clone();
-            if drift.is_empty() || is_repeat {
+            let is_stable = findings.drift.is_empty() || findings.drift == drift;
+            drift = findings.drift;
+            if is_stable && !fixes.iter().any(|fix| fix.phase == Phase::View) {
                 break;
             }
-            has_caught_up |= fixes.iter().copied().any(is_catch_up);
+            if !fixes.is_empty() && !catalog.connected.has_database {
+                self.refuse_plain_database(&catalog).await?;
+            }
             match self.apply(&fixes).await {
-                Err(error) if is_race(&error) => tracing::debug!(%error, "lost a race with another writer"),
+                Err(error) if has_code(&error, RACE) => tracing::debug!(%error, "lost a race with another writer"),
+                Err(error) if error.code() == Some(BAD_ARGUMENTS) && self.needs_replicated_database() => {
+                    return Err(error.with_advice(NEEDS_REPLICATED_DATABASE));
+                }
                 outcome => outcome?,
             }
         }
-        Ok((drift, has_caught_up))
+        Ok(drift)
     }
 
-    async fn apply(&self, fixes: &[&Fix]) -> Result<()> {
+    async fn apply(&self, fixes: &[Fix]) -> Result<()> {
         for fix in fixes {
-            tracing::info!(reason = fix.reason, "mending the schema");
+            if fix.risk == Risk::Automatic {
+                tracing::info!(reason = fix.reason, "mending the schema");
+            } else {
+                tracing::warn!(reason = fix.reason, "mending the schema");
+            }
             for sql in &fix.statements {
-                if is_catch_up(fix) {
-                    self.connection.scan(sql).await?
-                } else {
-                    self.connection.query(sql).await?
-                };
+                self.connection.query(sql).await?;
             }
         }
         Ok(())
     }
 
-    fn was_replaced(&self, state: &mut State, catalog: &Catalog) -> bool {
+    /// Notes each sign that the state or events table was not being filled for a time.
+    fn note_gaps(&self, state: &mut State, catalog: &Catalog, fixes: &[Fix]) {
+        let schema = &self.connection.schema;
+        let marker = schema.catch_up_marker();
         let before = state.uuids.clone();
-        let mut was_replaced = false;
         for server in catalog.servers() {
-            for name in self.connection.schema.materialized_views().into_iter().flat_map(|view| [view.name, view.to]) {
-                if let Some(object) = server.objects.get(&name) {
-                    let key = (server.host.clone(), name);
-                    was_replaced |= before.get(&key).is_some_and(|uuids| !uuids.contains(&object.uuid));
-                    state.uuids.entry(key).or_default().insert(object.uuid.clone());
+            let names = schema.materialized_views().into_iter().flat_map(|view| [view.name, view.to]);
+            for name in names.chain([marker.clone()]) {
+                let Some(object) = server.objects.get(&name) else { continue };
+                let is_marker = name == marker;
+                let key = (server.host.clone(), name);
+                if before.get(&key).map_or(is_marker, |uuids| !uuids.contains(&object.uuid)) {
+                    state.catch_ups_due = state.catch_ups_due.max(1);
                 }
+                if is_marker {
+                    self.catch_up.note_marker();
+                }
+                state.uuids.entry(key).or_default().insert(object.uuid.clone());
             }
         }
-        was_replaced
+        if fixes.iter().any(|fix| fix.phase == Phase::MarkCatchUp) {
+            // The second is for inserts that began before the materialized view was back, and ended late.
+            state.catch_ups_due = 2;
+        }
     }
 
-    async fn resolve_gap(&self) -> Result<()> {
-        if self.connection.schema.options().ddl == DdlMode::Auto {
-            return self.fill_gap().await;
-        }
-        if self.find_gap().await? {
-            tracing::warn!("the state or events table lacks commits that the history has: call `Sink::catch_up`");
-        }
-        Ok(())
+    fn needs_replicated_database(&self) -> bool {
+        let topology = &self.connection.schema.options().topology;
+        topology.replicated && topology.on_cluster.is_none()
     }
 
-    async fn find_gap(&self) -> Result<bool> {
-        let mut found = false;
-        for view in self.connection.schema.materialized_views() {
-            let sql = catch_up::missing(&self.connection.schema, view.fills, Scope::All) + " LIMIT 1";
-            found = found || !self.connection.scan(&sql).await?.is_empty();
+    /// Outside Cloud, `CREATE DATABASE` gives a plain one, in which a table's path cannot have `{uuid}`.
+    async fn refuse_plain_database(&self, catalog: &Catalog) -> Result<()> {
+        let sql = "SELECT value FROM system.server_settings WHERE name = 'default_replica_path'";
+        // An account that may not read this gets the same advice when the first table fails.
+        if self.needs_replicated_database()
+            && !catalog.connected.is_cloud
+            && self.connection.query(sql).await.is_ok_and(|path| path.contains("{uuid}"))
+        {
+            return Err(Error::new(ErrorKind::Options, NEEDS_REPLICATED_DATABASE));
         }
-        self.connection.stats.update(|stats| stats.needs_catch_up = found);
-        Ok(found)
-    }
-
-    async fn fill_gap(&self) -> Result<()> {
-        for view in self.connection.schema.materialized_views() {
-            self.connection.scan(&catch_up::statement(&self.connection.schema, view.fills, Scope::All)).await?;
-        }
-        self.connection.stats.update(|stats| stats.needs_catch_up = false);
         Ok(())
     }
 }
 
-fn is_catch_up(fix: &Fix) -> bool {
-    matches!(fix.phase, Phase::CatchUpBefore | Phase::CatchUpAfter)
-}
-
-fn is_race(error: &Error) -> bool {
-    error.code().is_some_and(|code| RACE.contains(&code))
+fn fail_on_drift(drift: Drift, least: Severity) -> Result<()> {
+    if drift.reaches(least) { Err(drift.into()) } else { Ok(()) }
 }
 
 /// Checks at the interval until the sink is gone. Idle writers must check too, or a view that an older
@@ -235,9 +247,13 @@ async fn watch(monitor: Weak<SchemaMonitor>, interval: Duration) {
         // With jitter, so that writers that started together do not race at every check.
         sleep(interval.saturating_sub((interval / 5).mul_f64(fastrand::f64()))).await;
         let Some(monitor) = monitor.upgrade() else { return };
-        if let Err(error) = monitor.reconcile(&mut *monitor.state.lock().await, Occasion::Recheck).await {
-            tracing::warn!(%error, "the schema could not be checked");
-            monitor.invalidate();
+        match monitor.reconcile(&mut *monitor.state.lock().await, Occasion::Recheck).await {
+            Ok(drift) if drift.reaches(Severity::BreaksWrites) => {}
+            Ok(_) => drop(monitor.spawn_catch_up()),
+            Err(error) => {
+                tracing::warn!(%error, "the schema could not be checked");
+                monitor.invalidate();
+            }
         }
     }
 }

@@ -16,7 +16,21 @@ pub(super) const ALWAYS: &[Setting] = &[
     ("set_overflow_mode", "throw"),
     ("limit", "0"),
     ("offset", "0"),
+    ("distinct_overflow_mode", "throw"),
+    ("sort_overflow_mode", "throw"),
     ("use_query_cache", "0"),
+    // `FINAL` counts a commit once, even if it was written in two months.
+    ("do_not_merge_across_partitions_select_final", "0"),
+    // The other JSON parser rounds floats wrongly, and stored columns would keep those values.
+    ("allow_simdjson", "1"),
+];
+
+pub(super) const REPLICATED: &[Setting] = &[
+    // A look-up sees the inserts that other replicas have acknowledged.
+    ("select_sequential_consistency", "1"),
+    // A column is on every active replica before a view reads it.
+    ("alter_sync", "2"),
+    ("replication_wait_for_inactive_replica_timeout", "0"),
 ];
 
 /// For inserts. A server is sent only those that it knows, as any other is an error.
@@ -50,10 +64,19 @@ pub(super) const INSERT: &[Setting] = &[
     ("max_insert_threads", "1"),
 ];
 
-/// For a catch-up, which streams in ordinary blocks and must never be taken for a repeat.
-pub(super) const CATCH_UP: &[Setting] = &[
+/// For statements that copy rows. They stream in small blocks, and must never be taken for a retry.
+pub(super) const COPY: &[Setting] = &[
     ("async_insert", "0"),
     ("skip_unavailable_shards", "0"),
     ("deduplicate_insert", "disable"),
     ("deduplicate_insert_select", "disable"),
+    ("max_block_size", "8192"),
+    ("max_threads", "2"),
+    ("min_insert_block_size_bytes", "33554432"),
 ];
+
+/// Settings that only make an insert faster. The user's client overrides them.
+pub(super) fn for_speed(repeats_aggregates: bool) -> [Setting; 2] {
+    // Merging a block on insert pays only if it spares the state table many rows.
+    [("optimize_on_insert", if repeats_aggregates { "1" } else { "0" }), ("parallel_view_processing", "1")]
+}

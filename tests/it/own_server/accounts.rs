@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clickhouse_sink::{DdlMode, ErrorKind, Sink};
+use clickhouse_sink::{DdlMode, ErrorKind, Sink, SinkOptions};
 use test_server::{Config, Database, Fault, Proxy, Server};
 
 use crate::support::*;
@@ -127,4 +127,83 @@ async fn no_error_shows_a_password() {
             assert!(!format!("{error} {error:?}").contains(PASSWORD), "{error}");
         }
     }
+}
+
+#[tokio::test]
+async fn stored_floats_are_exact_under_a_profile_without_simdjson() {
+    #[derive(serde::Serialize, clickhouse_sink::ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", stored)]
+    struct Weighed {
+        weight: f64,
+    }
+
+    let server = server("<allow_simdjson>0</allow_simdjson>", &documented_grants());
+    let db = Database::on(&server).named("analytics");
+    let sink = Sink::connect(as_app(db.client()), options(&db)).await.unwrap();
+    let mut rng = fastrand::Rng::with_seed(1);
+    let commit = |_| {
+        let weight = rng.f64() * 1e9;
+        clickhouse_sink::Commit::new(weight.to_bits().to_string(), 1, time(), &Weighed { weight }).unwrap()
+    };
+    sink.write(&Vec::from_iter((0..500).map(commit))).await.unwrap();
+    let exact = "SELECT countIf(toString(reinterpretAsUInt64(weight)) = aggregate_id) FROM $db.sales_order_state_flat";
+    assert_eq!(db.query(exact).await, "500");
+
+    db.query("TRUNCATE TABLE $db.sales_order_state").await;
+    sink.catch_up().await.unwrap();
+    assert_eq!(db.query(exact).await, "500");
+}
+
+#[tokio::test]
+async fn an_insert_has_the_clients_role_and_several_are_refused() {
+    let role = |name, grant| format!("<{name}><grants><query>GRANT {grant} ON analytics.*</query></grants></{name}>");
+    let server = Server::start(&Config {
+        roles: [role("reader", "SELECT"), role("writer", "SELECT, INSERT"), role("other", "SELECT")].concat(),
+        users: format!(
+            "<app><password>{PASSWORD}</password><profile>default</profile>\
+             <grants><query>GRANT reader, writer, other</query></grants></app>"
+        ),
+        ..Config::default()
+    });
+    let db = Database::on(&server).named("analytics");
+    connect::<Order>(&db).await;
+    let write_as = async |roles: &[&str]| {
+        let client = as_app(db.client()).with_roles(roles.iter().copied());
+        Sink::connect(client, options(&db).ddl(DdlMode::Validate)).await?.write(&commits(0..1)).await
+    };
+    assert_eq!(write_as(&["reader"]).await.unwrap_err().code(), Some(497));
+    assert_mentions(write_as(&["reader", "other"]).await.unwrap_err(), &["several roles"]);
+    assert_eq!(counts(&db).await, [0, 0, 0]);
+    for roles in [&["writer"][..], &[]] {
+        write_as(roles).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_says_that_credentials_in_the_url_are_ignored() {
+    let server = server("", &documented_grants());
+    let client = clickhouse::Client::default().with_url(format!("http://app:{PASSWORD}@{}", server.address()));
+    let error = Sink::<Order>::connect(client.with_user("app"), SinkOptions::new("analytics")).await.unwrap_err();
+    assert_mentions(error, &["ignores credentials in its URL"]);
+}
+
+#[tokio::test]
+async fn a_single_topology_is_refused_on_cloud() {
+    let server = server("<cloud_mode>1</cloud_mode>", &documented_grants());
+    let db = Database::on(&server).named("analytics");
+    let error = Sink::<Order>::connect(as_app(db.client()), options(&db)).await.unwrap_err();
+    assert_mentions(error, &["use `Topology::replicated()`"]);
+    assert_eq!(db.query("EXISTS DATABASE $db").await, "0");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_with_a_session_serves_concurrent_writes() {
+    let server = server("", &[]);
+    let db = Database::on(&server);
+    let client = db.client().with_setting("session_id", "mine").with_setting("query_id", "mine");
+    let sink = Sink::connect(client, options(&db)).await.unwrap();
+    let write =
+        |(sink, number): (Sink<Order>, u64)| async move { sink.write(&commits(number..number + 1)).await.unwrap() };
+    tokio::task::JoinSet::from_iter(vec![sink; 16].into_iter().zip(0..).map(write)).join_all().await;
+    assert_eq!(final_counts(&db).await, [16, 16, 32]);
 }

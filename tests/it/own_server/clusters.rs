@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 use std::time::Duration;
 
-use clickhouse_sink::{ClickHouseSink, DifferenceKind, Sink, SinkOptions, Topology};
+use clickhouse_sink::{ClickHouseSink, Commit, DifferenceKind, Sink, SinkOptions, Topology};
 use serde::Serialize;
 use test_server::{Config, Database, Fault, Proxy, Server};
 
@@ -179,4 +179,56 @@ async fn the_manuals_way_to_add_a_shard_keeps_each_aggregate_whole() {
     connect_with(db, shards.options.clone()).await.write(&second).await.unwrap();
     assert_eq!(db.query("SELECT count(), min(version) FROM $db.sales_order_state_flat").await, "365\t2");
     assert_ne!(shards.dbs[1].query("SELECT count() FROM $db.sales_order_state_local").await, "0");
+}
+
+#[tokio::test]
+async fn a_view_that_reads_another_database_is_seen_on_any_server() {
+    let shards = Shards::start();
+    shards.migrate::<Order>().await;
+    let [first, second] = &shards.dbs;
+    let sink = connect_with::<Order>(first, shards.options.clone()).await;
+    second.query("CREATE DATABASE old").await;
+    second.query("CREATE TABLE old.sales_order_state AS $db.sales_order_state_local").await;
+    let view = sink.schema().flat_view(&Default::default());
+    second.query(&view.replace("FROM `analytics`", "FROM old")).await;
+    assert_eq!(kinds(&sink.drift().await.unwrap()), [(DifferenceKind::ViewSource, "state_flat")]);
+}
+
+#[tokio::test]
+async fn the_plan_that_rebuilds_a_table_on_the_cluster_keeps_the_rows_of_every_shard() {
+    let shards = Shards::start();
+    shards.migrate::<Order>().await;
+    let sink = connect_with(&shards.dbs[0], shards.options.clone()).await;
+    for db in &shards.dbs {
+        let create = sink.schema().ddl().into_iter().find(|sql| sql.contains("ReplacingMergeTree(version)")).unwrap();
+        db.query("DROP TABLE $db.sales_order_state_local").await;
+        db.query(&create.replace("ReplacingMergeTree(version)", "MergeTree")).await;
+    }
+    sink.write(&commits(0..1000)).await.unwrap();
+
+    // The embedded server runs no `ON CLUSTER`, so each such statement goes to both servers from here.
+    let on_cluster = shards.options.clone().topology(Topology::sharded("main").on_cluster("main"));
+    for step in Sink::<Order>::plan_for(shards.dbs[0].client(), on_cluster).await.unwrap().steps() {
+        let servers = if step.sql().contains(" ON CLUSTER 'main'") { 2 } else { 1 };
+        for db in &shards.dbs[..servers] {
+            db.query(&step.sql().replace(" ON CLUSTER 'main'", "")).await;
+        }
+    }
+    assert_eq!(sink.drift().await.unwrap().differences(), []);
+    assert_eq!(counts(&shards.dbs[0]).await, [1000, 1000, 2000]);
+}
+
+#[tokio::test]
+async fn without_on_cluster_replace_names_the_stale_events_that_it_cannot_reach() {
+    let shards = Shards::start();
+    shards.migrate::<Order>().await;
+    let [first, second] = &shards.dbs;
+    let sink = connect_with(first, shards.options.clone()).await;
+    sink.write(&commits(0..20)).await.unwrap();
+    let order = Order { customer: String::new(), total_cents: 1 };
+    let eventless =
+        Vec::from_iter((0..20).map(|number| Commit::new(format!("order-{number}"), 1, time(), &order).unwrap()));
+    assert_mentions(sink.replace(&eventless).await.unwrap_err(), &["another shard", "`on_cluster`"]);
+    connect_with(second, shards.options.clone()).await.replace(&eventless).await.unwrap();
+    assert_eq!(final_counts(first).await, [20, 20, 0]);
 }

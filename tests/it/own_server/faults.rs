@@ -166,6 +166,7 @@ async fn a_url_that_is_not_clickhouses_is_refused() {
     setup.proxy.decide(|_| Some(Fault::Answer(200, "<html>Please sign in</html>")));
     let error = Sink::<Order>::connect(setup.proxy.client(), options(&setup.db)).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Rejected);
+    assert_mentions(error, &["not as ClickHouse does"]);
     let unchecked = Sink::connect(setup.proxy.client(), options(&setup.db).ddl(DdlMode::None)).await.unwrap();
     assert_mentions(unchecked.write(&commits(0..1)).await.unwrap_err(), &["not as ClickHouse does"]);
 }
@@ -296,4 +297,53 @@ async fn traces_tell_of_faults_and_show_no_password_or_state() {
     assert_mentions(&log, &spans);
     assert_mentions(&log, &["mending the schema", "trying again", "stored commits=2", "commits were not stored"]);
     assert!(!log.contains("hunter2") && !log.contains("buyer of"), "{log}");
+}
+
+#[tokio::test]
+async fn a_proxys_page_is_named_by_its_status_and_never_shown() {
+    let setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options).await;
+    for (status, page) in [
+        (401, "Please log in"),
+        (403, "<html><body>Access denied by policy</body></html>"),
+        (404, "no route matches"),
+        (413, r#"{"message":"Request Too Large"}"#),
+        (302, r#"<a href="/login">Found</a>"#),
+        (308, "Permanent Redirect"),
+    ] {
+        let inserts = setup.proxy.break_inserts([Fault::Answer(status, page)]);
+        let error = sink.write(&commits(0..1)).await.unwrap_err();
+        assert_eq!((error.kind(), inserts.lock().unwrap().len()), (ErrorKind::Rejected, 1), "{page}");
+        assert_mentions(error, &[&format!("HTTP {status}")]);
+    }
+
+    setup.proxy.decide(|_| Some(Fault::Answer(500, "Oops. You sent\nx-clickhouse-key: hunter2")));
+    let error = sink.write(&commits(1..2)).await.unwrap_err();
+    let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
+    assert!(chain.into_iter().all(|error| !format!("{error} {error:?}").contains("hunter2")), "{error}");
+}
+
+#[tokio::test]
+async fn ddl_that_times_out_after_more_than_five_seconds_is_retried() {
+    let setup = ProxiedServer::start().await;
+    let mut stalls = 0..1;
+    setup.proxy.decide(move |request| {
+        (request.body.starts_with(b"CREATE TABLE") && stalls.next().is_some()).then_some(Fault::Stall)
+    });
+    let sink = setup.sink(|options| options.request_timeout(Duration::from_secs(6))).await;
+    assert_eq!(sink.drift().await.unwrap().differences(), []);
+}
+
+#[test]
+fn a_commit_in_flight_when_the_runtime_ends_is_not_called_unsent() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (_setup, receipt) = runtime().block_on(async {
+        let setup = ProxiedServer::start().await;
+        let batcher = setup.sink(|options| options).await.batcher(BatchOptions::new()).unwrap();
+        setup.proxy.break_inserts([Fault::Stall]);
+        let receipt = batcher.lane().send(commit("a", 1)).await.unwrap();
+        eventually("the commit is stored", async || counts(&setup.db).await == [1, 1, 2]).await;
+        (setup, receipt)
+    });
+    assert_mentions(runtime().block_on(receipt).unwrap_err(), &["may be stored"]);
 }

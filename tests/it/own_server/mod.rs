@@ -4,6 +4,7 @@ mod accounts;
 mod chaos;
 mod clusters;
 mod faults;
+mod recovery;
 
 use test_server::{Config, Database, Proxy, Server};
 

@@ -18,6 +18,8 @@ pub struct Config {
     pub xml: String,
     /// Elements of `<users>`, beside `default`.
     pub users: String,
+    /// Elements of `<roles>`.
+    pub roles: String,
     /// Elements of `<profiles>`, beside `default`.
     pub profiles: String,
     /// Whether it also listens on the `<tcp_port>` that `xml` names.
@@ -44,7 +46,7 @@ impl Server {
 
     pub(crate) fn start_engine(engine: Engine, config: &Config) -> Self {
         let (folder, lock) = claim_folder();
-        let Config { xml, users, profiles, .. } = config;
+        let Config { xml, users, roles, profiles, .. } = config;
         let write = |name, text| fs::write(folder.join(name), text).expect("the target folder is writable");
         write(
             "config.xml",
@@ -56,7 +58,7 @@ impl Server {
         write(
             "users.xml",
             format!(
-                "<clickhouse><profiles><default/>{profiles}</profiles>\
+                "<clickhouse><profiles><default/>{profiles}</profiles><roles>{roles}</roles>\
                  <users><default><password/><profile>default</profile></default>{users}</users></clickhouse>"
             ),
         );

@@ -8,7 +8,7 @@ use std::task::{Context, Poll};
 
 use tokio::sync::oneshot;
 
-use super::message::{LaneFailure, lane_failed, shut_down};
+use super::message::{LaneFailure, interrupted, lane_failed};
 use super::options::BatchOptions;
 use super::queue::Queue;
 use crate::commit::builder::Commit;
@@ -124,7 +124,7 @@ impl Future for Receipt {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx).map(|outcome| outcome.unwrap_or_else(|_| Err(shut_down())))
+        Pin::new(&mut self.0).poll(cx).map(|outcome| outcome.unwrap_or_else(|_| Err(interrupted())))
     }
 }
 

@@ -26,7 +26,13 @@ pub(super) struct Entry {
 }
 
 pub(super) fn shut_down() -> Error {
-    Error::new(ErrorKind::Stopped, "the batcher has shut down")
+    Error::new(ErrorKind::Stopped, "the batcher has shut down, so the commit was not sent")
+}
+
+/// For commits that were in the queue when the task was dropped, as it is when its runtime shuts down.
+pub(super) fn interrupted() -> Error {
+    let message = "the batcher's task ended before it had an answer: queued commits may be stored, and writing them again is safe";
+    Error::new(ErrorKind::Stopped, message)
 }
 
 pub(super) fn lane_failed(cause: &Error) -> Error {

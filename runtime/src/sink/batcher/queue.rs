@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{Semaphore, TryAcquireError, mpsc, oneshot, watch};
 use tokio::time::Instant;
 
-use super::message::{Entry, LaneFailure, Message, shut_down};
+use super::message::{Entry, LaneFailure, Message, interrupted, shut_down};
 use super::options::BatchOptions;
 use super::task;
 use crate::commit::row::Row;
@@ -67,7 +67,7 @@ impl Queue {
         let _ = self.messages.send(Message::Stop);
         let mut ended = self.ended.clone();
         let outcome = ended.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
-        outcome.unwrap_or_else(|| Err(shut_down()))
+        outcome.unwrap_or_else(|| Err(interrupted()))
     }
 }
 

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::message::{Entry, Message, lane_failed, shut_down};
+use super::message::{Entry, Message, interrupted, lane_failed};
 use super::options::BatchOptions;
 use crate::error::Result;
 use crate::sink::delivery::Delivery;
@@ -62,7 +62,7 @@ pub(super) async fn run(
             () = next.fill(&mut inbox, &options, false) => {
                 let delivery = Arc::clone(&delivery);
                 let (flushed, prepared) = tokio::join!(flush, spawn_blocking(move || next.prepare(&delivery)));
-                next = prepared.map_err(|_| shut_down())?;
+                next = prepared.map_err(|_| interrupted())?;
                 flushed
             }
         };

@@ -1,0 +1,41 @@
+//! What replicated tables need beyond a single server's: every replica of a table must be the same table.
+
+use super::catalog::Object;
+use super::difference::{DifferenceKind as Kind, Severity};
+use super::findings::ServerCheck;
+use super::tokens::column_list_start;
+use crate::schema::ddl;
+use crate::schema::table::Table;
+
+/// Cloud replicates every table, and then ignores the deduplication window of a plain one.
+pub(super) fn check_cloud(cx: &mut ServerCheck<'_>) {
+    if cx.server.is_cloud && !cx.schema.options().topology.replicated {
+        let detail =
+            "(the database) is on ClickHouse Cloud, which replicates every table: use `Topology::replicated()`";
+        cx.differs(Kind::Engine, cx.schema.database(), Severity::BreaksWrites, detail, None);
+    }
+}
+
+/// With `{uuid}` in its path, a table replicates only with tables of the same UUID.
+pub(super) fn check_same_table(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) {
+    let is_apart = |peer: &Object| peer.uuid != live.uuid && live.engine_full.contains("{uuid}");
+    if cx.schema.options().topology.on_cluster.is_some() && replica(cx, table).is_some_and(is_apart) {
+        let detail = "has another UUID than on other servers, so it does not replicate with them: \
+                      save its rows, drop it on the server that was added, and start a writer in `Auto`";
+        cx.differs(Kind::Engine, &table.name, Severity::BreaksWrites, detail, None);
+    }
+}
+
+/// The `CREATE` that makes a new replica of a table that other servers have. It must give their UUID and all
+/// their columns, also those that older writers or an operator added.
+pub(super) fn create_like_replica(cx: &ServerCheck<'_>, table: &Table) -> Option<String> {
+    let peer = replica(cx, table)?;
+    let definition = &peer.create[column_list_start(&peer.create)?..];
+    Some(ddl::create_replica(cx.schema.options(), table, &peer.uuid, definition))
+}
+
+/// This table on the first server that has it as a replicated one.
+fn replica<'a>(cx: &ServerCheck<'a>, table: &Table) -> Option<&'a Object> {
+    let mut tables = cx.catalog.servers().filter_map(|server| server.objects.get(&table.name));
+    tables.find(|live| cx.schema.options().topology.replicated && live.engine.starts_with("Replicated"))
+}
