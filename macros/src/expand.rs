@@ -125,7 +125,8 @@ fn state_impls(input: &Input<'_>, bounds: &[TokenStream], root: &TokenStream, it
 
 /// The sizes of the layout's arrays: a node for each member, and one more for each enum's tag.
 fn capacity(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
-    let variants = input.variants().len();
+    // Each event has a tag of its own.
+    let variants = input.variants().len() * if input.derive == Derive::Event { 2 } else { 1 };
     let own = 2 + variants + input.fields().map(|field| 1 + usize::from(field.is_nested())).sum::<usize>();
     let nested = input.fields().filter(|field| field.is_nested()).filter_map(|field| {
         let prefix = if field.place == Place::Keyed { field.column_name().len() + 1 } else { 0 };

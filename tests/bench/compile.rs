@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use clickhouse_sink::{AggregateType, ColumnType, FlatColumn, Scalar, SinkOptions, SinkSchema};
 
@@ -30,10 +30,10 @@ pub async fn run() {
     let package = Package::new("check", &format!("{ours}\nclickhouse = \"0.15\""));
     let [row, deserialize, sink, pinned, stored] =
         medians(5, async |side| package.cargo("check", &sources[side])).await;
-    println!("`cargo check` of 100 structs of 20 fields, each with `Serialize`");
+    println!("User CPU time of `cargo check` on 100 structs of 20 fields, each with `Serialize`");
     report("`ClickHouseSink` / `clickhouse::Row`", sink, row, Goal::AtMost(2.0));
-    report("every fingerprint pinned / `Deserialize`", pinned, deserialize, Goal::AtMost(1.5));
-    report("pinned and `stored` / `Deserialize`", stored, deserialize, Goal::None);
+    report("every fingerprint pinned / `Deserialize`", pinned, deserialize, Goal::AtMost(1.3));
+    report("pinned and `stored` / `Deserialize`", stored, deserialize, Goal::AtMost(2.0));
 
     let sources = [source(Derive::Sink, 200), source(Derive::Pinned { stored: false }, 200)];
     let [wide, wide_pinned] = medians(1, async |side| package.cargo("check", &sources[side])).await;
@@ -100,13 +100,23 @@ impl Package {
         Self(folder)
     }
 
+    /// The user CPU time of cargo and the compilers that it starts.
     fn cargo(&self, verb: &str, source: &str) -> Duration {
         fs::write(self.0.join("src/lib.rs"), source).unwrap();
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.args([verb, "--offline", "--target-dir", "target"]).env("CARGO_INCREMENTAL", "0").current_dir(&self.0);
-        let start = Instant::now();
-        let output = cargo.output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-        start.elapsed()
+        let mut shell = Command::new("bash");
+        shell.args([
+            "-c",
+            r#"TIMEFORMAT=%3U; time "$@""#,
+            "bash",
+            env!("CARGO"),
+            verb,
+            "--offline",
+            "--target-dir",
+            "target",
+        ]);
+        let output = shell.env("CARGO_INCREMENTAL", "0").env("LC_ALL", "C").current_dir(&self.0).output().unwrap();
+        let log = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{log}");
+        Duration::from_secs_f64(log.lines().last().unwrap().parse().unwrap())
     }
 }

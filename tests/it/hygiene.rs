@@ -20,6 +20,7 @@ mod shadowed {
     struct Layout;
     struct u32;
     struct bool;
+    struct str;
     mod core {}
     mod clickhouse_sink {}
 
@@ -36,7 +37,7 @@ mod shadowed {
     pub(super) struct Wrapper<T>(T);
 
     #[derive(::clickhouse_sink::ClickHouseSink)]
-    #[sink(context = "test", aggregate = "shadowed", revision = 1, stored)]
+    #[sink(context = "test", aggregate = "shadowed", revision = 1, stored, history_views, events = Event, comments)]
     pub(super) enum State {
         Open {
             #[sink(expand)]
@@ -52,10 +53,34 @@ mod shadowed {
 
     pub(super) struct Secret;
 
+    #[derive(::clickhouse_sink::SinkField)]
+    pub(super) struct Lists<T> {
+        #[sink(column)]
+        values: ::std::vec::Vec<T>,
+    }
+
+    #[derive(::clickhouse_sink::SinkEvent)]
+    pub(super) enum Event {
+        Listed {
+            /// A comment
+            /// of two lines.
+            #[sink(column, as = u8)]
+            numbers: ::std::vec::Vec<i8>,
+            #[sink(rows)]
+            lists: ::std::vec::Vec<Lists<u8>>,
+        },
+    }
+
     ::clickhouse_sink::assert_distinct_tables!(State);
 }
 
 impl serde::Serialize for shadowed::State {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_unit()
+    }
+}
+
+impl serde::Serialize for shadowed::Event {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_unit()
     }
@@ -107,5 +132,6 @@ fn the_derives_work_there() {
         [("variant", false), ("status", true), ("status_Noted", true), ("declared", true), ("optional", true)]
     );
     assert_eq!(names(Linted::<'_, 1>::FLAT_COLUMNS), [("declared", false), ("optional", true), ("borrowed", false)]);
+    assert_eq!(names(shadowed::State::VIEWS[4].columns()), [("values", false)]);
     assert_eq!(names(Generated::<u8>::FLAT_COLUMNS), [("value", true)]);
 }

@@ -2,50 +2,112 @@
 
 use std::time::UNIX_EPOCH;
 
-use clickhouse_sink::{ClickHouseSink, Commit};
+use clickhouse_sink::{ClickHouseSink, Commit, Sink, SinkEvent, SinkField};
 use serde::Serialize;
-use serde_json::{Value, json};
 use test_server::Database;
 
 use crate::support::*;
+use crate::views::connect_with_views;
 
 #[derive(Serialize, ClickHouseSink)]
-#[sink(context = "sales", aggregate = "order")]
+#[sink(context = "sales", aggregate = "order", history_views, events = OrderEvent)]
 struct Order {
     customer: &'static str,
     status: &'static str,
     total_cents: u64,
     coupon: Option<&'static str>,
-    lines: Value,
+    #[sink(rows)]
+    lines: [Line; 2],
+}
+
+#[derive(Serialize, SinkField)]
+struct Line {
+    sku: &'static str,
+    quantity: u32,
+}
+
+#[derive(Serialize, SinkEvent)]
+enum OrderEvent {
+    Placed,
+    Paid { cents: u64 },
+}
+
+/// The first version is from 2026-01-01.
+fn commit(id: &'static str, version: u32, status: &'static str, total_cents: u64) -> Commit<Order> {
+    let lines = [Line { sku: "tea", quantity: 2 }, Line { sku: id, quantity: 1 }];
+    let order = Order { customer: "shop", status, total_cents, coupon: (id == "a").then_some("WELCOME"), lines };
+    let commit = Commit::new(id, version.into(), UNIX_EPOCH + DAY * (20_453 + version), &order).unwrap();
+    commit
+        .typed_event(&if status == "Paid" { OrderEvent::Paid { cents: total_cents } } else { OrderEvent::Placed })
+        .unwrap()
+}
+
+/// Two orders of two versions, and a replay of each version of the first.
+async fn write_orders(sink: &Sink<Order>) {
+    sink.write(&[commit("a", 1, "Placed", 100), commit("b", 1, "Placed", 20)]).await.unwrap();
+    sink.write(&[commit("a", 2, "Paid", 300), commit("b", 2, "Placed", 40).deleted(true)]).await.unwrap();
+    sink.write(&[commit("a", 1, "Placed", 100), commit("a", 2, "Paid", 300)]).await.unwrap();
+}
+
+fn statements(page: &str, verb: &str) -> Vec<String> {
+    sql_in(page).filter(|sql| sql.starts_with(verb)).map(|sql| sql.replace("analytics.", "$db.")).collect()
 }
 
 #[tokio::test]
 async fn each_query_gives_the_right_answer() {
     let db = Database::new();
-    let sink = connect(&db).await;
-    let commit = |id, version: u32, status, total_cents| {
-        let lines = json!([{ "sku": "tea" }, { "sku": id }]);
-        let order = Order { customer: "shop", status, total_cents, coupon: (id == "a").then_some("WELCOME"), lines };
-        // The first version is from 2026-01-01.
-        let commit = Commit::new(id, version.into(), UNIX_EPOCH + DAY * (20_453 + version), &order).unwrap();
-        commit.event(status, 1, &json!({ "cents": total_cents })).unwrap()
-    };
-    sink.write(&[commit("a", 1, "Placed", 100), commit("b", 1, "Placed", 20)]).await.unwrap();
-    sink.write(&[commit("a", 2, "Paid", 300), commit("b", 2, "Placed", 40).deleted(true)]).await.unwrap();
-    sink.write(&[commit("a", 1, "Placed", 100)]).await.unwrap();
+    write_orders(&connect_with_views(&db).await).await;
 
     let mut answers = Vec::new();
-    for sql in [include_str!("../../README.md"), include_str!("../../docs/tables.md")].into_iter().flat_map(sql_in) {
-        answers.push(db.query(&sql.replace("analytics.", "$db.")).await);
+    for sql in [include_str!("../../README.md"), include_str!("../../docs/tables.md")]
+        .map(|page| statements(page, "SELECT"))
+        .concat()
+    {
+        answers.push(db.query(&sql).await);
     }
     assert_eq!(
         answers,
         [
             "Paid\t300\t1\nPlaced\t40\t0",
+            "300",
+            "120",
             "shop\t300",
-            "Paid\t1\t300\nPlaced\t3\t160",
-            "a\t1\ntea\t1",
-            "\ta\t100\n\tb\t20"
+            "2026-01-02\t300",
+            "tea\t2\na\t1",
+            "\ta\t100\n\tb\t20",
+            "Paid\t0\nPlaced\t48",
+            "Paid\t1\nPlaced\t3",
         ]
     );
+}
+
+#[tokio::test]
+async fn the_rollup_counts_a_replay_once() {
+    let db = Database::new();
+    // The older embedded builds run no background refresh.
+    if db.query("SELECT version() < '26'").await == "1" {
+        return;
+    }
+    let sink = connect_with_views(&db).await;
+    db.query(&statements(include_str!("../../docs/tables.md"), "CREATE")[0]).await;
+    write_orders(&sink).await;
+    db.query("SYSTEM REFRESH VIEW $db.revenue_by_day").await;
+    db.query("SYSTEM WAIT VIEW $db.revenue_by_day").await;
+    assert_eq!(db.query("SELECT day, revenue FROM $db.revenue_by_day").await, "2026-01-02\t300");
+}
+
+#[tokio::test]
+async fn an_integer_of_256_bits_sums_exactly() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "chain", aggregate = "wallet")]
+    struct Wallet {
+        balance: &'static str,
+    }
+
+    let db = Database::new();
+    let sink = connect(&db).await;
+    write(&sink, "hex", &Wallet { balance: "0x100000000000000000000000000000001" }).await;
+    write(&sink, "decimal", &Wallet { balance: "340282366920938463463374607431768211456" }).await;
+    let sql = &statements(include_str!("../../docs/types.md"), "SELECT")[0];
+    assert_eq!(db.query(sql).await, "680564733841876926926749214863536422913");
 }

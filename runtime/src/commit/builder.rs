@@ -100,6 +100,19 @@ impl<T: ClickHouseSink> Commit<T> {
     /// # Ok::<(), clickhouse_sink::Error>(())
     /// ```
     ///
+    /// ```compile_fail,E0080
+    /// # use clickhouse_sink::{ClickHouseSink, Commit, SinkEvent};
+    /// # #[derive(serde::Serialize, SinkEvent)]
+    /// # struct Paid;
+    /// # #[derive(serde::Serialize, SinkEvent)]
+    /// # struct Unlisted;
+    /// # #[derive(serde::Serialize, ClickHouseSink)]
+    /// # #[sink(context = "sales", aggregate = "order", events = Paid)]
+    /// # struct Order {}
+    /// # let commit = Commit::new("order-1", 2, std::time::UNIX_EPOCH, &Order {}).unwrap();
+    /// let commit = commit.typed_event(&Unlisted);
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`ErrorKind::Commit`](crate::ErrorKind::Commit) in the cases that [`Commit`] lists.

@@ -43,14 +43,14 @@ pub(super) fn check_event(
         return Ok(());
     };
     let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
-    let content = event_content(payload, event, is_object(nodes, scope));
+    let Some(content) = event_content(payload, event, is_object(nodes, scope)) else { return Ok(()) };
     let start = start + raw::offset(payload, content);
     let range = start..start + content.len();
     check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits: &[], unseen_omit: None })
 }
 
-/// The event's own JSON, as its view takes it out of the payload.
-pub(crate) fn event_content<'a>(payload: &'a str, event: &Event, is_object: bool) -> &'a str {
+/// The event's own JSON, as its view takes it out of the payload. An adjacent tag may have none beside it.
+pub(crate) fn event_content<'a>(payload: &'a str, event: &Event, is_object: bool) -> Option<&'a str> {
     let content = match event.tagging {
         Tagging::External => {
             let mut contents = event.variant.iter().filter_map(|name| raw::member(payload, name));
@@ -58,11 +58,14 @@ pub(crate) fn event_content<'a>(payload: &'a str, event: &Event, is_object: bool
         }
         Tagging::Adjacent(tag, content) => {
             let name = raw::member(payload, tag).and_then(raw::string);
-            name.filter(|name| event.variant.contains(&&**name)).and_then(|_| raw::member(payload, content))
+            if name.is_some_and(|name| event.variant.contains(&&*name)) {
+                return raw::member(payload, content);
+            }
+            None
         }
         Tagging::Internal(_) | Tagging::Untagged => None,
     };
-    content.unwrap_or(payload)
+    content.or(Some(payload))
 }
 
 /// Checks the JSON in `buffer[range]`, and edits it. An error is the reason to refuse the commit.

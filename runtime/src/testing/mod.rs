@@ -11,8 +11,10 @@
 //! assert_sample(&Order { total_cents: 1250 });
 //! ```
 
+mod changes;
+mod file;
 mod sample;
 mod snapshot;
 
-pub use self::sample::assert_sample;
+pub use self::sample::{assert_event_sample, assert_sample};
 pub use self::snapshot::assert_snapshot;

@@ -1,11 +1,17 @@
+use std::fmt::Display;
+
+use serde::Serialize;
+
 use crate::column::layout::columns::Columns;
-use crate::column::node::{Node, ROOT, name};
-use crate::commit::check::describe_missing;
+use crate::column::node::{Node, ROOT, children, name};
+use crate::commit::check::{describe_missing, event_content};
 use crate::commit::value::{Rounding, describe_invalid, is_valid, round_decimal};
 use crate::commit::walk::{Absence, Field, Finding, walk};
 use crate::commit::{json, raw};
+use crate::model::omit::Omit;
 use crate::model::shape::Form;
 use crate::model::ty::Scalar;
+use crate::view::event::{SinkEvent, is_object};
 use crate::view::state::ClickHouseSink;
 
 /// Panics, and lists each case, if the sample's JSON is not what the columns expect.
@@ -15,15 +21,37 @@ use crate::view::state::ClickHouseSink;
 /// `scale`. It sees only as far as the sample goes: fill in its `Option`s, and give one for each variant.
 #[track_caller]
 pub fn assert_sample<T: ClickHouseSink>(sample: &T) {
+    let nodes = <T::Layout as Columns<T>>::TREE.nodes;
+    assert_no_mistakes(T::AGGREGATE_TYPE, sample, sample.__omitted(), |json| mistakes(nodes, ROOT, json));
+}
+
+/// Does for an event what [`assert_sample`] does for a state.
+#[track_caller]
+pub fn assert_event_sample<E: SinkEvent>(sample: &E) {
+    let (name, nodes) = (sample.event_name(), E::__TYPE.layout.tree.nodes);
+    let event = E::__TYPE.events.iter().zip(children(nodes, ROOT)).find(|(event, _)| event.names[0] == name);
+    assert_no_mistakes(name, sample, Omit::NOTHING, |json| {
+        let content =
+            event.and_then(|(event, scope)| Some((scope, event_content(json, event, is_object(nodes, scope))?)));
+        content.map_or_else(Vec::new, |(scope, json)| mistakes(nodes, scope, json))
+    });
+}
+
+#[track_caller]
+fn assert_no_mistakes(
+    name: impl Display,
+    sample: &impl Serialize,
+    omit: &'static Omit,
+    check: impl Fn(&str) -> Vec<String>,
+) {
     let mut json = Vec::new();
-    let mistakes = match json::write(&mut json, sample, sample.__omitted()) {
-        Ok(_) => mistakes(<T::Layout as Columns<T>>::TREE.nodes, ROOT, &String::from_utf8_lossy(&json)),
+    let mistakes = match json::write(&mut json, sample, omit) {
+        Ok(_) => check(&String::from_utf8_lossy(&json)),
         Err(cause) => vec![format!("it cannot be serialized: {cause}")],
     };
     assert!(
         mistakes.is_empty(),
-        "the JSON of a sample of {} disagrees with its columns:\n  - {}",
-        T::AGGREGATE_TYPE,
+        "the JSON of a sample of {name} disagrees with its columns:\n  - {}",
         mistakes.join("\n  - ")
     );
 }

@@ -93,7 +93,9 @@ impl Select<'_> {
         write_event_content(out, event, is_object);
         out.text(" AS payload FROM ");
         self.write_table(out);
-        out.text(" ARRAY JOIN events AS event, arrayEnumerate(events) AS sequence WHERE event.1 IN (");
+        out.text(" ARRAY JOIN events AS event, arrayEnumerate(events) AS sequence WHERE event.1");
+        // `=` is faster than `IN`.
+        out.text(if let [_] = event.names { " = (" } else { " IN (" });
         out.literals(event.names);
         out.text(")) AS s");
     }

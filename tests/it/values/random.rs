@@ -11,15 +11,16 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime, Utc};
-use clickhouse_sink::{ClickHouseSink, SinkField, UnixMillis, UnixSeconds};
+use clickhouse_sink::{ClickHouseSink, Commit, SinkEvent, SinkField, UnixMillis, UnixSeconds};
 use fastrand::Rng;
 use rust_decimal::{Decimal, RoundingStrategy};
 use serde::Serialize;
 use test_server::Database;
 use uuid::Uuid;
 
-use super::{is_older, read_cells};
-use crate::support::rounds;
+use super::{is_older, read_cells, respell};
+use crate::support::{rounds, time};
+use crate::views::connect_with_views;
 
 struct Dice {
     rng: Rng,
@@ -45,6 +46,12 @@ fn float<T: std::fmt::Debug>(value: T) -> Case<T> {
 }
 
 impl Dice {
+    async fn for_server(db: &Database, seed: u64) -> Self {
+        // A day inside the limits, so that an offset keeps the written year inside them too.
+        let seconds = if is_older(db).await { 86_400..10_413_705_600 } else { -62_135_510_400..253_402_128_000 };
+        Self { rng: Rng::with_seed(seed), seconds }
+    }
+
     /// Of every magnitude, and often at the edge of some width.
     fn bits(&mut self) -> u128 {
         let edge = 1u128 << self.rng.choice([0, 7, 8, 15, 16, 31, 32, 53, 63, 64, 127]).unwrap();
@@ -152,7 +159,7 @@ enum Status {
 #[derive(Serialize, SinkField)]
 struct Money(#[sink(scale = 4)] Decimal);
 
-/// Makes two structs with these fields: in one they are plain, in the other `Option`s.
+/// Makes structs with these fields: plain, as `Option`s, as lists, and as maps of `Option`s.
 macro_rules! state {
     ($dice:ident; $($(#[sink $sink:tt])? $name:ident: $ty:ty = $make:expr,)*) => {
         #[derive(Serialize, SinkField)]
@@ -163,6 +170,29 @@ macro_rules! state {
         #[derive(Serialize, SinkField)]
         struct Optional {
             $($(#[sink $sink])? $name: Option<$ty>,)*
+        }
+
+        #[derive(Serialize, SinkField)]
+        struct Lists {
+            $($(#[sink $sink])? #[sink(column)] $name: Vec<$ty>,)*
+        }
+
+        #[derive(Serialize, SinkField)]
+        struct Maps {
+            $($(#[sink $sink])? #[sink(column)] $name: BTreeMap<u8, Option<$ty>>,)*
+        }
+
+        impl Lists {
+            /// The text is that of each second element.
+            fn random($dice: &mut Dice, texts: &mut Vec<String>) -> Self {
+                Self { $($name: { let (value, text) = $make; texts.push(text); vec![$make.0, value] },)* }
+            }
+        }
+
+        impl From<Optional> for Maps {
+            fn from(values: Optional) -> Self {
+                Self { $($name: [(1, None), (2, values.$name)].into(),)* }
+            }
         }
 
         impl Required {
@@ -261,9 +291,7 @@ pub struct Everything {
 async fn every_type_reads_back_exactly() {
     for seed in 0..rounds(1, 30) {
         let db = Database::new();
-        // A day inside the limits, so that an offset keeps the written year inside them too.
-        let seconds = if is_older(&db).await { 86_400..10_413_705_600 } else { -62_135_510_400..253_402_128_000 };
-        let mut dice = Dice { rng: Rng::with_seed(seed), seconds };
+        let mut dice = Dice::for_server(&db, seed).await;
         let mut random = || {
             let mut texts = Vec::new();
             let noise = (vec![dice.bits() as i128], [(dice.bits(), dice.f64())].into(), [dice.text()].into());
@@ -283,4 +311,67 @@ async fn every_type_reads_back_exactly() {
         }
         assert!(wrong.is_empty(), "with the seed {seed}: {wrong:#?}");
     }
+}
+
+#[derive(Serialize, SinkEvent)]
+enum Event {
+    Changed(Required),
+}
+
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "test", aggregate = "nested", events = Event)]
+struct Nested {
+    #[sink(rows)]
+    list: [Required; 1],
+    #[sink(rows)]
+    map: BTreeMap<u8, Optional>,
+    #[sink(expand)]
+    lists: Lists,
+    #[sink(expand)]
+    maps: Maps,
+}
+
+#[tokio::test]
+async fn every_type_reads_back_exactly_in_collections_and_events() {
+    let db = Database::new();
+    let mut dice = Dice::for_server(&db, 0).await;
+    let mut expected: [Vec<Vec<String>>; 4] = Default::default();
+    let mut commits = Vec::new();
+    for number in 0..rounds(150, 3000) {
+        let [mut flat, mut list, mut map, mut event] = Default::default();
+        let state = Nested {
+            list: [Required::random(&mut dice, &mut list)],
+            map: [(7, Optional::random(&mut dice, &mut map))].into(),
+            lists: Lists::random(&mut dice, &mut flat),
+            maps: Optional::random(&mut dice, &mut flat).into(),
+        };
+        let commit = Commit::new(format!("{number:06}"), 1, time(), &state).unwrap();
+        commits.push(commit.typed_event(&Event::Changed(Required::random(&mut dice, &mut event))).unwrap());
+        expected.iter_mut().zip([flat, list, map, event]).for_each(|(rows, row)| rows.push(row));
+    }
+    connect_with_views::<Nested>(&db).await.write(&commits).await.unwrap();
+
+    let mut wrong = BTreeMap::new();
+    for (view, expected) in Nested::VIEWS.iter().zip(expected) {
+        let values = view.columns().iter().map(|column| match column.ty() {
+            ty if ty.is_array() => format!("{}[2]", column.name()),
+            ty if ty.is_map() => format!("{}['2']", column.name()),
+            _ => column.name().to_owned(),
+        });
+        let sql =
+            format!("SELECT {} FROM $db.{} ORDER BY aggregate_id", Vec::from_iter(values).join(", "), view.name());
+        let text = db.try_query(&sql, "JSONCompactStringsEachRow").await.unwrap();
+        let rows = Vec::from_iter(serde_json::Deserializer::from_str(&text).into_iter::<Vec<String>>());
+        assert_eq!(rows.len(), expected.len());
+        for (row, expected) in rows.into_iter().zip(&expected) {
+            for ((column, read), written) in view.columns().iter().zip(row.unwrap()).zip(expected) {
+                // The server drops the sign of a zero when it cuts an element out of the JSON.
+                let read = respell(column, read);
+                if read != *written && !(written == "-0.0" && read == "0.0") {
+                    wrong.insert((view.name(), column.name()), format!("wrote {written}, read {read}"));
+                }
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }

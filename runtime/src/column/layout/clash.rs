@@ -136,16 +136,15 @@ impl<const N: usize> ClashDetector<N> {
             None => around,
         };
         let prefix = if node.prefix == ROOT { seed } else { hash(self.names.hashes[node.prefix], b"_") };
-        self.names.hashes[index] = hash(prefix, node.name.as_bytes());
+        let name = hash(prefix, node.name.as_bytes());
+        // The name of a `rows` field's view does not clash with that of a column.
+        let is_rows = matches!(node.content, Content::Rows(_));
+        self.names.hashes[index] = if is_rows { step(name, "rows") } else { name };
 
         if node.key.is_some() {
             self.add_key(nodes, index);
         }
-        if node.column.is_some() {
-            self.add_column(nodes, index);
-        } else if let Content::Rows(_) = node.content {
-            // A view's name does not clash with a column's.
-            self.names.hashes[index] = step(self.names.hashes[index], "rows");
+        if node.column.is_some() || is_rows {
             self.add_column(nodes, index);
         }
     }

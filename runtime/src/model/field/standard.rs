@@ -57,10 +57,14 @@ macro_rules! tuples {
 
 tuples!(A B C D E F G H I J K L M N O P);
 
-// Only `Option` lacks `do_not_recommend`, so that an error names the type inside it.
+// For the common wrappers, an error names the type inside. The compiler lists those five as a hint, which is
+// shorter than the source that it would quote for fewer.
 impl_wrapper_types!(nullable: true, #[automatically_derived] => {Sized} Option<T>);
+impl_wrapper_types!(nullable: false, #[automatically_derived] =>
+    {?Sized} &T, {?Sized} Box<T>, {?Sized} Rc<T>, {?Sized} Arc<T>,
+);
 impl_wrapper_types!(nullable: false, #[diagnostic::do_not_recommend] =>
-    {?Sized} &T, {?Sized} &mut T, {?Sized} Box<T>, {?Sized} Rc<T>, {?Sized} Arc<T>, {?Sized + ToOwned} Cow<'_, T>,
+    {?Sized} &mut T, {?Sized + ToOwned} Cow<'_, T>,
     {?Sized} Cell<T>, {?Sized} RefCell<T>, {?Sized} Mutex<T>, {?Sized} RwLock<T>,
     {Sized} Wrapping<T>, {Sized} Saturating<T>, {Sized} Reverse<T>,
 );

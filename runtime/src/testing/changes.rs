@@ -1,0 +1,145 @@
+//! Says what differs between two snapshots, and what that does to queries and old rows.
+
+use super::file::{Column, Section, Snapshot};
+
+pub(super) fn changes(old: &Snapshot<'_>, new: &Snapshot<'_>) -> Vec<String> {
+    let mut changes = column_changes(&old.flat, &new.flat);
+    for name in old.all("view").difference(&new.all("view")) {
+        changes.push(format!("removed the view {name}: BREAKS queries that read it"));
+    }
+    for view in &new.views {
+        let name = view.get("view");
+        let Some(old) = old.view(name) else {
+            changes.push(format!("added the view {name}"));
+            continue;
+        };
+        let mut own = column_changes(old, view);
+        if !reads_all_keys_of(view.get("rows"), old.get("rows")) {
+            own.push(
+                "its rows come from another key: old rows give NONE unless a `#[serde(alias)]` covers them".to_owned(),
+            );
+        }
+        if own.is_empty() && old.get("fingerprint") != view.get("fingerprint") {
+            own.push("its `SELECT` has changed".to_owned());
+        }
+        changes.extend(own.iter().map(|change| format!("in {name}: {change}")));
+    }
+    for name in old.all("event").difference(&new.all("event")) {
+        changes.push(format!("no view reads the events named {name} any more, unless that is a `#[serde(alias)]`"));
+    }
+    for (fact, value) in new.flat.facts.iter().filter(|(fact, value)| old.flat.get(fact) != *value) {
+        let effect = if matches!(*fact, "context" | "aggregate") {
+            ": BREAKS queries, and the old tables stay behind"
+        } else {
+            ""
+        };
+        changes.push(format!("the {fact} is {value}, and was {}{effect}", old.flat.get(fact)));
+    }
+    if changes.is_empty() {
+        changes.push("the file has lines that do not belong, or has them in another order".to_owned());
+    }
+    changes
+}
+
+fn column_changes(old: &Section<'_>, new: &Section<'_>) -> Vec<String> {
+    let mut changes = Vec::new();
+    for Column { name, ty, .. } in old.columns.iter().filter(|column| new.column(column.name).is_none()) {
+        changes.push(format!("removed {name} {ty}: BREAKS queries that read it"));
+    }
+    for Column { name, ty, expression, variants } in &new.columns {
+        let blank = if ty.contains("Nullable(") { "NULL" } else { "as ZERO" };
+        let blank = if ty.starts_with("Array(") || ty.starts_with("Map(") { "as EMPTY" } else { blank };
+        let covers = |old: &Column<'_>| old.ty == *ty && reads_all_keys_of(expression, old.expression);
+        changes.extend(match old.column(name) {
+            None if old.columns.iter().any(covers) => Some(format!("added {name} {ty}: reads old rows through its alias, or the same key")),
+            None => Some(format!("added {name} {ty}: reads {blank} on old rows that lack its key")),
+            Some(old) if old.ty != *ty => Some(format!(
+                "retyped {name} from {} to {ty}: may BREAK queries, and an old value that does not fit reads {blank}, or as another",
+                old.ty
+            )),
+            Some(old) if old.expression != *expression && covers(old) => Some(format!("{name} reads another key, and old rows through its alias")),
+            Some(old) if old.expression != *expression => Some(format!(
+                "{name} reads another key or form: it reads {blank} on old rows unless a `#[serde(alias)]` covers them"
+            )),
+            Some(_) => None,
+        });
+        if let Some(old) = old.column(name) {
+            for gone in old.variants.iter().filter(|variant| !variants.contains(variant)) {
+                changes.push(format!(
+                    "{name} lost the variant {gone}: old rows keep that name unless it is a `#[serde(alias)]`"
+                ));
+            }
+            let added = variants.iter().filter(|variant| !old.variants.contains(variant));
+            changes.extend(added.map(|variant| format!("{name} gained the variant {variant}")));
+        }
+    }
+    changes
+}
+
+/// Whether two expressions are the same, except that `new` may look under more keys.
+fn reads_all_keys_of(new: &str, old: &str) -> bool {
+    let (new, old) = (parts(new), parts(old));
+    new.len() == old.len() && new.iter().zip(&old).all(|(new, old)| old.iter().all(|text| new.contains(text)))
+}
+
+/// Cuts an expression at its string literals. A key with aliases, which is written
+/// `if(JSONHas(.., 'key'), 'key', 'alias')`, gives one part with all of them.
+fn parts(mut sql: &str) -> Vec<Vec<&str>> {
+    const ALIASES: &str = "if(JSONHas(";
+    let mut parts = Vec::new();
+    while let Some(start) = [sql.find('\''), sql.find(ALIASES)].into_iter().flatten().min() {
+        parts.push(vec![&sql[..start]]);
+        sql = &sql[start..];
+        // A literal has no quote inside, so every second piece between quotes is one.
+        let (mut keys, mut len) = (Vec::new(), 0);
+        // The depth of parentheses, and that of the `JSONHas` whose arguments are being passed over.
+        let (mut depth, mut condition) = (0_usize, None);
+        'part: for (index, piece) in sql.split_inclusive('\'').enumerate() {
+            if index % 2 == 1 {
+                keys.extend(condition.is_none().then_some(piece));
+                len += piece.len();
+                if depth == 0 {
+                    break;
+                }
+                continue;
+            }
+            for (at, byte) in piece.bytes().enumerate() {
+                len += 1;
+                if byte == b'(' {
+                    condition = condition.or(piece[..at].ends_with("JSONHas").then_some(depth));
+                    depth += 1;
+                } else if byte == b')' {
+                    depth = depth.saturating_sub(1);
+                    condition.take_if(|outer| *outer == depth);
+                    if depth == 0 {
+                        break 'part;
+                    }
+                }
+            }
+        }
+        parts.push(keys);
+        sql = &sql[len..];
+    }
+    parts.push(vec![sql]);
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::reads_all_keys_of;
+
+    #[test]
+    fn only_an_alias_at_the_same_place_covers_a_key() {
+        let aliased = "f(s, 'x', if(JSONHas(s, 'x', 'a)'), 'a)', if(JSONHas(s, 'x', 'b'), 'b', 'c')), 'UInt8')";
+        for (old, is_covered) in [
+            ("f(s, 'x', 'a)', 'UInt8')", true),
+            ("f(s, 'x', if(JSONHas(s, 'x', 'c'), 'c', 'b'), 'UInt8')", true),
+            ("f(s, 'x', 'x', 'UInt8')", false),
+            ("f(s, 'b', 'UInt8')", false),
+            ("g(s, 'x', 'b', 'UInt8')", false),
+            ("f(s, 'x", false),
+        ] {
+            assert_eq!(reads_all_keys_of(aliased, old), is_covered, "{old}");
+        }
+    }
+}

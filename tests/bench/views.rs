@@ -1,0 +1,153 @@
+//! Each kind of typed view on a million commits, beside the JSON query that gives the same answer.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, UNIX_EPOCH};
+
+use clickhouse_sink::{ClickHouseSink, Commit, Sink, SinkEvent, SinkField, SinkOptions};
+use fastrand::Rng;
+use serde::Serialize;
+use test_server::Database;
+
+use crate::measure::{Goal, medians, report, timed};
+
+const ORDERS: u64 = 250_000;
+const VERSIONS: u64 = 4;
+
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "shop", aggregate = "order", history_views, events = Event)]
+struct Order {
+    email: String,
+    country: &'static str,
+    total_cents: u64,
+    #[sink(column)]
+    tags: Vec<&'static str>,
+    #[sink(column)]
+    fees: BTreeMap<&'static str, u64>,
+    #[sink(rows)]
+    lines: Vec<Line>,
+}
+
+#[derive(Clone, Serialize, SinkField)]
+struct Line {
+    sku: String,
+    quantity: u64,
+    unit_cents: u64,
+}
+
+#[derive(Serialize, SinkEvent)]
+enum Event {
+    LineAdded(Line),
+    Paid { reference: String, cents: u64 },
+}
+
+/// What is asked, of the view and by hand.
+const QUERIES: [(&str, &str, &str); 8] = [
+    (
+        "the history",
+        "SELECT country, sum(total_cents) FROM $db.shop_order_history_flat",
+        "SELECT JSONExtract(state, 'country', 'String'), sum(JSONExtract(state, 'total_cents', 'UInt64')) \
+         FROM $db.shop_order_state_events FINAL",
+    ),
+    (
+        "the state at a time",
+        "SELECT sum(total_cents) FROM $db.shop_order_state_at(at = '2026-02-10 00:00:00')",
+        "SELECT sum(cents) FROM (SELECT JSONExtract(argMax(state, version), 'total_cents', 'UInt64') AS cents \
+         FROM $db.shop_order_state_events FINAL WHERE commit_time <= toDateTime64('2026-02-10 00:00:00', 3, 'UTC') \
+         GROUP BY tenant_id, aggregate_id)",
+    ),
+    (
+        "an event, by hand from `_events`",
+        "SELECT sum(cents) FROM $db.shop_order_event_paid",
+        "SELECT sum(JSONExtract(payload, 'Paid', 'cents', 'UInt64')) FROM $db.shop_order_events FINAL \
+         WHERE event_name = 'Paid'",
+    ),
+    (
+        "an event, by hand from the history",
+        "SELECT sum(cents) FROM $db.shop_order_event_paid",
+        "SELECT sum(JSONExtract(event.3, 'Paid', 'cents', 'UInt64')) FROM $db.shop_order_state_events FINAL \
+         ARRAY JOIN events AS event WHERE event.1 = 'Paid'",
+    ),
+    (
+        "rows of the current state",
+        "SELECT sum(quantity * unit_cents) FROM $db.shop_order_state_flat__lines",
+        "SELECT sum(JSONExtract(line, 'quantity', 'UInt64') * JSONExtract(line, 'unit_cents', 'UInt64')) \
+         FROM $db.shop_order_state FINAL ARRAY JOIN JSONExtractArrayRaw(state, 'lines') AS line",
+    ),
+    (
+        "rows of the history",
+        "SELECT sum(quantity * unit_cents) FROM $db.shop_order_history_flat__lines",
+        "SELECT sum(JSONExtract(line, 'quantity', 'UInt64') * JSONExtract(line, 'unit_cents', 'UInt64')) \
+         FROM $db.shop_order_state_events FINAL ARRAY JOIN JSONExtractArrayRaw(state, 'lines') AS line",
+    ),
+    (
+        "an array and a map",
+        "SELECT tags[1], sum(fees['tax']) FROM $db.shop_order_history_flat",
+        "SELECT JSONExtract(state, 'tags', 'Array(String)')[1], \
+         sum(JSONExtract(state, 'fees', 'Map(String, UInt64)')['tax']) FROM $db.shop_order_state_events FINAL",
+    ),
+    (
+        "one aggregate's rows at a time",
+        "SELECT sum(quantity) FROM $db.shop_order_state_at__lines(at = '2026-02-10 00:00:00') \
+         WHERE tenant_id = '' AND aggregate_id = 'order-7'",
+        "SELECT sum(JSONExtract(line, 'quantity', 'UInt64')) FROM (SELECT argMax(state, version) AS last \
+         FROM $db.shop_order_state_events FINAL WHERE commit_time <= toDateTime64('2026-02-10 00:00:00', 3, 'UTC') \
+         AND tenant_id = '' AND aggregate_id = 'order-7') ARRAY JOIN JSONExtractArrayRaw(last, 'lines') AS line",
+    ),
+];
+
+pub async fn run() {
+    let db = Database::new();
+    let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
+    for view in Order::VIEWS {
+        db.query(&format!(
+            "CREATE VIEW IF NOT EXISTS $db.{} AS {}",
+            view.name(),
+            view.select().replace("FROM `", "FROM $db.`")
+        ))
+        .await;
+    }
+    for first in (0..ORDERS).step_by(12_500) {
+        sink.write(&Vec::from_iter((first..first + 12_500).flat_map(commits))).await.unwrap();
+    }
+    for table in ["state_events", "state", "events"] {
+        db.query(&format!("OPTIMIZE TABLE $db.shop_order_{table} FINAL")).await;
+    }
+
+    let size = db.query("SELECT round(avg(length(state))) FROM $db.shop_order_state_events").await;
+    let version = db.query("SELECT version()").await;
+    println!("A typed view / JSON by hand, on ClickHouse {version}: {} commits of {size} bytes", ORDERS * VERSIONS);
+    for (what, typed, by_hand) in QUERIES {
+        let sql = [typed, by_hand].map(|sql| format!("{sql} GROUP BY ALL ORDER BY ALL"));
+        let answer = db.query(&sql[0]).await;
+        let run = async |side: usize| timed(async { assert_eq!(db.query(&sql[side]).await, answer) }).await;
+        let [typed, by_hand] = medians(7, run).await;
+        report(what, typed, by_hand, Goal::AtMost(1.1));
+    }
+}
+
+/// An order's commits, each of which adds a line and pays for it. They span two months.
+fn commits(number: u64) -> impl Iterator<Item = Commit<Order>> {
+    let mut rng = Rng::with_seed(number);
+    let mut order = Order {
+        email: format!("customer-{}@mail.example.com", rng.u32(..1_000_000)),
+        country: rng.choice(["AT", "BE", "CH", "DE", "DK"]).unwrap(),
+        total_cents: 0,
+        tags: vec![rng.choice(["web", "app"]).unwrap(), "standard"],
+        fees: [("tax", rng.u64(..500)), ("shipping", 490)].into(),
+        lines: Vec::new(),
+    };
+    (1..=VERSIONS).map(move |version| {
+        let line = Line {
+            sku: format!("sku-{:06}", rng.u32(..50_000)),
+            quantity: rng.u64(1..5),
+            unit_cents: rng.u64(100..20_000),
+        };
+        let paid =
+            Event::Paid { reference: format!("pay-{:016x}", rng.u64(..)), cents: line.quantity * line.unit_cents };
+        order.total_cents += line.quantity * line.unit_cents;
+        order.lines.push(line.clone());
+        let time = UNIX_EPOCH + Duration::from_secs(1_767_225_600 + number * 18 + version * 86_400);
+        let commit = Commit::new(format!("order-{number}"), version, time, &order).unwrap();
+        commit.typed_event(&Event::LineAdded(line)).unwrap().typed_event(&paid).unwrap()
+    })
+}
