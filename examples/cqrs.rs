@@ -17,12 +17,12 @@ use test_server::Database;
 
 #[derive(Clone, Default, Serialize, Deserialize, ClickHouseSink)]
 #[sink(context = "bank", aggregate = "account")]
-struct Account {
+pub(crate) struct Account {
     balance_cents: i64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Booked {
+pub(crate) struct Booked {
     cents: i64,
 }
 
@@ -54,11 +54,11 @@ impl Aggregate for Account {
 }
 
 /// The clock is read once, into the event's metadata, so that a replay sees the same time.
-fn metadata() -> Result<HashMap<String, String>, Box<dyn Error>> {
+pub(crate) fn metadata() -> Result<HashMap<String, String>, Box<dyn Error>> {
     Ok(HashMap::from([("millis".to_owned(), UNIX_EPOCH.elapsed()?.as_millis().to_string())]))
 }
 
-fn commit_time(event: &EventEnvelope<Account>) -> Option<SystemTime> {
+pub(crate) fn commit_time(event: &EventEnvelope<Account>) -> Option<SystemTime> {
     Some(UNIX_EPOCH + Duration::from_millis(event.metadata.get("millis")?.parse().ok()?))
 }
 

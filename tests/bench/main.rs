@@ -1,13 +1,16 @@
 //! Every figure in `docs/performance.md`, each with both sides measured in this run.
 //!
-//! `cargo bench -p benchmarks`; add `-- query`, `write`, `encode`, `memory` or `compile` for one part.
+//! `cargo bench -p benchmarks`; add `-- <name>` for one of the parts that `main` names.
 
+mod baseline;
+mod command;
 mod compile;
 mod encode;
 mod measure;
 mod memory;
 mod orders;
 mod query;
+mod server;
 mod write;
 
 #[tokio::main]
@@ -22,6 +25,12 @@ async fn main() {
     }
     if is_chosen("write") {
         write::run().await;
+    }
+    if is_chosen("server") {
+        server::run().await;
+    }
+    if is_chosen("command") {
+        command::run().await;
     }
     if is_chosen("encode") {
         encode::run().await;

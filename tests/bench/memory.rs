@@ -1,39 +1,66 @@
-//! The peak memory of a process that feeds a batcher with its defaults. It reads Linux's `/proc`.
+//! The peak memory of a process with a batcher or a follower at its defaults. It reads Linux's `/proc`.
 
+use std::convert::Infallible;
 use std::process::Command;
 use std::time::Duration;
 use std::{env, fs};
 
-use clickhouse_sink::{BatchOptions, DdlMode, Sink, SinkOptions};
+use clickhouse_sink::{BatchOptions, DdlMode, Page, Sink, SinkOptions, Source};
 use test_server::{Config, Server};
 
-use crate::orders::Change;
+use crate::orders::{Change, Order};
+use crate::write::through_follower;
 
 pub fn run() {
     let mut server = Server::start(&Config::default());
     let url = format!("http://{}", server.address());
-    let peak = |commits: &str| {
-        let child = Command::new(env::current_exe().unwrap()).args(["feed", &url, commits]).output().unwrap();
+    let peak = |mode: &str, commits: &str| {
+        let child = Command::new(env::current_exe().unwrap()).args([mode, &url, commits]).output().unwrap();
         assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stderr));
         String::from_utf8(child.stdout).unwrap()
     };
-    println!("Peak memory of a process with a batcher (goal: under 100 MB)");
-    println!("  one commit: {}", peak("1"));
-    println!("  200,000 commits: {}", peak("200000"));
-    println!("  2,000,000 commits: {}", peak("2000000"));
+    println!("Peak memory of a process (goal: under 100 MB)");
+    println!("  one commit: {}", peak("batcher", "1"));
+    for mode in ["batcher", "follower"] {
+        println!("  a {mode}, 200,000 commits: {}", peak(mode, "200000"));
+        println!("  a {mode}, 2,000,000 commits: {}", peak(mode, "2000000"));
+    }
     server.kill();
-    println!("  pushing for ten seconds with the server down: {}", peak("endless"));
+    println!("  a batcher, pushing for ten seconds with the server down: {}", peak("batcher", "endless"));
+}
+
+/// A store of this many commits, which keeps none of them.
+struct Generated(u64);
+
+impl Source<Order> for Generated {
+    type Error = Infallible;
+
+    async fn read(&mut self, after: Option<&str>) -> Result<Page<Order>, Infallible> {
+        let start = after.map_or(0, |position| position.parse().unwrap());
+        let end = self.0.min(start + 1000);
+        Ok(Page::new((start..end).map(|number| Change::random(number).commit()).collect(), end.to_string()))
+    }
 }
 
 /// Whether this process was started by [`run`].
 pub async fn run_as_child() -> bool {
     let arguments: Vec<_> = env::args().collect();
-    let [_, "feed", url, commits] = Vec::from_iter(arguments.iter().map(String::as_str))[..] else { return false };
+    let [_, mode @ ("batcher" | "follower"), url, commits] = Vec::from_iter(arguments.iter().map(String::as_str))[..]
+    else {
+        return false;
+    };
     let commits = commits.parse::<u64>().ok();
-    let options = SinkOptions::new("memory").ddl(if commits.is_some() { DdlMode::Auto } else { DdlMode::None });
+    let options = SinkOptions::new(format!("{mode}_{}", commits.unwrap_or(0))).ddl(if commits.is_some() {
+        DdlMode::Auto
+    } else {
+        DdlMode::None
+    });
     let sink = Sink::connect(clickhouse::Client::default().with_url(url), options).await.unwrap();
     let batcher = sink.batcher(BatchOptions::new()).unwrap();
     let feed = async {
+        if mode == "follower" {
+            return through_follower(&sink, Generated(commits.unwrap_or(u64::MAX))).await;
+        }
         let mut lane = batcher.lane();
         for number in 0..commits.unwrap_or(u64::MAX) {
             drop(lane.send(Change::random(number).commit()).await.unwrap());

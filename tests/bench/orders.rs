@@ -1,6 +1,6 @@
 //! The workload: states of about 400 bytes with eight flat columns, and two events a commit.
 
-use chrono::{DateTime, Utc};
+use chrono::{DateTime, Months, Utc};
 use clickhouse_sink::{ClickHouseSink, Commit, SinkField};
 use fastrand::Rng;
 use serde::Serialize;
@@ -52,6 +52,7 @@ pub struct Payment {
 /// What an application has in hand after a command.
 pub struct Change {
     pub id: String,
+    pub version: u64,
     pub order: Order,
     pub added: Line,
     pub paid: Payment,
@@ -71,6 +72,7 @@ impl Change {
         let total_cents = lines.iter().map(|line| line.quantity * line.unit_cents).sum();
         Self {
             id: format!("order-{:012x}", rng.u64(..1 << 48)),
+            version: 1,
             added: lines[2].clone(),
             paid: Payment { reference: format!("pay-{:016x}", rng.u64(..)), cents: total_cents },
             order: Order {
@@ -91,6 +93,23 @@ impl Change {
         (0..count).map(Self::random).collect()
     }
 
+    /// The aggregates take turns.
+    pub fn on_aggregates(count: u64, aggregates: u64) -> Vec<Self> {
+        let id = |number| Self::random(number % aggregates).id;
+        (0..count)
+            .map(|number| Self { id: id(number), version: number / aggregates + 1, ..Self::random(number) })
+            .collect()
+    }
+
+    /// The months take turns.
+    pub fn over_months(count: u64, months: u32) -> Vec<Self> {
+        let mut changes = Self::many(count);
+        for (change, number) in changes.iter_mut().zip(0..) {
+            change.order.placed_at = change.order.placed_at - Months::new(number % months);
+        }
+        changes
+    }
+
     pub fn commit(&self) -> Commit<Order> {
         self.commit_of(&self.order)
     }
@@ -100,7 +119,7 @@ impl Change {
     }
 
     fn commit_of<T: ClickHouseSink>(&self, state: &T) -> Commit<T> {
-        let commit = Commit::new(&self.id, 1, self.order.placed_at, state).unwrap().tenant_id(TENANT);
+        let commit = Commit::new(&self.id, self.version, self.order.placed_at, state).unwrap().tenant_id(TENANT);
         commit.event("LineAdded", 1, &self.added).unwrap().event("Paid", 1, &self.paid).unwrap()
     }
 }

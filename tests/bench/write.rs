@@ -1,77 +1,72 @@
 //! From Rust values to the server's acknowledgement.
 
+use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
-use clickhouse::{Client, Compression, Row};
-use clickhouse_sink::{BatchOptions, ClickHouseSink, Commit, Sink, SinkOptions};
-use serde::Serialize;
-use serde_json::{json, to_string, to_value};
+use clickhouse::Compression;
+use clickhouse_sink::{BatchOptions, Commit, FollowOptions, Page, Sink, SinkOptions, Source};
 use test_server::Database;
 
+use crate::baseline::{self, BATCH, ReadyRow};
 use crate::measure::{Goal, medians, report, timed};
-use crate::orders::{Change, Order, TENANT};
+use crate::orders::{Change, Order};
 
-const COMMITS: usize = 200_000;
-/// The batcher's default. Every side sends inserts of this many.
-const BATCH: usize = 10_000;
-
-/// These trade work on insert for work in merges and queries, whoever inserts.
-const EAGER: [(&str, &str); 2] = [("optimize_on_insert", "0"), ("parallel_view_processing", "1")];
+pub const COMMITS: usize = 200_000;
 
 pub async fn run() {
-    let changes = Change::many(COMMITS as u64);
-    println!("Writes: {COMMITS} commits in inserts of {BATCH}");
-    against_baselines(&changes, &[]).await;
-    println!("The same, with {EAGER:?} on every side");
-    against_baselines(&changes, &EAGER).await;
+    let many: Arc<[Change]> = Change::many(COMMITS as u64).into();
+    let few = Change::on_aggregates(COMMITS as u64, 1000);
+    for compression in [Compression::None, Compression::Lz4] {
+        println!("Commits a second: {COMMITS} in inserts of {BATCH}, compression {compression:?} on both sides");
+        against_the_client(&many, &few, compression).await;
+    }
 
     let db = Database::new();
     let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
     let stored = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
-    let [all, tenth, with_stored] = medians(7, async |side| match side {
-        0 => on_empty_tables(&db, "plain", COMMITS, in_calls(&sink, &changes, Change::commit)).await,
-        1 => {
-            on_empty_tables(&db, "plain", COMMITS / 10, in_calls(&sink, &changes[..COMMITS / 10], Change::commit)).await
-        }
-        _ => on_empty_tables(&db, "stored", COMMITS, in_calls(&stored, &changes, Change::stored_commit)).await,
+    let (tenth, months) = (&many[..COMMITS / 10], Change::over_months(COMMITS as u64, 120));
+    let [all, tenth, with_stored, one_month, months] = medians(3, async |side| match side {
+        0 => on_empty_tables(&db, "plain", COMMITS, in_calls(&sink, &many, Change::commit)).await,
+        1 => on_empty_tables(&db, "plain", tenth.len(), in_calls(&sink, tenth, Change::commit)).await,
+        2 => on_empty_tables(&db, "stored", COMMITS, in_calls(&stored, &many, Change::stored_commit)).await,
+        3 => on_empty_tables(&db, "plain", COMMITS, through_batcher(&sink, &many)).await,
+        _ => on_empty_tables(&db, "plain", COMMITS, through_batcher(&sink, &months)).await,
     })
     .await;
-    println!("The time of `write`");
-    report("for ten times the commits", all, tenth, Goal::None);
-    report("with `stored` / without", with_stored, all, Goal::None);
+    println!("The time of a write");
+    report("`write` of ten times the commits", all, tenth, Goal::None);
+    report("`write` with `stored` / without", with_stored, all, Goal::None);
+    report("a batcher fed 120 months at once / one month", months, one_month, Goal::None);
 }
 
-async fn against_baselines(changes: &[Change], settings: &[(&str, &str)]) {
+async fn against_the_client(many: &Arc<[Change]>, few: &[Change], compression: Compression) {
     let db = Database::new();
-    let client = settings.iter().fold(db.client(), |client, (name, value)| client.with_setting(*name, *value));
+    let client = db.client().with_compression(compression);
     let sink = Sink::connect(client.clone(), SinkOptions::new(db.name())).await.unwrap();
-    // The baselines skip the check of the schema, and the hashing that deduplication takes.
-    let client = client.with_database(db.name()).with_validation(false);
-    let client = client.with_setting("async_insert", "0").with_setting("deduplicate_insert", "disable");
-    let clients = [Compression::Lz4, Compression::None].map(|compression| client.clone().with_compression(compression));
-    let rows: Vec<_> = changes.iter().map(ReadyRow::of).collect();
+    let client = baseline::bare(&client, &db);
+    let [many_rows, few_rows] = [&many[..], few].map(|changes| Vec::from_iter(changes.iter().map(ReadyRow::of)));
 
-    let [batched, called, typed_lz4, typed_raw, json_lz4, json_raw, ready] = medians(7, async |side| {
-        let ready = Vec::from_iter(changes.iter().filter(|_| side == 6).map(Change::commit));
+    let [batched, called, followed, bare, tuned, few_batched, few_bare] = medians(7, async |side| {
         let work = async {
             match side {
-                0 => through_batcher(&sink, changes.iter().map(Change::commit)).await,
-                1 => in_calls(&sink, changes, Change::commit).await,
-                2 | 3 => typed(&clients[side % 2], &rows).await,
-                4 | 5 => json_each_row(&clients[side % 2], changes).await,
-                _ => through_batcher(&sink, ready.into_iter()).await,
+                0 => through_batcher(&sink, many).await,
+                1 => in_calls(&sink, many, Change::commit).await,
+                2 => through_follower(&sink, InMemory(Arc::clone(many))).await,
+                3 => baseline::insert(&client, &many_rows).await,
+                4 => baseline::insert(&baseline::tuned(&client), &many_rows).await,
+                5 => through_batcher(&sink, few).await,
+                _ => baseline::insert(&client, &few_rows).await,
             }
         };
         on_empty_tables(&db, "plain", COMMITS, work).await
     })
     .await;
-
-    let (typed, json) = (typed_lz4.min(typed_raw), json_lz4.min(json_raw));
-    report("commits a second, batcher / typed insert of ready-made rows", typed, batched, Goal::AtLeast(0.95));
-    report("commits a second, batcher with ready-made commits / typed insert", typed, ready, Goal::None);
-    report("commits a second, batcher / JSONEachRow from `Value`", json, batched, Goal::AtLeast(1.3));
-    report("commits a second, a loop over `write` / typed insert", typed, called, Goal::AtLeast(0.95));
-    report("commits a second, a loop over `write` / JSONEachRow", json, called, Goal::AtLeast(1.3));
+    report("the batcher / the bare client", bare, batched, Goal::AtLeast(1.6));
+    report("the batcher / the tuned client", tuned, batched, Goal::AtLeast(0.9));
+    report("a loop over `write` / the bare client", bare, called, Goal::AtLeast(1.0));
+    report("the batcher / the bare client, on 1,000 aggregates", few_bare, few_batched, Goal::AtLeast(1.0));
+    report("a follower / the batcher", batched, followed, Goal::AtLeast(0.9));
 }
 
 /// Merges are off, as they would take the cores from whichever side came next.
@@ -81,18 +76,20 @@ async fn on_empty_tables(db: &Database, aggregate: &str, commits: usize, work: i
         db.query(&format!("SYSTEM STOP MERGES {table}")).await;
     }
     let time = timed(work).await;
-    for (table, rows) in tables.iter().zip([commits, commits, 2 * commits]) {
+    for (table, rows) in [(&tables[0], commits), (&tables[2], 2 * commits)] {
         assert_eq!(db.query(&format!("SELECT count() FROM {table}")).await, rows.to_string());
+    }
+    for table in &tables {
         db.query(&format!("TRUNCATE TABLE {table} SYNC")).await;
     }
     time
 }
 
-async fn through_batcher(sink: &Sink<Order>, commits: impl Iterator<Item = Commit<Order>>) {
+pub async fn through_batcher(sink: &Sink<Order>, changes: &[Change]) {
     let batcher = sink.batcher(BatchOptions::new()).unwrap();
     let (mut lane, mut last) = (batcher.lane(), None);
-    for commit in commits {
-        last = Some(lane.send(commit).await.unwrap());
+    for change in changes {
+        last = Some(lane.send(change.commit()).await.unwrap());
     }
     batcher.shutdown().await.unwrap();
     last.unwrap().await.unwrap();
@@ -104,65 +101,20 @@ async fn in_calls<'a, T>(sink: &Sink<T>, changes: &'a [Change], commit: fn(&'a C
     }
 }
 
-async fn typed(client: &Client, rows: &[ReadyRow]) {
-    for rows in rows.chunks(BATCH) {
-        let mut insert = client.insert::<ReadyRow>("shop_plain_state_events").await.unwrap();
-        for row in rows {
-            insert.write(row).await.unwrap();
-        }
-        insert.end().await.unwrap();
-    }
+/// Under a new name, so that it starts from the beginning.
+pub async fn through_follower(sink: &Sink<Order>, source: impl Source<Order>) {
+    let follower = sink.follow(source, FollowOptions::new(fastrand::u64(..).to_string())).unwrap();
+    follower.caught_up().await.unwrap();
 }
 
-async fn json_each_row(client: &Client, changes: &[Change]) {
-    let fingerprint = Order::FLAT_FINGERPRINT.to_string();
-    for changes in changes.chunks(BATCH) {
-        let mut insert = client.insert_formatted_with("INSERT INTO shop_plain_state_events FORMAT JSONEachRow");
-        for changes in changes.chunks(500) {
-            let mut body = Vec::new();
-            for Change { id, order, added, paid } in changes {
-                let row = json!({
-                    "commit_id": format!("{TENANT}/{id}@1"),
-                    "tenant_id": TENANT,
-                    "aggregate_id": id,
-                    "version": 1,
-                    "commit_time": order.placed_at.naive_utc().to_string(),
-                    "state_fingerprint": fingerprint,
-                    "state": to_value(order).unwrap().to_string(),
-                    "events": [["LineAdded", "1", to_value(added).unwrap().to_string()], ["Paid", "1", to_value(paid).unwrap().to_string()]],
-                });
-                serde_json::to_writer(&mut body, &row).unwrap();
-            }
-            insert.send(body.into()).await.unwrap();
-        }
-        insert.end().await.unwrap();
-    }
-}
+struct InMemory(Arc<[Change]>);
 
-/// Without the columns that these commits leave empty.
-#[derive(Row, Serialize)]
-struct ReadyRow {
-    commit_id: String,
-    tenant_id: &'static str,
-    aggregate_id: String,
-    version: u64,
-    commit_time: i64,
-    state_fingerprint: String,
-    state: String,
-    events: Vec<(&'static str, &'static str, String)>,
-}
+impl Source<Order> for InMemory {
+    type Error = Infallible;
 
-impl ReadyRow {
-    fn of(Change { id, order, added, paid }: &Change) -> Self {
-        Self {
-            commit_id: format!("{TENANT}/{id}@1"),
-            tenant_id: TENANT,
-            aggregate_id: id.clone(),
-            version: 1,
-            commit_time: order.placed_at.timestamp_millis(),
-            state_fingerprint: Order::FLAT_FINGERPRINT.to_string(),
-            state: to_string(order).unwrap(),
-            events: vec![("LineAdded", "1", to_string(added).unwrap()), ("Paid", "1", to_string(paid).unwrap())],
-        }
+    async fn read(&mut self, after: Option<&str>) -> Result<Page<Order>, Infallible> {
+        let start = after.map_or(0, |position| position.parse().unwrap());
+        let end = self.0.len().min(start + 1000);
+        Ok(Page::new(self.0[start..end].iter().map(Change::commit).collect(), end.to_string()))
     }
 }

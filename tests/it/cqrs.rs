@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use clickhouse_sink::cqrs::SinkQuery;
-use clickhouse_sink::{ClickHouseSink, Error, ErrorKind};
+use clickhouse_sink::{ClickHouseSink, DdlMode, Error, ErrorKind};
 use cqrs_es::event_sink::EventSink;
 use cqrs_es::persist::{PersistedEventRepository, PersistedEventStore, PersistenceError};
 use cqrs_es::persist::{QueryReplay, ReplayStream, SerializedEvent, SerializedSnapshot};
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use test_server::Database;
 
+use crate::following::tables;
 use crate::support::*;
 
 #[derive(Clone, Default, Serialize, Deserialize, ClickHouseSink)]
@@ -63,6 +64,8 @@ impl Aggregate for Cart {
 struct Journal {
     events: Arc<Mutex<Vec<SerializedEvent>>>,
     loads: Arc<AtomicUsize>,
+    /// How many events the stream of all events leaves out at its end.
+    unstreamed: usize,
 }
 
 type Stored<T> = Result<T, PersistenceError>;
@@ -91,7 +94,8 @@ impl PersistedEventRepository for Journal {
     }
 
     async fn stream_all_events<A: Aggregate>(&self) -> Stored<ReplayStream> {
-        let events = self.events.lock().unwrap().clone();
+        let mut events = self.events.lock().unwrap().clone();
+        events.truncate(events.len() - self.unstreamed);
         stream(events).await
     }
 }
@@ -129,11 +133,6 @@ fn commit_time(event: &EventEnvelope<Cart>) -> Option<SystemTime> {
 
 async fn query(db: &Database, store: Store) -> SinkQuery<Cart, Store> {
     SinkQuery::new(connect(db).await, store, commit_time, |id, error| panic!("{id}: {error}"))
-}
-
-async fn tables(db: &Database) -> [String; 3] {
-    let all = async |table| db.query(&format!("SELECT * FROM $db.sales_order_{table} FINAL ORDER BY ALL")).await;
-    [all("state_events").await, all("state").await, all("events").await]
 }
 
 async fn totals(db: &Database) -> String {
@@ -258,4 +257,44 @@ async fn a_catch_up_writes_only_to_the_table_that_lacks_the_events() {
         assert_eq!(query.catch_up(["a", "b"]).await.unwrap(), 2);
         assert_eq!(counts(&db).await, [2, 2, 2], "without {table}");
     }
+}
+
+#[tokio::test]
+async fn a_stream_of_all_events_that_ends_early_is_an_error() {
+    let (db, journal) = (Database::new(), Journal::default());
+    journal.run(None, &COMMANDS).await;
+    let query = query(&db, journal.store().0).await;
+    let error = query.catch_up_all(&Journal { unstreamed: 5, ..journal }, &[]).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::EventStore);
+    assert_mentions(error, &["ended before the last event of \"a\""]);
+}
+
+#[tokio::test]
+async fn in_the_background_a_sweep_and_the_notes_give_the_tables_of_live_dispatch() {
+    let (live, db, journal) = (Database::new(), Database::new(), Journal::default());
+    journal.run(None, &COMMANDS[..2]).await;
+    let sink = connect(&db).await;
+    let background = SinkQuery::new(sink.clone(), journal.store().0, commit_time, |id, error| panic!("{id}: {error}"))
+        .in_background(journal.clone(), Vec::new());
+    background.caught_up().await.unwrap();
+    journal.run(Some(Box::new(background.clone())), &COMMANDS[2..]).await;
+    background.caught_up().await.unwrap();
+
+    Journal::default().run(Some(Box::new(query(&live, journal.store().0).await)), &COMMANDS).await;
+    assert_eq!(tables(&db).await, tables(&live).await);
+    assert_eq!((totals(&db).await.as_str(), sink.stats().commits), (TOTALS, 7));
+}
+
+#[tokio::test]
+async fn in_the_background_commands_go_on_while_writes_fail() {
+    let (db, journal) = (Database::new(), Journal::default());
+    let sink = connect_with(&db, options(&db).ddl(DdlMode::None).retry_for(Duration::ZERO)).await;
+    let background = SinkQuery::new(sink.clone(), journal.store().0, commit_time, |id, error| panic!("{id}: {error}"))
+        .in_background(Journal::default(), Vec::new());
+    journal.run(Some(Box::new(background.clone())), &COMMANDS).await;
+    assert_eq!(background.caught_up().await.unwrap_err().code(), Some(81));
+
+    connect::<Cart>(&db).await;
+    eventually("the task has tried again", async || totals(&db).await == TOTALS).await;
+    assert!(sink.stats().failures > 0);
 }

@@ -9,6 +9,7 @@ mod commit;
 mod corrections;
 mod cqrs;
 mod drift;
+mod following;
 mod formats;
 mod hygiene;
 mod lineage;

@@ -91,7 +91,9 @@ impl Catalog {
 /// Each server gives one row: a JSON list of facts, each a list of strings that starts with its kind.
 fn query(schema: &SinkSchema, with_parts: bool) -> String {
     let database = literal(schema.database());
-    let names = schema.expected().into_iter().map(|object| object.name).chain([schema.catch_up_marker()]);
+    let optional =
+        [schema.catch_up_marker(), schema.followers_table().to_owned(), schema.local_name(TableKind::Followers)];
+    let names = schema.expected().into_iter().map(|object| object.name).chain(optional);
     let names = list(names.map(|name| literal(&name)));
     let mut facts = vec![
         format!("SELECT ['database'] AS fact FROM system.databases WHERE name = {database}"),

@@ -10,22 +10,27 @@ use super::{replicas, stored_columns, table_settings};
 use crate::column::stored::is_stored_name;
 use crate::schema::catch_up::COPY_SETTINGS;
 use crate::schema::ddl;
-use crate::schema::table::{Column, Table};
+use crate::schema::table::{Column, Table, TableKind};
 use crate::sql::writer::{list, literal};
 
 pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     let Some(live) = cx.server.objects.get(&table.name) else {
         let create = Fix::new(Phase::Create, Risk::Automatic, create_missing(cx, table));
-        return cx.differs(Kind::MissingObject, &table.name, Severity::BreaksWrites, "is missing", Some(create));
+        return cx.differs(Kind::MissingObject, &table.name, severity(table), "is missing", Some(create));
     };
     replicas::check_same_table(cx, table, live);
     let clauses = Clauses::of(&live.engine_full);
     let can_alter = check_engine_and_keys(cx, table, live, &clauses) && has_key_types(table, live);
-    check_columns(cx, table, live, &table.kind.columns(), Severity::BreaksWrites, can_alter);
+    check_columns(cx, table, live, &table.kind.columns(), severity(table), can_alter);
     check_columns(cx, table, live, stored_columns::needed(cx, table), Severity::BreaksQueries, can_alter);
     if can_alter && table.distributes.is_none() {
         table_settings::check(cx, table, &clauses);
     }
+}
+
+/// Other writes go on without the followers' table.
+fn severity(table: &Table) -> Severity {
+    if table.kind == TableKind::Followers { Severity::BreaksQueries } else { Severity::BreaksWrites }
 }
 
 fn create(cx: &ServerCheck<'_>, table: &Table) -> Vec<String> {
@@ -68,7 +73,7 @@ fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object,
         }
     }
     for (kind, detail) in &found {
-        cx.differs(*kind, &table.name, Severity::BreaksWrites, detail, Some(rebuild(cx, table, live)));
+        cx.differs(*kind, &table.name, severity(table), detail, Some(rebuild(cx, table, live)));
     }
     found.is_empty()
 }

@@ -6,9 +6,6 @@ use crate::sql::writer::{identifier, list, literal};
 use crate::view::description::View;
 use crate::view::lineage::FlatLineage;
 
-/// Keeps an aggregate on one shard, so that `FINAL` sees all of its versions.
-pub(crate) const SHARDING_KEY: &str = "cityHash64(tenant_id, aggregate_id)";
-
 /// Replicated tables also forget inserts by age, on newer servers after an hour. This is a week.
 pub(crate) const WINDOW_AGE: (&str, u64) = ("replicated_deduplication_window_seconds", 604_800);
 
@@ -34,10 +31,21 @@ pub(crate) fn create_table(options: &SinkOptions, table: &Table) -> String {
     let stored = table.stored.iter().filter(|_| options.topology.replicated).cloned();
     let columns = table.kind.columns().into_iter().chain(stored);
     let columns = Vec::from_iter(columns.map(|column| format!("    {} {}", column.name, column.definition)));
-    let mut lines = vec![
-        format!("CREATE TABLE IF NOT EXISTS {} (\n{}\n)", subject(options, &table.name), columns.join(",\n")),
-        format!("ENGINE = {}", engine(options, table)),
-    ];
+    let name = subject(options, &table.name);
+    format!("CREATE TABLE IF NOT EXISTS {name} (\n{}\n)\n{}", columns.join(",\n"), storage(options, table))
+}
+
+/// A table with all the columns, codecs and indexes of another.
+#[cfg(feature = "client")]
+pub(crate) fn create_table_like(options: &SinkOptions, table: &Table, other: &str) -> String {
+    // With the other's engine, a replicated table could get the other's path too.
+    let storage = if options.topology.replicated { storage(options, table) } else { String::new() };
+    format!("CREATE TABLE IF NOT EXISTS {} AS {}\n{storage}", subject(options, &table.name), options.qualified(other))
+}
+
+/// What follows the columns in `CREATE TABLE`.
+fn storage(options: &SinkOptions, table: &Table) -> String {
+    let mut lines = vec![format!("ENGINE = {}", engine(options, table))];
     if table.distributes.is_none() {
         if table.kind.keeps_history() {
             lines.push(format!("PARTITION BY {}", table.kind.partition_key()));
@@ -61,10 +69,8 @@ pub(crate) fn create_replica(options: &SinkOptions, table: &Table, uuid: &str, d
 pub(crate) fn engine(options: &SinkOptions, table: &Table) -> String {
     match &table.distributes {
         Some((cluster, local)) => {
-            format!(
-                "Distributed({}, {SHARDING_KEY})",
-                list([cluster, &options.database, local].map(|name| literal(name)))
-            )
+            let arguments = list([cluster, &options.database, local].map(|name| literal(name)));
+            format!("Distributed({arguments}, {})", table.kind.sharding_key())
         }
         None => {
             let replicated = if options.topology.replicated { "Replicated" } else { "" };
@@ -123,6 +129,17 @@ pub(crate) fn create_materialized_view(options: &SinkOptions, view: &Materialize
 /// A view whose only job is to exist.
 pub(crate) fn create_marker(options: &SinkOptions, name: &str) -> String {
     format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", subject(options, name))
+}
+
+#[cfg(feature = "client")]
+pub(crate) fn drop_table(options: &SinkOptions, name: &str) -> String {
+    format!("DROP TABLE IF EXISTS {}", subject(options, name))
+}
+
+/// Waits until each replica has the parts that the others had.
+#[cfg(feature = "client")]
+pub(crate) fn sync_replica(options: &SinkOptions, name: &str) -> String {
+    format!("SYSTEM SYNC REPLICA{} {} LIGHTWEIGHT", on_cluster(options), options.qualified(name))
 }
 
 pub(crate) fn drop_view(options: &SinkOptions, name: &str) -> String {

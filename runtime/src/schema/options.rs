@@ -39,6 +39,7 @@ pub struct SinkOptions {
     pub(crate) history_ttl: Option<Duration>,
     pub(crate) manual_ttl: bool,
     pub(crate) deduplication_window: u64,
+    pub(crate) followed: bool,
     pub(crate) topology: Topology,
     pub(crate) ddl: DdlMode,
     pub(crate) retry_for: Duration,
@@ -56,6 +57,7 @@ impl SinkOptions {
             history_ttl: None,
             manual_ttl: false,
             deduplication_window: 1000,
+            followed: false,
             topology: Topology::single(),
             ddl: DdlMode::Auto,
             retry_for: Duration::from_secs(300),
@@ -89,6 +91,13 @@ impl SinkOptions {
     /// The default is 1000.
     pub fn deduplication_window(mut self, inserts: u64) -> Self {
         self.deduplication_window = inserts;
+        self
+    }
+
+    /// Includes the table in which followers keep their positions in the DDL, drift and plans. A sink
+    /// includes it anyway from its first call of `follow`, so this is for migrations and for `Validate`.
+    pub fn followed(mut self, followed: bool) -> Self {
+        self.followed = followed;
         self
     }
 
@@ -153,6 +162,11 @@ impl SinkOptions {
     /// The value of [`deduplication_window`](Self::deduplication_window).
     pub fn get_deduplication_window(&self) -> u64 {
         self.deduplication_window
+    }
+
+    /// The value of [`followed`](Self::followed).
+    pub fn get_followed(&self) -> bool {
+        self.followed
     }
 
     /// The value of [`topology`](Self::topology).

@@ -8,7 +8,9 @@ use super::{ddl, owner, valid};
 use crate::column::flat_column::FlatColumn;
 use crate::column::stored::{stored_definition, stored_name};
 use crate::error::Result;
-use crate::model::aggregate::{AggregateType, CATCH_UP, EVENTS, EVENTS_MV, LOCAL, STATE, STATE_EVENTS, STATE_MV};
+use crate::model::aggregate::{
+    AggregateType, CATCH_UP, EVENTS, EVENTS_MV, FOLLOWERS, LOCAL, STATE, STATE_EVENTS, STATE_MV,
+};
 use crate::sql::fingerprint::Fingerprint;
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
@@ -45,6 +47,7 @@ pub struct SinkSchema {
     events: String,
     state_mv: String,
     events_mv: String,
+    followers: String,
 }
 
 /// A view as this writer defines it.
@@ -127,6 +130,7 @@ impl SinkSchema {
             events: aggregate_type.name(EVENTS),
             state_mv: aggregate_type.name(STATE_MV),
             events_mv: aggregate_type.name(EVENTS_MV),
+            followers: aggregate_type.name(FOLLOWERS),
             options: options.clone(),
             aggregate_type,
             stored,
@@ -193,6 +197,11 @@ impl SinkSchema {
         &self.views[0].name
     }
 
+    /// `<prefix>_followers`: each follower's position and freshness. It exists only for those who follow.
+    pub fn followers_table(&self) -> &str {
+        &self.followers
+    }
+
     /// The table that commits are inserted into, unquoted and without the database: the history, or
     /// the state table if there is none.
     pub fn target(&self) -> &str {
@@ -250,6 +259,12 @@ impl SinkSchema {
         tables.chain(materialized).chain(views).collect()
     }
 
+    /// This schema with the followers' table.
+    #[cfg(feature = "client")]
+    pub(crate) fn followed(&self) -> Self {
+        Self { options: self.options.clone().followed(true), ..self.clone() }
+    }
+
     /// The name of the view that exists while a catch-up is unfinished.
     pub(crate) fn catch_up_marker(&self) -> String {
         self.aggregate_type.name(CATCH_UP)
@@ -261,6 +276,7 @@ impl SinkSchema {
             TableKind::History => &self.state_events,
             TableKind::State => &self.state,
             TableKind::Events => &self.events,
+            TableKind::Followers => &self.followers,
         }
     }
 
@@ -286,7 +302,7 @@ impl SinkSchema {
             });
             Table { name, kind, comment: owner::comment(&self.aggregate_type), stored: stored.collect(), distributes }
         };
-        let kinds = || self.table_kinds().iter().copied();
+        let kinds = || self.table_kinds().iter().copied().chain(self.options.followed.then_some(TableKind::Followers));
         let mut tables = Vec::from_iter(kinds().map(|kind| table(kind, self.local_name(kind), None)));
         if let Some(cluster) = &self.options.topology.shards {
             let local = |kind| Some((cluster.clone(), self.local_name(kind)));

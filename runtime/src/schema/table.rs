@@ -26,11 +26,25 @@ const EVENT_COLUMNS: [EventColumn; 14] = [
     EventColumn::Commit(CommitColumn::CausationId),
 ];
 
+const FOLLOWER_COLUMNS: [(&str, &str); 10] = [
+    ("name", "String"),
+    ("version", "UInt64"),
+    ("generation", "UInt32"),
+    ("run", "String"),
+    ("phase", "LowCardinality(String)"),
+    ("position", "Nullable(String)"),
+    ("newest_commit_time", "Nullable(DateTime64(3, 'UTC'))"),
+    ("caught_up_at", "Nullable(DateTime64(3, 'UTC'))"),
+    ("seen_at", "DateTime64(3, 'UTC')"),
+    ("last_error", "String"),
+];
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum TableKind {
     History,
     State,
     Events,
+    Followers,
 }
 
 #[derive(Clone, Debug)]
@@ -66,7 +80,13 @@ impl TableKind {
             Self::State => "tenant_id, aggregate_id",
             Self::History => "tenant_id, aggregate_id, version",
             Self::Events => "tenant_id, aggregate_id, version, sequence",
+            Self::Followers => "name",
         }
+    }
+
+    /// Keeps all rows of an aggregate, or of a follower, on one shard, so that `FINAL` sees them together.
+    pub(crate) fn sharding_key(self) -> &'static str {
+        if self == Self::Followers { "cityHash64(name)" } else { "cityHash64(tenant_id, aggregate_id)" }
     }
 
     /// Whether it keeps past commits, and so has monthly partitions and may have a TTL.
@@ -88,6 +108,7 @@ impl TableKind {
         let of_commit = |column: CommitColumn| new(column.name(), column.ty());
         match self {
             Self::History | Self::State => CommitColumn::list(self == Self::History).map(of_commit).collect(),
+            Self::Followers => Vec::from(FOLLOWER_COLUMNS.map(|(name, ty)| new(name, ty))),
             Self::Events => Vec::from(EVENT_COLUMNS.map(|column| match column {
                 EventColumn::Commit(column) => of_commit(column),
                 EventColumn::Own(name, ty, _) => new(name, ty),

@@ -73,6 +73,12 @@ impl Topology {
         self.insert_quorum
     }
 
+    /// Whether one statement can change the tables of every shard.
+    #[cfg(feature = "client")]
+    pub(crate) fn ddl_reaches_all_shards(&self) -> bool {
+        self.shards.is_none() || self.on_cluster.is_some()
+    }
+
     /// Why this is invalid, if it is.
     pub(crate) fn problem(&self) -> Option<&'static str> {
         if self.shards.iter().chain(&self.on_cluster).any(String::is_empty) {

@@ -1,6 +1,6 @@
 //! Requests to the server, each with a time-out and with the settings that the guarantees need.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use clickhouse::Client;
@@ -33,6 +33,8 @@ pub(super) enum Views {
 pub(super) struct Connection {
     pub(super) schema: SinkSchema,
     pub(super) stats: Arc<Counters>,
+    /// The schema with the followers' table, once the sink has a follower.
+    followed: OnceLock<SinkSchema>,
     client: Client,
     server: Mutex<Option<Arc<ServerFacts>>>,
 }
@@ -59,7 +61,22 @@ impl Connection {
                 client.set_setting(*name, *value);
             }
         }
-        Self { schema, stats: Arc::default(), client, server: Mutex::default() }
+        Self { schema, stats: Arc::default(), followed: OnceLock::new(), client, server: Mutex::default() }
+    }
+
+    /// A connection to other tables, with the same client and counters.
+    pub(super) fn with_schema(&self, schema: SinkSchema) -> Self {
+        Self { stats: Arc::clone(&self.stats), ..Self::new(self.client.clone(), schema) }
+    }
+
+    /// From now on, checks and plans include the followers' table.
+    pub(super) fn expect_followers(&self) {
+        self.followed.get_or_init(|| self.schema.followed());
+    }
+
+    /// All that the server should have.
+    pub(super) fn expected(&self) -> &SinkSchema {
+        self.followed.get().unwrap_or(&self.schema)
     }
 
     /// Retries for as long as the options say.
@@ -110,9 +127,6 @@ impl Connection {
             client.set_setting("additional_table_filters", format!("{{{history}: '0'}}"));
             client.set_setting("additional_result_filter", "0");
         }
-        if let Some(quorum) = schema.options().topology.insert_quorum {
-            client.set_setting("insert_quorum", quorum.to_string());
-        }
         if let Some(role) = &self.server_facts().await?.role {
             client.set_setting("role", role);
         }
@@ -157,6 +171,9 @@ impl Connection {
         let (server, mut client) = (self.server_facts().await?, self.client());
         for (name, value) in settings.iter().filter(|(name, _)| server.settings.iter().any(|known| known == name)) {
             client.set_setting(*name, *value);
+        }
+        if let Some(quorum) = self.schema.options().topology.insert_quorum {
+            client.set_setting("insert_quorum", quorum.to_string());
         }
         Ok(client)
     }

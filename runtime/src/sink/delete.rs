@@ -26,8 +26,7 @@ pub(super) async fn has_rows(connection: &Connection, kind: TableKind, condition
 
 /// The error for rows that are still there after `call` has deleted them.
 pub(super) fn rows_remain(connection: &Connection, call: &str) -> Error {
-    let topology = &connection.schema.options().topology;
-    let message = if topology.shards.is_some() && topology.on_cluster.is_none() {
+    let message = if !connection.schema.options().topology.ddl_reaches_all_shards() {
         format!(
             "`{call}` left rows on another shard, which DDL does not reach: add `on_cluster` to the topology, \
              or call it on a sink for each of the other servers"

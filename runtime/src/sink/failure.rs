@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind};
 
 pub(super) const BAD_ARGUMENTS: u32 = 36;
 pub(super) const UNKNOWN_SETTING: u32 = 115;
+pub(super) const INCOMPATIBLE_COLUMNS: u32 = 122;
 const READONLY: u32 = 164;
 pub(super) const ACCESS_DENIED: u32 = 497;
 
@@ -66,6 +67,13 @@ pub(super) const RACE: &[u32] = &[
     57,  // TABLE_ALREADY_EXISTS
     60,  // UNKNOWN_TABLE
     82,  // DATABASE_ALREADY_EXISTS
+    218, // TABLE_IS_DROPPED
+];
+
+/// A table or the database is gone.
+pub(super) const MISSING_OBJECT: &[u32] = &[
+    60,  // UNKNOWN_TABLE
+    81,  // UNKNOWN_DATABASE
     218, // TABLE_IS_DROPPED
 ];
 

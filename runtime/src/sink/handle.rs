@@ -11,7 +11,11 @@ use super::batcher::options::BatchOptions;
 use super::catch_up::Action;
 use super::connection::{Connection, not_clickhouse};
 use super::delivery::Delivery;
+use super::erase::erase;
 use super::failure::ACCESS_DENIED;
+use super::follower::handle::Follower;
+use super::follower::options::FollowOptions;
+use super::follower::source::Source;
 use super::monitor::SchemaMonitor;
 use super::replace::replace;
 use super::stats::Stats;
@@ -23,6 +27,7 @@ use crate::drift::plan::Plan;
 use crate::error::Result;
 use crate::schema::options::SinkOptions;
 use crate::schema::sink_schema::SinkSchema;
+use crate::sql::writer::literal;
 use crate::view::lineage::Occasion;
 use crate::view::state::ClickHouseSink;
 
@@ -131,6 +136,49 @@ impl<T> Sink<T> {
         Batcher::start(Arc::clone(&self.delivery), options)
     }
 
+    /// Starts a background task that copies an event store into the tables, from the position that is saved
+    /// under the follower's name. [`DdlMode::Auto`](crate::DdlMode::Auto) creates the table for that. For the
+    /// other modes, create it with the DDL of [`SinkOptions::followed`].
+    ///
+    /// # Errors
+    ///
+    /// If the options are invalid. Later errors come from [`Follower::caught_up`] and [`Follower::status`].
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn follow(&self, source: impl Source<T>, options: FollowOptions) -> Result<Follower>
+    where
+        T: 'static,
+    {
+        self.connection.expect_followers();
+        Follower::start(Arc::clone(&self.delivery), source, options)
+    }
+
+    /// Deletes every commit and event of one aggregate, and its state, from the parts on disk. Pass `""` for
+    /// an aggregate without a tenant. It waits for a mutation of each table, so it takes seconds at least.
+    ///
+    /// Writing those commits again stores them again, so erase them from the event store first. Backups,
+    /// inactive parts, the server's logs and your own tables are out of its reach.
+    ///
+    /// # Errors
+    ///
+    /// If the server refuses or cannot be reached, or rows remain. It needs the grants `ALTER DELETE` and
+    /// `ALTER COMMENT COLUMN`, and on shards `on_cluster`. Calling it again is safe.
+    pub async fn erase(&self, tenant_id: &str, aggregate_id: &str) -> Result<()> {
+        let condition = format!("tenant_id = {} AND aggregate_id = {}", literal(tenant_id), literal(aggregate_id));
+        erase(&self.connection, &condition).await
+    }
+
+    /// Like [`erase`](Self::erase), for every aggregate of the tenant.
+    ///
+    /// # Errors
+    ///
+    /// As for [`erase`](Self::erase).
+    pub async fn erase_tenant(&self, tenant_id: &str) -> Result<()> {
+        erase(&self.connection, &format!("tenant_id = {}", literal(tenant_id))).await
+    }
+
     /// Checks the live schema now, as at the interval: `Auto` fixes what is safe to fix, and the other
     /// modes only look.
     ///
@@ -147,7 +195,10 @@ impl<T> Sink<T> {
     ///
     /// If the server refuses or cannot be reached.
     pub async fn drift(&self) -> Result<Drift> {
-        Ok(Drift::between(self.schema(), &self.connection.with_short_retries(|| self.connection.catalog()).await?))
+        Ok(Drift::between(
+            self.connection.expected(),
+            &self.connection.with_short_retries(|| self.connection.catalog()).await?,
+        ))
     }
 
     /// The SQL that would fix the live schema. It changes nothing.
@@ -220,5 +271,5 @@ async fn plan(connection: &Connection) -> Result<Plan> {
             rows => rows?.parse().map_err(|_| not_clickhouse()),
         }
     };
-    Ok(Plan::new(&connection.schema, &connection.with_short_retries(attempt).await?))
+    Ok(Plan::new(connection.expected(), &connection.with_short_retries(attempt).await?))
 }

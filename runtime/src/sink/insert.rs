@@ -48,7 +48,7 @@ pub(super) fn month(row: &Row) -> i64 {
 /// and one entry in the deduplication window.
 pub(super) fn split(rows: &[&Row], options: &SinkOptions) -> impl Iterator<Item = Insert> {
     let months = Vec::from_iter(rows.iter().map(|row| options.history.then(|| month(row))));
-    let sizes = Vec::from_iter(rows.iter().map(|row| row.size()));
+    let sizes = Vec::from_iter(rows.iter().map(|row| row.stored_size()));
     let mut order = sorted_positions(rows);
     order.sort_by_key(|&position| months[position]);
 

@@ -145,7 +145,7 @@ impl SchemaMonitor {
                 Err(error) if has_code(&error, RACE) => self.connection.catalog().await?,
                 catalog => catalog?,
             };
-            let findings = detect(&self.connection.schema, &catalog, occasion);
+            let findings = detect(self.connection.expected(), &catalog, occasion);
             self.note_gaps(state, &catalog, &findings.fixes);
             if findings.drift.reaches(Severity::BreaksWrites) {
                 self.invalidate();

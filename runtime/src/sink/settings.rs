@@ -72,6 +72,8 @@ pub(super) const COPY: &[Setting] = &[
     ("deduplicate_insert_select", "disable"),
     ("max_block_size", "8192"),
     ("max_threads", "2"),
+    // A rebuild removes the months that its own tables do not have.
+    ("allow_replace_partition_from_empty_source", "1"),
     ("min_insert_block_size_bytes", "33554432"),
 ];
 

@@ -8,6 +8,7 @@ use serde::Serialize;
 use test_server::{Config, Database, Fault, Proxy, Server};
 
 use super::lose_rows;
+use crate::following::{Journal, orders};
 use crate::support::*;
 
 struct Shards {
@@ -231,4 +232,29 @@ async fn without_on_cluster_replace_names_the_stale_events_that_it_cannot_reach(
     assert_mentions(sink.replace(&eventless).await.unwrap_err(), &["another shard", "`on_cluster`"]);
     connect_with(second, shards.options.clone()).await.replace(&eventless).await.unwrap();
     assert_eq!(final_counts(first).await, [20, 20, 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn shards_are_followed_through_either_server_and_erased_on_each() {
+    let mut shards = Shards::start();
+    shards.options = shards.options.followed(true);
+    shards.migrate::<Order>().await;
+    shards.merges("STOP").await;
+    let journal = Journal::default();
+    let mut sinks = Vec::new();
+    for (db, start) in shards.dbs.iter().zip([0, 25]) {
+        journal.append(commits(start..start + 25));
+        let sink = connect_with(db, shards.options.clone()).await;
+        let follower = sink.follow(journal.clone(), orders(0)).unwrap();
+        follower.caught_up().await.unwrap();
+        follower.shutdown().await.unwrap();
+        sinks.push(sink);
+    }
+    assert_eq!(counts(&shards.dbs[0]).await, [50, 50, 100]);
+    assert_mentions(sinks[0].follow(journal, orders(1)).unwrap().caught_up().await.unwrap_err(), &["`on_cluster`"]);
+
+    shards.merges("START").await;
+    assert_mentions(sinks[0].erase_tenant("").await.unwrap_err(), &["another shard"]);
+    sinks[1].erase_tenant("").await.unwrap();
+    assert_eq!(counts(&shards.dbs[0]).await, [0, 0, 0]);
 }

@@ -4,6 +4,7 @@ mod accounts;
 mod chaos;
 mod clusters;
 mod faults;
+mod following;
 mod recovery;
 
 use test_server::{Config, Database, Proxy, Server};
@@ -36,6 +37,13 @@ impl ProxiedServer {
         self.server.restart();
         self.db.move_to(&self.server);
         stop_merges(&self.db).await;
+        self.proxy.move_to(&self.server);
+    }
+
+    /// The same, with merges left on.
+    fn restart_server(&mut self) {
+        self.server.restart();
+        self.db.move_to(&self.server);
         self.proxy.move_to(&self.server);
     }
 }

@@ -50,6 +50,7 @@ type Decide = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
 struct State {
     upstream: SocketAddr,
     decide: Decide,
+    peak_memory: u64,
 }
 
 /// Listens until it is dropped.
@@ -64,7 +65,8 @@ impl Proxy {
     pub async fn start(server: &crate::Server) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let address = listener.local_addr().expect("a bound port");
-        let state = Arc::new(Mutex::new(State { upstream: server.address(), decide: Box::new(|_| None) }));
+        let state =
+            Arc::new(Mutex::new(State { upstream: server.address(), decide: Box::new(|_| None), peak_memory: 0 }));
         let shared = Arc::clone(&state);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -78,7 +80,12 @@ impl Proxy {
 
     /// A client that goes through the proxy.
     pub fn client(&self) -> Client {
-        Client::default().with_url(format!("http://{}", self.address))
+        Client::default().with_url(self.url())
+    }
+
+    /// Where it listens.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
     }
 
     /// From now on, this function decides on each request.
@@ -96,6 +103,11 @@ impl Proxy {
             faults.next()
         });
         inserts
+    }
+
+    /// The most bytes of memory that the server has reported for one request, since the last call.
+    pub fn take_peak_memory(&self) -> u64 {
+        std::mem::take(&mut self.state.lock().unwrap().peak_memory)
     }
 
     /// Follows the server to the address that it has after a restart.
@@ -141,6 +153,11 @@ async fn serve(client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
     }
     server.write_all(&forwarded).await?;
     let (head, body) = read_message(&mut server).await?;
+    let memory = head.iter().find_map(|line| line.split_once(r#""memory_usage":""#)?.1.split('"').next()?.parse().ok());
+    if let Some(memory) = memory {
+        let peak = &mut state.lock().unwrap().peak_memory;
+        *peak = u64::max(*peak, memory);
+    }
     match fault {
         Some(Fault::LostReply) => Ok(()),
         Some(Fault::Stall) => client.read_u8().await.map(drop),

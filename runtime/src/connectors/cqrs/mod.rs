@@ -4,7 +4,9 @@
 //! the state itself, takes the time from a function of the event, and reports failures to a callback.
 //! It writes one version for each event, so live dispatch and a replay give the same tables.
 
+mod background;
 mod fold;
 mod query;
 
+pub use self::background::BackgroundQuery;
 pub use self::query::SinkQuery;

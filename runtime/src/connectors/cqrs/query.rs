@@ -1,6 +1,6 @@
 //! The query that writes each event as a commit.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{fmt, mem};
@@ -9,17 +9,23 @@ use async_trait::async_trait;
 use clickhouse_sink::{BatchOptions, Batcher, ClickHouseSink, Commit, Error, ErrorKind, Result, Sink};
 use cqrs_es::persist::{EventUpcaster, PersistedEventRepository};
 use cqrs_es::{Aggregate, DomainEvent, EventEnvelope, EventStore, Query};
+use tracing::Instrument;
 
 use super::fold::{Cache, Folded};
 
 /// How many commits a catch-up gathers before it writes.
 const CATCH_UP_BATCH: usize = 10_000;
 
+/// A stream of events ends in the same way whether it is complete or its task has died. So `catch_up_all`
+/// reads it again, at most this often, until it shows every event that was loaded and no new aggregate.
+const SCANS: usize = 3;
+
 /// Writes each event of the aggregate `A` as a commit of the state `S`, which is usually `A` itself.
 ///
 /// When a dispatch returns, its events are stored or the callback has been told. Concurrent commands
 /// share inserts. While ClickHouse is down, a command waits for the sink's
 /// [`retry_for`](clickhouse_sink::SinkOptions::retry_for), so keep that short and [`catch_up`](Self::catch_up) later.
+/// With [`in_background`](Self::in_background), no command waits.
 pub struct SinkQuery<A: Aggregate, E, S = A> {
     sink: Sink<S>,
     batcher: Batcher<S>,
@@ -106,16 +112,84 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
     ///
     /// If the event store fails, or the sink does.
     pub async fn catch_up(&self, aggregate_ids: impl IntoIterator<Item = impl AsRef<str>>) -> Result<usize> {
-        let mut written = 0;
-        let mut commits = Vec::new();
-        for id in aggregate_ids {
+        let ids = Vec::from_iter(aggregate_ids.into_iter().map(|id| id.as_ref().to_owned()));
+        let span = tracing::info_span!("clickhouse_sink.cqrs.catch_up", aggregates = ids.len());
+        self.write_missing(from_the_start(&ids), |_, error| Err(error), |_, _| {}).instrument(span).await
+    }
+
+    /// [`catch_up`](Self::catch_up) for every aggregate in the repository. Give the store's upcasters.
+    ///
+    /// # Errors
+    ///
+    /// As for [`catch_up`](Self::catch_up), and if the repository's stream is found to end early.
+    pub async fn catch_up_all(
+        &self,
+        repository: &impl PersistedEventRepository,
+        upcasters: &[Box<dyn EventUpcaster>],
+    ) -> Result<usize> {
+        let span = tracing::info_span!("clickhouse_sink.cqrs.catch_up");
+        let (mut written, mut loaded) = (0, BTreeMap::<String, usize>::new());
+        for scan in 0..SCANS {
+            let streamed = self.last_sequences(repository, upcasters).await?;
+            if let Some((id, _)) = loaded.iter().find(|(id, last)| streamed.get(*id).unwrap_or(&0) < last) {
+                let message = format!(
+                    "the store's stream of all events ended before the last event of {id:?}, so aggregates may \
+                     be missing: try again, or list the ids yourself and give them to `catch_up`"
+                );
+                return Err(Error::new(ErrorKind::EventStore, message));
+            }
+            let ids = Vec::from_iter(streamed.into_keys().filter(|id| !loaded.contains_key(id)));
+            if ids.is_empty() && scan > 0 {
+                break;
+            }
+            let on_loaded = |id: &str, last| _ = loaded.insert(id.to_owned(), last);
+            let write = self.write_missing(from_the_start(&ids), |_, error| Err(error), on_loaded);
+            written += write.instrument(span.clone()).await?;
+        }
+        Ok(written)
+    }
+
+    /// The last event of each aggregate in the stream of all events.
+    async fn last_sequences(
+        &self,
+        repository: &impl PersistedEventRepository,
+        upcasters: &[Box<dyn EventUpcaster>],
+    ) -> Result<BTreeMap<String, usize>> {
+        let mut events = repository.stream_all_events::<A>().await.map_err(store_failed)?;
+        let mut sequences = BTreeMap::new();
+        while let Some(event) = events.next::<A>(upcasters).await {
+            let event = event.map_err(store_failed)?;
+            let last = sequences.entry(event.aggregate_id).or_default();
+            *last = event.sequence.max(*last);
+        }
+        if sequences.is_empty() {
+            // A store that is down can look empty in a stream, but not in a query.
+            repository.get_events::<A>("").await.map_err(store_failed)?;
+        }
+        Ok(sequences)
+    }
+
+    /// Loads each aggregate, and writes its events from the given one on, where the tables lack them.
+    /// `on_loaded` gets each aggregate's last sequence number.
+    pub(super) async fn write_missing(
+        &self,
+        aggregates: Vec<(&str, usize)>,
+        mut on_load_error: impl FnMut(&str, Error) -> Result<()>,
+        mut on_loaded: impl FnMut(&str, usize),
+    ) -> Result<usize> {
+        let (mut written, mut commits) = (0, Vec::new());
+        for (id, first) in aggregates {
+            let events = self.load(id).await.or_else(|error| on_load_error(id, error).map(|()| Vec::new()))?;
+            on_loaded(id, events.last().map_or(0, |event| event.sequence));
             let mut folded = Folded::default();
-            for event in self.load(id.as_ref()).await? {
+            for event in events {
                 if let Err(gap) = folded.apply(&event) {
-                    (self.on_error)(id.as_ref(), gap);
+                    self.report(id, gap);
                     break;
                 }
-                commits.extend(self.commit_or_report(&folded, &event));
+                if event.sequence >= first {
+                    commits.extend(self.commit_or_report(&folded, &event));
+                }
                 if commits.len() == CATCH_UP_BATCH {
                     written += self.sink.write_missing(&mem::take(&mut commits)).await?;
                 }
@@ -124,22 +198,8 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         Ok(written + self.sink.write_missing(&commits).await?)
     }
 
-    /// [`catch_up`](Self::catch_up) for every aggregate in the repository. Give the store's upcasters.
-    ///
-    /// # Errors
-    ///
-    /// As for [`catch_up`](Self::catch_up).
-    pub async fn catch_up_all(
-        &self,
-        repository: &impl PersistedEventRepository,
-        upcasters: &[Box<dyn EventUpcaster>],
-    ) -> Result<usize> {
-        let mut events = repository.stream_all_events::<A>().await.map_err(store_failed)?;
-        let mut ids = BTreeSet::new();
-        while let Some(event) = events.next::<A>(upcasters).await {
-            ids.insert(event.map_err(store_failed)?.aggregate_id);
-        }
-        self.catch_up(ids).await
+    pub(super) fn report(&self, id: &str, error: Error) {
+        (self.on_error)(id, error);
     }
 
     fn cache(&self) -> MutexGuard<'_, Cache<A>> {
@@ -152,7 +212,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
 
     /// An event never changes, so one that gives no commit must not hold up those after it.
     fn commit_or_report(&self, folded: &Folded<A>, event: &EventEnvelope<A>) -> Option<Commit<S>> {
-        self.commit(folded, event).map_err(|error| (self.on_error)(&event.aggregate_id, error)).ok()
+        self.commit(folded, event).map_err(|error| self.report(&event.aggregate_id, error)).ok()
     }
 
     fn commit(&self, folded: &Folded<A>, event: &EventEnvelope<A>) -> Result<Commit<S>> {
@@ -195,10 +255,15 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
 #[async_trait]
 impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> Query<A> for SinkQuery<A, E, S> {
     async fn dispatch(&self, aggregate_id: &str, events: &[EventEnvelope<A>]) {
-        if let Err(error) = self.project(aggregate_id, events).await {
-            (self.on_error)(aggregate_id, error);
+        let span = tracing::info_span!("clickhouse_sink.cqrs.dispatch", events = events.len());
+        if let Err(error) = self.project(aggregate_id, events).instrument(span).await {
+            self.report(aggregate_id, error);
         }
     }
+}
+
+fn from_the_start(ids: &[String]) -> Vec<(&str, usize)> {
+    ids.iter().map(|id| (id.as_str(), 1)).collect()
 }
 
 fn new_commit<A: Aggregate, S: ClickHouseSink>(

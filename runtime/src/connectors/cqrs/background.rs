@@ -1,0 +1,172 @@
+//! The mode in which a command only notes its aggregate, and a task writes what the tables lack.
+
+use std::collections::HashMap;
+use std::mem::take;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use clickhouse_sink::{ClickHouseSink, Error, ErrorKind, Result};
+use cqrs_es::persist::{EventUpcaster, PersistedEventRepository};
+use cqrs_es::{Aggregate, EventEnvelope, EventStore, Query};
+use tokio::sync::{Notify, watch};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tracing::Instrument;
+
+use super::query::SinkQuery;
+
+/// With more aggregates than this waiting, their notes are dropped, and a sweep finds them again.
+const MAX_NOTES: usize = 100_000;
+/// Commands that come within this time share an insert.
+const GATHER: Duration = Duration::from_millis(100);
+/// The pause after a failure, which comes on top of the sink's own retries.
+const RETRY: Duration = Duration::from_secs(1);
+
+/// A query that never makes a command wait: see [`SinkQuery::in_background`]. Clones share the task, which
+/// ends when the last one is dropped.
+#[derive(Clone, Debug)]
+pub struct BackgroundQuery {
+    work: Arc<Work>,
+    _tasks: Arc<JoinSet<()>>,
+}
+
+#[derive(Debug, Default)]
+struct Work {
+    /// For each aggregate that waits, its first event that may be missing.
+    notes: Mutex<HashMap<String, usize>>,
+    writes: Job,
+    sweeps: Job,
+}
+
+/// Something that is asked for again and again, where one run serves all requests before it.
+#[derive(Debug, Default)]
+struct Job {
+    requests: Mutex<u64>,
+    requested: Notify,
+    /// The last request that a run has answered, and how.
+    answer: watch::Sender<(u64, Option<Error>)>,
+}
+
+impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'static> SinkQuery<A, E, S> {
+    /// Takes ClickHouse off the command path. A command only notes its aggregate's id, and a task loads the
+    /// events and writes those that the tables lack, retrying for as long as it takes.
+    ///
+    /// The notes are lost in a crash, so the task also sweeps once at its start, as
+    /// [`catch_up_all`](Self::catch_up_all) does. Give it the store's repository and upcasters for that.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn in_background(
+        self,
+        repository: impl PersistedEventRepository + 'static,
+        upcasters: Vec<Box<dyn EventUpcaster>>,
+    ) -> BackgroundQuery {
+        let (work, mut tasks) = (Arc::<Work>::default(), JoinSet::new());
+        work.sweeps.request();
+        let (query, shared) = (self.clone(), Arc::clone(&work));
+        tasks.spawn(async move { shared.writes.serve(|| write_noted(&query, &shared)).await });
+        let shared = Arc::clone(&work);
+        tasks.spawn(async move {
+            shared.sweeps.serve(|| async { self.catch_up_all(&repository, &upcasters).await.map(drop) }).await
+        });
+        BackgroundQuery { work, _tasks: Arc::new(tasks) }
+    }
+}
+
+impl BackgroundQuery {
+    /// Waits until the events of every command so far are stored, and the sweep is done. Call it before the
+    /// program ends. During an outage of ClickHouse it waits on.
+    ///
+    /// # Errors
+    ///
+    /// If the event store fails or ClickHouse refuses. The task keeps trying.
+    pub async fn caught_up(&self) -> Result<()> {
+        self.work.writes.wait_for(self.work.writes.request()).await?;
+        let sweep = *lock(&self.work.sweeps.requests);
+        self.work.sweeps.wait_for(sweep).await
+    }
+}
+
+#[async_trait]
+impl<A: Aggregate> Query<A> for BackgroundQuery {
+    async fn dispatch(&self, aggregate_id: &str, events: &[EventEnvelope<A>]) {
+        if let Some(first) = events.first() {
+            self.work.note(aggregate_id.to_owned(), first.sequence);
+            self.work.writes.request();
+        }
+    }
+}
+
+impl Work {
+    fn note(&self, id: String, sequence: usize) {
+        let mut notes = lock(&self.notes);
+        if notes.len() == MAX_NOTES {
+            notes.clear();
+            self.sweeps.request();
+        }
+        notes.entry(id).and_modify(|first| *first = sequence.min(*first)).or_insert(sequence);
+    }
+}
+
+/// An aggregate whose events cannot be loaded holds up no other.
+async fn write_noted<A: Aggregate, E: EventStore<A>, S: ClickHouseSink>(
+    query: &SinkQuery<A, E, S>,
+    work: &Work,
+) -> Result<()> {
+    sleep(GATHER).await;
+    let notes = take(&mut *lock(&work.notes));
+    let mut unloaded = Ok(());
+    let on_load_error = |id: &str, error: Error| {
+        query.report(id, error.clone());
+        work.note(id.to_owned(), notes[id]);
+        unloaded = Err(error);
+        Ok(())
+    };
+    let span = tracing::info_span!("clickhouse_sink.cqrs.background", aggregates = notes.len());
+    let streams = Vec::from_iter(notes.iter().map(|(id, first)| (id.as_str(), *first)));
+    if let Err(error) = query.write_missing(streams, on_load_error, |_, _| {}).instrument(span).await {
+        notes.into_iter().for_each(|(id, first)| work.note(id, first));
+        return Err(error);
+    }
+    unloaded
+}
+
+impl Job {
+    /// Returns the request's number.
+    fn request(&self) -> u64 {
+        let mut requests = lock(&self.requests);
+        *requests += 1;
+        self.requested.notify_one();
+        *requests
+    }
+
+    async fn serve<F: Future<Output = Result<()>>>(&self, run: impl Fn() -> F) {
+        loop {
+            self.requested.notified().await;
+            let request = *lock(&self.requests);
+            let error = run().await.err();
+            if let Some(error) = &error {
+                tracing::warn!(%error, "the tables are behind the event store; trying again");
+                self.requested.notify_one();
+            }
+            let pause = if error.is_some() { RETRY } else { Duration::ZERO };
+            if !error.as_ref().is_some_and(Error::is_transient) {
+                self.answer.send_replace((request, error));
+            }
+            sleep(pause).await;
+        }
+    }
+
+    async fn wait_for(&self, request: u64) -> Result<()> {
+        let mut answers = self.answer.subscribe();
+        let answer = answers.wait_for(|(answered, _)| *answered >= request).await;
+        let error = answer.map_err(|_| Error::new(ErrorKind::Stopped, "the task has ended"))?.1.clone();
+        error.map_or(Ok(()), Err)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,44 @@
+//! Removes an aggregate or a tenant from every table.
+
+use super::connection::Connection;
+use super::copy::wait_for_running_inserts;
+use super::delete::{delete, has_rows, mutate, rows_remain};
+use super::failure::{MISSING_OBJECT, has_code};
+use super::preflight::change_all_tokens;
+use super::staging;
+use crate::error::Result;
+
+/// Deletes the rows that match, also from the tables of a rebuild, which would bring them back.
+pub(super) async fn erase(live: &Connection, condition: &str) -> Result<()> {
+    for staging in live.with_retries(|| staging::existing(live, None)).await? {
+        match erase_from(&staging, condition).await {
+            // The rebuild has ended meanwhile, so its rows are in the live tables.
+            Err(error) if has_code(&error, MISSING_OBJECT) => {}
+            outcome => outcome?,
+        }
+    }
+    let erased = erase_from(live, condition).await;
+    // Even after a failure, some rows may be gone.
+    erased.and(live.with_retries(|| change_all_tokens(live)).await)
+}
+
+async fn erase_from(connection: &Connection, condition: &str) -> Result<()> {
+    let kinds = connection.schema.table_kinds();
+    // The history is the first, so a later catch-up has nothing to copy. One that is running may.
+    for (index, &kind) in kinds.iter().enumerate() {
+        if index < 2 {
+            connection.with_retries(|| wait_for_running_inserts(connection)).await?;
+        }
+        delete(connection, kind, condition).await?;
+        if has_rows(connection, kind, condition).await? {
+            // A mutation does not see the rows that a lightweight `DELETE` has hidden.
+            mutate(connection, kind, "APPLY DELETED MASK").await?;
+        }
+    }
+    for &kind in kinds {
+        if has_rows(connection, kind, condition).await? {
+            return Err(rows_remain(connection, "erase"));
+        }
+    }
+    Ok(())
+}

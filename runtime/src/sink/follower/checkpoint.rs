@@ -1,0 +1,166 @@
+//! A follower's row in the table `_followers`. It is a stored format.
+//!
+//! Every change is conditional: it applies only if the row is still the one that this instance last saw. So
+//! no instance saves a position over a database that was dropped or restored, or over another's rebuild.
+
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::error::Result;
+use crate::schema::catch_up::COPY_SETTINGS;
+use crate::schema::table::TableKind;
+use crate::sink::connection::{Connection, not_clickhouse};
+use crate::sql::writer::literal;
+
+/// Of two changes that race, the one with the higher `version` stays. A generation outranks all else, and a
+/// change of phase or run outranks a new position.
+const GENERATION_STEP: u64 = 1 << 32;
+const PHASE_STEP: u64 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Phase {
+    /// Commits go to the tables.
+    Following,
+    /// A rebuild is yet to start.
+    RebuildDue,
+    /// Commits go to the rebuild's own tables.
+    Rebuilding,
+    /// Those are complete, and their rows are replacing the old ones.
+    Swapping,
+}
+
+const PHASES: [(Phase, &str); 4] = [
+    (Phase::Following, "following"),
+    (Phase::RebuildDue, "rebuild due"),
+    (Phase::Rebuilding, "rebuilding"),
+    (Phase::Swapping, "swapping"),
+];
+
+/// What instances of a follower must agree on.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Checkpoint {
+    pub(super) generation: u32,
+    /// Tells one pass through the store from another, and names a rebuild's tables.
+    pub(super) run: String,
+    pub(super) phase: Phase,
+    pub(super) position: Option<String>,
+}
+
+/// What the row tells analysts.
+#[derive(Clone, Default)]
+pub(super) struct Freshness {
+    pub(super) newest_commit_time: Option<SystemTime>,
+    pub(super) caught_up_at: Option<SystemTime>,
+    pub(super) last_error: String,
+}
+
+impl Checkpoint {
+    /// A new pass from the start of the store.
+    pub(super) fn start(generation: u32, phase: Phase) -> Self {
+        Self { generation, run: format!("{:08x}", fastrand::u32(..)), phase, position: None }
+    }
+
+    fn phase_sql(&self) -> String {
+        literal(PHASES.iter().find(|(phase, _)| *phase == self.phase).map_or("", |(_, name)| name))
+    }
+
+    fn position_sql(&self) -> String {
+        self.position.as_deref().map_or_else(|| "NULL".to_owned(), literal)
+    }
+}
+
+pub(super) struct Checkpoints<'a> {
+    pub(super) connection: &'a Connection,
+    pub(super) name: &'a str,
+}
+
+impl Checkpoints<'_> {
+    pub(super) async fn load(&self) -> Result<Option<(Checkpoint, Freshness)>> {
+        let millis = |column| format!("toUnixTimestamp64Milli({column})");
+        let sql = format!(
+            "SELECT toJSONString([toString(generation), run, toString(phase), position, toString({}), toString({})]) \
+             FROM {} FINAL WHERE name = {}",
+            millis("newest_commit_time"),
+            millis("caught_up_at"),
+            self.table(),
+            literal(self.name)
+        );
+        let row = self.connection.bounded_query(&sql).await?;
+        if row.is_empty() { Ok(None) } else { parse(&row).map(Some).ok_or_else(not_clickhouse) }
+    }
+
+    /// Adds the first row. It loses to any that is there.
+    pub(super) async fn create(&self) -> Result<()> {
+        let first = values(&Checkpoint::start(0, Phase::Following), &Freshness::default());
+        self.insert(&format!("SELECT {}, 0, {first}", literal(self.name))).await
+    }
+
+    /// Changes the row, if it is still `from`.
+    pub(super) async fn save(&self, from: &Checkpoint, to: &Checkpoint, freshness: &Freshness) -> Result<()> {
+        let step = if (from.phase, &from.run) == (to.phase, &to.run) { 1 } else { PHASE_STEP };
+        self.insert(&format!(
+            "SELECT name, greatest(version + {step}, {}), {} FROM {} FINAL \
+             WHERE name = {} AND generation = {} AND run = {} AND phase = {} AND [position] = [{}]",
+            u64::from(to.generation) * GENERATION_STEP,
+            values(to, freshness),
+            self.table(),
+            literal(self.name),
+            from.generation,
+            literal(&from.run),
+            from.phase_sql(),
+            from.position_sql(),
+        ))
+        .await
+    }
+
+    /// Sends the table's other followers back to the start, since a rebuild has removed their commits.
+    pub(super) async fn restart_others(&self) -> Result<()> {
+        let start = Checkpoint::start(0, Phase::Following);
+        self.insert(&format!(
+            "SELECT name, version + {PHASE_STEP}, generation, {}, phase, NULL, NULL, NULL, seen_at, last_error \
+             FROM {} FINAL WHERE name != {} AND phase = {}",
+            literal(&start.run),
+            self.table(),
+            literal(self.name),
+            start.phase_sql()
+        ))
+        .await
+    }
+
+    async fn insert(&self, select: &str) -> Result<()> {
+        let sql =
+            format!("INSERT INTO {} ({}) {select} {COPY_SETTINGS}", self.table(), TableKind::Followers.column_list());
+        self.connection.bounded_query(&sql).await.map(drop)
+    }
+
+    fn table(&self) -> String {
+        self.connection.schema.qualified(self.connection.schema.followers_table())
+    }
+}
+
+/// The columns after `name` and `version`.
+fn values(checkpoint: &Checkpoint, freshness: &Freshness) -> String {
+    let time = |time: Option<SystemTime>| match time.and_then(|time| time.duration_since(UNIX_EPOCH).ok()) {
+        Some(time) => format!("fromUnixTimestamp64Milli(toInt64({}), 'UTC')", time.as_millis()),
+        None => "NULL".to_owned(),
+    };
+    format!(
+        "{}, {}, {}, {}, {}, {}, now64(3, 'UTC'), {}",
+        checkpoint.generation,
+        literal(&checkpoint.run),
+        checkpoint.phase_sql(),
+        checkpoint.position_sql(),
+        time(freshness.newest_commit_time),
+        time(freshness.caught_up_at),
+        literal(&freshness.last_error)
+    )
+}
+
+fn parse(row: &str) -> Option<(Checkpoint, Freshness)> {
+    let [generation, run, phase, position, newest, caught_up]: [Option<String>; 6] = serde_json::from_str(row).ok()?;
+    let phase = PHASES.iter().find(|(_, name)| Some(*name) == phase.as_deref())?.0;
+    let time = |millis: Option<String>| Some(UNIX_EPOCH + Duration::from_millis(millis?.parse().ok()?));
+    Some((
+        Checkpoint { generation: generation?.parse().ok()?, run: run?, phase, position },
+        Freshness { newest_commit_time: time(newest), caught_up_at: time(caught_up), last_error: String::new() },
+    ))
+}

@@ -1,0 +1,98 @@
+//! The follower's public handle.
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use super::options::FollowOptions;
+use super::source::Source;
+use super::status::{FollowerStatus, Progress};
+use super::task;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sink::delivery::Delivery;
+
+/// A background task that copies a [`Source`] into the tables. Clones share it, and it shuts down when the
+/// last one is dropped.
+///
+/// It waits out an outage of the store or of ClickHouse, however long. Its position is saved in ClickHouse,
+/// and only once the commits before it are stored.
+///
+/// ```no_run
+/// # use clickhouse_sink::{FollowOptions, Sink, Source};
+/// # async fn run<T: 'static>(sink: Sink<T>, store: impl Source<T>) -> clickhouse_sink::Result<()> {
+/// let follower = sink.follow(store, FollowOptions::new("orders"))?;
+/// follower.caught_up().await?;
+/// println!("at {:?}", follower.status().position);
+/// follower.shutdown().await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use = "the follower shuts down when it is dropped"]
+pub struct Follower {
+    /// Counts the wake-ups.
+    wake_ups: watch::Sender<u64>,
+    stop: watch::Sender<bool>,
+    progress: watch::Receiver<Progress>,
+}
+
+impl Follower {
+    pub(in crate::sink) fn start<T: 'static>(
+        delivery: Arc<Delivery>,
+        source: impl Source<T>,
+        options: FollowOptions,
+    ) -> Result<Self> {
+        if let Some(problem) = options.problem() {
+            return Err(Error::new(ErrorKind::Options, problem));
+        }
+        let (wake_ups, stop) = (watch::Sender::new(0), watch::Sender::new(false));
+        let (reporter, progress) = watch::channel(Progress::default());
+        tokio::spawn(task::run(delivery, source, options, wake_ups.subscribe(), stop.subscribe(), reporter));
+        Ok(Self { wake_ups, stop, progress })
+    }
+
+    /// Makes it read now, rather than at its next poll. This does not wait, so a command can call it.
+    pub fn wake(&self) {
+        self.wake_ups.send_modify(|count| *count += 1);
+    }
+
+    /// Waits until all that the source has at this call is stored, and any rebuild is complete. During an
+    /// outage it waits on: wrap it in a time-out if you need one.
+    ///
+    /// # Errors
+    ///
+    /// The error that stopped the follower, or [`ErrorKind::Stopped`] if it was shut down.
+    pub async fn caught_up(&self) -> Result<()> {
+        self.wake();
+        let wake_up = *self.wake_ups.borrow();
+        if self.progress.clone().wait_for(|progress| progress.caught_up_with >= wake_up).await.is_ok() {
+            return Ok(());
+        }
+        Err(self.status().last_error.unwrap_or_else(|| Error::new(ErrorKind::Stopped, "the follower has shut down")))
+    }
+
+    /// Its position, freshness and last error.
+    pub fn status(&self) -> FollowerStatus {
+        let has_stopped = self.progress.has_changed().is_err();
+        FollowerStatus { has_stopped, ..self.progress.borrow().status.clone() }
+    }
+
+    /// Stops reading, saves the position, and waits until the task has ended. If ClickHouse does not answer
+    /// within five seconds, the position stays where it was, and the next start reads those commits again.
+    ///
+    /// # Errors
+    ///
+    /// The error that had stopped the follower, if one had.
+    pub async fn shutdown(&self) -> Result<()> {
+        self.stop.send_replace(true);
+        // This returns when the task drops its end of the channel.
+        let _ = self.progress.clone().wait_for(|_| false).await;
+        self.status().last_error.map_or(Ok(()), Err)
+    }
+}
+
+impl fmt::Debug for Follower {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Follower").field(&self.status()).finish()
+    }
+}

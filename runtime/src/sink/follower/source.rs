@@ -1,0 +1,79 @@
+//! What an application implements to be followed.
+
+use std::fmt;
+
+use crate::commit::builder::Commit;
+
+/// An event store, as a [`Follower`](crate::Follower) reads it.
+///
+/// ```
+/// use clickhouse_sink::{Commit, Page, Source};
+///
+/// struct Journal<T>(Vec<Commit<T>>);
+///
+/// impl<T: 'static> Source<T> for Journal<T> {
+///     type Error = std::num::ParseIntError;
+///
+///     async fn read(&mut self, after: Option<&str>) -> Result<Page<T>, Self::Error> {
+///         let start = after.map_or(Ok(0), str::parse)?;
+///         let commits = Vec::from_iter(self.0.iter().skip(start).take(1000).cloned());
+///         let end = start + commits.len();
+///         Ok(if commits.is_empty() { Page::caught_up() } else { Page::new(commits, end.to_string()) })
+///     }
+/// }
+/// ```
+pub trait Source<T>: Send + 'static {
+    /// Why a read failed.
+    type Error: Into<Box<dyn std::error::Error + Send + Sync>>;
+
+    /// The commits after a position, which is any text that the store understands. `None` is the start.
+    ///
+    /// No commit may later appear before a position that was returned. The follower may ask for any earlier
+    /// position again, and may drop the future.
+    ///
+    /// # Errors
+    ///
+    /// The follower retries for as long as it takes, unless the error [is permanent](Self::is_permanent).
+    fn read(&mut self, after: Option<&str>) -> impl Future<Output = Result<Page<T>, Self::Error>> + Send;
+
+    /// Whether reading again cannot help, as with an event that does not deserialize. The follower then
+    /// stops. It also stops if the error is, or was caused by, one from making a [`Commit`].
+    fn is_permanent(&self, error: &Self::Error) -> bool {
+        let _ = error;
+        false
+    }
+}
+
+/// What one [`Source::read`] found.
+#[must_use]
+pub struct Page<T> {
+    pub(super) commits: Vec<Commit<T>>,
+    /// `None` if there was nothing to read.
+    pub(super) position: Option<String>,
+    pub(super) is_last: bool,
+}
+
+impl<T> Page<T> {
+    /// These commits, and the position after them. There may be no commit, if the store had only other
+    /// aggregates' events up to there.
+    pub fn new(commits: Vec<Commit<T>>, position: impl Into<String>) -> Self {
+        Self { commits, position: Some(position.into()), is_last: false }
+    }
+
+    /// Like [`new`](Self::new), where the store had nothing after these commits. It spares a read, and lets
+    /// the follower catch up with a store that is never idle.
+    pub fn last(commits: Vec<Commit<T>>, position: impl Into<String>) -> Self {
+        Self { is_last: true, ..Self::new(commits, position) }
+    }
+
+    /// The store has nothing after that position yet.
+    pub fn caught_up() -> Self {
+        Self { commits: Vec::new(), position: None, is_last: true }
+    }
+}
+
+impl<T> fmt::Debug for Page<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Page").field("commits", &self.commits.len()).field("position", &self.position).finish()
+    }
+}

@@ -1,0 +1,112 @@
+//! What a load costs the server afterwards: merges, queries, disk space and a catch-up. It reads Linux's `/proc`.
+
+use std::fs;
+use std::time::Duration;
+
+use clickhouse_sink::{Sink, SinkOptions};
+use test_server::{Config, Database, Proxy, Server};
+
+use crate::baseline::{self, ReadyRow};
+use crate::measure::{Goal, medians, report, timed};
+use crate::orders::{Change, Order};
+use crate::write::{COMMITS, through_batcher};
+
+const TABLES: [&str; 3] = ["$db.shop_plain_state_events", "$db.shop_plain_state", "$db.shop_plain_events"];
+const QUERY: &str = "SELECT status, sum(total_cents) FROM $db.shop_plain_state_flat GROUP BY ALL ORDER BY ALL";
+
+pub async fn run() {
+    let server = Server::start(&Config::default());
+    let many = Change::many(COMMITS as u64);
+    println!("The server's work for {COMMITS} commits, through the batcher / through the bare client");
+    for (what, changes) in [("one commit", &many), ("200 commits", &Change::on_aggregates(COMMITS as u64, 1000))] {
+        after_a_load(&server, &format!("with {what} an aggregate"), changes).await;
+    }
+    disk_space(&server, &many).await;
+    catch_up_memory(&server).await;
+}
+
+async fn after_a_load(server: &Server, what: &str, changes: &[Change]) {
+    let db = Database::on(server);
+    let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
+    let (client, rows) = (baseline::bare(&db.client(), &db), Vec::from_iter(changes.iter().map(ReadyRow::of)));
+    let [our_cpu, bare_cpu, our_query, bare_query] = medians(5, async |side| {
+        for_each_table(&db, "TRUNCATE TABLE {} SYNC").await;
+        let before = cpu_time(server);
+        if side % 2 == 0 {
+            through_batcher(&sink, changes).await
+        } else {
+            baseline::insert(&client, &rows).await
+        }
+        if side >= 2 {
+            return timed(db.query(QUERY)).await;
+        }
+        for_each_table(&db, "OPTIMIZE TABLE {} FINAL").await;
+        cpu_time(server) - before
+    })
+    .await;
+    report(&format!("CPU until all is merged, {what}"), our_cpu, bare_cpu, Goal::None);
+    report(&format!("a flat query straight after, {what}"), our_query, bare_query, Goal::None);
+}
+
+/// With the default codec, and with the manual's recipe.
+async fn disk_space(server: &Server, changes: &[Change]) {
+    let databases = [(); 2].map(|()| Database::on(server));
+    let mut sinks = Vec::new();
+    for db in &databases {
+        sinks.push(Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap());
+    }
+    let recipe = include_str!("../../docs/performance.md").split("```sql").nth(1).unwrap().split("```").next().unwrap();
+    for sql in recipe.split(';') {
+        databases[1].query(&sql.replace("analytics.sales_order", "$db.shop_plain")).await;
+    }
+    let [default_write, zstd_write] = medians(5, async |side| {
+        for_each_table(&databases[side], "TRUNCATE TABLE {} SYNC").await;
+        timed(through_batcher(&sinks[side], changes)).await
+    })
+    .await;
+
+    println!("Disk space, merged");
+    for (db, codec) in databases.iter().zip(["the default codec", "ZSTD"]) {
+        for_each_table(db, "OPTIMIZE TABLE {} FINAL").await;
+        let sizes = format!(
+            "SELECT table || ' ' || toString(round(sum(bytes_on_disk) / {COMMITS})) FROM system.parts \
+             WHERE database = '$db' AND active GROUP BY table ORDER BY table"
+        );
+        println!("  bytes a commit with {codec}: {}", db.query(&sizes).await.replace('\n', ", "));
+    }
+    let [default_query, zstd_query] = medians(9, async |side| timed(databases[side].query(QUERY)).await).await;
+    report("the batcher's time, ZSTD / the default codec", zstd_write, default_write, Goal::None);
+    report("a flat query's time, ZSTD / the default codec", zstd_query, default_query, Goal::None);
+}
+
+async fn catch_up_memory(server: &Server) {
+    println!("The server's peak memory for one query of a catch-up that fills both tables");
+    for commits in [100_000, 1_000_000] {
+        let (db, proxy) = (Database::on(server), Proxy::start(server).await);
+        let sink = Sink::<Order>::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
+        through_batcher(&sink, &Change::many(commits)).await;
+        db.query(&format!("OPTIMIZE TABLE {} FINAL", TABLES[0])).await;
+        for table in &TABLES[1..] {
+            db.query(&format!("TRUNCATE TABLE {table} SYNC")).await;
+        }
+        let sink = Sink::<Order>::connect(proxy.client(), SinkOptions::new(db.name())).await.unwrap();
+        let time = timed(async { sink.catch_up().await.unwrap() }).await;
+        let filling = proxy.take_peak_memory() / 1_000_000;
+        assert!(!sink.needs_catch_up().await.unwrap());
+        let looking = proxy.take_peak_memory() / 1_000_000;
+        println!("  {commits} commits: {filling} MB, in {time:.1?}; `needs_catch_up` {looking} MB");
+    }
+}
+
+async fn for_each_table(db: &Database, sql: &str) {
+    for table in TABLES {
+        db.query(&sql.replace("{}", table)).await;
+    }
+}
+
+/// The user and system time of its process, which Linux counts in hundredths of a second.
+fn cpu_time(server: &Server) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{}/stat", server.id())).unwrap();
+    let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
+    Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
+}

@@ -1,0 +1,40 @@
+//! `erase` and `erase_tenant`.
+
+use test_server::Database;
+
+use crate::support::*;
+
+/// The aggregates that have a row on disk in any table.
+async fn on_disk(db: &Database) -> String {
+    let of = |table| format!("SELECT tenant_id || '/' || aggregate_id AS id FROM $db.sales_order_{table}");
+    let all = ["state_events", "state", "events"].map(of).join(" UNION ALL ");
+    db.query(&format!("SELECT DISTINCT id FROM ({all}) ORDER BY id SETTINGS apply_deleted_mask = 0"))
+        .await
+        .replace('\n', " ")
+}
+
+#[tokio::test]
+async fn no_row_is_left_or_comes_back_until_it_is_written_again() {
+    let db = Database::new();
+    let (sink, other) = (connect(&db).await, connect(&db).await);
+    let keys = [("it's", "a'"), ("it's", "b"), ("other", "a'")];
+    let versions = |(tenant, id)| {
+        [1, 2].map(|version| commit_at(id, version, time() + 40 * DAY * version as u32).tenant_id(tenant))
+    };
+    let commits = keys.map(versions).concat();
+    other.write(&commits).await.unwrap();
+    db.query("DELETE FROM $db.sales_order_events WHERE aggregate_id = 'a''' AND tenant_id = 'it''s'").await;
+
+    sink.erase("it's", "a'").await.unwrap();
+    sink.catch_up().await.unwrap();
+    assert_eq!(on_disk(&db).await, "it's/b other/a'");
+    sink.erase_tenant("it's").await.unwrap();
+    assert_eq!(on_disk(&db).await, "other/a'");
+    assert_eq!(sink.drift().await.unwrap().differences(), []);
+
+    other.write(&commits).await.unwrap();
+    assert_eq!(final_counts(&db).await, [6, 3, 12]);
+    let inserted = counts(&db).await[0];
+    sink.write(&commits).await.unwrap();
+    assert!(counts(&db).await[0] <= inserted, "a retry is still dropped");
+}

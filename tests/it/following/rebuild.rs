@@ -1,0 +1,112 @@
+//! Rebuilds, by `generation`.
+
+use std::sync::atomic::Ordering;
+
+use clickhouse_sink::{Commit, FollowOptions, Sink};
+use test_server::Database;
+
+use super::{Journal, first_load, orders, tables};
+use crate::support::*;
+
+/// What a projection with a bug makes of the store: more events, versions, aggregates and months.
+fn buggy() -> Journal {
+    let extra_event = commits(0..30).into_iter().map(|commit| commit.event("Stale", 1, &()).unwrap());
+    Journal::of(extra_event.chain([commit("order-1", 9), commit_at("ghost", 1, time() - 100 * DAY)]))
+}
+
+async fn load(sink: &Sink<Order>, journal: &Journal, generation: u32) {
+    let follower = sink.follow(journal.clone(), orders(generation)).unwrap();
+    follower.caught_up().await.unwrap();
+    follower.shutdown().await.unwrap();
+}
+
+async fn staging_tables(db: &Database) -> String {
+    db.query("SELECT count() FROM system.tables WHERE database = '$db' AND name LIKE 'rebuild%'").await
+}
+
+#[tokio::test]
+async fn from_right_to_buggy_to_right_each_equals_a_first_load() {
+    let (db, right) = (Database::new(), Journal::of(commits(0..30)));
+    let sink = connect(&db).await;
+    db.query("ALTER TABLE $db.sales_order_events ADD INDEX by_name event_name TYPE set(9) GRANULARITY 1").await;
+    for (generation, journal) in (0..).zip([&right, &buggy(), &right, &Journal::default()]) {
+        load(&sink, journal, generation).await;
+        assert_eq!(tables(&db).await, first_load(journal).await, "at generation {generation}");
+        assert_eq!(staging_tables(&db).await, "0");
+    }
+    assert_eq!(sink.drift().await.unwrap().differences(), []);
+}
+
+#[tokio::test]
+async fn readers_see_the_old_rows_until_it_is_complete_and_it_resumes() {
+    let (db, right) = (Database::new(), Journal::of(commits(0..30)));
+    let sink = connect(&db).await;
+    load(&sink, &buggy(), 0).await;
+    let before = tables(&db).await;
+
+    right.hangs_at.store(20, Ordering::Relaxed);
+    let follower = sink.follow(right.clone(), orders(1)).unwrap();
+    eventually("two pages are loaded", async || follower.status().position.as_deref() == Some("it's 20")).await;
+    assert!(follower.status().is_rebuilding);
+    follower.shutdown().await.unwrap();
+    assert_eq!(tables(&db).await, before);
+
+    right.hangs_at.store(0, Ordering::Relaxed);
+    let resumed = connect(&db).await;
+    load(&resumed, &right, 1).await;
+    assert_eq!((tables(&db).await, resumed.stats().commits), (first_load(&right).await, 10));
+}
+
+#[tokio::test]
+async fn an_older_generation_stops_and_cannot_undo_it() {
+    let (db, old, right) = (Database::new(), buggy(), Journal::of(commits(0..30)));
+    let sink = connect(&db).await;
+    let running = sink.follow(old.clone(), orders(1)).unwrap();
+    running.caught_up().await.unwrap();
+    load(&sink, &right, 2).await;
+
+    old.append(commits(50..60));
+    assert_mentions(running.caught_up().await.unwrap_err(), &["generation 2"]);
+    assert_mentions(sink.follow(old, orders(1)).unwrap().caught_up().await.unwrap_err(), &["generation 2"]);
+    assert_eq!(tables(&db).await, first_load(&right).await);
+}
+
+#[tokio::test]
+async fn an_abandoned_rebuild_is_dropped_and_an_erasure_reaches_a_running_one() {
+    let (db, journal) = (Database::new(), Journal::of(commits(0..30)));
+    let sink = connect(&db).await;
+    load(&sink, &journal, 0).await;
+    journal.hangs_at.store(20, Ordering::Relaxed);
+    for generation in [1, 2] {
+        let follower = sink.follow(journal.clone(), orders(generation)).unwrap();
+        let saved = "SELECT generation, position FROM $db.sales_order_followers FINAL";
+        eventually("two pages are loaded", async || db.query(saved).await == format!("{generation}\tit's 20")).await;
+        follower.shutdown().await.unwrap();
+        assert_eq!(staging_tables(&db).await, "5");
+    }
+    sink.erase("", "order-3").await.unwrap();
+    journal.hangs_at.store(0, Ordering::Relaxed);
+    load(&sink, &journal, 2).await;
+    assert_eq!(final_counts(&db).await, [29, 29, 58]);
+}
+
+#[tokio::test]
+async fn the_tables_other_followers_read_their_stores_again() {
+    let db = Database::new();
+    let sink = connect(&db).await;
+    let other = sink.follow(Journal::of(commits(100..105)), FollowOptions::new("other")).unwrap();
+    other.caught_up().await.unwrap();
+    load(&sink, &Journal::of(commits(0..10)), 1).await;
+    other.caught_up().await.unwrap();
+    assert_eq!(final_counts(&db).await, [15, 15, 30]);
+}
+
+#[tokio::test]
+async fn it_works_without_the_history_and_can_lower_a_version() {
+    let db = Database::new();
+    let sink = connect_with(&db, options(&db).history(false)).await;
+    let versions = |last| Journal::of((1..=last).map(|version| commit("a", version)).collect::<Vec<Commit<Order>>>());
+    load(&sink, &versions(3), 0).await;
+    load(&sink, &versions(2), 1).await;
+    assert_eq!(db.query("SELECT version FROM $db.sales_order_state_flat").await, "2");
+}

@@ -1,0 +1,164 @@
+//! A follower while its process, ClickHouse and the network fail.
+
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, io};
+
+use clickhouse_sink::{ClickHouseSink, Commit, Page, Sink, SinkOptions, Source};
+use serde::Serialize;
+use test_server::Fault;
+
+use super::ProxiedServer;
+use crate::following::{Journal, first_load, orders, tables};
+use crate::support::*;
+
+const ACCOUNTS: u64 = 1000;
+
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "bank", aggregate = "account")]
+struct Account {
+    balance: u64,
+}
+
+#[derive(Serialize)]
+struct Booked {
+    cents: u64,
+}
+
+/// A store of this many commits. The accounts take turns, and each version books its number in cents.
+struct Bookings(u64);
+
+impl Source<Account> for Bookings {
+    type Error = Box<dyn std::error::Error + Send + Sync>;
+
+    async fn read(&mut self, after: Option<&str>) -> Result<Page<Account>, Self::Error> {
+        let start = after.map_or(Ok(0), str::parse)?;
+        let end = self.0.min(start + 500);
+        let commit = |number: u64| {
+            let version = number / ACCOUNTS + 1;
+            let time = time() + DAY * (number * 60 / self.0) as u32;
+            let account = Account { balance: (1..=version).sum() };
+            Commit::new((number % ACCOUNTS).to_string(), version, time, &account)?.event(
+                "Booked",
+                1,
+                &Booked { cents: version },
+            )
+        };
+        Ok(Page::new((start..end).map(commit).collect::<Result<_, _>>()?, end.to_string()))
+    }
+}
+
+/// This test's binary again, as a follower that can be killed. It ends with its standard input.
+fn spawn_follower(setup: &ProxiedServer) -> Child {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command
+        .arg("the_typed_views_equal_a_fold")
+        .env("FOLLOW_URL", setup.proxy.url())
+        .env("FOLLOW_INTO", setup.db.name());
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_typed_views_equal_a_fold_of_the_store_whatever_fails() {
+    let (total, failures) = (rounds(100_000, 1_000_000), rounds(4, 30));
+    if let (Ok(url), Ok(database)) = (env::var("FOLLOW_URL"), env::var("FOLLOW_INTO")) {
+        let options = SinkOptions::new(database).request_timeout(Duration::from_secs(3));
+        let sink = loop {
+            match Sink::connect(clickhouse::Client::default().with_url(&url), options.clone()).await {
+                Err(error) if error.is_transient() => {}
+                sink => break sink.unwrap(),
+            }
+        };
+        let _follower = sink.follow(Bookings(total), orders(0)).unwrap();
+        return tokio::task::spawn_blocking(|| drop(io::read_to_string(io::stdin()))).await.unwrap();
+    }
+
+    let mut setup = ProxiedServer::start().await;
+    connect_with::<Account>(&setup.db, options(&setup.db).followed(true)).await;
+    let mut rng = fastrand::Rng::with_seed(12);
+    setup.proxy.decide(move |request| match rng.u8(..if request.is_insert() { 30 } else { 200 }) {
+        0..2 => Some(Fault::LostReply),
+        2..4 => Some(Fault::CutBody(rng.f64())),
+        4..6 => Some(Fault::Answer(503, "Service Unavailable")),
+        6 => Some(Fault::Stall),
+        _ => None,
+    });
+
+    let mut follower = spawn_follower(&setup);
+    for failure in 1..=failures + 1 {
+        let saved = "SELECT max(toUInt64(ifNull(position, '0'))) FROM $db.bank_account_followers";
+        let goal = total * failure / (failures + 1);
+        eventually("the follower gets further", async || setup.db.query(saved).await.parse::<u64>().unwrap() >= goal)
+            .await;
+        // The process, the server, or both at once.
+        if failure % 3 != 2 {
+            follower.kill().and_then(|()| follower.wait()).unwrap();
+            follower = spawn_follower(&setup);
+        }
+        if failure % 3 != 1 {
+            setup.restart_server();
+        }
+    }
+    follower.kill().and_then(|()| follower.wait()).unwrap();
+
+    let versions = total / ACCOUNTS;
+    let balance: u64 = (1..=versions).sum();
+    for (sql, expected) in [
+        ("count(), min(balance), max(balance) FROM $db.bank_account_state_flat", [ACCOUNTS, balance, balance]),
+        (
+            "count(), max(version), sum(JSONExtractUInt(payload, 'cents')) FROM $db.bank_account_events FINAL",
+            [total, versions, ACCOUNTS * balance],
+        ),
+    ] {
+        assert_eq!(
+            setup.db.query(&format!("SELECT {sql}")).await,
+            expected.map(|number| number.to_string()).join("\t")
+        );
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn it_outlasts_an_outage_longer_than_the_sinks_retries_and_doubles_nothing() {
+    let mut setup = ProxiedServer::start().await;
+    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
+    let journal = Journal::of(commits(0..5));
+    setup.proxy.break_inserts([Fault::LostReply]);
+    let follower = sink.follow(journal.clone(), orders(0)).unwrap();
+    follower.caught_up().await.unwrap();
+
+    setup.server.kill();
+    journal.append(commits(5..30));
+    eventually("it retries", async || sink.stats().retries > 4).await;
+    assert!(follower.status().last_error.unwrap().is_transient());
+    setup.restart().await;
+    follower.caught_up().await.unwrap();
+    assert_eq!(counts(&setup.db).await, [30, 30, 60]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rebuild_that_is_cut_off_at_any_step_is_finished_by_the_next_start() {
+    let setup = ProxiedServer::start().await;
+    let direct = connect(&setup.db).await;
+    let steps = ["CREATE MATERIALIZED", "REPLACE PARTITION ID 'all'", "COMMENT COLUMN", "DROP TABLE"];
+    for (generation, step) in (1..).zip(steps) {
+        direct.write(&[commit("stale", generation.into())]).await.unwrap();
+        let journal = Journal::of(commits(0..u64::from(generation) * 7));
+        let mut is_cut = false;
+        setup.proxy.decide(move |request| match is_cut {
+            true => Some(Fault::Answer(403, "Forbidden")),
+            false => {
+                is_cut = String::from_utf8_lossy(&request.body).contains(step);
+                is_cut.then_some(Fault::LostReply)
+            }
+        });
+        let sink = Sink::connect(setup.proxy.client(), options(&setup.db)).await.unwrap();
+        sink.follow(journal.clone(), orders(generation)).unwrap().caught_up().await.unwrap_err();
+        assert!(!counts(&setup.db).await.contains(&0));
+
+        let follower = direct.follow(journal.clone(), orders(generation)).unwrap();
+        follower.caught_up().await.unwrap();
+        follower.shutdown().await.unwrap();
+        assert_eq!(tables(&setup.db).await, first_load(&journal).await, "cut at {step}");
+        assert_eq!(setup.db.query("SELECT count() FROM system.tables WHERE name LIKE 'rebuild%'").await, "0");
+    }
+}
