@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use clickhouse_sink::cqrs::SinkQuery;
-use clickhouse_sink::{ClickHouseSink, DdlMode, Error, ErrorKind};
+use clickhouse_sink::{ClickHouseSink, DdlMode, Error, ErrorKind, SinkEvent};
 use cqrs_es::event_sink::EventSink;
 use cqrs_es::persist::{PersistedEventRepository, PersistedEventStore, PersistenceError};
 use cqrs_es::persist::{QueryReplay, ReplayStream, SerializedEvent, SerializedSnapshot};
@@ -25,7 +25,7 @@ struct Cart {
     total_cents: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, SinkEvent)]
 struct Added {
     cents: u64,
 }
@@ -297,4 +297,34 @@ async fn in_the_background_commands_go_on_while_writes_fail() {
     connect::<Cart>(&db).await;
     eventually("the task has tried again", async || totals(&db).await == TOTALS).await;
     assert!(sink.stats().failures > 0);
+}
+
+#[tokio::test]
+async fn events_reach_their_view_and_one_that_no_view_reads_is_reported() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", events = Added)]
+    struct Viewed {}
+
+    #[derive(Serialize, SinkEvent)]
+    struct ItemAdded {}
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", events = ItemAdded)]
+    struct Misnamed {}
+
+    async fn run<S: ClickHouseSink + 'static>(db: &Database, state: fn(&Cart) -> Option<S>) -> Vec<Error> {
+        let (journal, (sender, reports)) = (Journal::default(), std::sync::mpsc::channel());
+        let report = move |_: &str, error| sender.send(error).unwrap();
+        let query = SinkQuery::mapped(connect(db).await, journal.store().0, state, commit_time, report);
+        journal.run(Some(Box::new(query)), &[("a", &[1, 2])]).await;
+        reports.try_iter().collect()
+    }
+
+    let db = Database::new();
+    assert!(run(&db, |_| Some(Viewed {})).await.is_empty());
+    assert_eq!(db.query("SELECT sum(cents), any(event_revision) FROM $db.sales_order_event_added").await, "3\t1.0");
+
+    let db = Database::new();
+    assert_mentions(&run(&db, |_| Some(Misnamed {})).await[1], &["no view reads", "#[sink(name = \"Added\")]"]);
+    assert_eq!(final_counts(&db).await, [2, 1, 2]);
 }

@@ -22,5 +22,6 @@ mod stored;
 mod support;
 mod tables;
 mod values;
+mod view_upgrades;
 mod views;
 mod writing;

@@ -1,5 +1,5 @@
-//! Replicated tables and `ON CLUSTER` need a Keeper, which the embedded server cannot use. So the
-//! server's own parser reads their statements, and does not run them.
+//! The statements for replicated tables and `ON CLUSTER`, as the server's own parser reads them. What runs
+//! against a ZooKeeper is in `tests/zookeeper`.
 
 use clickhouse_sink::{Catalog, ClickHouseSink, DifferenceKind, Drift, FlatLineage, Plan, SinkSchema, Topology};
 use serde::Serialize;
@@ -83,5 +83,19 @@ async fn replicated_engines_are_no_drift_for_a_replicated_writer() {
         let whole =
             forgetful.replace("window = 1000", "window = 1000, replicated_deduplication_window_seconds = 604800");
         assert_eq!(Drift::between(&schema, &whole.parse().unwrap()).differences(), []);
+    }
+}
+
+#[tokio::test]
+async fn the_typed_views_and_the_followers_table_parse_on_a_cluster() {
+    let db = Database::new();
+    let topology = Topology::sharded_replicated("main").on_cluster("main");
+    let options = options(&db).topology(topology).followed(true).definer_views(true);
+    let schema = SinkSchema::of::<crate::view_upgrades::Typed>(&options).unwrap();
+    let views = schema.views().map(|view| schema.view_sql(view, &FlatLineage::default()));
+    let statements = Vec::from_iter(schema.ddl().into_iter().chain(views));
+    assert_eq!(statements.len(), 17);
+    for statement in statements {
+        assert_mentions(parsed(&db, &statement).await, &[" ON CLUSTER main "]);
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 #[derive(Serialize, SinkField, ClickHouseSink)]
 #[sink(context = "sales", aggregate = "order")]
+#[cfg_attr(feature = "unreleased", sink(history_views, events = Priced))]
 struct Order {
     #[serde(alias = "buyer")]
     customer: String,
@@ -21,6 +22,12 @@ struct Order {
     weight: Option<f64>,
     placed_at: SystemTime,
     lines: Vec<(String, u32)>,
+}
+
+#[derive(Serialize)]
+#[cfg_attr(feature = "unreleased", derive(clickhouse_sink::SinkEvent))]
+struct Priced {
+    cents: u64,
 }
 
 #[derive(Serialize, SinkField)]
@@ -61,6 +68,16 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let options = SinkOptions::new(database).ddl(if mode == "auto" { DdlMode::Auto } else { DdlMode::Validate });
     let version = version.parse()?;
     write_and_print(options.clone(), version, &order(version)).await?;
+    if cfg!(feature = "unreleased") {
+        // The views that only this side has must read what both have written.
+        let sql = format!(
+            "SELECT (SELECT sum(cents) FROM {database}.sales_order_event_priced), \
+             (SELECT count() FROM {database}.sales_order_history_flat WHERE total_cents > 0)"
+        );
+        let client = Client::default().with_url(std::env::var("CLICKHOUSE_URL")?);
+        let answer = client.query_raw(&sql).fetch_bytes("TSV")?.collect().await?;
+        assert_eq!(answer, format!("{}\t{}\n", 3 * (1..=version).sum::<u64>(), 3 * version));
+    }
     write_and_print(options, version, &Stored { order: order(version), password: "hunter2" }).await
 }
 
@@ -75,7 +92,11 @@ async fn write_and_print<T: ClickHouseSink>(
     for id in ["b", "a", "c"] {
         let commit = Commit::new(id, version, time(version), state)?.tenant_id("acme").deleted(id == "c");
         let commit = commit.command_type("Pay").command_id("1").request_id("2").correlation_id("3").causation_id("4");
-        commits.push(commit.header("k", id).event("Priced", 1, &version)?.event("Paid", "2.0", &Status::Placed)?);
+        commits.push(commit.header("k", id).event("Priced", 1, &Priced { cents: version })?.event(
+            "Paid",
+            "2.0",
+            &Status::Placed,
+        )?);
     }
     sink.write(&commits).await?;
 
@@ -84,7 +105,8 @@ async fn write_and_print<T: ClickHouseSink>(
     let tables = [schema.state_events_table(), schema.state_table(), schema.events_table()];
     let sources = tables.map(|table| schema.qualified(table) + " FINAL");
     let definitions = format!(
-        "SELECT name, replaceAll(create_table_query, database, '') FROM system.tables WHERE database = '{}' ORDER BY 1",
+        "SELECT name, replaceAll(create_table_query, database, '') FROM system.tables \
+         WHERE database = '{}' AND NOT match(name, 'history_flat|state_at|event_priced') ORDER BY 1",
         schema.database()
     );
     let rows = sources.into_iter().chain([schema.qualified(schema.state_flat_view())]);

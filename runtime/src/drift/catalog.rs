@@ -28,6 +28,8 @@ pub(crate) struct Server {
     pub(crate) is_cloud: bool,
     pub(crate) has_database: bool,
     pub(crate) objects: BTreeMap<String, Object>,
+    /// The views with a lineage that read our tables, and that this writer does not have.
+    pub(crate) other_views: BTreeMap<String, Object>,
     /// How many active parts of the state table hold each column, if that was asked.
     pub(crate) parts: BTreeMap<String, u64>,
 }
@@ -50,6 +52,7 @@ pub(crate) struct Object {
     pub(super) dependents: usize,
     /// Each column's type, and `MATERIALIZED` or the like.
     pub(crate) columns: BTreeMap<String, (String, String)>,
+    pub(crate) column_comments: BTreeMap<String, String>,
 }
 
 impl Catalog {
@@ -105,8 +108,15 @@ fn query(schema: &SinkSchema, with_parts: bool) -> String {
              FROM system.tables WHERE database = {database} AND name IN ({names})"
         ),
         format!(
-            "SELECT ['column', table, name, type, default_kind] \
+            "SELECT ['column', table, name, type, default_kind, comment] \
              FROM system.columns WHERE database = {database} AND table IN ({names})"
+        ),
+        format!(
+            "SELECT ['other view', name, comment, as_select] FROM system.tables \
+             WHERE database = {database} AND startsWith(name, {}) AND name NOT IN ({names}) AND engine = 'View' \
+             AND position(as_select, {}) > 0",
+            literal(&schema.aggregate_type().name("_")),
+            literal(schema.state_table())
         ),
     ];
     if with_parts {
@@ -173,24 +183,27 @@ impl Server {
                         select: select.clone(),
                         has_rows: rows != "0",
                         dependents: views.parse().ok()?,
-                        columns: std::mem::take(&mut object.columns),
+                        ..std::mem::take(object)
                     };
                 }
-                ("column", [table, name, ty, kind]) => {
-                    server
-                        .objects
-                        .entry(table.clone())
-                        .or_default()
-                        .columns
-                        .insert(name.clone(), (ty.clone(), kind.clone()));
+                ("column", [table, name, ty, kind, comment]) => {
+                    let object = server.objects.entry(table.clone()).or_default();
+                    object.columns.insert(name.clone(), (ty.clone(), kind.clone()));
+                    object.column_comments.insert(name.clone(), comment.clone());
+                }
+                ("other view", [name, comment, select]) => {
+                    let view = Object { comment: comment.clone(), select: select.clone(), ..Object::default() };
+                    server.other_views.insert(name.clone(), view);
                 }
                 ("parts", [column, count]) => drop(server.parts.insert(column.clone(), count.parse().ok()?)),
                 _ => return None,
             }
         }
         // The system tables are not read at one instant: an object that only one of them shows was
-        // being created or dropped.
-        server.objects.retain(|_, object| !object.engine.is_empty() && !object.columns.is_empty());
+        // being created or dropped. A view with a parameter never shows columns.
+        server.objects.retain(|_, object| {
+            !object.engine.is_empty() && (!object.columns.is_empty() || object.select.contains('{'))
+        });
         Some(server)
     }
 }

@@ -53,11 +53,27 @@ impl Clauses {
         self.0.windows(4).find(is_source).map(|tokens| normalize(&tokens[1..])).unwrap_or_default()
     }
 
+    /// The names that a `SELECT` gives its columns with `AS`.
+    pub(super) fn aliases(&self) -> Vec<String> {
+        let mut depth = 0;
+        let outermost = self.0.iter().filter(|token| {
+            depth += token.nesting();
+            depth == 0
+        });
+        let tokens = Vec::from_iter(outermost.take_while(|token| !token.is("FROM")).cloned());
+        tokens.windows(2).filter(|pair| pair[0].is("AS")).flat_map(|pair| normalize(&pair[1..])).collect()
+    }
+
+    /// Whether a view's `CREATE` makes it run with its definer's grants.
+    pub(super) fn has_definer_security(&self) -> bool {
+        self.0.windows(2).any(|pair| pair[0].is("SECURITY") && pair[1].is("DEFINER"))
+    }
+
     /// When rows are deleted, and whether the TTL also has rules that move or recompress them.
     pub(super) fn ttl(&self) -> (Expiry, bool) {
         let mut depth = 0;
         let rules = self.clause(|token| token.is("TTL"), &["SETTINGS"]).split(|token| {
-            depth += i32::from(*token == Token::Punct('(')) - i32::from(*token == Token::Punct(')'));
+            depth += token.nesting();
             depth == 0 && *token == Token::Punct(',')
         });
         let (tiering, deleting): (Vec<_>, Vec<_>) = rules

@@ -17,6 +17,11 @@ impl Token {
     pub(super) fn is(&self, keyword: &str) -> bool {
         matches!(self, Self::Word(word) if word == keyword)
     }
+
+    /// By how much it changes the depth of brackets.
+    pub(super) fn nesting(&self) -> i32 {
+        i32::from(*self == Self::Punct('(')) - i32::from(*self == Self::Punct(')'))
+    }
 }
 
 pub(super) fn tokenize(sql: &str) -> Vec<Token> {

@@ -1,20 +1,27 @@
 //! How a view can differ from the expected one.
 
 use super::catalog::Object;
-use super::clauses::Clauses;
+use super::clauses::{Clauses, Expiry};
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
 use crate::column::stored::is_stored_name;
 use crate::schema::ddl;
-use crate::schema::sink_schema::ExpectedView;
+use crate::schema::expected_view::ExpectedView;
+use crate::schema::table::TableKind;
 use crate::sql::writer::list;
-use crate::view::lineage::{FlatLineage, ViewAction};
+use crate::view::lineage::{FlatLineage, Occasion, ViewAction};
 
 pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let schema = cx.schema;
+    let history = cx.server.objects.get(&schema.local_name(TableKind::History));
+    let has_ttl = history.is_some_and(|history| Clauses::of(&history.engine_full).ttl().0 != Expiry::Never);
     for expected in &schema.views {
         match cx.server.objects.get(&expected.name) {
+            Some(_) if has_ttl && expected.view.has_parameter() => {
+                offer_to_drop(cx, &expected.name, "gives wrong answers, since the history has a TTL");
+            }
+            None if has_ttl && expected.view.has_parameter() => {}
             Some(live) => check_live(cx, expected, live),
             // An outdated writer creates no view, since the newer one may have given it up. A server that
             // DDL does not reach gets its views from its own writers.
@@ -25,6 +32,22 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
                 cx.differs(Kind::MissingObject, &expected.name, Severity::BreaksQueries, "is missing", Some(fix));
             }
         }
+    }
+    for (name, live) in &cx.server.other_views {
+        let reads_ours = |table: &String| [schema.state_table(), schema.state_events_table()].contains(&table.as_str());
+        let is_ours = Clauses::of(&live.select).source().last().is_some_and(reads_ours);
+        let lineage = FlatLineage::parse(&live.comment);
+        if is_ours && lineage.definitions().last().is_some_and(|last| last.revision <= schema.revision()) {
+            offer_to_drop(cx, name, "is not among the views of this writer and its options");
+        }
+    }
+}
+
+/// Someone may still query the view, so no sink drops it. An outdated writer cannot tell what is still wanted.
+fn offer_to_drop(cx: &mut ServerCheck<'_>, name: &str, reason: &str) {
+    if cx.action != ViewAction::Leave && cx.is_reached_by_ddl() {
+        let drop = Fix::new(Phase::CleanUp, Risk::Destructive, [ddl::drop_view(cx.schema.options(), name)]);
+        cx.offer(format!("`{name}` {reason}"), drop);
     }
 }
 
@@ -60,15 +83,37 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
             }
             cx.differs(Kind::OutdatedView, name, Severity::BreaksQueries, detail, Some(fix));
         }
-        _ => {}
+        _ => check_options(cx, expected, live),
     }
-    for (column, expected_type) in expected.view.all_columns() {
+    let columns = if expected.view.has_parameter() { Vec::new() } else { expected.view.all_columns() };
+    for (column, expected_type) in columns {
         let (kind, detail) = match live.columns.get(&column) {
             Some((ty, _)) if *ty == expected_type => continue,
             Some((ty, _)) => (Kind::ColumnType, format!("has the column `{column}` as {ty}, not {expected_type}")),
             None => (Kind::MissingColumn, format!("lacks the column `{column}`")),
         };
         cx.differs(kind, name, Severity::BreaksQueries, detail, Some(replace(cx, expected, live)));
+    }
+}
+
+/// Compares what no fingerprint covers: whose grants the view runs with, and its columns' comments.
+fn check_options(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
+    let (name, fix) = (&expected.name, replace(cx, expected, live));
+    let has_old_comment = |(column, comment): &(&str, String)| live.column_comments.get(*column) != Some(comment);
+    match (cx.schema.options().definer_views, Clauses::of(&live.create).has_definer_security()) {
+        (true, false) => {
+            let detail = "runs with its reader's grants, although the options have `definer_views`";
+            cx.differs(Kind::ViewSecurity, name, Severity::BreaksQueries, detail, Some(fix));
+        }
+        (false, true) => {
+            let reason = format!("`{name}` runs with its definer's grants, although the options lack `definer_views`");
+            cx.offer(reason, Fix { risk: Risk::Destructive, ..fix });
+        }
+        // Only at start-up, or writers with different comments would take turns at every check.
+        _ if cx.occasion == Occasion::StartUp && expected.comments().iter().any(has_old_comment) => {
+            cx.offer(format!("the comments of `{name}` are not this writer's doc comments"), fix);
+        }
+        _ => {}
     }
 }
 
@@ -79,6 +124,11 @@ fn check_source(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object
         return true;
     }
     let mut detail = format!("reads `{}`, not `{}.{table}`", source.join("."), cx.schema.database());
+    if source.last() != Some(&table) {
+        detail += ", so it is another aggregate's: rename the event or field, or the `context` or `aggregate` of one";
+        cx.differs(Kind::Owner, &expected.name, Severity::BreaksQueries, detail, None);
+        return false;
+    }
     let fix = if action == ViewAction::Leave {
         detail += ": start the newer writer that made it";
         take_over(cx, expected, live)
@@ -102,7 +152,8 @@ fn take_over(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &Object) -> Fi
 
 fn dropped_columns(expected: &ExpectedView, live: &Object) -> Vec<String> {
     let kept = expected.view.all_columns();
-    let dropped = live.columns.keys().filter(|name| !kept.iter().any(|(kept, _)| kept == *name));
+    let dropped =
+        Clauses::of(&live.select).aliases().into_iter().filter(|name| !kept.iter().any(|(kept, _)| kept == name));
     dropped.map(|name| format!("`{name}`")).collect()
 }
 

@@ -3,8 +3,6 @@
 use super::options::SinkOptions;
 use super::table::{Column, MaterializedView, Table};
 use crate::sql::writer::{identifier, list, literal};
-use crate::view::description::View;
-use crate::view::lineage::FlatLineage;
 
 /// Replicated tables also forget inserts by age, on newer servers after an hour. This is a week.
 pub(crate) const WINDOW_AGE: (&str, u64) = ("replicated_deduplication_window_seconds", 604_800);
@@ -18,7 +16,7 @@ fn on_cluster(options: &SinkOptions) -> String {
 }
 
 /// The name as DDL gives it: with the database, and then the cluster.
-fn subject(options: &SinkOptions, name: &str) -> String {
+pub(super) fn subject(options: &SinkOptions, name: &str) -> String {
     options.qualified(name) + &on_cluster(options)
 }
 
@@ -144,11 +142,4 @@ pub(crate) fn sync_replica(options: &SinkOptions, name: &str) -> String {
 
 pub(crate) fn drop_view(options: &SinkOptions, name: &str) -> String {
     format!("DROP VIEW IF EXISTS {}", subject(options, name))
-}
-
-/// `verb` is `CREATE VIEW IF NOT EXISTS` or `CREATE OR REPLACE VIEW`.
-pub(crate) fn create_view(options: &SinkOptions, verb: &str, view: &View, lineage: &FlatLineage) -> String {
-    let (name, select) = (subject(options, &view.name()), view.select_in(&options.database));
-    // Without the parentheses, older servers take `COMMENT` for an alias.
-    format!("{verb} {name} AS (\n{select}\n)\nCOMMENT {}", literal(&lineage.to_string()))
 }

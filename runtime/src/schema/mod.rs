@@ -2,6 +2,7 @@
 
 pub(crate) mod catch_up;
 pub(crate) mod ddl;
+pub(crate) mod expected_view;
 pub(crate) mod options;
 pub(crate) mod owner;
 pub(crate) mod sink_schema;

@@ -39,6 +39,7 @@ pub struct SinkOptions {
     pub(crate) history_ttl: Option<Duration>,
     pub(crate) manual_ttl: bool,
     pub(crate) deduplication_window: u64,
+    pub(crate) definer_views: bool,
     pub(crate) followed: bool,
     pub(crate) topology: Topology,
     pub(crate) ddl: DdlMode,
@@ -57,6 +58,7 @@ impl SinkOptions {
             history_ttl: None,
             manual_ttl: false,
             deduplication_window: 1000,
+            definer_views: false,
             followed: false,
             topology: Topology::single(),
             ddl: DdlMode::Auto,
@@ -91,6 +93,14 @@ impl SinkOptions {
     /// The default is 1000.
     pub fn deduplication_window(mut self, inserts: u64) -> Self {
         self.deduplication_window = inserts;
+        self
+    }
+
+    /// Makes each view read its table with the grants of the account that created it, so that an account
+    /// which is granted only the view can read it, and cannot reach the JSON. The tables' row policies then
+    /// no longer apply to that reader, so this is off by default.
+    pub fn definer_views(mut self, definer_views: bool) -> Self {
+        self.definer_views = definer_views;
         self
     }
 
@@ -162,6 +172,11 @@ impl SinkOptions {
     /// The value of [`deduplication_window`](Self::deduplication_window).
     pub fn get_deduplication_window(&self) -> u64 {
         self.deduplication_window
+    }
+
+    /// The value of [`definer_views`](Self::definer_views).
+    pub fn get_definer_views(&self) -> bool {
+        self.definer_views
     }
 
     /// The value of [`followed`](Self::followed).

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::expected_view::ExpectedView;
 use super::options::SinkOptions;
 use super::table::{Column, MaterializedView, Table, TableKind};
 use super::{ddl, owner, valid};
@@ -32,7 +33,7 @@ use crate::view::state::ClickHouseSink;
 /// assert_eq!(schema.qualified(schema.target()), "`analytics`.`sales_order_state_events`");
 ///
 /// let mut statements = schema.ddl();
-/// statements.push(schema.flat_view(&FlatLineage::default()));
+/// statements.extend(schema.views().map(|view| schema.view_sql(view, &FlatLineage::default())));
 /// # Ok::<(), clickhouse_sink::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -50,31 +51,6 @@ pub struct SinkSchema {
     followers: String,
 }
 
-/// A view as this writer defines it.
-#[derive(Clone, Debug)]
-pub(crate) struct ExpectedView {
-    pub(crate) view: View,
-    pub(crate) name: String,
-    pub(crate) definition: Definition,
-}
-
-impl ExpectedView {
-    fn new(view: View, revision: u32) -> Self {
-        Self { name: view.name(), definition: Definition::new(revision, Fingerprint::of(&view.select())), view }
-    }
-
-    /// The statement that creates it unless it exists.
-    pub(crate) fn create(&self, options: &SinkOptions) -> String {
-        let lineage = FlatLineage::default().followed_by(self.definition);
-        ddl::create_view(options, "CREATE VIEW IF NOT EXISTS", &self.view, &lineage)
-    }
-
-    /// The statement that creates or replaces it, with this writer last in the lineage.
-    pub(crate) fn replace(&self, options: &SinkOptions, lineage: &FlatLineage) -> String {
-        ddl::create_view(options, "CREATE OR REPLACE VIEW", &self.view, &lineage.followed_by(self.definition))
-    }
-}
-
 /// A table or view that a schema should have.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -84,6 +60,7 @@ pub struct ExpectedObject {
     /// What it is.
     pub kind: ObjectKind,
     /// Each column's name and type, as `system.columns` shows them. A materialized view lists none.
+    /// A view with a parameter lists those that a query gets, although `system.columns` shows none.
     pub columns: Vec<(String, String)>,
 }
 
@@ -95,7 +72,7 @@ pub enum ObjectKind {
     Table,
     /// A materialized view, which fills a table from the history.
     MaterializedView,
-    /// The flat view.
+    /// A typed view.
     View,
 }
 
@@ -106,7 +83,15 @@ impl SinkSchema {
     ///
     /// [`ErrorKind::Options`](crate::ErrorKind::Options) if the options are invalid or a name is too long.
     pub fn of<T: ClickHouseSink>(options: &SinkOptions) -> Result<Self> {
-        Self::new(T::AGGREGATE_TYPE.clone(), options, T::FLAT_COLUMNS, T::REVISION, T::STORED)
+        let mut schema = Self::new(T::AGGREGATE_TYPE.clone(), options, T::FLAT_COLUMNS, T::REVISION, T::STORED)?;
+        // Under a TTL, the state at a past time would silently lack the aggregates whose commits have expired.
+        let is_possible = |view: &&View| {
+            (options.history || !view.reads_history()) && (options.history_ttl.is_none() || !view.has_parameter())
+        };
+        let views = T::VIEWS.iter().filter(is_possible);
+        schema.views = views.map(|view| ExpectedView::new(view.clone(), T::REVISION, T::COMMENTS)).collect();
+        schema.views.iter().try_for_each(|view| valid::check_name(&view.name, options))?;
+        Ok(schema)
     }
 
     /// A schema from run-time values, for a state that cannot be derived.
@@ -124,7 +109,7 @@ impl SinkSchema {
         let columns = columns.into();
         valid::check(&aggregate_type, options, &columns)?;
         Ok(Self {
-            views: vec![ExpectedView::new(View::flat(aggregate_type.clone(), columns, stored), revision)],
+            views: vec![ExpectedView::new(View::flat(aggregate_type.clone(), columns, stored), revision, false)],
             state_events: aggregate_type.name(STATE_EVENTS),
             state: aggregate_type.name(STATE),
             events: aggregate_type.name(EVENTS),
@@ -216,7 +201,8 @@ impl SinkSchema {
     /// The statements that create whichever tables, stored columns and materialized views are missing
     /// in the database. They can be run any number of times.
     ///
-    /// The flat view is not among them, as its [lineage](FlatLineage) decides whether it may be replaced.
+    /// The [`views`](Self::views) are not among them, as each one's [lineage](FlatLineage) decides whether it may
+    /// be replaced.
     pub fn ddl(&self) -> Vec<String> {
         let (options, tables) = (&self.options, self.tables());
         let created = tables.iter().map(|table| ddl::create_table(options, table));
@@ -246,7 +232,19 @@ impl SinkSchema {
         self.views[0].replace(&self.options, lineage)
     }
 
-    /// Every table and the flat view with their columns, and the materialized views by name.
+    /// The flat view, and then each other view of the state that the options allow: none of the history with
+    /// `history(false)`, and no `_state_at` under a TTL.
+    pub fn views(&self) -> impl ExactSizeIterator<Item = &View> {
+        self.views.iter().map(|expected| &expected.view)
+    }
+
+    /// Like [`flat_view`](Self::flat_view), for any of the [`views`](Self::views). Each has its own lineage,
+    /// in which this writer is `Definition::new(schema.revision(), view.fingerprint())`.
+    pub fn view_sql(&self, view: &View, lineage: &FlatLineage) -> String {
+        ExpectedView::new(view.clone(), self.revision(), self.views[0].has_comments).replace(&self.options, lineage)
+    }
+
+    /// Every table and view with their columns, and the materialized views by name.
     pub fn expected(&self) -> Vec<ExpectedObject> {
         let object = |name, kind, columns| ExpectedObject { name, kind, columns };
         let tables = self.tables().into_iter().map(|table| {

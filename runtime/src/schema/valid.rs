@@ -28,11 +28,19 @@ fn names_problem(aggregate: &AggregateType, options: &SinkOptions) -> Option<Str
     }
     // The history's name counts even where it is off, so that it can be turned on.
     let longest = aggregate.name(STATE_EVENTS) + if options.topology.shards.is_some() { LOCAL } else { "" };
+    length_problem(&longest, options)
+}
+
+pub(super) fn check_name(name: &str, options: &SinkOptions) -> Result<()> {
+    length_problem(name, options).map_or(Ok(()), |message| Err(Error::new(ErrorKind::Options, message)))
+}
+
+fn length_problem(name: &str, options: &SinkOptions) -> Option<String> {
     let on_disk = |byte: u8| if byte.is_ascii_alphanumeric() || byte == b'_' { 1 } else { "%00".len() };
-    let bytes = longest.len() + options.database.bytes().map(on_disk).sum::<usize>();
+    let bytes: usize = name.bytes().chain(options.database.bytes()).map(on_disk).sum();
     (bytes > MAX_NAME_BYTES).then(|| {
         format!(
-            "the name `{longest}` is too long: with the database's it takes {bytes} bytes on disk, and ClickHouse \
+            "the name `{name}` is too long: with the database's it takes {bytes} bytes on disk, and ClickHouse \
              allows {MAX_NAME_BYTES}; shorten the database, the context or the aggregate"
         )
     })

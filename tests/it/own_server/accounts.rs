@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use clickhouse_sink::{DdlMode, ErrorKind, Sink, SinkOptions};
+use clickhouse_sink::{ClickHouseSink, DdlMode, DifferenceKind, ErrorKind, Sink, SinkOptions};
 use test_server::{Config, Database, Fault, Proxy, Server};
 
+use crate::following::{Journal, orders};
 use crate::support::*;
+use crate::view_upgrades::{EACH_VIEW, Typed, typed_commit};
 
 const PASSWORD: &str = "hunter2";
 
@@ -46,13 +48,13 @@ async fn validate_needs_only_select_and_insert() {
 
 #[tokio::test]
 async fn the_manuals_grants_are_enough_for_auto() {
-    #[derive(serde::Serialize, clickhouse_sink::ClickHouseSink)]
+    #[derive(serde::Serialize, ClickHouseSink)]
     #[sink(context = "sales", aggregate = "order", revision = 1, stored)]
     struct Next {
         total_cents: u64,
     }
 
-    let server = server("", &documented_grants()[1..]);
+    let server = server("", &documented_grants()[1..4]);
     let db = Database::on(&server).named("analytics");
     let old = Sink::connect(as_app(db.client()), options(&db).history_ttl(36_000 * DAY)).await.unwrap();
     old.write(&commits(0..2)).await.unwrap();
@@ -131,7 +133,7 @@ async fn no_error_shows_a_password() {
 
 #[tokio::test]
 async fn stored_floats_are_exact_under_a_profile_without_simdjson() {
-    #[derive(serde::Serialize, clickhouse_sink::ClickHouseSink)]
+    #[derive(serde::Serialize, ClickHouseSink)]
     #[sink(context = "sales", aggregate = "order", stored)]
     struct Weighed {
         weight: f64,
@@ -206,4 +208,46 @@ async fn a_client_with_a_session_serves_concurrent_writes() {
         |(sink, number): (Sink<Order>, u64)| async move { sink.write(&commits(number..number + 1)).await.unwrap() };
     tokio::task::JoinSet::from_iter(vec![sink; 16].into_iter().zip(0..).map(write)).join_all().await;
     assert_eq!(final_counts(&db).await, [16, 16, 32]);
+}
+
+#[tokio::test]
+async fn with_definer_views_an_account_reads_the_views_and_not_the_json() {
+    let grants = Vec::from_iter(Typed::VIEWS.iter().map(|view| format!("SELECT ON analytics.{}", view.name())));
+    let server = server("<readonly>1</readonly>", &Vec::from_iter(grants.iter().map(String::as_str)));
+    let db = Database::on(&server).named("analytics");
+    let read = async |sql: &str| {
+        let query = as_app(db.client()).query_raw(&sql.replace("$db", "analytics"));
+        query.fetch_bytes("TSV").unwrap().collect().await.map_err(|error| error.to_string())
+    };
+    let without = connect(&db).await;
+    without.write(&[typed_commit("a")]).await.unwrap();
+    assert_mentions(read(EACH_VIEW).await.unwrap_err(), &["Code: 497"]);
+
+    let options = options(&db).definer_views(true);
+    let error = Sink::<Typed>::connect(db.client(), options.clone().ddl(DdlMode::Validate)).await.unwrap_err();
+    assert_eq!(kinds(error.drift().unwrap())[0], (DifferenceKind::ViewSecurity, "state_flat"));
+    assert!(connect_with::<Typed>(&db, options).await.plan().await.unwrap().is_empty());
+    without.check().await.unwrap();
+    assert_eq!(read(EACH_VIEW).await.unwrap(), "5\t5\t5\t1\n");
+    for sql in ["SELECT state FROM $db.sales_order_state", "SELECT state FROM $db.sales_order_state_flat"] {
+        read(sql).await.unwrap_err();
+    }
+
+    run_script(&db, &without.plan().await.unwrap()).await;
+    read(EACH_VIEW).await.unwrap_err();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_manuals_grants_are_enough_to_follow_rebuild_replace_and_erase() {
+    let server = server("", &documented_grants()[1..]);
+    let db = Database::on(&server).named("analytics");
+    let sink = Sink::connect(as_app(db.client()), options(&db).definer_views(true)).await.unwrap();
+    for generation in [0, 1] {
+        let follower = sink.follow(Journal::of(commits(0..3)), orders(generation)).unwrap();
+        follower.caught_up().await.unwrap();
+        follower.shutdown().await.unwrap();
+    }
+    sink.replace(&[commit_at("order-0", 1, time() + 40 * DAY)]).await.unwrap();
+    sink.erase("", "order-1").await.unwrap();
+    assert_eq!(final_counts(&db).await, [2, 2, 4]);
 }

@@ -3,13 +3,14 @@
 use std::net::TcpListener;
 use std::time::Duration;
 
-use clickhouse_sink::{ClickHouseSink, Commit, DifferenceKind, Sink, SinkOptions, Topology};
+use clickhouse_sink::{ClickHouseSink, Commit, DdlMode, DifferenceKind, Sink, SinkOptions, Topology};
 use serde::Serialize;
 use test_server::{Config, Database, Fault, Proxy, Server};
 
 use super::lose_rows;
 use crate::following::{Journal, orders};
 use crate::support::*;
+use crate::view_upgrades::{EACH_VIEW, Typed, typed_commit};
 
 struct Shards {
     servers: [Server; 2],
@@ -257,4 +258,17 @@ async fn shards_are_followed_through_either_server_and_erased_on_each() {
     assert_mentions(sinks[0].erase_tenant("").await.unwrap_err(), &["another shard"]);
     sinks[1].erase_tenant("").await.unwrap();
     assert_eq!(counts(&shards.dbs[0]).await, [0, 0, 0]);
+}
+
+#[tokio::test]
+async fn every_kind_of_view_reads_all_shards() {
+    let shards = Shards::start();
+    shards.migrate::<Typed>().await;
+    let sink = connect_with(&shards.dbs[0], shards.options.clone().ddl(DdlMode::Validate)).await;
+    for numbers in [0..20, 10..30] {
+        sink.write(&Vec::from_iter(numbers.map(|number| typed_commit(&number.to_string())))).await.unwrap();
+    }
+    for db in &shards.dbs {
+        assert_eq!(db.query(EACH_VIEW).await, "150\t150\t150\t30");
+    }
 }

@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, io};
 
-use clickhouse_sink::{ClickHouseSink, Commit, Page, Sink, SinkOptions, Source};
+use clickhouse_sink::{ClickHouseSink, Commit, Page, Sink, SinkEvent, SinkOptions, Source};
 use serde::Serialize;
 use test_server::Fault;
 
@@ -15,12 +15,12 @@ use crate::support::*;
 const ACCOUNTS: u64 = 1000;
 
 #[derive(Serialize, ClickHouseSink)]
-#[sink(context = "bank", aggregate = "account")]
+#[sink(context = "bank", aggregate = "account", history_views, events = Booked)]
 struct Account {
     balance: u64,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, SinkEvent)]
 struct Booked {
     cents: u64,
 }
@@ -38,11 +38,8 @@ impl Source<Account> for Bookings {
             let version = number / ACCOUNTS + 1;
             let time = time() + DAY * (number * 60 / self.0) as u32;
             let account = Account { balance: (1..=version).sum() };
-            Commit::new((number % ACCOUNTS).to_string(), version, time, &account)?.event(
-                "Booked",
-                1,
-                &Booked { cents: version },
-            )
+            Commit::new((number % ACCOUNTS).to_string(), version, time, &account)?
+                .typed_event(&Booked { cents: version })
         };
         Ok(Page::new((start..end).map(commit).collect::<Result<_, _>>()?, end.to_string()))
     }
@@ -103,12 +100,15 @@ async fn the_typed_views_equal_a_fold_of_the_store_whatever_fails() {
 
     let versions = total / ACCOUNTS;
     let balance: u64 = (1..=versions).sum();
+    let all_balances: u64 = (1..=versions).flat_map(|version| 1..=version).sum();
     for (sql, expected) in [
-        ("count(), min(balance), max(balance) FROM $db.bank_account_state_flat", [ACCOUNTS, balance, balance]),
+        ("count(), min(balance), sum(balance) FROM $db.bank_account_history_flat", [total, 1, ACCOUNTS * all_balances]),
         (
-            "count(), max(version), sum(JSONExtractUInt(payload, 'cents')) FROM $db.bank_account_events FINAL",
-            [total, versions, ACCOUNTS * balance],
+            "count(), min(balance), max(balance) FROM $db.bank_account_state_at(at = '2100-01-01')",
+            [ACCOUNTS, balance, balance],
         ),
+        ("count(), min(balance), max(balance) FROM $db.bank_account_state_flat", [ACCOUNTS, balance, balance]),
+        ("count(), max(version), sum(cents) FROM $db.bank_account_event_booked", [total, versions, ACCOUNTS * balance]),
     ] {
         assert_eq!(
             setup.db.query(&format!("SELECT {sql}")).await,

@@ -47,7 +47,8 @@ impl<A: Aggregate + ClickHouseSink, E: EventStore<A>> SinkQuery<A, E> {
     ///   not in the cache.
     /// - `commit_time` must give the same time whenever it sees an event: read it from the payload or the
     ///   metadata, never from the clock. `None` makes the event an error.
-    /// - `on_error` gets the id of each aggregate whose events were not stored.
+    /// - `on_error` gets the id of each aggregate whose events were not stored. If the state has event views, it
+    ///   also hears of each event that was stored under an `event_type()` that none of them reads.
     ///
     /// # Panics
     ///
@@ -212,6 +213,16 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
 
     /// An event never changes, so one that gives no commit must not hold up those after it.
     fn commit_or_report(&self, folded: &Folded<A>, event: &EventEnvelope<A>) -> Option<Commit<S>> {
+        let name = event.payload.event_type();
+        let mut viewed = S::VIEWS.iter().flat_map(|view| view.event_names()).peekable();
+        if viewed.peek().is_some() && !viewed.any(|viewed| *viewed == name) {
+            let message = format!(
+                "event {} of {:?} is stored, but no view reads its `event_type()`, {name:?}: \
+                 return `event_name()` there, or give the event `#[sink(name = {name:?})]`",
+                event.sequence, event.aggregate_id
+            );
+            self.report(&event.aggregate_id, Error::new(ErrorKind::Commit, message));
+        }
         self.commit(folded, event).map_err(|error| self.report(&event.aggregate_id, error)).ok()
     }
 
