@@ -30,8 +30,9 @@ pub(crate) fn write_files(folder: &Path, database: &str) -> Result<SinkSchema, B
     fs::create_dir_all(folder)?;
     let schema = SinkSchema::of::<Invoice>(&SinkOptions::new(database))?;
 
-    // A later migration passes `FlatLineage::parse` of the view's comment, to keep its lineage.
-    let statements = schema.ddl().into_iter().chain([schema.flat_view(&FlatLineage::default())]);
+    // A later migration passes `FlatLineage::parse` of each view's comment, to keep its lineage.
+    let views = schema.views().map(|view| schema.view_sql(view, &FlatLineage::default()));
+    let statements = schema.ddl().into_iter().chain(views);
     fs::write(folder.join("schema.sql"), statements.map(|sql| sql + ";\n\n").collect::<String>())?;
 
     let mut rows = String::new();

@@ -22,7 +22,7 @@ impl Drift {
 pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion) -> Findings {
     let view = catalog.connected.objects.get(schema.state_flat_view());
     let lineage = view.map(|view| FlatLineage::parse(&view.comment));
-    let action = FlatLineage::decide(lineage.as_ref(), schema.definition(), occasion);
+    let flat_view_action = FlatLineage::decide(lineage.as_ref(), schema.definition(), occasion);
 
     let mut findings = Findings::default();
     for check in [check_owners, check_objects] {
@@ -34,7 +34,7 @@ pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion)
                 server,
                 is_remote,
                 occasion,
-                action,
+                flat_view_action,
                 findings,
                 needs_operator: false,
             });
@@ -67,7 +67,7 @@ fn check_owners(cx: &mut ServerCheck<'_>) {
                 (Kind::Owner, detail.to_owned(), Some(Fix::new(Phase::Alter, Risk::Destructive, [sql])))
             }
         };
-        cx.differs(kind, &table.name, Severity::BreaksWrites, detail, fix);
+        cx.report(kind, &table.name, Severity::BreaksWrites, detail, fix);
     }
 }
 
@@ -76,7 +76,7 @@ fn check_objects(cx: &mut ServerCheck<'_>) {
     replicas::check_cloud(cx);
     if !cx.server.has_database {
         let fix = Some(Fix::new(Phase::Create, Risk::Automatic, [ddl::create_database(schema.options())]));
-        cx.differs(Kind::MissingObject, schema.database(), Severity::BreaksWrites, "(the database) is missing", fix);
+        cx.report(Kind::MissingObject, schema.database(), Severity::BreaksWrites, "(the database) is missing", fix);
     }
     schema.tables().iter().for_each(|table| tables::check(cx, table));
     materialized_views::check(cx);

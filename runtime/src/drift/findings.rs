@@ -24,15 +24,20 @@ pub(super) struct ServerCheck<'a> {
     pub(super) is_remote: bool,
     pub(super) occasion: Occasion,
     /// What this writer does about the flat view of the server that answered.
-    pub(super) action: ViewAction,
+    pub(super) flat_view_action: ViewAction,
     pub(super) findings: &'a mut Findings,
     /// Whether writes are at risk in a way that no safe fix helps.
     pub(super) needs_operator: bool,
 }
 
 impl ServerCheck<'_> {
-    /// Records a difference.
-    pub(super) fn differs(
+    /// Whether the flat view is a newer writer's, so that this one must not undo what that one set up.
+    pub(super) fn is_outdated(&self) -> bool {
+        self.flat_view_action == ViewAction::Leave
+    }
+
+    /// Records a difference, and adds its fix to the plan.
+    pub(super) fn report(
         &mut self,
         kind: DifferenceKind,
         object: &str,
@@ -62,7 +67,7 @@ impl ServerCheck<'_> {
         self.findings.drift.differences.push(difference);
     }
 
-    /// Adds a fix to the plan, unless it is there already.
+    /// Adds a fix to the plan, unless it is there already. `DdlMode::Auto` applies it if its risk is automatic.
     pub(super) fn offer(&mut self, reason: String, mut fix: Fix) {
         if !self.is_reached_by_ddl() {
             fix.risk = fix.risk.left_to_operator();
@@ -72,6 +77,7 @@ impl ServerCheck<'_> {
         }
     }
 
+    /// Whether a statement that is sent to the server that answered also runs on this one.
     pub(super) fn is_reached_by_ddl(&self) -> bool {
         !self.is_remote || self.schema.options().topology.on_cluster.is_some()
     }

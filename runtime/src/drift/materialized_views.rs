@@ -47,11 +47,11 @@ fn check_definition(cx: &mut ServerCheck<'_>, view: &MaterializedView) -> bool {
     let create = ddl::create_materialized_view(options, view);
     let Some(live) = cx.server.objects.get(&view.name) else {
         let create = Fix::new(Phase::MaterializedView, Risk::Automatic, [create]);
-        cx.differs(Kind::MissingObject, &view.name, Severity::BreaksWrites, "is missing or detached", Some(create));
+        cx.report(Kind::MissingObject, &view.name, Severity::BreaksWrites, "is missing or detached", Some(create));
         return false;
     };
     if live.engine != "MaterializedView" {
-        cx.differs(Kind::Engine, &view.name, Severity::BreaksWrites, "is not a materialized view: rename it", None);
+        cx.report(Kind::Engine, &view.name, Severity::BreaksWrites, "is not a materialized view: rename it", None);
         return false;
     }
     let mut found = Vec::new();
@@ -63,7 +63,7 @@ fn check_definition(cx: &mut ServerCheck<'_>, view: &MaterializedView) -> bool {
     }
     let replace = Fix::new(Phase::MaterializedView, Risk::Destructive, [ddl::drop_view(options, &view.name), create]);
     for detail in &found {
-        cx.differs(Kind::MaterializedView, &view.name, Severity::BreaksWrites, detail, Some(replace.clone()));
+        cx.report(Kind::MaterializedView, &view.name, Severity::BreaksWrites, detail, Some(replace.clone()));
     }
     found.is_empty()
 }

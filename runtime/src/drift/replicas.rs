@@ -12,7 +12,7 @@ pub(super) fn check_cloud(cx: &mut ServerCheck<'_>) {
     if cx.server.is_cloud && !cx.schema.options().topology.replicated {
         let detail =
             "(the database) is on ClickHouse Cloud, which replicates every table: use `Topology::replicated()`";
-        cx.differs(Kind::Engine, cx.schema.database(), Severity::BreaksWrites, detail, None);
+        cx.report(Kind::Engine, cx.schema.database(), Severity::BreaksWrites, detail, None);
     }
 }
 
@@ -22,7 +22,7 @@ pub(super) fn check_same_table(cx: &mut ServerCheck<'_>, table: &Table, live: &O
     if cx.schema.options().topology.on_cluster.is_some() && replica(cx, table).is_some_and(is_apart) {
         let detail = "has another UUID than on other servers, so it does not replicate with them: \
                       save its rows, drop it on the server that was added, and start a writer in `Auto`";
-        cx.differs(Kind::Engine, &table.name, Severity::BreaksWrites, detail, None);
+        cx.report(Kind::Engine, &table.name, Severity::BreaksWrites, detail, None);
     }
 }
 

@@ -10,7 +10,7 @@ use crate::view::lineage::ViewAction;
 
 /// The stored columns that the view reads or is about to. An outdated writer needs none.
 pub(super) fn needed<'t>(cx: &ServerCheck<'_>, table: &'t Table) -> &'t [Column] {
-    if matches!(cx.action, ViewAction::Leave | ViewAction::Refuse) { &[] } else { &table.stored }
+    if matches!(cx.flat_view_action, ViewAction::Leave | ViewAction::Refuse) { &[] } else { &table.stored }
 }
 
 /// Offers to fill the stored columns that old rows lack, and to drop those that nothing reads.

@@ -6,7 +6,7 @@ use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
 use crate::schema::ddl;
 use crate::schema::table::Table;
-use crate::view::lineage::{Occasion, ViewAction};
+use crate::view::lineage::Occasion;
 
 pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
     if !(cx.schema.options().manual_ttl && table.kind.keeps_history()) {
@@ -28,7 +28,7 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
         _ => false,
     };
     // A running or outdated writer must not undo what was set for a newer one.
-    let is_current = cx.occasion == Occasion::StartUp && cx.action != ViewAction::Leave;
+    let is_current = cx.occasion == Occasion::StartUp && !cx.is_outdated();
     let risk = match (keeps_longer && !has_tiering, is_current) {
         (true, true) if expected == Expiry::Never => Risk::AutomaticWithWarning,
         (true, true) => Risk::Automatic,
@@ -55,7 +55,7 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
     // A TTL on any other table deletes rows that are still current.
     let severity = if table.kind.keeps_history() { Severity::Harmless } else { Severity::BreaksQueries };
     let fix = Fix::new(Phase::Alter, risk, [ddl::alter(cx.schema.options(), &table.name, &change)]);
-    cx.differs(
+    cx.report(
         Kind::Ttl,
         &table.name,
         severity,
@@ -72,14 +72,14 @@ fn check_window(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
     }
     let risk = match live {
         _ if live > expected => Risk::Destructive,
-        1.. if cx.action == ViewAction::Leave => Risk::Offered,
+        1.. if cx.is_outdated() => Risk::Offered,
         _ => Risk::Automatic,
     };
     let change = format!("MODIFY SETTING {setting} = {expected}");
     let fix = Fix::new(Phase::Alter, risk, [ddl::alter(cx.schema.options(), &table.name, &change)]);
     let severity = if live == 0 { Severity::BreaksWrites } else { Severity::Harmless };
     let detail = format!("has a deduplication window of {live}, not {expected}");
-    cx.differs(Kind::DeduplicationWindow, &table.name, severity, detail, Some(fix));
+    cx.report(Kind::DeduplicationWindow, &table.name, severity, detail, Some(fix));
 }
 
 fn check_window_age(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
@@ -88,6 +88,6 @@ fn check_window_age(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) 
         let change = format!("MODIFY SETTING {setting} = {expected}");
         let fix = Fix::new(Phase::Alter, Risk::Automatic, [ddl::alter(cx.schema.options(), &table.name, &change)]);
         let detail = format!("may forget an insert in less than a week, as `{setting}` is not {expected}");
-        cx.differs(Kind::DeduplicationWindow, &table.name, Severity::Harmless, detail, Some(fix));
+        cx.report(Kind::DeduplicationWindow, &table.name, Severity::Harmless, detail, Some(fix));
     }
 }

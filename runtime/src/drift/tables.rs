@@ -16,7 +16,7 @@ use crate::sql::writer::{list, literal};
 pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     let Some(live) = cx.server.objects.get(&table.name) else {
         let create = Fix::new(Phase::Create, Risk::Automatic, create_missing(cx, table));
-        return cx.differs(Kind::MissingObject, &table.name, severity(table), "is missing", Some(create));
+        return cx.report(Kind::MissingObject, &table.name, severity(table), "is missing", Some(create));
     };
     replicas::check_same_table(cx, table, live);
     let clauses = Clauses::of(&live.engine_full);
@@ -73,7 +73,7 @@ fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object,
         }
     }
     for (kind, detail) in &found {
-        cx.differs(*kind, &table.name, severity(table), detail, Some(rebuild(cx, table, live)));
+        cx.report(*kind, &table.name, severity(table), detail, Some(rebuild(cx, table, live)));
     }
     found.is_empty()
 }
@@ -122,7 +122,7 @@ fn check_columns(
         let name = &column.name;
         let Some((ty, kind)) = live.columns.get(name) else {
             let fix = if can_alter { add.clone() } else { rebuild(cx, table, live) };
-            cx.differs(Kind::MissingColumn, &table.name, severity, format!("lacks the column `{name}`"), Some(fix));
+            cx.report(Kind::MissingColumn, &table.name, severity, format!("lacks the column `{name}`"), Some(fix));
             continue;
         };
         // An operator's `DEFAULT` is harmless; any other kind decides what is stored.
@@ -140,7 +140,7 @@ fn check_columns(
             let fix = if can_alter { modify } else { rebuild(cx, table, live) };
             let (found, wanted) = (format!("{ty} {kind}"), format!("{} {expected_kind}", column.ty));
             let detail = format!("has the column `{name}` as {}, not {}", found.trim_end(), wanted.trim_end());
-            cx.differs(Kind::ColumnType, &table.name, severity, detail, Some(fix));
+            cx.report(Kind::ColumnType, &table.name, severity, detail, Some(fix));
         }
     }
 }

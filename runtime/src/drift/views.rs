@@ -16,6 +16,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let schema = cx.schema;
     let history = cx.server.objects.get(&schema.local_name(TableKind::History));
     let has_ttl = history.is_some_and(|history| Clauses::of(&history.engine_full).ttl().0 != Expiry::Never);
+    // The views with a parameter show the state at a past time, which a history that expires cannot give.
     for expected in &schema.views {
         match cx.server.objects.get(&expected.name) {
             Some(_) if has_ttl && expected.view.has_parameter() => {
@@ -23,13 +24,13 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             }
             None if has_ttl && expected.view.has_parameter() => {}
             Some(live) => check_live(cx, expected, live),
-            // An outdated writer creates no view, since the newer one may have given it up. A server that
-            // DDL does not reach gets its views from its own writers.
-            None if cx.action == ViewAction::Leave || !cx.is_reached_by_ddl() => {}
+            // An outdated writer creates no view, since the newer one may have removed it on purpose. A
+            // server that DDL does not reach gets its views from the writers that connect to it.
+            None if cx.is_outdated() || !cx.is_reached_by_ddl() => {}
             None => {
-                // Of writers that race to create it, one wins, and the others decide again.
+                // Of writers that race to create it, one wins. The others see its view in their next round.
                 let fix = Fix::new(Phase::View, Risk::Automatic, [expected.create(schema.options())]);
-                cx.differs(Kind::MissingObject, &expected.name, Severity::BreaksQueries, "is missing", Some(fix));
+                cx.report(Kind::MissingObject, &expected.name, Severity::BreaksQueries, "is missing", Some(fix));
             }
         }
     }
@@ -38,14 +39,14 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
         let is_ours = Clauses::of(&live.select).source().last().is_some_and(reads_ours);
         let lineage = FlatLineage::parse(&live.comment);
         if is_ours && lineage.definitions().last().is_some_and(|last| last.revision <= schema.revision()) {
-            offer_to_drop(cx, name, "is not among the views of this writer and its options");
+            offer_to_drop(cx, name, "is not among the views that this state has with these options");
         }
     }
 }
 
 /// Someone may still query the view, so no sink drops it. An outdated writer cannot tell what is still wanted.
 fn offer_to_drop(cx: &mut ServerCheck<'_>, name: &str, reason: &str) {
-    if cx.action != ViewAction::Leave && cx.is_reached_by_ddl() {
+    if !cx.is_outdated() && cx.is_reached_by_ddl() {
         let drop = Fix::new(Phase::CleanUp, Risk::Destructive, [ddl::drop_view(cx.schema.options(), name)]);
         cx.offer(format!("`{name}` {reason}"), drop);
     }
@@ -54,25 +55,28 @@ fn offer_to_drop(cx: &mut ServerCheck<'_>, name: &str, reason: &str) {
 fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
     let name = &expected.name;
     let action = FlatLineage::decide(Some(&FlatLineage::parse(&live.comment)), expected.definition, cx.occasion);
-    if action != ViewAction::Refuse && !check_source(cx, expected, live, action) || !cx.is_reached_by_ddl() {
+    let has_right_source = check_source(cx, expected, live, action);
+    if !has_right_source || !cx.is_reached_by_ddl() {
         return;
     }
     match action {
         ViewAction::Refuse => {
             let drop = ddl::drop_view(cx.schema.options(), name);
-            let detail =
-                format!("was written by hand, so it is left alone: to hand it over, rename it or run `{drop}`");
+            let detail = format!(
+                "was written by hand, so it is left alone: to let the sink create its own, rename it or run `{drop}`"
+            );
             let fix = (live.engine == "View").then(|| take_over(cx, expected, live));
-            return cx.differs(Kind::HandWrittenView, name, Severity::BreaksQueries, detail, fix);
+            return cx.report(Kind::HandWrittenView, name, Severity::BreaksQueries, detail, fix);
         }
         ViewAction::Leave => {
             if let Some(column) = absent_stored_column(cx, &live.select) {
                 let detail = format!("reads the missing column `{column}`: start the newer writer that made it");
-                cx.differs(Kind::MissingColumn, name, Severity::Harmless, detail, Some(take_over(cx, expected, live)));
+                // Only the newer writer can fix this, and it must not stop this one.
+                cx.report(Kind::MissingColumn, name, Severity::Harmless, detail, Some(take_over(cx, expected, live)));
             }
             return;
         }
-        _ if cx.action == ViewAction::Leave => return,
+        _ if cx.is_outdated() => return,
         ViewAction::Replace => {
             let dropped = dropped_columns(expected, live);
             let mut detail = format!("is older than this writer's definition, {}", expected.definition);
@@ -81,9 +85,9 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
                 detail += &format!(", and replacing it drops the columns {}", list(dropped));
                 fix.risk = Risk::AutomaticDestructive;
             }
-            cx.differs(Kind::OutdatedView, name, Severity::BreaksQueries, detail, Some(fix));
+            cx.report(Kind::OutdatedView, name, Severity::BreaksQueries, detail, Some(fix));
         }
-        _ => check_options(cx, expected, live),
+        ViewAction::Nothing | ViewAction::Create => check_security_and_comments(cx, expected, live),
     }
     let columns = if expected.view.has_parameter() { Vec::new() } else { expected.view.all_columns() };
     for (column, expected_type) in columns {
@@ -92,32 +96,33 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
             Some((ty, _)) => (Kind::ColumnType, format!("has the column `{column}` as {ty}, not {expected_type}")),
             None => (Kind::MissingColumn, format!("lacks the column `{column}`")),
         };
-        cx.differs(kind, name, Severity::BreaksQueries, detail, Some(replace(cx, expected, live)));
+        cx.report(kind, name, Severity::BreaksQueries, detail, Some(replace(cx, expected, live)));
     }
 }
 
 /// Compares what no fingerprint covers: whose grants the view runs with, and its columns' comments.
-fn check_options(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
+fn check_security_and_comments(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
     let (name, fix) = (&expected.name, replace(cx, expected, live));
-    let has_old_comment = |(column, comment): &(&str, String)| live.column_comments.get(*column) != Some(comment);
+    let has_other_comment = |(column, comment): &(&str, String)| live.column_comments.get(*column) != Some(comment);
     match (cx.schema.options().definer_views, Clauses::of(&live.create).has_definer_security()) {
         (true, false) => {
             let detail = "runs with its reader's grants, although the options have `definer_views`";
-            cx.differs(Kind::ViewSecurity, name, Severity::BreaksQueries, detail, Some(fix));
+            cx.report(Kind::ViewSecurity, name, Severity::BreaksQueries, detail, Some(fix));
         }
         (false, true) => {
             let reason = format!("`{name}` runs with its definer's grants, although the options lack `definer_views`");
             cx.offer(reason, Fix { risk: Risk::Destructive, ..fix });
         }
-        // Only at start-up, or writers with different comments would take turns at every check.
-        _ if cx.occasion == Occasion::StartUp && expected.comments().iter().any(has_old_comment) => {
+        // Only at start-up, or writers with different comments would overwrite each other's at every check.
+        _ if cx.occasion == Occasion::StartUp && expected.comments().iter().any(has_other_comment) => {
             cx.offer(format!("the comments of `{name}` are not this writer's doc comments"), fix);
         }
         _ => {}
     }
 }
 
-/// Returns whether the view reads the right table. One in a later format may read anything.
+/// Returns whether the view reads the right table. A view without a lineage that this release can read, as one
+/// written by hand or by a later release, may read anything.
 fn check_source(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object, action: ViewAction) -> bool {
     let (source, table) = (Clauses::of(&live.select).source(), expected.view.table());
     if source == [cx.schema.database(), &table] || FlatLineage::parse(&live.comment).definitions().is_empty() {
@@ -125,8 +130,8 @@ fn check_source(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object
     }
     let mut detail = format!("reads `{}`, not `{}.{table}`", source.join("."), cx.schema.database());
     if source.last() != Some(&table) {
-        detail += ", so it is another aggregate's: rename the event or field, or the `context` or `aggregate` of one";
-        cx.differs(Kind::Owner, &expected.name, Severity::BreaksQueries, detail, None);
+        detail += ": two aggregates give this view's name, so rename the event or field, or one of the aggregates";
+        cx.report(Kind::Owner, &expected.name, Severity::BreaksQueries, detail, None);
         return false;
     }
     let fix = if action == ViewAction::Leave {
@@ -135,7 +140,7 @@ fn check_source(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object
     } else {
         replace(cx, expected, live)
     };
-    cx.differs(Kind::ViewSource, &expected.name, Severity::BreaksQueries, detail, Some(fix));
+    cx.report(Kind::ViewSource, &expected.name, Severity::BreaksQueries, detail, Some(fix));
     false
 }
 
@@ -143,7 +148,8 @@ fn replace(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &Object) -> Fix 
     Fix::new(Phase::View, Risk::Automatic, [expected.replace(cx.schema.options(), &FlatLineage::parse(&live.comment))])
 }
 
-/// Replaces a view that this writer may not. Such a writer has not added its stored columns either.
+/// The steps for an operator to replace a view that is hand-written or newer. They first add this writer's
+/// stored columns, which it leaves out while the view is not its own.
 fn take_over(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &Object) -> Fix {
     let tables = cx.schema.tables().into_iter();
     let add_columns = tables.flat_map(|table| ddl::add_columns(cx.schema.options(), &table, &table.stored));
@@ -157,7 +163,8 @@ fn dropped_columns(expected: &ExpectedView, live: &Object) -> Vec<String> {
     dropped.map(|name| format!("`{name}`")).collect()
 }
 
-/// One that this `SELECT` reads and the state table lacks, as when an older writer made the table again.
+/// A stored column that this `SELECT` reads and the state table lacks, as when an older writer recreated the
+/// table. A view names the table `s`.
 fn absent_stored_column<'s>(cx: &ServerCheck<'_>, select: &'s str) -> Option<&'s str> {
     let state = cx.server.objects.get(cx.schema.state_table())?;
     let mut read = select.split(' ').filter_map(|word| word.strip_prefix("s."));

@@ -25,7 +25,7 @@ const LONG_QUERY: usize = 50_000;
 
 /// Whether the materialized views see an insert's rows.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Views {
+pub(super) enum MaterializedViews {
     Run,
     Skip,
 }
@@ -106,12 +106,12 @@ impl Connection {
         self.run(self.client_with(settings::COPY).await?, sql, self.timeout().max(LONG_TIMEOUT)).await
     }
 
-    /// Like [`long_query`](Self::long_query), for a bounded number of rows.
+    /// Like [`long_query`](Self::long_query), for few enough rows that the usual time-out applies.
     pub(super) async fn bounded_query(&self, sql: &str) -> Result<String> {
         self.run(self.client_with(settings::COPY).await?, sql, self.timeout()).await
     }
 
-    pub(super) async fn insert(&self, insert: &Insert, token: &str, views: Views) -> Result<()> {
+    pub(super) async fn insert(&self, insert: &Insert, token: &str, views: MaterializedViews) -> Result<()> {
         let schema = &self.schema;
         let mut client = self.client_with(settings::INSERT).await?;
         client.set_setting("insert_deduplication_token", token);
@@ -120,7 +120,7 @@ impl Connection {
                 client.set_setting(name, value);
             }
         }
-        if views == Views::Skip {
+        if views == MaterializedViews::Skip {
             // Each filter passes no row. The first applies to what a materialized view reads, and the second
             // to what it returns, which also stops a view with `SQL SECURITY DEFINER`.
             let history = literal(&format!("{}.{}", schema.database(), schema.local_name(TableKind::History)));

@@ -2,24 +2,28 @@
 
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
 use tracing::Instrument;
 
-use super::connection::{Connection, Views};
+use super::connection::{Connection, MaterializedViews};
 use super::copy::copy_missing;
 use super::failure::ACCESS_DENIED;
 use super::insert::{self, Insert};
-use super::keys::{at_their_times, in_pieces};
+use super::keys::{by_key_and_time, in_pieces};
 use super::lookup::{self, MissingRow};
 use super::monitor::SchemaMonitor;
 use super::native::header_bytes;
 use super::preflight::Preflight;
 use super::repair::Repair;
-use super::unconfirmed::UnconfirmedInserts;
+use super::unconfirmed::{Attempt, UnconfirmedInserts};
 use crate::commit::row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::TableKind;
 
-/// The server can crash during a repair too.
+/// A write of many months is many small inserts, and the server spends most of each on creating its parts.
+const CONCURRENT_INSERTS: u64 = 4;
+
+/// A repair is an insert too, and the server can lose its rows in the same way.
 const REPAIR_ATTEMPTS: usize = 2;
 
 pub(super) struct Delivery {
@@ -40,17 +44,21 @@ impl Delivery {
     }
 
     /// Stores the inserts that `rows` were split into.
-    pub(super) async fn write_inserts(&self, rows: &[&Row], inserts: impl Iterator<Item = Insert>) -> Result<()> {
+    pub(super) async fn write_inserts(&self, rows: &[&Row], mut inserts: impl Iterator<Item = Insert>) -> Result<()> {
         let write = async {
-            let mut superseded = rows.len();
-            for insert in inserts {
-                self.connection.with_retries(|| self.store(rows, &insert)).await?;
-                superseded -= insert.positions.len();
+            let mut sent = 0;
+            // No more at once than the server remembers, or they could push a retry's token out.
+            let at_once = self.connection.schema.options().deduplication_window.min(CONCURRENT_INSERTS) as usize;
+            while let group @ [_, ..] = &Vec::from_iter(inserts.by_ref().take(at_once))[..] {
+                try_join_all(group.iter().map(|insert| self.connection.with_retries(|| self.store(rows, insert))))
+                    .await?;
+                sent += group.iter().map(|insert| insert.positions.len()).sum::<usize>();
             }
-            self.connection.stats.update(|stats| stats.commits += superseded as u64);
+            // A commit that a later one of this call replaced was not sent, but is acknowledged too.
+            self.connection.stats.update(|stats| stats.commits += (rows.len() - sent) as u64);
             Ok(())
         };
-        self.traced(rows, write).await
+        self.run_write(rows, write).await
     }
 
     /// Stores the rows even if the server has seen them before. Every attempt has a new token, so an
@@ -58,16 +66,18 @@ impl Delivery {
     pub(super) async fn write_again(&self, rows: &[&Row]) -> Result<()> {
         let write = async {
             for insert in insert::split(rows, self.connection.schema.options()) {
-                self.connection.with_retries(|| async { self.send(&insert, &new_token(), Views::Run).await }).await?;
-                self.count(&insert);
+                self.connection
+                    .with_retries(|| async { self.send(&insert, &new_token(), MaterializedViews::Run).await })
+                    .await?;
+                self.count_insert(&insert);
             }
             self.connection.stats.update(|stats| stats.commits += rows.len() as u64);
             Ok(())
         };
-        self.traced(rows, write).await
+        self.run_write(rows, write).await
     }
 
-    /// Writes those of the rows that a table lacks, whatever tokens the server remembers, and counts them.
+    /// Writes each row that any table lacks, whatever tokens the server remembers. Returns how many there were.
     pub(super) async fn write_missing(&self, rows: &[&Row]) -> Result<usize> {
         let write = async {
             let rows = Vec::from_iter(insert::sorted_positions(rows).into_iter().map(|position| rows[position]));
@@ -81,11 +91,11 @@ impl Delivery {
             self.connection.stats.update(|stats| stats.commits += count as u64);
             Ok(count)
         };
-        if rows.is_empty() { Ok(0) } else { self.traced(rows, write).await }
+        if rows.is_empty() { Ok(0) } else { self.run_write(rows, write).await }
     }
 
-    /// Runs a write in its span, once every row has passed the limits, and counts a failure.
-    async fn traced<T>(&self, rows: &[&Row], write: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Checks the rows' sizes, and runs the write in its span. A failure is logged, counted and given advice.
+    async fn run_write<T>(&self, rows: &[&Row], write: impl Future<Output = Result<T>>) -> Result<T> {
         let span = self.span(rows.len());
         let outcome = match rows.iter().try_for_each(|row| row.check_size()) {
             Ok(()) => write.instrument(span.clone()).await.map_err(with_advice),
@@ -103,21 +113,21 @@ impl Delivery {
 
     /// One attempt to store one of the inserts that `rows` were split into.
     pub(super) async fn store(&self, rows: &[&Row], insert: &Insert) -> Result<()> {
-        if self.unconfirmed.add(&insert.token) {
+        if self.unconfirmed.note_attempt(&insert.token) == Attempt::Retry {
             let rows = insert.rows(rows);
             let views = self.views_for_retry(&rows).await?;
             self.send(insert, &insert.token, views).await?;
             self.confirm(&rows, views).await?;
         } else {
-            self.send(insert, &insert.token, Views::Run).await?;
+            self.send(insert, &insert.token, MaterializedViews::Run).await?;
         }
         self.unconfirmed.remove(&insert.token);
-        self.count(insert);
+        self.count_insert(insert);
         self.connection.stats.update(|stats| stats.commits += insert.positions.len() as u64);
         Ok(())
     }
 
-    fn count(&self, insert: &Insert) {
+    fn count_insert(&self, insert: &Insert) {
         let bytes = insert.body.len() - header_bytes(self.connection.schema.options().history);
         tracing::debug!(commits = insert.positions.len(), bytes, token = insert.token, "stored");
         self.connection.stats.update(|stats| {
@@ -126,10 +136,11 @@ impl Delivery {
         });
     }
 
-    async fn send(&self, insert: &Insert, token: &str, views: Views) -> Result<()> {
+    async fn send(&self, insert: &Insert, token: &str, views: MaterializedViews) -> Result<()> {
         self.monitor.ensure_writable().await?;
-        let mark = self.preflight.run(&self.connection).await?;
-        self.connection.insert(insert, &format!("{token}{mark}"), views).await.inspect_err(|error| {
+        // The suffix is empty until rows are erased, and changes only with each erasure.
+        let suffix = self.preflight.run(&self.connection).await?;
+        self.connection.insert(insert, &format!("{token}{suffix}"), views).await.inspect_err(|error| {
             self.preflight.invalidate();
             if !error.is_transient() {
                 self.monitor.invalidate();
@@ -137,12 +148,12 @@ impl Delivery {
         })
     }
 
-    /// A catch-up may have copied the events of a failed insert. It gives the table no token, so the retry
-    /// would store them again. Such a retry skips the materialized views, unless the user has some of their
-    /// own, which may still lack the rows.
-    async fn views_for_retry(&self, rows: &[&Row]) -> Result<Views> {
+    /// If a failed insert reached only the history, a catch-up may since have copied its events into the events
+    /// table. That table then has the rows but not the token, and would store the retry again. So a retry whose
+    /// events are there skips the materialized views, unless the user has some of their own to fill.
+    async fn views_for_retry(&self, rows: &[&Row]) -> Result<MaterializedViews> {
         let (connection, schema) = (&*self.connection, &self.connection.schema);
-        // This may run a catch-up, so it comes first.
+        // A schema check may start a catch-up, so it comes before the look at the events.
         self.monitor.ensure_writable().await?;
         let can_skip = async {
             Ok(lookup::has_any_event(connection, rows).await?
@@ -150,18 +161,18 @@ impl Delivery {
                     <= schema.materialized_views().len())
         };
         match can_skip.await {
-            Ok(true) => Ok(Views::Skip),
+            Ok(true) => Ok(MaterializedViews::Skip),
             Err(error) if Error::is_transient(&error) => Err(error),
             // If a table or a grant is missing, the insert itself gives the better error.
-            _ => Ok(Views::Run),
+            _ => Ok(MaterializedViews::Run),
         }
     }
 
     /// A table records an insert's token just before it stores the rows. If the server dies in between, or a
     /// replica loses the part, that table acknowledges every retry and stores none. So look for the rows.
-    async fn confirm(&self, rows: &[&Row], views: Views) -> Result<()> {
+    async fn confirm(&self, rows: &[&Row], views: MaterializedViews) -> Result<()> {
         let missing = match self.missing_rows(rows).await {
-            Err(error) if error.code() == Some(ACCESS_DENIED) && views == Views::Run => {
+            Err(error) if error.code() == Some(ACCESS_DENIED) && views == MaterializedViews::Run => {
                 tracing::warn!(%error, "a retried insert cannot be confirmed without `SELECT`");
                 return Ok(());
             }
@@ -174,11 +185,11 @@ impl Delivery {
             self.monitor.invalidate();
         }
         self.repair(missing).await?;
-        if views == Views::Skip {
-            // The look-up compares keys only, and the tables may have an earlier form of these commits.
+        if views == MaterializedViews::Skip {
+            // The look-up compares keys only, but these commits may be corrections of ones that the tables have.
             self.copy_from_history(rows).await?;
         }
-        // The retry may have closed a gap that the sink had found.
+        // If the sink had found a gap, it looks again, so that `needs_catch_up` clears once the retry has closed it.
         self.monitor.resume_catch_up().await;
         Ok(())
     }
@@ -189,14 +200,14 @@ impl Delivery {
         while !missing.is_empty() {
             if attempts.next().is_none() {
                 let message = "ClickHouse acknowledged commits, but its tables do not show them: \
-                               check the tables for a row policy or an unusual TTL";
+                               check the tables for a row policy that hides them, or a TTL that deletes them";
                 return Err(Error::new(ErrorKind::Rejected, message));
             }
             let repair = Repair::of(&missing);
-            self.resend(&repair.into_all_tables, Views::Run).await?;
-            self.resend(&repair.into_history_only, Views::Skip).await?;
+            self.resend(&repair.into_all_tables, MaterializedViews::Run).await?;
+            self.resend(&repair.into_history_only, MaterializedViews::Skip).await?;
             self.copy_from_history(&repair.from_history).await?;
-            // Another look-up could reach a replica that lags.
+            // With replicas the repair is trusted, as a second look-up could reach one that lags.
             if self.connection.schema.options().topology.replicated {
                 break;
             }
@@ -205,12 +216,12 @@ impl Delivery {
         Ok(())
     }
 
-    /// Sends the rows with tokens that the server has never seen.
-    async fn resend(&self, rows: &[&Row], views: Views) -> Result<()> {
+    /// Sends the rows with new tokens. Each is kept for its retries, since the caller looks the rows up again.
+    async fn resend(&self, rows: &[&Row], views: MaterializedViews) -> Result<()> {
         for insert in insert::split(rows, self.connection.schema.options()) {
             let token = new_token();
             self.connection.with_retries(|| self.send(&insert, &token, views)).await?;
-            self.count(&insert);
+            self.count_insert(&insert);
         }
         Ok(())
     }
@@ -222,7 +233,7 @@ impl Delivery {
     async fn copy_from_history(&self, rows: &[&Row]) -> Result<()> {
         let connection = &*self.connection;
         let ttl = connection.schema.options().ttl_seconds();
-        let copy = |rows: Vec<_>| async move { copy_missing(connection, &at_their_times(&rows, ttl)).await };
+        let copy = |rows: Vec<_>| async move { copy_missing(connection, &by_key_and_time(&rows, ttl)).await };
         connection.with_retries(|| in_pieces(rows, copy)).await.map(drop)
     }
 }

@@ -13,7 +13,7 @@ use crate::sql::writer::{list, literal};
 const KEYS_PER_QUERY: usize = 4096;
 
 /// Selects these commits by their keys, whatever their `commit_time`.
-pub(super) fn any_time(rows: &[&Row], ttl_seconds: Option<u64>) -> Scope {
+pub(super) fn by_key(rows: &[&Row], ttl_seconds: Option<u64>) -> Scope {
     let ids = |row: &Row| format!("{}, {}", literal(&row.tenant_id), literal(&row.aggregate_id));
     let mut aggregates = Vec::from_iter(rows.iter().map(|row| format!("({})", ids(row))));
     aggregates.dedup();
@@ -26,11 +26,11 @@ pub(super) fn any_time(rows: &[&Row], ttl_seconds: Option<u64>) -> Scope {
 }
 
 /// Selects these commits within their span of `commit_time`, so that the server reads no other parts.
-pub(super) fn at_their_times(rows: &[&Row], ttl_seconds: Option<u64>) -> Scope {
+pub(super) fn by_key_and_time(rows: &[&Row], ttl_seconds: Option<u64>) -> Scope {
     let times = || rows.iter().map(|row| row.millis);
     let [first, last] = [times().min(), times().max()]
         .map(|millis| format!("fromUnixTimestamp64Milli(toInt64({}), 'UTC')", millis.unwrap_or_default()));
-    let mut scope = any_time(rows, ttl_seconds);
+    let mut scope = by_key(rows, ttl_seconds);
     scope.commits += &format!(" AND commit_time BETWEEN {first} AND {last}");
     scope
 }

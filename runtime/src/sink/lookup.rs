@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::connection::{Connection, not_clickhouse};
-use super::keys::{at_their_times, in_pieces};
+use super::keys::{by_key_and_time, in_pieces};
 use crate::commit::row::Row;
 use crate::error::Result;
 use crate::schema::table::TableKind;
@@ -23,8 +23,15 @@ pub(super) struct MissingRow<'a> {
     pub(super) has_reached_views: bool,
 }
 
-/// How long the history and the events table keep rows. An operator may have set another TTL than the options.
-pub(super) async fn ttl_seconds(connection: &Connection) -> Result<[Option<u64>; 2]> {
+/// For how many seconds each table keeps rows.
+#[derive(Clone, Copy)]
+pub(super) struct Ttls {
+    history: Option<u64>,
+    pub(super) events: Option<u64>,
+}
+
+/// An operator may have set another TTL than the options have.
+pub(super) async fn live_ttls(connection: &Connection) -> Result<Ttls> {
     let schema = &connection.schema;
     let catalog = match connection.catalog().await {
         Err(error) if error.is_transient() => return Err(error),
@@ -32,12 +39,13 @@ pub(super) async fn ttl_seconds(connection: &Connection) -> Result<[Option<u64>;
         catalog => catalog.ok(),
     };
     let live = |kind| catalog.as_ref()?.ttl_seconds(&schema.local_name(kind));
-    Ok([TableKind::History, TableKind::Events].map(|kind| live(kind).or(schema.options().ttl_seconds())))
+    let ttl = |kind| live(kind).or(schema.options().ttl_seconds());
+    Ok(Ttls { history: ttl(TableKind::History), events: ttl(TableKind::Events) })
 }
 
 pub(super) async fn missing_rows<'a>(connection: &Connection, rows: &[&'a Row]) -> Result<Vec<MissingRow<'a>>> {
     let has_history = connection.schema.options().history;
-    let [history_ttl, events_ttl] = ttl_seconds(connection).await?;
+    let ttls = live_ttls(connection).await?;
     let look_up = |rows: Vec<&'a Row>| async move {
         let history = versions(connection, TableKind::History, &rows).await?;
         let events = versions(connection, TableKind::Events, &rows).await?;
@@ -45,8 +53,8 @@ pub(super) async fn missing_rows<'a>(connection: &Connection, rows: &[&'a Row]) 
         let missing = |row: &'a Row| {
             let aggregate = (row.tenant_id.clone(), row.aggregate_id.clone());
             let has = |table: &Versions| table.get(&aggregate).is_some_and(|versions| versions.contains(&row.version));
-            let belongs_in_history = has_history && !may_have_expired(row, history_ttl);
-            let belongs_in_events = has_history && row.events().len() > 0 && !may_have_expired(row, events_ttl);
+            let belongs_in_history = has_history && !may_have_expired(row, ttls.history);
+            let belongs_in_events = has_history && row.events().len() > 0 && !may_have_expired(row, ttls.events);
             let is_state_behind = state.get(&aggregate).and_then(BTreeSet::last) < Some(&row.version);
             let is_missing =
                 belongs_in_history && !has(&history) || belongs_in_events && !has(&events) || is_state_behind;
@@ -76,7 +84,7 @@ async fn versions(connection: &Connection, kind: TableKind, rows: &[&Row]) -> Re
     if !schema.table_kinds().contains(&kind) {
         return Ok(versions);
     }
-    let scope = at_their_times(rows, None);
+    let scope = by_key_and_time(rows, None);
     let sql = format!(
         "SELECT DISTINCT toJSONString([tenant_id, aggregate_id, toString(version)]) FROM {} WHERE {} \
          SETTINGS skip_unavailable_shards = 0",

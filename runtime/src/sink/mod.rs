@@ -11,6 +11,7 @@ mod failure;
 mod follower;
 mod handle;
 pub(crate) mod insert;
+mod key_range;
 mod keys;
 mod lock;
 mod lookup;

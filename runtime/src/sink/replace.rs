@@ -5,8 +5,8 @@ use super::copy::copy_missing;
 use super::delete::{delete, has_rows, rows_remain};
 use super::delivery::Delivery;
 use super::insert::{month, sorted_positions};
-use super::keys::{any_time, in_pieces};
-use super::lookup::ttl_seconds;
+use super::keys::{by_key, in_pieces};
+use super::lookup::live_ttls;
 use crate::commit::row::Row;
 use crate::error::Result;
 use crate::schema::catch_up::{Scope, rows_from_history};
@@ -22,10 +22,10 @@ pub(super) async fn replace(delivery: &Delivery, rows: &[&Row]) -> Result<()> {
     if !connection.schema.options().history {
         return Ok(());
     }
-    let [_, ttl] = connection.with_retries(|| ttl_seconds(connection)).await?;
+    let ttl = connection.with_retries(|| live_ttls(connection)).await?.events;
     let rows = Vec::from_iter(sorted_positions(rows).into_iter().map(|position| rows[position]));
     let clean_up = |rows: Vec<_>| async move {
-        let scope = any_time(&rows, ttl);
+        let scope = by_key(&rows, ttl);
         for _ in 0..ROUNDS {
             let had_other_months = delete_other_months(connection, &scope, &rows).await?;
             if had_other_months {

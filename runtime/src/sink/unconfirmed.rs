@@ -9,6 +9,13 @@ use super::lock::lock;
 /// A write that fails and is never repeated leaves its token here, so the set needs a bound.
 const CAPACITY: usize = 1_000_000;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Attempt {
+    First,
+    /// The insert may have been sent before, in this call or an earlier one.
+    Retry,
+}
+
 pub(super) struct UnconfirmedInserts {
     tokens: Mutex<Tokens>,
     capacity: usize,
@@ -29,13 +36,14 @@ impl UnconfirmedInserts {
         Self { tokens: Mutex::default(), capacity: CAPACITY, window }
     }
 
-    /// Notes that the insert is being sent. Returns whether it may have been sent before.
-    pub(super) fn add(&self, token: &str) -> bool {
+    /// Notes that the insert is being sent.
+    pub(super) fn note_attempt(&self, token: &str) -> Attempt {
         let Tokens { hashes, inserts_until_forgotten } = &mut *lock(&self.tokens);
         if hashes.len() == self.capacity {
             (*hashes, *inserts_until_forgotten) = (HashSet::new(), self.window);
         }
-        !hashes.insert(hashes.hasher().hash_one(token)) || *inserts_until_forgotten > 0
+        let is_new = hashes.insert(hashes.hasher().hash_one(token));
+        if is_new && *inserts_until_forgotten == 0 { Attempt::First } else { Attempt::Retry }
     }
 
     /// Notes that the insert is stored.
@@ -48,13 +56,14 @@ impl UnconfirmedInserts {
 
 #[cfg(test)]
 mod tests {
+    use super::Attempt::{First, Retry};
     use super::*;
 
     #[test]
     fn after_an_overflow_every_insert_is_a_repeat_for_one_window() {
         let unconfirmed = UnconfirmedInserts { capacity: 2, ..UnconfirmedInserts::new(2) };
-        assert_eq!(["a", "a", "b"].map(|token| unconfirmed.add(token)), [false, true, false]);
-        let store = |token| (unconfirmed.add(token), unconfirmed.remove(token)).0;
-        assert_eq!(["c", "d", "e"].map(store), [true, true, false]);
+        assert_eq!(["a", "a", "b"].map(|token| unconfirmed.note_attempt(token)), [First, Retry, First]);
+        let store = |token| (unconfirmed.note_attempt(token), unconfirmed.remove(token)).0;
+        assert_eq!(["c", "d", "e"].map(store), [Retry, Retry, First]);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct BatchOptions {
-    max_commits: usize,
+    max_commits: Option<usize>,
     pub(super) max_delay: Duration,
     pub(super) queue_bytes: usize,
 }
@@ -14,12 +14,13 @@ pub struct BatchOptions {
 impl BatchOptions {
     /// The defaults.
     pub fn new() -> Self {
-        Self { max_commits: 10_000, max_delay: Duration::from_millis(200), queue_bytes: 32 << 20 }
+        Self { max_commits: None, max_delay: Duration::from_millis(200), queue_bytes: 32 << 20 }
     }
 
-    /// Flushes once this many commits wait. The default is 10,000.
+    /// Flushes once this many commits wait. The default is 10,000, except in a back-fill: each month is an
+    /// insert of its own, so a batch that spans many grows until it fills the queue.
     pub fn max_commits(mut self, commits: usize) -> Self {
-        self.max_commits = commits;
+        self.max_commits = Some(commits);
         self
     }
 
@@ -39,7 +40,7 @@ impl BatchOptions {
 
     /// The value of [`max_commits`](Self::max_commits).
     pub fn get_max_commits(&self) -> usize {
-        self.max_commits
+        self.max_commits.unwrap_or(10_000)
     }
 
     /// The value of [`max_delay`](Self::max_delay).
@@ -52,13 +53,20 @@ impl BatchOptions {
         self.queue_bytes
     }
 
-    /// A batch takes a little under half of the queue, so that the next can fill while it is written.
-    pub(super) fn is_full(&self, commits: usize, bytes: usize) -> bool {
-        commits >= self.max_commits || bytes > self.queue_bytes / 32 * 15
+    pub(super) fn is_back_fill(&self, months: usize) -> bool {
+        months > 4 && self.max_commits.is_none()
+    }
+
+    /// A batch usually takes a little under half of the queue, so that the next can fill while it is written.
+    pub(super) fn is_full(&self, commits: usize, bytes: usize, months: usize) -> bool {
+        if self.is_back_fill(months) {
+            return bytes > self.queue_bytes / 32 * 31;
+        }
+        commits >= self.get_max_commits() || bytes > self.queue_bytes / 32 * 15
     }
 
     pub(super) fn problem(&self) -> Option<&'static str> {
-        if self.max_commits == 0 {
+        if self.max_commits == Some(0) {
             Some("`max_commits` is 0: give at least 1")
         } else if !(1..=i32::MAX as usize).contains(&self.queue_bytes) {
             Some("`queue_bytes` is out of range: give more than 0 and less than 2 GiB")

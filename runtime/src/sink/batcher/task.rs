@@ -1,5 +1,6 @@
 //! The task that empties the queue. It writes one batch at a time, and encodes the next one meanwhile.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 use std::pin::pin;
 use std::sync::Arc;
@@ -7,13 +8,16 @@ use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::message::{Entry, Message, interrupted, lane_failed};
 use super::options::BatchOptions;
 use crate::error::Result;
 use crate::sink::delivery::Delivery;
 use crate::sink::insert::{self, Insert};
+
+/// How long a back-fill waits for its next commit. Its producer may be waking up from a full queue.
+const BACK_FILL_PAUSE: Duration = Duration::from_millis(20);
 
 pub(super) struct Inbox {
     pub(super) messages: mpsc::UnboundedReceiver<Message>,
@@ -38,6 +42,8 @@ impl Inbox {
 struct Batch {
     entries: Vec<Entry>,
     permits: Option<OwnedSemaphorePermit>,
+    /// The partitions that its entries go to.
+    months: BTreeSet<i64>,
     /// The inserts of all its entries. Once there are any, no commit may join.
     prepared: Vec<Insert>,
 }
@@ -76,17 +82,24 @@ impl Batch {
     /// Takes commits until it is full, or the queue is closed and empty. If no write is running, it also
     /// stops when its first commit is due or a caller waits for room. Dropping the future loses none.
     async fn fill(&mut self, inbox: &mut Inbox, options: &BatchOptions, is_idle: bool) {
-        while self.prepared.is_empty() && !options.is_full(self.entries.len(), self.bytes()) {
+        let start = Instant::now();
+        while self.prepared.is_empty() && !options.is_full(self.entries.len(), self.bytes(), self.months.len()) {
             let first = self.entries.first().filter(|_| is_idle);
             let message = match (inbox.messages.try_recv(), first) {
                 (Ok(message), _) => Some(message),
                 (Err(_), None) => inbox.messages.recv().await,
                 (Err(_), Some(first)) => {
-                    inbox.next_within(options.max_delay.saturating_sub(first.queued_at.elapsed())).await
+                    match inbox.next_within(options.max_delay.saturating_sub(first.queued_at.elapsed())).await {
+                        None if options.is_back_fill(self.months.len()) && start.elapsed() < options.max_delay => {
+                            timeout(BACK_FILL_PAUSE, inbox.messages.recv()).await.ok().flatten()
+                        }
+                        message => message,
+                    }
                 }
             };
             match message {
                 Some(Message::Commit(entry, permit)) => {
+                    self.months.insert(insert::month(&entry.row));
                     self.entries.push(entry);
                     match &mut self.permits {
                         Some(permits) => permits.merge(permit),
