@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use clickhouse_sink::cqrs::SinkQuery;
-use clickhouse_sink::{ClickHouseSink, Error, ErrorKind};
+use clickhouse_sink::{ClickHouseSink, DdlMode, Error, ErrorKind, SinkEvent};
 use cqrs_es::event_sink::EventSink;
 use cqrs_es::persist::{PersistedEventRepository, PersistedEventStore, PersistenceError};
 use cqrs_es::persist::{QueryReplay, ReplayStream, SerializedEvent, SerializedSnapshot};
@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use test_server::Database;
 
+use crate::following::tables;
 use crate::support::*;
 
 #[derive(Clone, Default, Serialize, Deserialize, ClickHouseSink)]
@@ -24,7 +25,7 @@ struct Cart {
     total_cents: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, SinkEvent)]
 struct Added {
     cents: u64,
 }
@@ -63,6 +64,8 @@ impl Aggregate for Cart {
 struct Journal {
     events: Arc<Mutex<Vec<SerializedEvent>>>,
     loads: Arc<AtomicUsize>,
+    /// How many events the stream of all events leaves out at its end.
+    unstreamed: usize,
 }
 
 type Stored<T> = Result<T, PersistenceError>;
@@ -91,7 +94,8 @@ impl PersistedEventRepository for Journal {
     }
 
     async fn stream_all_events<A: Aggregate>(&self) -> Stored<ReplayStream> {
-        let events = self.events.lock().unwrap().clone();
+        let mut events = self.events.lock().unwrap().clone();
+        events.truncate(events.len() - self.unstreamed);
         stream(events).await
     }
 }
@@ -129,11 +133,6 @@ fn commit_time(event: &EventEnvelope<Cart>) -> Option<SystemTime> {
 
 async fn query(db: &Database, store: Store) -> SinkQuery<Cart, Store> {
     SinkQuery::new(connect(db).await, store, commit_time, |id, error| panic!("{id}: {error}"))
-}
-
-async fn tables(db: &Database) -> [String; 3] {
-    let all = async |table| db.query(&format!("SELECT * FROM $db.sales_order_{table} FINAL ORDER BY ALL")).await;
-    [all("state_events").await, all("state").await, all("events").await]
 }
 
 async fn totals(db: &Database) -> String {
@@ -258,4 +257,74 @@ async fn a_catch_up_writes_only_to_the_table_that_lacks_the_events() {
         assert_eq!(query.catch_up(["a", "b"]).await.unwrap(), 2);
         assert_eq!(counts(&db).await, [2, 2, 2], "without {table}");
     }
+}
+
+#[tokio::test]
+async fn a_stream_of_all_events_that_ends_early_is_an_error() {
+    let (db, journal) = (Database::new(), Journal::default());
+    journal.run(None, &COMMANDS).await;
+    let query = query(&db, journal.store().0).await;
+    let error = query.catch_up_all(&Journal { unstreamed: 5, ..journal }, &[]).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::EventStore);
+    assert_mentions(error, &["ended before the last event of \"a\""]);
+}
+
+#[tokio::test]
+async fn in_the_background_a_sweep_and_the_notes_give_the_tables_of_live_dispatch() {
+    let (live, db, journal) = (Database::new(), Database::new(), Journal::default());
+    journal.run(None, &COMMANDS[..2]).await;
+    let sink = connect(&db).await;
+    let background = SinkQuery::new(sink.clone(), journal.store().0, commit_time, |id, error| panic!("{id}: {error}"))
+        .in_background(journal.clone(), Vec::new());
+    background.caught_up().await.unwrap();
+    journal.run(Some(Box::new(background.clone())), &COMMANDS[2..]).await;
+    background.caught_up().await.unwrap();
+
+    Journal::default().run(Some(Box::new(query(&live, journal.store().0).await)), &COMMANDS).await;
+    assert_eq!(tables(&db).await, tables(&live).await);
+    assert_eq!((totals(&db).await.as_str(), sink.stats().commits), (TOTALS, 7));
+}
+
+#[tokio::test]
+async fn in_the_background_commands_go_on_while_writes_fail() {
+    let (db, journal) = (Database::new(), Journal::default());
+    let sink = connect_with(&db, options(&db).ddl(DdlMode::None).retry_for(Duration::ZERO)).await;
+    let background = SinkQuery::new(sink.clone(), journal.store().0, commit_time, |id, error| panic!("{id}: {error}"))
+        .in_background(Journal::default(), Vec::new());
+    journal.run(Some(Box::new(background.clone())), &COMMANDS).await;
+    assert_eq!(background.caught_up().await.unwrap_err().code(), Some(81));
+
+    connect::<Cart>(&db).await;
+    eventually("the task has tried again", async || totals(&db).await == TOTALS).await;
+    assert!(sink.stats().failures > 0);
+}
+
+#[tokio::test]
+async fn events_reach_their_view_and_one_that_no_view_reads_is_reported() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", events = Added)]
+    struct Viewed {}
+
+    #[derive(Serialize, SinkEvent)]
+    struct ItemAdded {}
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", events = ItemAdded)]
+    struct Misnamed {}
+
+    async fn run<S: ClickHouseSink + 'static>(db: &Database, state: fn(&Cart) -> Option<S>) -> Vec<Error> {
+        let (journal, (sender, reports)) = (Journal::default(), std::sync::mpsc::channel());
+        let report = move |_: &str, error| sender.send(error).unwrap();
+        let query = SinkQuery::mapped(connect(db).await, journal.store().0, state, commit_time, report);
+        journal.run(Some(Box::new(query)), &[("a", &[1, 2])]).await;
+        reports.try_iter().collect()
+    }
+
+    let db = Database::new();
+    assert!(run(&db, |_| Some(Viewed {})).await.is_empty());
+    assert_eq!(db.query("SELECT sum(cents), any(event_revision) FROM $db.sales_order_event_added").await, "3\t1.0");
+
+    let db = Database::new();
+    assert_mentions(&run(&db, |_| Some(Misnamed {})).await[1], &["no view reads", "#[sink(name = \"Added\")]"]);
+    assert_eq!(final_counts(&db).await, [2, 1, 2]);
 }

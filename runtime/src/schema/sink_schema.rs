@@ -2,13 +2,16 @@
 
 use std::fmt;
 
+use super::expected_view::ExpectedView;
 use super::options::SinkOptions;
 use super::table::{Column, MaterializedView, Table, TableKind};
 use super::{ddl, owner, valid};
 use crate::column::flat_column::FlatColumn;
 use crate::column::stored::{stored_definition, stored_name};
 use crate::error::Result;
-use crate::model::aggregate::{AggregateType, CATCH_UP, EVENTS, EVENTS_MV, LOCAL, STATE, STATE_EVENTS, STATE_MV};
+use crate::model::aggregate::{
+    AggregateType, CATCH_UP, EVENTS, EVENTS_MV, FOLLOWERS, LOCAL, STATE, STATE_EVENTS, STATE_MV,
+};
 use crate::sql::fingerprint::Fingerprint;
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
@@ -30,7 +33,7 @@ use crate::view::state::ClickHouseSink;
 /// assert_eq!(schema.qualified(schema.target()), "`analytics`.`sales_order_state_events`");
 ///
 /// let mut statements = schema.ddl();
-/// statements.push(schema.flat_view(&FlatLineage::default()));
+/// statements.extend(schema.views().map(|view| schema.view_sql(view, &FlatLineage::default())));
 /// # Ok::<(), clickhouse_sink::Error>(())
 /// ```
 #[derive(Clone, Debug)]
@@ -45,31 +48,7 @@ pub struct SinkSchema {
     events: String,
     state_mv: String,
     events_mv: String,
-}
-
-/// A view as this writer defines it.
-#[derive(Clone, Debug)]
-pub(crate) struct ExpectedView {
-    pub(crate) view: View,
-    pub(crate) name: String,
-    pub(crate) definition: Definition,
-}
-
-impl ExpectedView {
-    fn new(view: View, revision: u32) -> Self {
-        Self { name: view.name(), definition: Definition::new(revision, Fingerprint::of(&view.select())), view }
-    }
-
-    /// The statement that creates it unless it exists.
-    pub(crate) fn create(&self, options: &SinkOptions) -> String {
-        let lineage = FlatLineage::default().followed_by(self.definition);
-        ddl::create_view(options, "CREATE VIEW IF NOT EXISTS", &self.view, &lineage)
-    }
-
-    /// The statement that creates or replaces it, with this writer last in the lineage.
-    pub(crate) fn replace(&self, options: &SinkOptions, lineage: &FlatLineage) -> String {
-        ddl::create_view(options, "CREATE OR REPLACE VIEW", &self.view, &lineage.followed_by(self.definition))
-    }
+    followers: String,
 }
 
 /// A table or view that a schema should have.
@@ -81,6 +60,7 @@ pub struct ExpectedObject {
     /// What it is.
     pub kind: ObjectKind,
     /// Each column's name and type, as `system.columns` shows them. A materialized view lists none.
+    /// A view with a parameter lists those that a query gets, although `system.columns` shows none.
     pub columns: Vec<(String, String)>,
 }
 
@@ -92,7 +72,7 @@ pub enum ObjectKind {
     Table,
     /// A materialized view, which fills a table from the history.
     MaterializedView,
-    /// The flat view.
+    /// A typed view.
     View,
 }
 
@@ -103,7 +83,15 @@ impl SinkSchema {
     ///
     /// [`ErrorKind::Options`](crate::ErrorKind::Options) if the options are invalid or a name is too long.
     pub fn of<T: ClickHouseSink>(options: &SinkOptions) -> Result<Self> {
-        Self::new(T::AGGREGATE_TYPE.clone(), options, T::FLAT_COLUMNS, T::REVISION, T::STORED)
+        let mut schema = Self::new(T::AGGREGATE_TYPE.clone(), options, T::FLAT_COLUMNS, T::REVISION, T::STORED)?;
+        // Under a TTL, the state at a past time would silently lack the aggregates whose commits have expired.
+        let is_possible = |view: &&View| {
+            (options.history || !view.reads_history()) && (options.history_ttl.is_none() || !view.has_parameter())
+        };
+        let views = T::VIEWS.iter().filter(is_possible);
+        schema.views = views.map(|view| ExpectedView::new(view.clone(), T::REVISION, T::COMMENTS)).collect();
+        schema.views.iter().try_for_each(|view| valid::check_name(&view.name, options))?;
+        Ok(schema)
     }
 
     /// A schema from run-time values, for a state that cannot be derived.
@@ -121,12 +109,13 @@ impl SinkSchema {
         let columns = columns.into();
         valid::check(&aggregate_type, options, &columns)?;
         Ok(Self {
-            views: vec![ExpectedView::new(View::flat(aggregate_type.clone(), columns, stored), revision)],
+            views: vec![ExpectedView::new(View::flat(aggregate_type.clone(), columns, stored), revision, false)],
             state_events: aggregate_type.name(STATE_EVENTS),
             state: aggregate_type.name(STATE),
             events: aggregate_type.name(EVENTS),
             state_mv: aggregate_type.name(STATE_MV),
             events_mv: aggregate_type.name(EVENTS_MV),
+            followers: aggregate_type.name(FOLLOWERS),
             options: options.clone(),
             aggregate_type,
             stored,
@@ -193,6 +182,11 @@ impl SinkSchema {
         &self.views[0].name
     }
 
+    /// `<prefix>_followers`: each follower's position and freshness. It exists only for those who follow.
+    pub fn followers_table(&self) -> &str {
+        &self.followers
+    }
+
     /// The table that commits are inserted into, unquoted and without the database: the history, or
     /// the state table if there is none.
     pub fn target(&self) -> &str {
@@ -207,7 +201,8 @@ impl SinkSchema {
     /// The statements that create whichever tables, stored columns and materialized views are missing
     /// in the database. They can be run any number of times.
     ///
-    /// The flat view is not among them, as its [lineage](FlatLineage) decides whether it may be replaced.
+    /// The [`views`](Self::views) are not among them, as each one's [lineage](FlatLineage) decides whether it may
+    /// be replaced.
     pub fn ddl(&self) -> Vec<String> {
         let (options, tables) = (&self.options, self.tables());
         let created = tables.iter().map(|table| ddl::create_table(options, table));
@@ -237,7 +232,19 @@ impl SinkSchema {
         self.views[0].replace(&self.options, lineage)
     }
 
-    /// Every table and the flat view with their columns, and the materialized views by name.
+    /// The flat view, and then each other view of the state that the options allow: none of the history with
+    /// `history(false)`, and no `_state_at` under a TTL.
+    pub fn views(&self) -> impl ExactSizeIterator<Item = &View> {
+        self.views.iter().map(|expected| &expected.view)
+    }
+
+    /// Like [`flat_view`](Self::flat_view), for any of the [`views`](Self::views). Each has its own lineage,
+    /// in which this writer is `Definition::new(schema.revision(), view.fingerprint())`.
+    pub fn view_sql(&self, view: &View, lineage: &FlatLineage) -> String {
+        ExpectedView::new(view.clone(), self.revision(), self.views[0].has_comments).replace(&self.options, lineage)
+    }
+
+    /// Every table and view with their columns, and the materialized views by name.
     pub fn expected(&self) -> Vec<ExpectedObject> {
         let object = |name, kind, columns| ExpectedObject { name, kind, columns };
         let tables = self.tables().into_iter().map(|table| {
@@ -248,6 +255,12 @@ impl SinkSchema {
         let materialized = materialized.map(|view| object(view.name, ObjectKind::MaterializedView, Vec::new()));
         let views = self.views.iter().map(|view| object(view.name.clone(), ObjectKind::View, view.view.all_columns()));
         tables.chain(materialized).chain(views).collect()
+    }
+
+    /// This schema with the followers' table.
+    #[cfg(feature = "client")]
+    pub(crate) fn followed(&self) -> Self {
+        Self { options: self.options.clone().followed(true), ..self.clone() }
     }
 
     /// The name of the view that exists while a catch-up is unfinished.
@@ -261,6 +274,7 @@ impl SinkSchema {
             TableKind::History => &self.state_events,
             TableKind::State => &self.state,
             TableKind::Events => &self.events,
+            TableKind::Followers => &self.followers,
         }
     }
 
@@ -286,7 +300,7 @@ impl SinkSchema {
             });
             Table { name, kind, comment: owner::comment(&self.aggregate_type), stored: stored.collect(), distributes }
         };
-        let kinds = || self.table_kinds().iter().copied();
+        let kinds = || self.table_kinds().iter().copied().chain(self.options.followed.then_some(TableKind::Followers));
         let mut tables = Vec::from_iter(kinds().map(|kind| table(kind, self.local_name(kind), None)));
         if let Some(cluster) = &self.options.topology.shards {
             let local = |kind| Some((cluster.clone(), self.local_name(kind)));
