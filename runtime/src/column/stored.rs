@@ -16,13 +16,23 @@ pub(crate) const fn write_stored_name(out: &mut SqlWriter<'_>, column: &FlatColu
 
     out.text(STORED_PREFIX);
     let name = column.name().as_bytes();
-    let mut index = 0;
-    while index < name.len() && index < 32 {
-        out.bytes(&[if name[index].is_ascii_alphanumeric() { name[index] } else { b'_' }]);
-        index += 1;
+    let name = if name.len() > 32 { name.split_at(32).0 } else { name };
+    // Most names need no change, and one write costs the const evaluator less than one for each byte.
+    let mut unread = name;
+    while let [b'a'..=b'z' | b'_' | b'0'..=b'9' | b'A'..=b'Z', rest @ ..] = unread {
+        unread = rest;
     }
-    out.text("_");
-    out.hex(hash.finish(), 16);
+    if let [] = unread {
+        out.bytes(name);
+    } else {
+        unread = name;
+    }
+    while let [byte, rest @ ..] = unread {
+        out.bytes(&[if byte.is_ascii_alphanumeric() { *byte } else { b'_' }]);
+        unread = rest;
+    }
+    out.bytes(b"_");
+    out.hex(hash.finish());
 }
 
 const fn write_stored_definition(out: &mut SqlWriter<'_>, column: &FlatColumn) {

@@ -10,8 +10,13 @@
 //! - The rounds are unrolled, so that the words change names and are not moved.
 
 const WORD: u128 = 0xffff_ffff;
-const PAIR: u128 = WORD << 64 | WORD;
 const REPEAT: u128 = 0x1_0000_0001;
+
+macro_rules! pair_mask {
+    () => {
+        0xffff_ffff_0000_0000_ffff_ffff
+    };
+}
 
 pub(crate) struct Sha256 {
     state: [u128; 8],
@@ -23,11 +28,13 @@ pub(crate) struct Sha256 {
     blocks: u128,
 }
 
+/// The rounds spell out `WORD` and `REPEAT`, as the evaluator looks up a named constant at each use.
 macro_rules! round {
     ($a:ident $b:ident $c:ident $d:ident $e:ident $f:ident $g:ident $h:ident, $constant:literal, $word:expr) => {
         $h += ($e >> 6u32 ^ $e >> 11u32 ^ $e >> 25u32) + ($g ^ $e & ($f ^ $g)) + $constant + $word;
-        $d = (($d + $h) & WORD) * REPEAT;
-        $h = (($h + ($a >> 2u32 ^ $a >> 13u32 ^ $a >> 22u32) + ($b ^ ($a ^ $b) & ($b ^ $c))) & WORD) * REPEAT;
+        $d = (($d + $h) & 0xffff_ffff) * 0x1_0000_0001;
+        $h = (($h + ($a >> 2u32 ^ $a >> 13u32 ^ $a >> 22u32) + ($b ^ ($a ^ $b) & ($b ^ $c))) & 0xffff_ffff)
+            * 0x1_0000_0001;
     };
 }
 
@@ -44,11 +51,11 @@ macro_rules! rounds {
         round!($a $b $c $d $e $f $g $h, $even, $p0);
         round!($h $a $b $c $d $e $f $g, $odd, ($p0 >> 64u32));
         $(
-            let $extend = $q0 * REPEAT;
-            let y = $p7 * REPEAT;
-            $p0 += ($extend >> 7u32 ^ $extend >> 18u32 ^ $q0 >> 3u32) & PAIR;
+            let $extend = $q0 * 0x1_0000_0001;
+            let y = $p7 * 0x1_0000_0001;
+            $p0 += ($extend >> 7u32 ^ $extend >> 18u32 ^ $q0 >> 3u32) & pair_mask!();
             $q0 = $p4 >> 64u32 | $p5 << 64u32;
-            $p0 = ($p0 + $q0 + ((y >> 17u32 ^ y >> 19u32 ^ $p7 >> 10u32) & PAIR)) & PAIR;
+            $p0 = ($p0 + $q0 + ((y >> 17u32 ^ y >> 19u32 ^ $p7 >> 10u32) & pair_mask!())) & pair_mask!();
         )?
         rounds!([$g $h $a $b $c $d $e $f] [$p1 $p2 $p3 $p4 $p5 $p6 $p7 $p0] [$q1 $q2 $q3 $q0] $($rest)*);
     };
@@ -70,7 +77,7 @@ impl Sha256 {
             bytes = rest;
             pending = pending << 8u32 | byte as u128;
             if pending > 0xffff_ffff_ffff_ffff {
-                self.pairs[self.filled_pairs] = (pending >> 32u32 | pending << 64u32) & PAIR;
+                self.pairs[self.filled_pairs] = (pending >> 32u32 | pending << 64u32) & pair_mask!();
                 pending = 1;
                 self.filled_pairs += 1;
                 if self.filled_pairs == 8 {
@@ -86,11 +93,11 @@ impl Sha256 {
         let pending_bits = self.pending.ilog2();
         let bits = self.blocks * 512 + self.filled_pairs as u128 * 64 + pending_bits as u128;
         let last = (self.pending << 1 | 1) << (63 - pending_bits);
-        self.pairs[self.filled_pairs] = (last >> 32 | last << 64) & PAIR;
+        self.pairs[self.filled_pairs] = (last >> 32 | last << 64) & pair_mask!();
         if self.filled_pairs == 7 {
             self.compress();
         }
-        self.pairs[7] = (bits >> 32 | bits << 64) & PAIR;
+        self.pairs[7] = (bits >> 32 | bits << 64) & pair_mask!();
         self.compress();
         (self.state[0] << 32 | self.state[1]) as u64
     }

@@ -2,6 +2,8 @@
 
 use crate::sql::sha256::Sha256;
 
+const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
+
 /// Writes text to a buffer or to a hash, so that one `const fn` gives both a statement and its fingerprint.
 pub(crate) enum SqlWriter<'a> {
     /// Fills the buffer as far as it goes, and counts every byte.
@@ -41,7 +43,11 @@ impl<'a> SqlWriter<'a> {
     }
 
     pub(crate) const fn text(&mut self, text: &str) {
-        self.bytes(text.as_bytes());
+        // The const evaluator pays for each call, so this does not go through `bytes` to a hash.
+        match self {
+            Self::Hash(hash) => hash.update(text.as_bytes()),
+            Self::Text { .. } => self.bytes(text.as_bytes()),
+        }
     }
 
     pub(crate) const fn texts(&mut self, mut texts: &[&str]) {
@@ -73,24 +79,25 @@ impl<'a> SqlWriter<'a> {
         }
     }
 
-    /// The last `digits` lower-case hex digits of `number`.
-    pub(crate) const fn hex(&mut self, number: u64, mut digits: u32) {
-        while digits > 0 {
-            digits -= 1;
-            self.bytes(&[b"0123456789abcdef"[(number >> (4 * digits) & 15) as usize]]);
+    /// 16 lower-case hex digits.
+    pub(crate) const fn hex(&mut self, number: u64) {
+        macro_rules! digits {
+            ($digits:ident: $($shift:literal)*) => { [$($digits[(number >> $shift & 15) as usize]),*] };
         }
+        let digits = *HEX_DIGITS;
+        self.bytes(&digits!(digits: 60u32 56u32 52u32 48u32 44u32 40u32 36u32 32u32 28u32 24u32 20u32 16u32 12u32 8u32 4u32 0u32));
     }
 
     pub(crate) const fn identifier(&mut self, name: &str) {
-        self.text("`");
+        self.bytes(b"`");
         self.escaped(name);
-        self.text("`");
+        self.bytes(b"`");
     }
 
     pub(crate) const fn literal(&mut self, text: &str) {
-        self.text("'");
+        self.bytes(b"'");
         self.escaped(text);
-        self.text("'");
+        self.bytes(b"'");
     }
 
     /// These literals, with commas between them.
@@ -108,10 +115,9 @@ impl<'a> SqlWriter<'a> {
         let mut plain = text.as_bytes();
         let mut unread = plain;
         while let [byte, rest @ ..] = unread {
-            if let 0..0x20 | 0x7f | b'\\' | b'\'' | b'`' | b'?' | b';' = *byte {
+            if let 0x7f | b'\\' | b'\'' | b'`' | b'?' | b';' | ..0x20 = *byte {
                 self.bytes(plain.split_at(plain.len() - unread.len()).0);
-                self.text("\\x");
-                self.hex(*byte as u64, 2);
+                self.bytes(&[b'\\', b'x', HEX_DIGITS[*byte as usize >> 4], HEX_DIGITS[*byte as usize & 15]]);
                 plain = rest;
             }
             unread = rest;

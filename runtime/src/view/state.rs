@@ -83,7 +83,7 @@ const fn add_other_views(flat: Fingerprint, views: &[View]) -> Fingerprint {
         let mut hash = Sha256::new();
         let out = &mut SqlWriter::Hash(&mut hash);
         views[index].write_name(out);
-        out.hex(views[index].fingerprint().0, 16);
+        out.hex(views[index].fingerprint().0);
         (sum, index) = (sum.wrapping_add(hash.finish()), index + 1);
     }
     Fingerprint(sum)
@@ -97,7 +97,7 @@ pub const fn check_pin(actual: Fingerprint, pin: &str, views: &[View]) {
         let mut out = SqlWriter::new(&mut message);
         out.text(if views.len() > 1 { "a view" } else { "the flat view" });
         out.text(" has changed: if that is meant, pin `fingerprint = \"");
-        out.hex(actual.0, 16);
+        out.hex(actual.0);
         out.text("\"` and raise `revision`");
         let len = out.len();
         fail(&message, len);
