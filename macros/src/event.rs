@@ -51,10 +51,7 @@ pub fn items(
 fn description(input: &Input<'_>, describe: &Describer<'_>, variant: &Variant<'_>) -> TokenStream {
     let view = snake_case(&variant.event_name());
     let Some(fields) = &variant.fields else { return quote!(__sink::Member::new(#view, __sink::Shape::OPAQUE)) };
-    let tag = match &input.body {
-        Body::Enum { tagging: Tagging::Internal(tag), .. } if !variant.is_untagged => Some(tag),
-        _ => None,
-    };
+    let tag = if let Tagging::Internal(tag) = tagging(input, variant) { Some(tag) } else { None };
     let tag = tag.map(|tag| quote!(__sink::Member::new(#tag, __sink::Shape::OPAQUE)));
     let fields = fields.iter().map(|field| describe.field(field)).chain(tag);
     quote!(__sink::Member::new(#view, __sink::Shape::STRUCT).nest(__sink::Role::Variant, &[#(#fields),*]))
@@ -62,15 +59,19 @@ fn description(input: &Input<'_>, describe: &Describer<'_>, variant: &Variant<'_
 
 /// An `Event`.
 fn event(input: &Input<'_>, variant: &Variant<'_>) -> TokenStream {
-    let tagging = match &input.body {
-        Body::Enum { tagging, .. } if !variant.is_untagged => tagging,
-        _ => &Tagging::Untagged,
-    };
+    let tagging = tagging(input, variant);
     let Variant { name, aliases, .. } = variant;
     let event_name = variant.event_name();
     let old_names = aliases.iter().filter(|alias| **alias != event_name);
     quote! {
         __sink::Event { names: &[#event_name #(, #old_names)*], variant: &[#name #(, #aliases)*], tagging: #tagging }
+    }
+}
+
+fn tagging<'a>(input: &'a Input<'_>, variant: &Variant<'_>) -> &'a Tagging {
+    match &input.body {
+        Body::Enum { tagging, .. } | Body::Event(_, tagging) if !variant.is_untagged => tagging,
+        _ => &Tagging::Untagged,
     }
 }
 
@@ -81,7 +82,7 @@ fn for_each_variant<T: ToTokens + Default>(
     of_variant: impl Fn(&Variant<'_>) -> T,
     of_unwritten: impl Fn(&String) -> T,
 ) -> TokenStream {
-    if variants.is_empty() || matches!(input.body, Body::Event(_)) {
+    if variants.is_empty() || matches!(input.body, Body::Event(..)) {
         return variants.first().map(of_variant).unwrap_or_default().into_token_stream();
     }
     let written = variants.iter().map(|variant| (variant.ident, of_variant(variant)));

@@ -244,7 +244,7 @@ impl<'a> Describer<'a> {
                 )
             }
             Body::Wrapper(field) => (quote!(STRUCT), vec![self.field(field)]),
-            Body::Declared | Body::Content(..) | Body::Event(_) | Body::Opaque => (quote!(OPAQUE), Vec::new()),
+            Body::Declared | Body::Content(..) | Body::Event(..) | Body::Opaque => (quote!(OPAQUE), Vec::new()),
         };
         (quote!(__sink::Shape::#shape), quote!(&[#(#members),*]))
     }

@@ -44,8 +44,9 @@ pub enum Body<'a> {
     },
     /// An enum with `#[sink(content)]`, and the field of its first variant.
     Content(Box<Field<'a>>, Tagging),
-    /// A struct that is an event. It is read as the one variant of an untagged enum.
-    Event(Variant<'a>),
+    /// A struct that is an event. It is read as the one variant of an enum: internally tagged if the struct
+    /// has a `tag`, and otherwise untagged.
+    Event(Variant<'a>, Tagging),
     /// A tuple or unit struct, or something refused.
     Opaque,
 }
@@ -129,7 +130,7 @@ impl<'a> Input<'a> {
     /// The fields of the struct, or of each variant.
     pub fn field_lists(&self) -> Vec<&[Field<'a>]> {
         match &self.body {
-            Body::Event(variant) => Vec::from_iter(variant.fields.as_deref()),
+            Body::Event(variant, _) => Vec::from_iter(variant.fields.as_deref()),
             Body::Wrapper(field) | Body::Content(field, _) => vec![std::slice::from_ref(field)],
             Body::Struct { fields, .. } => vec![fields],
             Body::Enum { variants, .. } => variants.iter().filter_map(|variant| variant.fields.as_deref()).collect(),
@@ -141,7 +142,7 @@ impl<'a> Input<'a> {
     pub fn variants(&self) -> &[Variant<'a>] {
         match &self.body {
             Body::Enum { variants, .. } => variants,
-            Body::Event(variant) => std::slice::from_ref(variant),
+            Body::Event(variant, _) => std::slice::from_ref(variant),
             _ => &[],
         }
     }
@@ -217,7 +218,12 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
     }
 
     if let (Derive::Event, Data::Struct(style, fields)) = (derive, &container.data) {
-        return Body::Event(read_event_struct(cx, container, *style, fields, attrs));
+        let tagging = if let TagType::Internal { tag } = serde.tag() {
+            Tagging::Internal(tag.clone())
+        } else {
+            Tagging::Untagged
+        };
+        return Body::Event(read_event_struct(cx, container, *style, fields, attrs), tagging);
     }
 
     let wrap = |field| {
@@ -269,8 +275,9 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
 fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, derive: Derive) -> Variant<'a> {
     let ident = &variant.original.ident;
     let attrs = Attrs::parse(cx, &variant.original.attrs);
-    // A derive cannot see whether the type derives `SinkEvent` too, so each accepts an event's attributes.
-    for key in attrs.given.iter().filter(|key| *key != "skip" && !EVENT.iter().any(|name| key == name)) {
+    // A derive cannot see whether the type derives `SinkEvent` too, so `SinkField` accepts an event's attributes.
+    let allowed = if derive == Derive::State { &[] } else { EVENT };
+    for key in attrs.given.iter().filter(|key| *key != "skip" && !allowed.iter().any(|name| key == name)) {
         let others = if derive == Derive::Event { "`name`, `revision` and " } else { "" };
         cx.error_spanned_by(key, format!("`{key}` does not belong on a variant, which takes only {others}`skip`"));
     }
@@ -306,7 +313,7 @@ fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, de
     };
     match &mut fields {
         Some(fields) => fields.iter_mut().for_each(|field| field.skipped |= attrs.has("skip")),
-        None if derive != Derive::Event && !custom && names_each_position(&variant.original.fields) => {}
+        None if derive == Derive::Field && !custom && names_each_position(&variant.original.fields) => {}
         None => refuse_attrs(cx, &variant.original.fields, "this variant has no columns"),
     }
     Variant { ident, attrs, name, aliases: values(variant.attrs.aliases()), is_untagged, fields }
@@ -335,7 +342,7 @@ fn read_event_struct<'a>(
     };
     let old_name = Some(container.attrs.name().deserialize_name().value.clone()).filter(|old_name| *old_name != name);
     let (ident, attrs) = (&container.original.ident, attrs.clone());
-    Variant { ident, attrs, name, aliases: Vec::from_iter(old_name), is_untagged: true, fields }
+    Variant { ident, attrs, name, aliases: Vec::from_iter(old_name), is_untagged: false, fields }
 }
 
 /// The fields of a tuple in an event.

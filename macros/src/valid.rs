@@ -43,7 +43,7 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
 
     let names_variant = matches!(&input.body, Body::Enum { tagging, .. } if !matches!(tagging, Tagging::Untagged));
     let own: &[&str] = if names_variant { &["crate", "as", "rename"] } else { &["crate", "as"] };
-    allow_only(cx, attrs, &[attr::STATE, own, &["name"]], "does not belong on a state: put it on a field");
+    allow_only(cx, attrs, &[attr::STATE, own], "does not belong on a state: put it on a field");
 
     let is_generic = item.generics.type_params().next().is_some() || item.generics.const_params().next().is_some();
     if let (Some(pin), true) = (attrs.get("fingerprint"), is_generic) {

@@ -88,6 +88,16 @@ impl Node {
         declared: false,
     };
 
+    /// The collection that a `column` or `rows` field reads.
+    #[inline]
+    pub(crate) fn container(&self) -> Container {
+        match (self.content, self.column) {
+            (Content::Rows(container), _) => container,
+            (_, Some((ty, _))) => ty.container,
+            _ => Container::None,
+        }
+    }
+
     pub(crate) fn reads_zero_if_missing(&self) -> bool {
         self.column.is_some_and(|(ty, _)| ty.reads_zero_if_missing())
     }

@@ -86,19 +86,10 @@ fn removals(members: &[Member<'_>], positions: Vec<usize>) -> impl Iterator<Item
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::Value;
 
     use super::*;
-
-    fn random(rng: &mut fastrand::Rng, depth: u8) -> Value {
-        const TEXTS: [&str; 6] = ["a", "x", "x2", "\\", "\"x\":{", "x],"];
-        match rng.u8(..if depth == 0 { 2 } else { 5 }) {
-            0 => json!(rng.u8(..)),
-            1 => json!(rng.choice(TEXTS)),
-            2 => (0..rng.u8(..3)).map(|_| random(rng, depth - 1)).collect(),
-            _ => (0..rng.u8(..5)).map(|_| (rng.choice(TEXTS).unwrap(), random(rng, depth - 1))).collect(),
-        }
-    }
+    use crate::commit::raw::tests::random;
 
     fn without_x(value: Value) -> Value {
         match value {

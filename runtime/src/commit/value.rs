@@ -92,12 +92,8 @@ fn is_variant(variants: Variants, name: &str) -> bool {
 }
 
 fn is_uuid(text: &str) -> bool {
-    let is_hyphen = |at| text.len() == 36 && matches!(at, 8 | 13 | 18 | 23);
-    matches!(text.len(), 32 | 36)
-        && text
-            .bytes()
-            .enumerate()
-            .all(|(at, byte)| if is_hyphen(at) { byte == b'-' } else { byte.is_ascii_hexdigit() })
+    let has_hyphens = text.len() == 36 && [8, 13, 18, 23].iter().all(|&at| text.as_bytes()[at] == b'-');
+    (has_hyphens || text.len() == 32) && text.bytes().map(|byte| u8::from(byte.is_ascii_hexdigit())).sum::<u8>() == 32
 }
 
 #[inline]

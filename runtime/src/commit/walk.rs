@@ -52,7 +52,7 @@ pub(crate) enum Field {
 
 /// Reports what the JSON has for the node `root` and each node below it.
 pub(crate) fn walk<'a>(nodes: &'static [Node], root: usize, json: &'a str, report: impl FnMut(Finding<'a>)) {
-    let mut walker = Walker { nodes, members: Vec::with_capacity(24), missing: Vec::new(), report };
+    let mut walker = Walker { nodes, members: Vec::with_capacity(20), missing: Vec::new(), report };
     walker.visit(root, json, Within { depth: 0, is_optional: false, is_ambiguous: false });
 }
 
@@ -104,23 +104,21 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
     /// Visits a node that has a value of its own.
     #[inline]
     fn visit(&mut self, index: usize, value: &'a str, within: Within) {
-        let node = &self.nodes[index];
-        match (node.content, node.column) {
-            (Content::Rows(container), _) => self.visit_elements(index, container, value, within),
-            (_, Some((ty, _))) if ty.container != Container::None => {
-                self.visit_elements(index, ty.container, value, within);
-            }
-            _ => self.visit_one(index, value, within),
+        match self.nodes[index].container() {
+            Container::None => self.visit_one(index, value, within),
+            container => self.visit_elements(index, container, value, within),
         }
     }
 
     fn visit_elements(&mut self, index: usize, container: Container, value: &'a str, within: Within) {
         let element = if let Content::Rows(_) = self.nodes[index].content { index + 1 } else { index };
         let inside = Within { depth: u8::MAX, ..within };
+        let visit = |value| self.visit_one(element, value, inside);
         let is_collection = match container {
-            Container::Map => raw::for_each_member(value, |_, value| self.visit_one(element, value, inside)),
-            _ => raw::elements(value).map(|all| all.for_each(|value| self.visit_one(element, value, inside))).is_some(),
-        };
+            Container::Map => raw::members(value).map(|members| members.map(|(_, value)| value).for_each(visit)),
+            _ => raw::elements(value).map(|elements| elements.for_each(visit)),
+        }
+        .is_some();
         if !is_collection && value != "null" && !within.is_ambiguous {
             (self.report)(Finding::Missing { node: index, absence: Absence::Misplaced });
         }
@@ -138,16 +136,16 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
 
     fn visit_object(&mut self, index: usize, value: &'a str, within: Within) {
         let (start, first_missing) = (self.members.len(), self.missing.len());
-        let mut is_object =
-            raw::for_each_member(value, |key, value| self.members.push(Member { key, value, is_known: false }));
-        if self.nodes.get(index + 1).is_some_and(|first| first.is_position && first.parent == index) {
+        let member = |(key, value)| Member { key, value, is_known: false };
+        let is_tuple = self.nodes.get(index + 1).is_some_and(|first| first.is_position && first.parent == index);
+        let is_object = if is_tuple {
             // A tuple is read as an object whose keys are the positions.
-            self.members.truncate(start);
-            let member =
-                |(position, value): (usize, _)| Member { key: position.to_string().into(), value, is_known: false };
-            is_object =
-                raw::elements(value).map(|elements| self.members.extend((1..).zip(elements).map(member))).is_some();
+            let positions = (1_usize..).map(|position| position.to_string().into());
+            raw::elements(value).map(|elements| self.members.extend(positions.zip(elements).map(member)))
+        } else {
+            raw::members(value).map(|members| self.members.extend(members.map(member)))
         }
+        .is_some();
         if !is_object {
             (self.report)(Finding::NotAnObject { depth: within.depth });
         }
@@ -174,13 +172,6 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
         let nodes = self.nodes;
         let node = &nodes[index];
         within.is_optional |= node.optional && node.key.is_none() && node.tag.is_none();
-        if matches!(node.content, Content::Rows(_))
-            || node.column.is_some_and(|(ty, _)| ty.container != Container::None) && node.key.is_none()
-        {
-            // A variant that holds nothing but a collection.
-            object.is_open = true;
-            return self.visit(index, object.value, within);
-        }
         self.visit_column(index, object, within);
         match node.content {
             Content::Value => object.is_open = true,
@@ -195,10 +186,18 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
                 continue;
             }
             let Some(names) = nodes[child].key else {
-                self.visit_in(child, object, within);
+                if nodes[child].container() == Container::None {
+                    self.visit_in(child, object, within);
+                } else {
+                    // A variant that holds nothing but a collection.
+                    object.is_open = true;
+                    self.visit(child, object.value, within);
+                }
                 continue;
             };
-            if let Some(value) = spellings(names).find_map(|key| self.take(object, key)) {
+            if let Some(value) =
+                self.take(object, names.0).or_else(|| names.1.iter().find_map(|alias| self.take(object, alias)))
+            {
                 self.visit(child, value, Within { depth: within.depth.saturating_add(1), ..within });
             } else if matches!(node.content, Content::Fields) {
                 let absence = match object.value {
@@ -240,7 +239,7 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
         let content = match self.nodes[node].wrapper {
             Wrapper::None => Some(value),
             _ if value == "null" => Some(value),
-            Wrapper::AnyKey => raw::first_value(value),
+            Wrapper::AnyKey => raw::members(value).and_then(|mut members| members.next()).map(|(_, content)| content),
             Wrapper::Key(key) => raw::member(value, key),
         };
         (self.report)(match content {
@@ -260,20 +259,18 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
     }
 
     fn has_tag(&mut self, object: &mut Object<'a>, tag: &str, names: Names) -> bool {
-        self.take(object, tag).and_then(raw::string).is_some_and(|value| spellings(names).any(|name| name == value))
+        self.take(object, tag).and_then(raw::string).is_some_and(|value| value == names.0 || names.1.contains(&&*value))
     }
 
     /// The value under a key, whose member then counts as known.
     #[inline]
     fn take(&mut self, object: &mut Object<'a>, key: &str) -> Option<&'a str> {
-        let mut order = (object.cursor..self.members.len()).chain(object.start..object.cursor);
-        let at = order.find(|&at| self.members[at].key == key)?;
+        let has_key = |at: &usize| self.members[*at].key == key;
+        let at = (object.cursor..self.members.len())
+            .find(has_key)
+            .or_else(|| (object.start..object.cursor).find(has_key))?;
         object.cursor = at + 1;
         self.members[at].is_known = true;
         Some(self.members[at].value)
     }
-}
-
-fn spellings((name, aliases): Names) -> impl Iterator<Item = &'static str> {
-    [name].into_iter().chain(aliases.iter().copied())
 }

@@ -178,3 +178,34 @@ fn a_payload_that_its_view_would_misread_is_refused() {
     assert_mentions(commit().event("Other", 1, &wrong).unwrap().to_json_row(), &["12.50"]);
     assert_mentions(commit().event("ByHand", 1, &ByHand { cents: 1 }).unwrap().to_json_row(), &["sum"]);
 }
+
+#[tokio::test]
+async fn a_tagged_struct_and_a_bare_list_of_enums_are_events() {
+    #[derive(Serialize, SinkField)]
+    #[serde(tag = "kind")]
+    enum Method {
+        Cash,
+    }
+
+    #[derive(Serialize, SinkEvent)]
+    struct Offered(#[sink(column, rename = "methods")] Vec<Method>);
+
+    #[derive(Serialize, SinkEvent)]
+    #[serde(tag = "type")]
+    struct Chosen {
+        method: Method,
+    }
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "t", aggregate = "a", events = [Offered, Chosen])]
+    struct State {}
+
+    let (offered, chosen) = (Offered(vec![Method::Cash]), Chosen { method: Method::Cash });
+    assert_event_sample(&offered);
+    assert_event_sample(&chosen);
+    let commit = Commit::new("a", 1, time(), &State {}).unwrap().typed_event(&offered).unwrap();
+    let db = Database::new();
+    connect_with_views::<State>(&db).await.write(&[commit.typed_event(&chosen).unwrap()]).await.unwrap();
+    assert_eq!(read(&db, "offered", "methods").await, ["['Cash']"]);
+    assert_eq!(read(&db, "chosen", "method").await, ["Cash"]);
+}
