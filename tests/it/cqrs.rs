@@ -328,3 +328,21 @@ async fn events_reach_their_view_and_one_that_no_view_reads_is_reported() {
     assert_mentions(&run(&db, |_| Some(Misnamed {})).await[1], &["no view reads", "#[sink(name = \"Added\")]"]);
     assert_eq!(final_counts(&db).await, [2, 1, 2]);
 }
+
+#[tokio::test]
+async fn an_event_that_cannot_be_read_fails_a_sweep_after_the_other_aggregates_are_written() {
+    let (db, journal) = (Database::new(), Journal::default());
+    journal.run(None, &COMMANDS).await;
+    journal.events.lock().unwrap()[1].payload = Value::Null;
+    let error = query(&db, journal.store().0).await.catch_up_all(&journal, &[]).await.unwrap_err();
+    assert_eq!((error.kind(), totals(&db).await.as_str()), (ErrorKind::EventStore, "/b@1=10 /b@2=30 /b@3=70"));
+}
+
+#[tokio::test]
+async fn in_the_background_a_panic_is_an_error() {
+    let (db, journal) = (Database::new(), Journal::default());
+    let query = query(&db, journal.store().0).await.decorate(|_, _| panic!("on purpose"));
+    let background = query.in_background(Journal::default(), Vec::new());
+    journal.run(Some(Box::new(background.clone())), &COMMANDS).await;
+    assert_mentions(background.caught_up().await.unwrap_err(), &["panicked"]);
+}

@@ -347,3 +347,14 @@ async fn an_operators_ttl_stays_under_manual_ttl_and_its_removal_is_explained() 
     }
     assert_eq!(objects(&db).await, before);
 }
+
+#[tokio::test]
+async fn asking_whether_a_catch_up_is_needed_starts_none() {
+    let db = Database::new();
+    let sink = connect(&db).await;
+    sink.write(&commits(0..1)).await.unwrap();
+    db.query("TRUNCATE TABLE $db.sales_order_events").await;
+    assert!(sink.needs_catch_up().await.unwrap());
+    sink.check().await.unwrap();
+    assert_eq!((counts(&db).await, sink.stats().needs_catch_up), ([1, 1, 0], true));
+}

@@ -129,9 +129,10 @@ pub(crate) fn create_marker(options: &SinkOptions, name: &str) -> String {
     format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", subject(options, name))
 }
 
+/// It drops a table of any size, and waits for the statements that still read it.
 #[cfg(feature = "client")]
 pub(crate) fn drop_table(options: &SinkOptions, name: &str) -> String {
-    format!("DROP TABLE IF EXISTS {}", subject(options, name))
+    format!("DROP TABLE IF EXISTS {} SYNC SETTINGS max_table_size_to_drop = 0", subject(options, name))
 }
 
 /// Waits until each replica has the parts that the others had.

@@ -20,6 +20,8 @@ pub(super) struct CatchUp {
     connection: Arc<Connection>,
     /// Whether the next run starts from the first key.
     is_requested: AtomicBool,
+    /// Whether a request that is not yet served was for more than a look.
+    wants_fill: AtomicBool,
     /// Whether the view `<prefix>_catch_up` has been seen. The schema monitor creates it before it fixes what
     /// caused a gap, and a run drops it at its end, so that after a crash the next writer knows of the gap.
     has_marker: AtomicBool,
@@ -49,10 +51,17 @@ pub(super) enum Action {
 
 impl CatchUp {
     pub(super) fn new(connection: Arc<Connection>) -> Self {
-        Self { connection, is_requested: false.into(), has_marker: false.into(), progress: Progress::Finished.into() }
+        Self {
+            connection,
+            is_requested: false.into(),
+            wants_fill: false.into(),
+            has_marker: false.into(),
+            progress: Progress::Finished.into(),
+        }
     }
 
-    pub(super) fn request(&self) {
+    pub(super) fn request(&self, action: Action) {
+        self.wants_fill.fetch_or(action == Action::Fill, Ordering::Relaxed);
         self.is_requested.store(true, Ordering::Relaxed);
     }
 
@@ -69,7 +78,8 @@ impl CatchUp {
     /// Does what is due. Only `DdlMode::Auto` fills a gap unasked; the other modes report it.
     pub(super) async fn resume(&self) -> Result<()> {
         let is_auto = self.connection.schema.options().ddl == DdlMode::Auto;
-        let has_gap = self.run(if is_auto { Action::Fill } else { Action::Find }).await?;
+        let may_fill = is_auto && self.wants_fill.load(Ordering::Relaxed);
+        let has_gap = self.run(if may_fill { Action::Fill } else { Action::Find }).await?;
         if has_gap {
             tracing::warn!("the state or events table lacks commits that the history has: call `Sink::catch_up`");
         }
@@ -101,12 +111,16 @@ impl CatchUp {
                     connection.stats.update(|stats| stats.needs_catch_up = true);
                     return Ok(true);
                 }
-                RangeOutcome::Complete(next) => *progress = next,
+                // The cause of a refusal may have passed, as when the whole server was short of memory.
+                RangeOutcome::Complete(next) => (*progress, size) = (next, COMMITS_PER_RANGE.min(size + size / 4 + 1)),
             }
         }
         connection.stats.update(|stats| stats.needs_catch_up = false);
-        let may_drop_marker = schema.options().ddl == DdlMode::Auto && !self.is_requested.load(Ordering::Relaxed);
-        if may_drop_marker && self.has_marker.swap(false, Ordering::Relaxed) {
+        if self.is_requested.load(Ordering::Relaxed) {
+            return Ok(false);
+        }
+        self.wants_fill.store(false, Ordering::Relaxed);
+        if schema.options().ddl == DdlMode::Auto && self.has_marker.swap(false, Ordering::Relaxed) {
             let sql = ddl::drop_view(schema.options(), &schema.catch_up_marker());
             connection.with_short_retries(|| connection.query(&sql)).await?;
         }
@@ -121,10 +135,10 @@ impl CatchUp {
         action: Action,
     ) -> Result<RangeOutcome> {
         let range = KeyRange::next(&self.connection, after, size).await?;
-        let scope = range.scope(ttl);
+        let (scope, timeout) = (range.scope(ttl), self.connection.long_timeout());
         if action == Action::Fill {
-            copy_missing(&self.connection, &scope).await?;
-        } else if !find_missing(&self.connection, &scope).await?.is_empty() {
+            copy_missing(&self.connection, &scope, timeout).await?;
+        } else if !find_missing(&self.connection, &scope, timeout).await?.is_empty() {
             return Ok(RangeOutcome::Gap);
         }
         Ok(RangeOutcome::Complete(range.last.map_or(Progress::Finished, |last| Progress::After(Some(last)))))

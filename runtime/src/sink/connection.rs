@@ -102,13 +102,18 @@ impl Connection {
     }
 
     /// Runs a statement that copies, compares or deletes rows.
-    pub(super) async fn long_query(&self, sql: &str) -> Result<String> {
-        self.run(self.client_with(settings::COPY).await?, sql, self.timeout().max(LONG_TIMEOUT)).await
+    pub(super) async fn copy_query(&self, sql: &str, timeout: Duration) -> Result<String> {
+        self.run(self.client_with(settings::COPY).await?, sql, timeout).await
     }
 
-    /// Like [`long_query`](Self::long_query), for few enough rows that the usual time-out applies.
+    /// Such a statement, over any number of rows.
+    pub(super) async fn long_query(&self, sql: &str) -> Result<String> {
+        self.copy_query(sql, self.long_timeout()).await
+    }
+
+    /// Such a statement, over few enough rows that the usual time-out applies.
     pub(super) async fn bounded_query(&self, sql: &str) -> Result<String> {
-        self.run(self.client_with(settings::COPY).await?, sql, self.timeout()).await
+        self.copy_query(sql, self.timeout()).await
     }
 
     pub(super) async fn insert(&self, insert: &Insert, token: &str, views: MaterializedViews) -> Result<()> {
@@ -150,6 +155,10 @@ impl Connection {
 
     pub(super) fn timeout(&self) -> Duration {
         self.schema.options().request_timeout
+    }
+
+    pub(super) fn long_timeout(&self) -> Duration {
+        self.timeout().max(LONG_TIMEOUT)
     }
 
     /// The client for one request. The server refuses concurrent requests with one session or query id, so

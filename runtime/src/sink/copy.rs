@@ -17,11 +17,15 @@ const MAX_ROWS: usize = 100_000;
 const UNSEEN_INSERTS: Duration = Duration::from_secs(1);
 
 /// For each table that lacks rows, their hashes.
-pub(super) async fn find_missing(connection: &Connection, scope: &Scope) -> Result<Vec<(TableKind, Vec<u64>)>> {
+pub(super) async fn find_missing(
+    connection: &Connection,
+    scope: &Scope,
+    timeout: Duration,
+) -> Result<Vec<(TableKind, Vec<u64>)>> {
     let mut missing = Vec::new();
     for view in connection.schema.materialized_views() {
         let sql = format!("{} LIMIT {MAX_ROWS}", catch_up::missing(&connection.schema, view.fills, scope));
-        let hashes: Result<Vec<u64>, _> = connection.bounded_query(&sql).await?.lines().map(str::parse).collect();
+        let hashes: Result<Vec<u64>, _> = connection.copy_query(&sql, timeout).await?.lines().map(str::parse).collect();
         let hashes = hashes.map_err(|_| not_clickhouse())?;
         missing.extend((!hashes.is_empty()).then_some((view.fills, hashes)));
     }
@@ -32,17 +36,17 @@ pub(super) async fn find_missing(connection: &Connection, scope: &Scope) -> Resu
 ///
 /// A running insert reaches the history before the other tables, so its rows look missing for a moment. To
 /// double none of those, this copies only the rows that are still missing once the running inserts have ended.
-pub(super) async fn copy_missing(connection: &Connection, scope: &Scope) -> Result<bool> {
+pub(super) async fn copy_missing(connection: &Connection, scope: &Scope, timeout: Duration) -> Result<bool> {
     let mut previous = Vec::new();
     loop {
-        let missing = find_missing(connection, scope).await?;
+        let missing = find_missing(connection, scope, timeout).await?;
         if missing.is_empty() || missing == previous {
             return Ok(!previous.is_empty());
         }
         wait_for_running_inserts(connection).await?;
         for (kind, hashes) in &missing {
             let only = list(hashes.iter().map(u64::to_string));
-            connection.bounded_query(&catch_up::statement(&connection.schema, *kind, scope, Some(&only))).await?;
+            connection.copy_query(&catch_up::statement(&connection.schema, *kind, scope, Some(&only)), timeout).await?;
         }
         if missing.iter().all(|(_, hashes)| hashes.len() < MAX_ROWS) {
             return Ok(true);

@@ -7,11 +7,16 @@ use crate::schema::table::TableKind;
 
 /// Deletes the rows that match, and waits until they are gone. Rows on a shard that DDL does not reach stay.
 pub(super) async fn delete(connection: &Connection, kind: TableKind, condition: &str) -> Result<()> {
-    mutate(connection, kind, &format!("DELETE WHERE {condition}")).await
+    mutate(connection, kind, &format!("DELETE WHERE {condition}")).await?;
+    if has_rows(connection, kind, condition).await? {
+        // A mutation does not see the rows that a lightweight `DELETE` has hidden.
+        mutate(connection, kind, "APPLY DELETED MASK").await?;
+    }
+    Ok(())
 }
 
 /// Runs a mutation on the table that has the rows, and waits for every replica.
-pub(super) async fn mutate(connection: &Connection, kind: TableKind, change: &str) -> Result<()> {
+async fn mutate(connection: &Connection, kind: TableKind, change: &str) -> Result<()> {
     let schema = &connection.schema;
     let sql = ddl::alter(schema.options(), &schema.local_name(kind), change) + " SETTINGS mutations_sync = 2";
     connection.with_retries(|| connection.long_query(&sql)).await.map(drop)

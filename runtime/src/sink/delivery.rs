@@ -1,8 +1,10 @@
 //! The write path: sends each insert until it is acknowledged, and makes sure that a retried one is stored.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use tokio::time::sleep;
 use tracing::Instrument;
 
 use super::connection::{Connection, MaterializedViews};
@@ -22,6 +24,9 @@ use crate::schema::table::TableKind;
 
 /// A write of many months is many small inserts, and the server spends most of each on creating its parts.
 const CONCURRENT_INSERTS: u64 = 4;
+
+/// How long a replica may take to fetch rows from another, before they count as lost.
+const REPLICA_LAG: Duration = Duration::from_secs(5);
 
 /// A repair is an insert too, and the server can lose its rows in the same way.
 const REPAIR_ATTEMPTS: usize = 2;
@@ -171,13 +176,17 @@ impl Delivery {
     /// A table records an insert's token just before it stores the rows. If the server dies in between, or a
     /// replica loses the part, that table acknowledges every retry and stores none. So look for the rows.
     async fn confirm(&self, rows: &[&Row], views: MaterializedViews) -> Result<()> {
-        let missing = match self.missing_rows(rows).await {
+        let mut missing = match self.missing_rows(rows).await {
             Err(error) if error.code() == Some(ACCESS_DENIED) && views == MaterializedViews::Run => {
                 tracing::warn!(%error, "a retried insert cannot be confirmed without `SELECT`");
                 return Ok(());
             }
             missing => missing?,
         };
+        if !missing.is_empty() && self.connection.schema.options().topology.replicated {
+            sleep(REPLICA_LAG).await;
+            missing = self.missing_rows(rows).await?;
+        }
         if !missing.is_empty() {
             tracing::warn!(commits = missing.len(), "a table lacks commits that the server acknowledged; repairing it");
             self.connection.stats.update(|stats| stats.repairs += 1);
@@ -233,7 +242,9 @@ impl Delivery {
     async fn copy_from_history(&self, rows: &[&Row]) -> Result<()> {
         let connection = &*self.connection;
         let ttl = connection.schema.options().ttl_seconds();
-        let copy = |rows: Vec<_>| async move { copy_missing(connection, &by_key_and_time(&rows, ttl)).await };
+        let copy = |rows: Vec<_>| async move {
+            copy_missing(connection, &by_key_and_time(&rows, ttl), connection.timeout()).await
+        };
         connection.with_retries(|| in_pieces(rows, copy)).await.map(drop)
     }
 }

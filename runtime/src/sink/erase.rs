@@ -2,11 +2,12 @@
 
 use super::connection::Connection;
 use super::copy::wait_for_running_inserts;
-use super::delete::{delete, has_rows, mutate, rows_remain};
+use super::delete::{delete, has_rows, rows_remain};
 use super::failure::{MISSING_OBJECT, has_code};
 use super::preflight::change_all_tokens;
 use super::staging;
 use crate::error::Result;
+use crate::schema::table::TableKind;
 
 /// Deletes the rows that match, also from the tables of a rebuild, which would bring them back.
 pub(super) async fn erase(live: &Connection, condition: &str) -> Result<()> {
@@ -23,19 +24,21 @@ pub(super) async fn erase(live: &Connection, condition: &str) -> Result<()> {
 }
 
 async fn erase_from(connection: &Connection, condition: &str) -> Result<()> {
-    let kinds = connection.schema.table_kinds();
+    let schema = &connection.schema;
+    let mut kinds = Vec::new();
+    // Whatever the options say: the history may have been turned off with its tables still there.
+    for kind in [TableKind::History, TableKind::State, TableKind::Events] {
+        let sql = format!("EXISTS TABLE {}", schema.qualified(schema.table_name(kind)));
+        kinds.extend((connection.with_retries(|| connection.query(&sql)).await?.trim() != "0").then_some(kind));
+    }
     // The history is the first, so a later catch-up has nothing to copy. One that is running may.
-    for (index, &kind) in kinds.iter().enumerate() {
-        if index < 2 {
+    for &kind in &kinds {
+        if kind != TableKind::Events {
             connection.with_retries(|| wait_for_running_inserts(connection)).await?;
         }
         delete(connection, kind, condition).await?;
-        if has_rows(connection, kind, condition).await? {
-            // A mutation does not see the rows that a lightweight `DELETE` has hidden.
-            mutate(connection, kind, "APPLY DELETED MASK").await?;
-        }
     }
-    for &kind in kinds {
+    for kind in kinds {
         if has_rows(connection, kind, condition).await? {
             return Err(rows_remain(connection, "erase"));
         }

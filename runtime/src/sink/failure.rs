@@ -80,6 +80,7 @@ pub(super) const MISSING_OBJECT: &[u32] = &[
 /// A query reached one of the account's limits, and may pass in smaller pieces.
 pub(super) const TOO_LARGE: &[u32] = &[
     158, // TOO_MANY_ROWS
+    160, // TOO_SLOW
     191, // SET_SIZE_LIMIT_EXCEEDED
     241, // MEMORY_LIMIT_EXCEEDED
     307, // TOO_MANY_BYTES

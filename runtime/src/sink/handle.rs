@@ -217,7 +217,7 @@ impl<T> Sink<T> {
     ///
     /// If the server refuses or cannot be reached.
     pub async fn needs_catch_up(&self) -> Result<bool> {
-        self.monitor.catch_up.request();
+        self.monitor.catch_up.request(Action::Find);
         self.monitor.catch_up.run(Action::Find).await
     }
 
@@ -228,7 +228,7 @@ impl<T> Sink<T> {
     ///
     /// If the server refuses or cannot be reached.
     pub async fn catch_up(&self) -> Result<()> {
-        self.monitor.catch_up.request();
+        self.monitor.catch_up.request(Action::Fill);
         self.monitor.catch_up.run(Action::Fill).await.map(drop)
     }
 

@@ -8,7 +8,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
-use super::catch_up::CatchUp;
+use super::catch_up::{Action, CatchUp};
 use super::connection::Connection;
 use super::failure::{BAD_ARGUMENTS, RACE, has_code};
 use super::lock::lock;
@@ -67,13 +67,28 @@ impl SchemaMonitor {
 
     /// Checks now, and waits for any catch-up that is due.
     pub(super) async fn check(&self, occasion: Occasion) -> Result<()> {
-        let attempt = || async { self.reconcile(&mut *self.state.lock().await, occasion).await };
-        let drift = self.connection.with_short_retries(attempt).await?;
+        let drift = self.reconcile_with_retries(occasion).await?;
         if !drift.reaches(Severity::BreaksWrites) {
             self.catch_up.resume().await?;
         }
-        // `Auto` tolerates settings that it may not change, as old and new writers disagree on them.
-        fail_on_drift(drift, if self.mode() == DdlMode::Auto { Severity::BreaksQueries } else { Severity::Harmless })
+        fail_on_drift(drift, self.least_fatal_severity())
+    }
+
+    /// Checks now, and leaves any catch-up to the background.
+    pub(super) async fn check_without_waiting(&self) -> Result<()> {
+        fail_on_drift(self.reconcile_with_retries(Occasion::Recheck).await?, self.least_fatal_severity())?;
+        drop(self.spawn_catch_up());
+        Ok(())
+    }
+
+    async fn reconcile_with_retries(&self, occasion: Occasion) -> Result<Drift> {
+        let attempt = || async { self.reconcile(&mut *self.state.lock().await, occasion).await };
+        self.connection.with_short_retries(attempt).await
+    }
+
+    /// `Auto` tolerates settings that it may not change, as old and new writers disagree on them.
+    fn least_fatal_severity(&self) -> Severity {
+        if self.mode() == DdlMode::Auto { Severity::BreaksQueries } else { Severity::Harmless }
     }
 
     /// Fails if the schema would lose writes. It checks only if the periodic check has not passed lately.
@@ -128,7 +143,7 @@ impl SchemaMonitor {
             if !drift.reaches(Severity::BreaksWrites) {
                 if state.catch_ups_due > 0 {
                     state.catch_ups_due -= 1;
-                    self.catch_up.request();
+                    self.catch_up.request(Action::Fill);
                 }
                 *lock(&self.passed_at) = Some(Instant::now());
             }

@@ -54,19 +54,26 @@ pub(super) fn error(page: &str) -> Error {
     }
 }
 
-/// A number counts before a name, and a name before other words. Between words, the later status wins,
-/// since retrying a refusal does less harm than giving up on a temporary fault.
+/// A number in the page's text decides. Among words, those of a temporary fault come first, since retrying a
+/// refusal does less harm than giving up on a temporary fault.
 fn status(page: &str) -> Option<(u16, &'static str)> {
-    let page = page.to_ascii_lowercase();
-    let page = page
-        .split_once("</style>")
-        .map_or(page.clone(), |(head, body)| format!("{} {body}", head.split("<style").next().unwrap_or_default()));
-    let mut words = page.split(|c: char| !c.is_ascii_alphanumeric() && !".-_/".contains(c));
-    let by_number =
-        words.find_map(|word| STATUSES.iter().find(|status| word.trim_end_matches('.').parse() == Ok(status.0)));
-    let by_name = || STATUSES.iter().rfind(|status| page.contains(&status.1.to_ascii_lowercase()));
-    let by_words = || STATUSES.iter().rfind(|status| status.2.iter().any(|words| page.contains(words)));
-    by_number.or_else(by_name).or_else(by_words).map(|&(status, name, _)| (status, name))
+    let text = visible_text(&page.to_ascii_lowercase());
+    let mut words = text.split(|c: char| !c.is_ascii_alphanumeric() && !".-_/".contains(c));
+    let by_number = |word: &str| STATUSES.iter().find(|status| word.trim_end_matches('.').parse() == Ok(status.0));
+    let is_named = |(_, name, words): &&(u16, &str, &[&str])| {
+        let name = name.to_ascii_lowercase();
+        let has_name = if name == "found" { text.trim_matches([' ', '.', '\n']) == name } else { text.contains(&name) };
+        has_name || words.iter().any(|words| text.contains(words))
+    };
+    words.find_map(by_number).or_else(|| STATUSES.iter().rfind(is_named)).map(|&(status, name, _)| (status, name))
+}
+
+/// The page without its tags, styles and scripts.
+fn visible_text(page: &str) -> String {
+    let mut parts = page.split('<');
+    let before_any_tag = parts.next();
+    let visible = parts.filter(|part| !part.starts_with("style") && !part.starts_with("script"));
+    Vec::from_iter(before_any_tag.into_iter().chain(visible.filter_map(|part| Some(part.split_once('>')?.1)))).join(" ")
 }
 
 impl fmt::Display for UnknownStatus {
@@ -89,7 +96,10 @@ mod tests {
             (r#"{"message":"Forbidden"}"#, Some(403)),
             ("page not found", Some(404)),
             ("Access denied by policy", Some(403)),
-            ("no healthy upstream", Some(503)),
+            ("no healthy upstream found", Some(503)),
+            (r#"<img width="400">Down for maintenance"#, Some(503)),
+            (r#"<a href="/x">Found</a>."#, Some(302)),
+            ("Permanent Redirect", Some(308)),
             ("The login service is unavailable", Some(503)),
             ("Oops", None),
         ];

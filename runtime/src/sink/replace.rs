@@ -32,7 +32,8 @@ pub(super) async fn replace(delivery: &Delivery, rows: &[&Row]) -> Result<()> {
                 // A call that races with this one, and has another month, may have deleted our rows.
                 delivery.write_missing(&rows).await?;
             }
-            let were_missing = connection.with_retries(|| copy_missing(connection, &scope)).await?;
+            let were_missing =
+                connection.with_retries(|| copy_missing(connection, &scope, connection.timeout())).await?;
             if !(delete_stale_events(connection, &scope).await? || were_missing || had_other_months) {
                 return Ok(());
             }

@@ -26,7 +26,7 @@ pub(super) const ALWAYS: &[Setting] = &[
 ];
 
 pub(super) const REPLICATED: &[Setting] = &[
-    // A look-up sees the inserts that other replicas have acknowledged.
+    // On Cloud, and with a sequential quorum, a look-up sees what other replicas have acknowledged.
     ("select_sequential_consistency", "1"),
     // A column is on every active replica before a view reads it.
     ("alter_sync", "2"),
@@ -72,6 +72,9 @@ pub(super) const COPY: &[Setting] = &[
     ("deduplicate_insert_select", "disable"),
     ("max_block_size", "8192"),
     ("max_threads", "2"),
+    // A mutation or a swap `ON CLUSTER` fails if it fails on any server, and may take as long as on one.
+    ("distributed_ddl_output_mode", "throw"),
+    ("distributed_ddl_task_timeout", "3600"),
     // A rebuild removes the months that its own tables do not have.
     ("allow_replace_partition_from_empty_source", "1"),
     ("min_insert_block_size_bytes", "33554432"),

@@ -38,3 +38,11 @@ async fn no_row_is_left_or_comes_back_until_it_is_written_again() {
     sink.write(&commits).await.unwrap();
     assert!(counts(&db).await[0] <= inserted, "a retry is still dropped");
 }
+
+#[tokio::test]
+async fn a_history_that_was_turned_off_is_erased_too() {
+    let db = Database::new();
+    connect(&db).await.write(&commits(0..2)).await.unwrap();
+    connect_with::<Order>(&db, options(&db).history(false)).await.erase("", "order-0").await.unwrap();
+    assert_eq!(on_disk(&db).await, "/order-1");
+}

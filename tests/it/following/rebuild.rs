@@ -110,3 +110,16 @@ async fn it_works_without_the_history_and_can_lower_a_version() {
     load(&sink, &versions(2), 1).await;
     assert_eq!(db.query("SELECT version FROM $db.sales_order_state_flat").await, "2");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn two_followers_that_rebuild_at_once_both_end_complete() {
+    let db = Database::new();
+    let sink = connect(&db).await;
+    sink.write(&[commit("stale", 1)]).await.unwrap();
+    let follow = |name, numbers| sink.follow(Journal::of(commits(numbers)), FollowOptions::new(name).generation(1));
+    let (first, second) = (follow("first", 0..10).unwrap(), follow("second", 10..30).unwrap());
+    for _ in 0..2 {
+        tokio::try_join!(first.caught_up(), second.caught_up()).unwrap();
+    }
+    assert_eq!(final_counts(&db).await, [30, 30, 60]);
+}

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::mem::take;
+use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use async_trait::async_trait;
 use clickhouse_sink::{ClickHouseSink, Error, ErrorKind, Result};
 use cqrs_es::persist::{EventUpcaster, PersistedEventRepository};
 use cqrs_es::{Aggregate, EventEnvelope, EventStore, Query};
+use futures_util::FutureExt;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
@@ -20,8 +22,8 @@ use super::query::SinkQuery;
 const MAX_NOTES: usize = 100_000;
 /// Commands that come within this time share an insert.
 const GATHER: Duration = Duration::from_millis(100);
-/// The pause after a failure, which comes on top of the sink's own retries.
-const RETRY: Duration = Duration::from_secs(1);
+/// The pause after a failure doubles from the first of these to the second.
+const RETRY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
 /// A query that never makes a command wait: see [`SinkQuery::in_background`]. Clones share the task, which
 /// ends when the last one is dropped.
@@ -69,7 +71,10 @@ impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'st
         tasks.spawn(async move { shared.writes.serve(|| write_noted(&query, &shared)).await });
         let shared = Arc::clone(&work);
         tasks.spawn(async move {
-            shared.sweeps.serve(|| async { self.catch_up_all(&repository, &upcasters).await.map(drop) }).await
+            shared
+                .sweeps
+                .serve(|| async { catch_panic(self.catch_up_all(&repository, &upcasters)).await.map(drop) })
+                .await
         });
         BackgroundQuery { work, _tasks: Arc::new(tasks) }
     }
@@ -126,11 +131,17 @@ async fn write_noted<A: Aggregate, E: EventStore<A>, S: ClickHouseSink>(
     };
     let span = tracing::info_span!("clickhouse_sink.cqrs.background", aggregates = notes.len());
     let streams = Vec::from_iter(notes.iter().map(|(id, first)| (id.as_str(), *first)));
-    if let Err(error) = query.write_missing(streams, on_load_error, |_, _| {}).instrument(span).await {
+    if let Err(error) = catch_panic(query.write_missing(streams, on_load_error, |_, _| {}).instrument(span)).await {
         notes.into_iter().for_each(|(id, first)| work.note(id, first));
         return Err(error);
     }
     unloaded
+}
+
+/// The application's own code runs in these tasks. If it panics, `caught_up` must say so and not wait on.
+async fn catch_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let message = "folding an aggregate or making its commit panicked: see the panic's message";
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(Error::new(ErrorKind::EventStore, message)))
 }
 
 impl Job {
@@ -143,6 +154,7 @@ impl Job {
     }
 
     async fn serve<F: Future<Output = Result<()>>>(&self, run: impl Fn() -> F) {
+        let mut pause = Duration::ZERO;
         loop {
             self.requested.notified().await;
             let request = *lock(&self.requests);
@@ -151,7 +163,7 @@ impl Job {
                 tracing::warn!(%error, "the tables are behind the event store; trying again");
                 self.requested.notify_one();
             }
-            let pause = if error.is_some() { RETRY } else { Duration::ZERO };
+            pause = if error.is_some() { (pause * 2).clamp(RETRY[0], RETRY[1]) } else { Duration::ZERO };
             if !error.as_ref().is_some_and(Error::is_transient) {
                 self.answer.send_replace((request, error));
             }

@@ -130,24 +130,30 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
     ) -> Result<usize> {
         let span = tracing::info_span!("clickhouse_sink.cqrs.catch_up");
         let (mut written, mut loaded) = (0, BTreeMap::<String, usize>::new());
+        // An event that cannot be read fails the call, but only after the other aggregates are written.
+        let mut unreadable = None;
         for scan in 0..SCANS {
-            let streamed = self.last_sequences(repository, upcasters).await?;
+            let streamed = self.last_sequences(repository, upcasters, &mut unreadable).await?;
             if let Some((id, _)) = loaded.iter().find(|(id, last)| streamed.get(*id).unwrap_or(&0) < last) {
                 let message = format!(
                     "the store's stream of all events ended before the last event of {id:?}, so aggregates may \
                      be missing: try again, or list the ids yourself and give them to `catch_up`"
                 );
-                return Err(Error::new(ErrorKind::EventStore, message));
+                return Err(unreadable.unwrap_or_else(|| Error::new(ErrorKind::EventStore, message)));
             }
             let ids = Vec::from_iter(streamed.into_keys().filter(|id| !loaded.contains_key(id)));
             if ids.is_empty() && scan > 0 {
                 break;
             }
             let on_loaded = |id: &str, last| _ = loaded.insert(id.to_owned(), last);
-            let write = self.write_missing(from_the_start(&ids), |_, error| Err(error), on_loaded);
+            let on_load_error = |_: &str, error| {
+                unreadable = Some(error);
+                Ok(())
+            };
+            let write = self.write_missing(from_the_start(&ids), on_load_error, on_loaded);
             written += write.instrument(span.clone()).await?;
         }
-        Ok(written)
+        unreadable.map_or(Ok(written), Err)
     }
 
     /// The last event of each aggregate in the stream of all events.
@@ -155,11 +161,12 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         &self,
         repository: &impl PersistedEventRepository,
         upcasters: &[Box<dyn EventUpcaster>],
+        unreadable: &mut Option<Error>,
     ) -> Result<BTreeMap<String, usize>> {
         let mut events = repository.stream_all_events::<A>().await.map_err(store_failed)?;
         let mut sequences = BTreeMap::new();
         while let Some(event) = events.next::<A>(upcasters).await {
-            let event = event.map_err(store_failed)?;
+            let Ok(event) = event.map_err(|error| *unreadable = Some(store_failed(error))) else { continue };
             let last = sequences.entry(event.aggregate_id).or_default();
             *last = event.sequence.max(*last);
         }

@@ -112,16 +112,18 @@ impl Checkpoints<'_> {
         .await
     }
 
-    /// Sends the table's other followers back to the start, since a rebuild has removed their commits.
+    /// Sends the table's other followers back to the start, since a rebuild has removed their commits. One
+    /// that is swapping keeps its run, so that it finishes that swap first.
     pub(super) async fn restart_others(&self) -> Result<()> {
-        let start = Checkpoint::start(0, Phase::Following);
+        let [following, swapping] = [Phase::Following, Phase::Swapping].map(|phase| Checkpoint::start(0, phase));
         self.insert(&format!(
-            "SELECT name, version + {PHASE_STEP}, generation, {}, phase, NULL, NULL, NULL, seen_at, last_error \
-             FROM {} FINAL WHERE name != {} AND phase = {}",
-            literal(&start.run),
+            "SELECT name, version + {PHASE_STEP}, generation, if(phase = {1}, run, {0}), phase, NULL, NULL, NULL, \
+             seen_at, last_error FROM {2} FINAL WHERE name != {3} AND phase IN ({4}, {1})",
+            literal(&following.run),
+            swapping.phase_sql(),
             self.table(),
             literal(self.name),
-            start.phase_sql()
+            following.phase_sql()
         ))
         .await
     }

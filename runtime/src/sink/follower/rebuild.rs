@@ -66,13 +66,13 @@ pub(super) async fn swap(live: &Connection, staging: &Connection) -> Result<()> 
         if options.topology.replicated {
             live.long_query(&ddl::sync_replica(options, &source)).await?;
         }
-        let mut partitions = BTreeSet::new();
-        for schema in [&live.schema, &staging.schema] {
-            let sql = format!("SELECT DISTINCT _partition_id FROM {}", schema.qualified(schema.table_name(kind)));
-            partitions.extend(live.long_query(&sql).await?.lines().map(literal));
-        }
-        for partition in partitions {
-            let change = format!("REPLACE PARTITION ID {partition} FROM {}", options.qualified(&source));
+        let (new, old) = (partitions(staging, kind).await?, partitions(live, kind).await?);
+        // The months that only the old rows have go last, so that the table is never empty.
+        for partition in new.iter().chain(old.difference(&new)) {
+            let change = format!(
+                "REPLACE PARTITION ID {partition} FROM {} SETTINGS max_partition_size_to_drop = 0",
+                options.qualified(&source)
+            );
             live.long_query(&ddl::alter(options, &live.schema.local_name(kind), &change)).await?;
         }
         if kind == TableKind::History {
@@ -83,12 +83,23 @@ pub(super) async fn swap(live: &Connection, staging: &Connection) -> Result<()> 
     change_all_tokens(live).await
 }
 
+/// Each partition's id, as SQL.
+async fn partitions(connection: &Connection, kind: TableKind) -> Result<BTreeSet<String>> {
+    let table = connection.schema.qualified(connection.schema.table_name(kind));
+    Ok(connection
+        .long_query(&format!("SELECT DISTINCT _partition_id FROM {table}"))
+        .await?
+        .lines()
+        .map(literal)
+        .collect())
+}
+
 pub(super) async fn drop_tables(staging: &Connection) -> Result<()> {
     let schema = &staging.schema;
     let views = schema.materialized_views().into_iter().map(|view| view.name);
     let tables = schema.tables().into_iter().map(|table| table.name);
     for name in [schema.target().to_owned()].into_iter().chain(views).chain(tables) {
-        staging.query(&ddl::drop_table(schema.options(), &name)).await?;
+        staging.long_query(&ddl::drop_table(schema.options(), &name)).await?;
     }
     Ok(())
 }

@@ -15,15 +15,16 @@ use super::reader::{Batch, Reader};
 use super::rebuild;
 use super::source::Source;
 use super::status::Progress;
+use crate::commit::row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::DdlMode;
 use crate::sink::copy::wait_for_running_inserts;
 use crate::sink::delivery::Delivery;
 use crate::sink::failure::{INCOMPATIBLE_COLUMNS, MISSING_OBJECT, has_code};
+use crate::sink::insert::Insert;
 use crate::sink::refused::find_refused_commit;
 use crate::sink::retry::Backoff;
 use crate::sink::staging;
-use crate::view::lineage::Occasion;
 
 /// No insert starts later than this after the checkpoint was last seen to be ours.
 const SYNC_INTERVAL: Duration = Duration::from_millis(500);
@@ -145,7 +146,7 @@ impl Task<'_> {
     ) -> Result<(), Interruption> {
         let live = &*self.live.connection;
         if *checks_schema && live.schema.options().ddl != DdlMode::None {
-            self.live.monitor.check(Occasion::Recheck).await?;
+            self.live.monitor.check_without_waiting().await?;
         }
         *checks_schema = false;
         let Some((checkpoint, freshness)) = self.checkpoints.load().await? else {
@@ -191,10 +192,10 @@ impl Task<'_> {
         }
         self.freshness.newest_commit_time = None;
         let saved = self.save(start.clone()).await;
-        match saved {
-            Ok(()) => {}
-            Err(Interruption::CheckpointChanged) => abandoned = vec![staging::of_run(live, name, &start.run)?],
-            Err(Interruption::Failed(_)) => abandoned.clear(),
+        if saved.is_err() {
+            // The save may have applied all the same, and another instance may have gone on with the run.
+            let is_in_use = self.checkpoints.load().await?.is_some_and(|(found, _)| found.run == start.run);
+            abandoned = if is_in_use { Vec::new() } else { vec![staging::of_run(live, name, &start.run)?] };
         }
         for staging in abandoned {
             rebuild::drop_tables(&staging).await?;
@@ -251,6 +252,9 @@ impl Task<'_> {
                 }
                 (None, None) => self.report(None),
             }
+            if self.synced_at.elapsed() > SYNC_INTERVAL {
+                self.sync().await?;
+            }
         }
         self.sync().await
     }
@@ -261,20 +265,9 @@ impl Task<'_> {
         for insert in &batch.inserts {
             let mut backoff = Backoff::new();
             loop {
-                let attempt = async {
-                    if self.synced_at.elapsed() > SYNC_INTERVAL {
-                        self.sync().await?;
-                    }
-                    self.has_unsynced_insert = true;
-                    Ok(delivery.store(&rows, insert).instrument(delivery.span(insert.positions.len())).await?)
-                };
-                match attempt.await {
-                    Ok(()) => break,
+                match self.try_store(delivery, &rows, insert).await {
                     Err(Interruption::Failed(error)) if error.is_transient() => self.note_retry(&error),
-                    Err(Interruption::Failed(error)) if error.code().is_some() && !has_code(&error, MISSING_OBJECT) => {
-                        return Err(find_refused_commit(delivery, &insert.rows(&rows), error).await.into());
-                    }
-                    Err(interruption) => return Err(interruption),
+                    outcome => break outcome?,
                 }
                 sleep(backoff.next_pause()).await;
             }
@@ -285,6 +278,19 @@ impl Task<'_> {
             (self.position, self.saved_at) = (batch.position.clone(), None);
         }
         Ok(())
+    }
+
+    async fn try_store(&mut self, delivery: &Delivery, rows: &[&Row], insert: &Insert) -> Result<(), Interruption> {
+        if self.synced_at.elapsed() > SYNC_INTERVAL {
+            self.sync().await?;
+        }
+        self.has_unsynced_insert = true;
+        match delivery.store(rows, insert).instrument(delivery.span(insert.positions.len())).await {
+            Err(error) if !error.is_transient() && error.code().is_some() && !has_code(&error, MISSING_OBJECT) => {
+                Err(find_refused_commit(delivery, &insert.rows(rows), error).await.into())
+            }
+            outcome => Ok(outcome?),
+        }
     }
 
     async fn finish_loading(&mut self) -> Result<(), Interruption> {
