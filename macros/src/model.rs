@@ -46,7 +46,7 @@ pub enum Body<'a> {
     Content(Box<Field<'a>>, Tagging),
     /// A struct that is an event. It is read as the one variant of an enum: internally tagged if the struct
     /// has a `tag`, and otherwise untagged.
-    Event(Variant<'a>, Tagging),
+    Event(Box<Variant<'a>>, Tagging),
     /// A tuple or unit struct, or something refused.
     Opaque,
 }
@@ -142,7 +142,7 @@ impl<'a> Input<'a> {
     pub fn variants(&self) -> &[Variant<'a>] {
         match &self.body {
             Body::Enum { variants, .. } => variants,
-            Body::Event(variant, _) => std::slice::from_ref(variant),
+            Body::Event(variant, _) => std::slice::from_ref(&**variant),
             _ => &[],
         }
     }
@@ -177,7 +177,8 @@ impl Field<'_> {
     /// Whether the JSON that the sink writes always has its key.
     pub fn is_always_written(&self) -> bool {
         // Beside `skip`, a function may be `secret` without the derive knowing.
-        self.place == Place::Keyed && !self.optional && !self.attrs.has("omit") && !(self.custom && self.skipped)
+        let may_be_secret = self.custom && self.skipped;
+        self.place == Place::Keyed && !(self.optional || may_be_secret || self.attrs.has("omit"))
     }
 
     /// Whether its type's own members may become columns.
@@ -223,7 +224,7 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
         } else {
             Tagging::Untagged
         };
-        return Body::Event(read_event_struct(cx, container, *style, fields, attrs), tagging);
+        return Body::Event(Box::new(read_event_struct(cx, container, *style, fields, attrs)), tagging);
     }
 
     let wrap = |field| {

@@ -98,14 +98,6 @@ const QUERIES: [(&str, &str, &str); 8] = [
 pub async fn run() {
     let db = Database::new();
     let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
-    for view in Order::VIEWS {
-        db.query(&format!(
-            "CREATE VIEW IF NOT EXISTS $db.{} AS {}",
-            view.name(),
-            view.select().replace("FROM `", "FROM $db.`")
-        ))
-        .await;
-    }
     for first in (0..ORDERS).step_by(12_500) {
         sink.write(&Vec::from_iter((first..first + 12_500).flat_map(commits))).await.unwrap();
     }
@@ -120,7 +112,7 @@ pub async fn run() {
         let sql = [typed, by_hand].map(|sql| format!("{sql} GROUP BY ALL ORDER BY ALL"));
         let answer = db.query(&sql[0]).await;
         let run = async |side: usize| timed(async { assert_eq!(db.query(&sql[side]).await, answer) }).await;
-        let [typed, by_hand] = medians(7, run).await;
+        let [typed, by_hand] = medians(15, run).await;
         report(what, typed, by_hand, Goal::AtMost(1.1));
     }
 }

@@ -22,7 +22,7 @@ pub(crate) const fn write_stored_name(out: &mut SqlWriter<'_>, column: &FlatColu
     while let [b'a'..=b'z' | b'_' | b'0'..=b'9' | b'A'..=b'Z', rest @ ..] = unread {
         unread = rest;
     }
-    if let [] = unread {
+    if unread.is_empty() {
         out.bytes(name);
     } else {
         unread = name;

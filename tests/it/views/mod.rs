@@ -14,9 +14,7 @@ use crate::support::*;
 pub async fn connect_with_views<T: ClickHouseSink>(db: &Database) -> Sink<T> {
     let sink = connect(db).await;
     for view in T::VIEWS {
-        let select = view.select().replace("FROM `", "FROM $db.`");
-        db.query(&format!("CREATE VIEW IF NOT EXISTS $db.{} AS {select}", view.name())).await;
-        let at = if select.contains("{at:") { "(at = '2026-01-01 00:00:00')" } else { "" };
+        let at = if view.select().contains("{at:") { "(at = '2026-01-01 00:00:00')" } else { "" };
         let sql = format!("SELECT * FROM $db.{}{at} LIMIT 0", view.name());
         let header = db.try_query(&sql, "JSONCompactEachRowWithNamesAndTypes").await.unwrap();
         let header = Vec::from_iter(header.lines().map(|line| serde_json::from_str::<Vec<String>>(line).unwrap()));
