@@ -126,16 +126,19 @@ impl Row {
 
     /// The bytes of all its text.
     pub(crate) fn size(&self) -> usize {
-        let ids = self.message_ids().into_iter().chain([&self.tenant_id, &self.aggregate_id, &self.command_type]);
-        let headers = self.headers.iter().map(|(name, value)| name.len() + value.len());
-        self.text.len() + ids.map(String::len).chain(headers).sum::<usize>()
+        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        self.text.len() + self.ids_size() + headers
+    }
+
+    fn ids_size(&self) -> usize {
+        let message_ids: usize = self.message_ids().map(String::len).iter().sum();
+        self.tenant_id.len() + self.aggregate_id.len() + self.command_type.len() + message_ids
     }
 
     /// About how many bytes it becomes in the tables, where each event's row repeats the commit's ids.
     pub(crate) fn stored_size(&self) -> usize {
         // `commit_id` has the tenant and the aggregate's id a second time.
-        let ids = 2 * (self.tenant_id.len() + self.aggregate_id.len()) + self.command_type.len();
-        let per_event = ids + self.message_ids().map(String::len).iter().sum::<usize>() + EVENT_ROW_BYTES;
+        let per_event = self.ids_size() + self.tenant_id.len() + self.aggregate_id.len() + EVENT_ROW_BYTES;
         self.size().saturating_add(per_event.saturating_mul(self.event_ends.len()))
     }
 

@@ -6,15 +6,19 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::mpsc::error::TryRecvError;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, watch};
 use tokio::task::spawn_blocking;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::message::{Entry, Message, interrupted, lane_failed};
 use super::options::BatchOptions;
 use crate::error::Result;
 use crate::sink::delivery::Delivery;
 use crate::sink::insert::{self, Insert};
+
+/// How long commits gather once the queue is empty. To wake the task for each would cost more than to encode it.
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// How long a back-fill waits for its next commit. Its producer may be waking up from a full queue.
 const BACK_FILL_PAUSE: Duration = Duration::from_millis(20);
@@ -82,11 +86,16 @@ impl Batch {
     /// Takes commits until it is full, or the queue is closed and empty. If no write is running, it also
     /// stops when its first commit is due or a caller waits for room. Dropping the future loses none.
     async fn fill(&mut self, inbox: &mut Inbox, options: &BatchOptions, is_idle: bool) {
-        let start = Instant::now();
+        let (start, mut has_paused) = (Instant::now(), false);
         while self.prepared.is_empty() && !options.is_full(self.entries.len(), self.bytes(), self.months.len()) {
             let first = self.entries.first().filter(|_| is_idle);
             let message = match (inbox.messages.try_recv(), first) {
                 (Ok(message), _) => Some(message),
+                (Err(TryRecvError::Empty), _) if !has_paused && self.can_pause(options, is_idle) => {
+                    has_paused = true;
+                    sleep(PAUSE).await;
+                    continue;
+                }
                 (Err(_), None) => inbox.messages.recv().await,
                 (Err(_), Some(first)) => {
                     match inbox.next_within(options.max_delay.saturating_sub(first.queued_at.elapsed())).await {
@@ -99,6 +108,7 @@ impl Batch {
             };
             match message {
                 Some(Message::Commit(entry, permit)) => {
+                    has_paused = false;
                     self.months.insert(insert::month(&entry.row));
                     self.entries.push(entry);
                     match &mut self.permits {
@@ -110,6 +120,10 @@ impl Batch {
                 None => return,
             }
         }
+    }
+
+    fn can_pause(&self, options: &BatchOptions, is_idle: bool) -> bool {
+        self.entries.first().is_some_and(|first| !is_idle || first.queued_at.elapsed() + PAUSE < options.max_delay)
     }
 
     fn bytes(&self) -> usize {
