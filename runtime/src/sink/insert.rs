@@ -1,5 +1,7 @@
 //! Splits a write into inserts, and gives each its bytes and its token.
 
+use std::cmp::Reverse;
+
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
@@ -31,10 +33,29 @@ pub(super) fn key(row: &Row) -> (&str, &str, u64) {
 
 /// The positions of the rows in the order of their keys. Of rows with the same key, only the last is kept.
 pub(super) fn sorted_positions(rows: &[&Row]) -> Vec<usize> {
-    let mut order = Vec::from_iter(rows.iter().map(|row| key(row)).zip((0..).map(std::cmp::Reverse)));
+    let keys = rows.iter().map(|row| (SortKey::of(&row.tenant_id), SortKey::of(&row.aggregate_id), row.version));
+    let mut order = Vec::from_iter(keys.zip((0..).map(Reverse)));
     order.sort_unstable();
     order.dedup_by_key(|(key, _)| *key);
     order.into_iter().map(|(_, position)| position.0).collect()
+}
+
+/// Text that sorts as its bytes do. Most comparisons end at `head`, and so read no row's memory.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SortKey<'a> {
+    /// The first 15 bytes, padded with zeros, and then their number.
+    head: u128,
+    rest: Option<&'a [u8]>,
+}
+
+impl<'a> SortKey<'a> {
+    fn of(text: &'a str) -> Self {
+        let (first, rest) = text.as_bytes().split_at(text.len().min(15));
+        let mut head = [0; 16];
+        head[..first.len()].copy_from_slice(first);
+        head[15] = first.len() as u8;
+        Self { head: u128::from_be_bytes(head), rest: (!rest.is_empty()).then_some(rest) }
+    }
 }
 
 /// The history's partition, as `toYYYYMM` gives it.
@@ -89,4 +110,22 @@ impl Insert {
 pub fn encode_for_benchmark<T>(commits: &[Commit<T>]) -> Vec<(Bytes, String)> {
     let rows = Vec::from_iter(commits.iter().map(|commit| &commit.row));
     split(&rows, &SinkOptions::new("")).map(|insert| (insert.body, insert.token)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_sort_key_sorts_as_its_text() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut text = || {
+            let end = String::from_iter((0..rng.u8(..4)).filter_map(|_| rng.choice(['\0', '\u{e}', 'a', 'é'])));
+            "a".repeat(rng.choice([0, 13, 14, 15]).unwrap()) + &end
+        };
+        for _ in 0..20_000 {
+            let (a, b) = (text(), text());
+            assert_eq!(SortKey::of(&a).cmp(&SortKey::of(&b)), a.cmp(&b), "{a:?} and {b:?}");
+        }
+    }
 }

@@ -8,3 +8,4 @@ mod rebuild;
 pub(super) mod source;
 pub(super) mod status;
 mod task;
+mod tracker;

@@ -1,20 +1,21 @@
-//! The follower's task: stores each batch, saves the position, and takes a rebuild through its phases.
+//! The follower's task: stores each batch, and takes a rebuild through its phases.
 
 use std::mem::replace;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
-use super::checkpoint::{Checkpoint, Checkpoints, Freshness, Phase};
+use super::checkpoint::{Checkpoint, Phase};
 use super::options::FollowOptions;
 use super::reader::{Batch, Reader};
 use super::rebuild;
 use super::source::Source;
 use super::status::Progress;
+use super::tracker::{HEARTBEAT, Interruption, SYNC_INTERVAL, Tracker};
 use crate::commit::row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::DdlMode;
@@ -26,10 +27,6 @@ use crate::sink::refused::find_refused_commit;
 use crate::sink::retry::Backoff;
 use crate::sink::staging;
 
-/// No insert starts later than this after the checkpoint was last seen to be ours.
-const SYNC_INTERVAL: Duration = Duration::from_millis(500);
-/// How often a follower with nothing to save shows that it is alive.
-const HEARTBEAT: Duration = Duration::from_secs(10);
 /// How long a shutdown waits for the position to be saved.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
 
@@ -42,19 +39,8 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
     progress: watch::Sender<Progress>,
 ) {
     let span = tracing::info_span!("clickhouse_sink.follow", name = options.name, generation = options.generation);
-    let mut task = Task {
-        checkpoints: Checkpoints { connection: &live.connection, name: &options.name },
-        live: &live,
-        options: &options,
-        stop: stop.clone(),
-        progress: &progress,
-        saved: Checkpoint::start(0, Phase::Following),
-        position: None,
-        freshness: Freshness::default(),
-        synced_at: Instant::now(),
-        saved_at: None,
-        has_unsynced_insert: false,
-    };
+    let tracker = Tracker::new(&live.connection, &options, &progress);
+    let mut task = Task { live: &live, options: &options, stop: stop.clone(), tracker };
     let give_up = async {
         let _ = stop.wait_for(|stop| *stop).await;
         sleep(SHUTDOWN_LIMIT).await;
@@ -67,40 +53,17 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
     if let Err(error) = &outcome {
         tracing::error!(parent: &span, %error, "the follower has stopped");
         live.connection.stats.update(|stats| stats.failures += 1);
-        task.report(Some(error));
-        let _ = timeout(SHUTDOWN_LIMIT, task.sync()).await;
+        task.tracker.report(Some(error));
+        let _ = timeout(SHUTDOWN_LIMIT, task.tracker.sync()).await;
     }
-    task.report(outcome.as_ref().err());
-}
-
-/// Why a step did not go on.
-enum Interruption {
-    /// The checkpoint is no longer the one that this instance saw, so it starts over from the new one.
-    CheckpointChanged,
-    Failed(Error),
-}
-
-impl From<Error> for Interruption {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
+    task.tracker.report(outcome.as_ref().err());
 }
 
 struct Task<'a> {
     live: &'a Delivery,
-    checkpoints: Checkpoints<'a>,
     options: &'a FollowOptions,
     stop: watch::Receiver<bool>,
-    progress: &'a watch::Sender<Progress>,
-    /// The checkpoint as it was last seen.
-    saved: Checkpoint,
-    /// The position up to which this instance has stored commits.
-    position: Option<String>,
-    freshness: Freshness,
-    synced_at: Instant,
-    /// When the row was last written. `None` if there is something new to write.
-    saved_at: Option<Instant>,
-    has_unsynced_insert: bool,
+    tracker: Tracker<'a>,
 }
 
 impl Task<'_> {
@@ -123,11 +86,11 @@ impl Task<'_> {
                 let is_checked = self.live.connection.schema.options().ddl != DdlMode::None;
                 checks_schema |= has_code(&error, MISSING_OBJECT);
                 let may_recover =
-                    has_code(&error, MISSING_OBJECT) && (is_checked || self.saved.phase != Phase::Following);
+                    has_code(&error, MISSING_OBJECT) && (is_checked || self.tracker.saved().phase != Phase::Following);
                 if !error.is_transient() && !may_recover {
                     return Err(error);
                 }
-                self.note_retry(&error);
+                self.tracker.note_retry(&error);
             }
             if started.elapsed() > HEARTBEAT {
                 backoff = Backoff::new();
@@ -149,21 +112,19 @@ impl Task<'_> {
             self.live.monitor.check_without_waiting().await?;
         }
         *checks_schema = false;
-        let Some((checkpoint, freshness)) = self.checkpoints.load().await? else {
-            return Ok(self.checkpoints.create().await?);
-        };
-        self.refuse_newer_generation(&checkpoint).await?;
-        self.freshness = Freshness { last_error: self.freshness.last_error.clone(), ..freshness };
-        self.adopt(checkpoint);
+        if !self.tracker.load().await? {
+            return Ok(self.tracker.checkpoints.create().await?);
+        }
 
-        if self.saved.generation < self.options.generation || self.saved.phase == Phase::RebuildDue {
+        let saved = self.tracker.saved().clone();
+        if saved.generation < self.options.generation || saved.phase == Phase::RebuildDue {
             return self.start_rebuild().await;
         }
-        if self.saved.phase == Phase::Following {
+        if saved.phase == Phase::Following {
             return self.copy(self.live, source, wake_ups).await;
         }
-        let staging = staging::of_run(live, &self.options.name, &self.saved.run)?;
-        match (self.saved.phase, rebuild::has_tables(&staging).await?) {
+        let staging = staging::of_run(live, &self.options.name, &saved.run)?;
+        match (saved.phase, rebuild::has_tables(&staging).await?) {
             (Phase::Rebuilding, true) => self.copy(&rebuild::delivery_to(staging), source, wake_ups).await,
             (Phase::Rebuilding, false) => self.start_rebuild().await,
             (_, has_tables) => {
@@ -173,10 +134,10 @@ impl Task<'_> {
                         Err(error) if error.code() == Some(INCOMPATIBLE_COLUMNS) => return self.start_rebuild().await,
                         outcome => outcome?,
                     }
-                    self.checkpoints.restart_others().await?;
+                    self.tracker.checkpoints.restart_others().await?;
                 }
                 rebuild::drop_tables(&staging).await?;
-                self.save(Checkpoint { phase: Phase::Following, ..self.saved.clone() }).await
+                self.tracker.save_phase(Phase::Following).await
             }
         }
     }
@@ -190,11 +151,10 @@ impl Task<'_> {
         if phase == Phase::Rebuilding {
             rebuild::create_tables(live, &staging::of_run(live, name, &start.run)?).await?;
         }
-        self.freshness.newest_commit_time = None;
-        let saved = self.save(start.clone()).await;
+        let saved = self.tracker.start_over(start.clone()).await;
         if saved.is_err() {
             // The save may have applied all the same, and another instance may have gone on with the run.
-            let is_in_use = self.checkpoints.load().await?.is_some_and(|(found, _)| found.run == start.run);
+            let is_in_use = self.tracker.checkpoints.load().await?.is_some_and(|(found, _)| found.run == start.run);
             abandoned = if is_in_use { Vec::new() } else { vec![staging::of_run(live, name, &start.run)?] };
         }
         for staging in abandoned {
@@ -213,7 +173,7 @@ impl Task<'_> {
         let (sender, mut batches) = mpsc::channel(1);
         let reader = Reader {
             source: Arc::clone(source),
-            position: self.position.clone(),
+            position: self.tracker.position(),
             options: delivery.connection.schema.options().clone(),
             poll_interval: self.options.poll_interval,
             wake_ups: wake_ups.clone(),
@@ -231,32 +191,27 @@ impl Task<'_> {
                 () = sleep(SYNC_INTERVAL) => None,
             };
             let Some(batch) = batch else {
-                if self.is_save_due() {
-                    self.sync().await?;
+                if self.tracker.is_save_due() {
+                    self.tracker.sync().await?;
                 }
                 continue;
             };
             self.store(delivery, &batch).await?;
             if replace(&mut was_caught_up, batch.caught_up_with.is_some()) != was_caught_up {
-                self.saved_at = None;
+                self.tracker.make_save_due();
             }
             match (batch.error, batch.caught_up_with) {
-                (Some(error), _) if error.is_transient() => self.note_retry(&error),
+                (Some(error), _) if error.is_transient() => self.tracker.note_retry(&error),
                 (Some(error), _) => return Err(error.into()),
-                (None, Some(_)) if self.saved.phase == Phase::Rebuilding => return self.finish_loading().await,
-                (None, Some(wake_up)) => {
-                    self.report(None);
-                    self.freshness.caught_up_at = Some(SystemTime::now());
-                    self.sync().await?;
-                    self.progress.send_modify(|progress| progress.caught_up_with = wake_up);
+                (None, Some(_)) if self.tracker.saved().phase == Phase::Rebuilding => {
+                    return self.finish_loading().await;
                 }
-                (None, None) => self.report(None),
+                (None, Some(wake_up)) => self.tracker.note_caught_up(wake_up).await?,
+                (None, None) => self.tracker.report(None),
             }
-            if self.synced_at.elapsed() > SYNC_INTERVAL {
-                self.sync().await?;
-            }
+            self.tracker.sync_if_stale().await?;
         }
-        self.sync().await
+        self.tracker.sync().await
     }
 
     /// Retries each insert with its token for as long as it takes, and then moves the position.
@@ -266,25 +221,21 @@ impl Task<'_> {
             let mut backoff = Backoff::new();
             loop {
                 match self.try_store(delivery, &rows, insert).await {
-                    Err(Interruption::Failed(error)) if error.is_transient() => self.note_retry(&error),
+                    Err(Interruption::Failed(error)) if error.is_transient() => self.tracker.note_retry(&error),
                     outcome => break outcome?,
                 }
                 sleep(backoff.next_pause()).await;
             }
         }
-        if batch.position.is_some() {
+        if let Some(position) = &batch.position {
             let newest = rows.iter().map(|row| UNIX_EPOCH + Duration::from_millis(row.millis.unsigned_abs())).max();
-            self.freshness.newest_commit_time = self.freshness.newest_commit_time.max(newest);
-            (self.position, self.saved_at) = (batch.position.clone(), None);
+            self.tracker.advance(position, newest);
         }
         Ok(())
     }
 
     async fn try_store(&mut self, delivery: &Delivery, rows: &[&Row], insert: &Insert) -> Result<(), Interruption> {
-        if self.synced_at.elapsed() > SYNC_INTERVAL {
-            self.sync().await?;
-        }
-        self.has_unsynced_insert = true;
+        self.tracker.before_insert().await?;
         match delivery.store(rows, insert).instrument(delivery.span(insert.positions.len())).await {
             Err(error) if !error.is_transient() && error.code().is_some() && !has_code(&error, MISSING_OBJECT) => {
                 Err(find_refused_commit(delivery, &insert.rows(rows), error).await.into())
@@ -294,84 +245,11 @@ impl Task<'_> {
     }
 
     async fn finish_loading(&mut self) -> Result<(), Interruption> {
-        self.sync().await?;
+        self.tracker.sync().await?;
         // By then, an instance of the old generation has seen the new one, and its last insert has ended.
         sleep(2 * SYNC_INTERVAL).await;
         wait_for_running_inserts(&self.live.connection).await?;
-        self.save(Checkpoint { phase: Phase::Swapping, ..self.saved.clone() }).await
-    }
-
-    /// Saves the position if there is anything to save, and makes sure that the checkpoint is still ours.
-    async fn sync(&mut self) -> Result<(), Interruption> {
-        if self.is_save_due() {
-            return self.save(Checkpoint { position: self.position.clone(), ..self.saved.clone() }).await;
-        }
-        self.expect(self.saved.clone()).await
-    }
-
-    fn is_save_due(&self) -> bool {
-        self.saved_at.is_none_or(|saved_at| saved_at.elapsed() > HEARTBEAT)
-    }
-
-    async fn save(&mut self, checkpoint: Checkpoint) -> Result<(), Interruption> {
-        self.checkpoints.save(&self.saved, &checkpoint, &self.freshness).await?;
-        self.expect(checkpoint).await?;
-        self.saved_at = Some(Instant::now());
-        Ok(())
-    }
-
-    async fn expect(&mut self, expected: Checkpoint) -> Result<(), Interruption> {
-        let asked_at = Instant::now();
-        let Some((found, _)) = self.checkpoints.load().await? else { return Err(Interruption::CheckpointChanged) };
-        self.refuse_newer_generation(&found).await?;
-        if found != expected {
-            return Err(Interruption::CheckpointChanged);
-        }
-        self.adopt(found);
-        self.synced_at = asked_at;
-        Ok(())
-    }
-
-    fn adopt(&mut self, checkpoint: Checkpoint) {
-        (self.position, self.has_unsynced_insert) = (checkpoint.position.clone(), false);
-        self.progress.send_modify(|Progress { status, .. }| {
-            status.position.clone_from(&checkpoint.position);
-            status.is_rebuilding = checkpoint.phase != Phase::Following;
-            status.newest_commit_time = self.freshness.newest_commit_time;
-            status.caught_up_at = self.freshness.caught_up_at;
-        });
-        self.saved = checkpoint;
-    }
-
-    async fn refuse_newer_generation(&mut self, found: &Checkpoint) -> Result<()> {
-        let (ours, theirs) = (self.options.generation, found.generation);
-        if theirs <= ours {
-            return Ok(());
-        }
-        if self.has_unsynced_insert && matches!(found.phase, Phase::Swapping | Phase::Following) {
-            // Our last insert may have arrived after the rebuild's rows, so the rebuild must run again.
-            self.checkpoints.save(found, &Checkpoint::start(theirs, Phase::RebuildDue), &Freshness::default()).await?;
-        }
-        self.has_unsynced_insert = false;
-        let message = format!(
-            "the tables are at generation {theirs}, and this follower is of generation {ours}: \
-             run the newer release, or give this one a `generation` above {theirs} to rebuild with it"
-        );
-        Err(Error::new(ErrorKind::Stopped, message))
-    }
-
-    fn note_retry(&mut self, error: &Error) {
-        tracing::warn!(%error, "trying again");
-        self.live.connection.stats.update(|stats| stats.retries += 1);
-        self.report(Some(error));
-    }
-
-    fn report(&mut self, error: Option<&Error>) {
-        let text = error.map(Error::to_string).unwrap_or_default();
-        if text != self.freshness.last_error {
-            (self.freshness.last_error, self.saved_at) = (text, None);
-        }
-        self.progress.send_modify(|progress| progress.status.last_error = error.cloned());
+        self.tracker.save_phase(Phase::Swapping).await
     }
 
     fn is_stopping(&self) -> bool {

@@ -1,0 +1,194 @@
+//! Keeps one instance's position, its saved checkpoint and its published status in step.
+
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::checkpoint::{Checkpoint, Checkpoints, Freshness, Phase};
+use super::options::FollowOptions;
+use super::status::Progress;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sink::connection::Connection;
+
+/// No insert starts later than this after the checkpoint was last seen to be ours.
+pub(super) const SYNC_INTERVAL: Duration = Duration::from_millis(500);
+/// How often a follower with nothing to save shows that it is alive.
+pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
+
+/// Why a step did not go on.
+pub(super) enum Interruption {
+    /// The checkpoint is no longer the one that this instance saw, so it starts over from the new one.
+    CheckpointChanged,
+    Failed(Error),
+}
+
+impl From<Error> for Interruption {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+pub(super) struct Tracker<'a> {
+    pub(super) checkpoints: Checkpoints<'a>,
+    generation: u32,
+    progress: &'a watch::Sender<Progress>,
+    /// The checkpoint as it was last seen.
+    saved: Checkpoint,
+    /// The position up to which this instance has stored commits.
+    position: Option<String>,
+    freshness: Freshness,
+    synced_at: Instant,
+    /// When the row was last written. `None` if there is something new to write.
+    saved_at: Option<Instant>,
+    has_unsynced_insert: bool,
+}
+
+impl<'a> Tracker<'a> {
+    pub(super) fn new(
+        connection: &'a Connection,
+        options: &'a FollowOptions,
+        progress: &'a watch::Sender<Progress>,
+    ) -> Self {
+        Self {
+            checkpoints: Checkpoints { connection, name: &options.name },
+            generation: options.generation,
+            progress,
+            saved: Checkpoint::start(0, Phase::Following),
+            position: None,
+            freshness: Freshness::default(),
+            synced_at: Instant::now(),
+            saved_at: None,
+            has_unsynced_insert: false,
+        }
+    }
+
+    pub(super) fn saved(&self) -> &Checkpoint {
+        &self.saved
+    }
+
+    pub(super) fn position(&self) -> Option<String> {
+        self.position.clone()
+    }
+
+    /// Goes on from the saved checkpoint. Returns whether there is one.
+    pub(super) async fn load(&mut self) -> Result<bool> {
+        let Some((checkpoint, freshness)) = self.checkpoints.load().await? else { return Ok(false) };
+        self.refuse_newer_generation(&checkpoint).await?;
+        self.freshness = Freshness { last_error: self.freshness.last_error.clone(), ..freshness };
+        self.adopt(checkpoint);
+        Ok(true)
+    }
+
+    pub(super) async fn start_over(&mut self, start: Checkpoint) -> Result<(), Interruption> {
+        self.freshness.newest_commit_time = None;
+        self.save(start).await
+    }
+
+    pub(super) async fn save_phase(&mut self, phase: Phase) -> Result<(), Interruption> {
+        self.save(Checkpoint { phase, ..self.saved.clone() }).await
+    }
+
+    pub(super) async fn before_insert(&mut self) -> Result<(), Interruption> {
+        self.sync_if_stale().await?;
+        self.has_unsynced_insert = true;
+        Ok(())
+    }
+
+    /// All commits up to this position are stored.
+    pub(super) fn advance(&mut self, position: &str, newest_commit_time: Option<SystemTime>) {
+        self.freshness.newest_commit_time = self.freshness.newest_commit_time.max(newest_commit_time);
+        self.position = Some(position.to_owned());
+        self.make_save_due();
+    }
+
+    /// Tells those who wait for the wake-up with this number, once the position is saved.
+    pub(super) async fn note_caught_up(&mut self, wake_up: u64) -> Result<(), Interruption> {
+        self.report(None);
+        self.freshness.caught_up_at = Some(SystemTime::now());
+        self.sync().await?;
+        self.progress.send_modify(|progress| progress.caught_up_with = wake_up);
+        Ok(())
+    }
+
+    pub(super) fn make_save_due(&mut self) {
+        self.saved_at = None;
+    }
+
+    pub(super) async fn sync_if_stale(&mut self) -> Result<(), Interruption> {
+        if self.synced_at.elapsed() > SYNC_INTERVAL { self.sync().await } else { Ok(()) }
+    }
+
+    /// Saves the position if there is anything to save, and makes sure that the checkpoint is still ours.
+    pub(super) async fn sync(&mut self) -> Result<(), Interruption> {
+        if self.is_save_due() {
+            return self.save(Checkpoint { position: self.position.clone(), ..self.saved.clone() }).await;
+        }
+        self.expect(self.saved.clone()).await
+    }
+
+    pub(super) fn is_save_due(&self) -> bool {
+        self.saved_at.is_none_or(|saved_at| saved_at.elapsed() > HEARTBEAT)
+    }
+
+    async fn save(&mut self, checkpoint: Checkpoint) -> Result<(), Interruption> {
+        self.checkpoints.save(&self.saved, &checkpoint, &self.freshness).await?;
+        self.expect(checkpoint).await?;
+        self.saved_at = Some(Instant::now());
+        Ok(())
+    }
+
+    async fn expect(&mut self, expected: Checkpoint) -> Result<(), Interruption> {
+        let asked_at = Instant::now();
+        let Some((found, _)) = self.checkpoints.load().await? else { return Err(Interruption::CheckpointChanged) };
+        self.refuse_newer_generation(&found).await?;
+        if found != expected {
+            return Err(Interruption::CheckpointChanged);
+        }
+        self.adopt(found);
+        self.synced_at = asked_at;
+        Ok(())
+    }
+
+    fn adopt(&mut self, checkpoint: Checkpoint) {
+        (self.position, self.has_unsynced_insert) = (checkpoint.position.clone(), false);
+        self.progress.send_modify(|Progress { status, .. }| {
+            status.position.clone_from(&checkpoint.position);
+            status.is_rebuilding = checkpoint.phase != Phase::Following;
+            status.newest_commit_time = self.freshness.newest_commit_time;
+            status.caught_up_at = self.freshness.caught_up_at;
+        });
+        self.saved = checkpoint;
+    }
+
+    async fn refuse_newer_generation(&mut self, found: &Checkpoint) -> Result<()> {
+        let (ours, theirs) = (self.generation, found.generation);
+        if theirs <= ours {
+            return Ok(());
+        }
+        if self.has_unsynced_insert && matches!(found.phase, Phase::Swapping | Phase::Following) {
+            // Our last insert may have arrived after the rebuild's rows, so the rebuild must run again.
+            self.checkpoints.save(found, &Checkpoint::start(theirs, Phase::RebuildDue), &Freshness::default()).await?;
+        }
+        self.has_unsynced_insert = false;
+        let message = format!(
+            "the tables are at generation {theirs}, and this follower is of generation {ours}: \
+             run the newer release, or give this one a `generation` above {theirs} to rebuild with it"
+        );
+        Err(Error::new(ErrorKind::Stopped, message))
+    }
+
+    pub(super) fn note_retry(&mut self, error: &Error) {
+        tracing::warn!(%error, "trying again");
+        self.checkpoints.connection.stats.update(|stats| stats.retries += 1);
+        self.report(Some(error));
+    }
+
+    pub(super) fn report(&mut self, error: Option<&Error>) {
+        let text = error.map(Error::to_string).unwrap_or_default();
+        if text != self.freshness.last_error {
+            (self.freshness.last_error, self.saved_at) = (text, None);
+        }
+        self.progress.send_modify(|progress| progress.status.last_error = error.cloned());
+    }
+}
