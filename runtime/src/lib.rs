@@ -78,7 +78,7 @@ pub use clickhouse;
 /// | `#[sink(..)]` on a field | Effect |
 /// |---|---|
 /// | `skip` | No column; the field stays in the JSON. Also on a variant. |
-/// | `omit` | Neither a column nor in the JSON: for secrets. It works on the state's own fields; elsewhere use [`secret`]. |
+/// | `omit` | Neither a column nor in the JSON: for secrets. It works on the state's own fields; elsewhere use [`secret()`]. |
 /// | `expand` | A nested struct's scalars become the columns `<field>_<inner>`. |
 /// | `column` | A list, set or map of scalars becomes an `Array` or a `Map`. |
 /// | `rows` | A list, set or map of structs or enums gets a view, with a row for each element. |
@@ -120,7 +120,7 @@ pub use clickhouse_sink_macros::ClickHouseSink;
 /// | `skip` | The view has only the system columns. |
 ///
 /// A variant's `#[serde(alias)]` also reads the events of that name. Fields take the same attributes as
-/// [a state's](macro@ClickHouseSink), except `omit`: use [`secret`]. Each field of a tuple needs `rename` or
+/// [a state's](macro@ClickHouseSink), except `omit`: use [`secret()`]. Each field of a tuple needs `rename` or
 /// `skip`.
 pub use clickhouse_sink_macros::SinkEvent;
 /// Lets a type of your own be a field of a state: see [the trait](trait@SinkField).

@@ -87,17 +87,17 @@ impl Select<'_> {
     const fn write_events(&self, out: &mut SqlWriter<'_>, event: &Event, is_object: bool) {
         out.text(
             "(SELECT commit_id, tenant_id, aggregate_id, version, commit_time, sequence, \
-             toLowCardinality(event.2) AS event_revision, command_type, command_id, request_id, correlation_id, \
+             toLowCardinality(revision) AS event_revision, command_type, command_id, request_id, correlation_id, \
              causation_id, ",
         );
         write_event_content(out, event, is_object);
         out.text(" AS payload FROM ");
         self.write_table(out);
-        out.text(" ARRAY JOIN events AS event, arrayEnumerate(events) AS sequence WHERE event.1");
-        // `=` is faster than `IN`.
-        out.text(if let [_] = event.names { " = (" } else { " IN (" });
-        out.literals(event.names);
-        out.text(")) AS s");
+        // With a `WHERE` in place of these filters, 24.8 does not pass a reader's filter on to the table's key.
+        out.text(" ARRAY JOIN ");
+        write_filtered(out, "events.2", event, " AS revision, ");
+        write_filtered(out, "events.3", event, " AS json, ");
+        write_filtered(out, "arrayEnumerate(events)", event, " AS sequence) AS s");
     }
 
     const fn write_elements(&self, out: &mut SqlWriter<'_>, parent: &RowSource, field: usize, container: Container) {
@@ -149,19 +149,27 @@ const fn write_position_columns(out: &mut SqlWriter<'_>, source: &RowSource, is_
     }
 }
 
+/// The elements of an array that belong to events of these names, and then `after`.
+const fn write_filtered(out: &mut SqlWriter<'_>, array: &str, event: &Event, after: &str) {
+    // `=` is faster than `IN`.
+    out.texts(&["arrayFilter((x, name) -> name ", if let [_] = event.names { "= (" } else { "IN (" }]);
+    out.literals(event.names);
+    out.texts(&["), ", array, ", events.1)", after]);
+}
+
 /// The event's own JSON: the variant's content if the payload is a whole enum, and otherwise the payload.
 /// The form that serde writes is cut out as text, which spares the server a parse.
 const fn write_event_content(out: &mut SqlWriter<'_>, event: &Event, is_object: bool) {
     let name = event.variant[0];
     let brace = if is_object { "{" } else { "" };
     match event.tagging {
-        Tagging::Internal(_) | Tagging::Untagged => return out.text("event.3"),
+        Tagging::Internal(_) | Tagging::Untagged => return out.text("json"),
         Tagging::External => {
             out.text("multiIf(");
             write_cut_after(out, &["{\"", name, "\":"], brace);
             let mut names = event.variant;
             while let [name, rest @ ..] = names {
-                out.text(if is_object { "JSONType(event.3, " } else { "JSONHas(event.3, " });
+                out.text(if is_object { "JSONType(json, " } else { "JSONHas(json, " });
                 out.literal(name);
                 out.text(if is_object { ") = 'Object', " } else { "), " });
                 write_member(out, name);
@@ -171,7 +179,7 @@ const fn write_event_content(out: &mut SqlWriter<'_>, event: &Event, is_object: 
         Tagging::Adjacent(tag, content) => {
             out.text("multiIf(");
             write_cut_after(out, &["{\"", tag, "\":\"", name, "\",\"", content, "\":"], brace);
-            out.text("JSONExtract(event.3, ");
+            out.text("JSONExtract(json, ");
             out.literal(tag);
             out.text(", 'String') IN (");
             out.literals(event.variant);
@@ -179,20 +187,20 @@ const fn write_event_content(out: &mut SqlWriter<'_>, event: &Event, is_object: 
             write_member(out, content);
         }
     }
-    out.text("event.3)");
+    out.text("json)");
 }
 
 /// A branch of `multiIf`: if the payload starts with the prefix and `brace`, what is between the prefix and
 /// the closing brace.
 const fn write_cut_after(out: &mut SqlWriter<'_>, mut prefix: &[&str], brace: &str) {
-    out.text("startsWith(event.3, '");
+    out.text("startsWith(json, '");
     let mut len = 0;
     while let [part, rest @ ..] = prefix {
         out.escaped(part);
         len += part.len();
         prefix = rest;
     }
-    out.texts(&[brace, "'), substring(event.3, "]);
+    out.texts(&[brace, "'), substring(json, "]);
     out.number(len as u64 + 1);
     out.text(", -1), ");
 }
@@ -201,7 +209,7 @@ const fn write_cut_after(out: &mut SqlWriter<'_>, mut prefix: &[&str], brace: &s
 const fn write_member(out: &mut SqlWriter<'_>, key: &str) {
     out.text("arrayMap(r -> ");
     expression::write_repaired(out, "r");
-    out.text(", [JSONExtractRaw(event.3, ");
+    out.text(", [JSONExtractRaw(json, ");
     out.literal(key);
     out.text(")])[1], ");
 }
