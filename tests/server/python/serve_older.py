@@ -40,6 +40,9 @@ def decompress(body: bytes) -> bytes:
 
 
 def query(sql: str, output: str) -> bytes:
+    if sql.startswith("DROP TABLE"):
+        # An embedded engine never deletes a dropped table's files, so it would wait for ever.
+        sql = sql.replace(" SYNC", "")
     if STARTS_FOR_EACH_STATEMENT and sql.startswith(("DROP", "CREATE OR REPLACE")):
         drop_apart(sql)
         return b""
