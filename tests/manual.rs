@@ -2,5 +2,6 @@
 #![doc = include_str!("../docs/clusters.md")]
 #![doc = include_str!("../docs/following.md")]
 #![doc = include_str!("../docs/integrations.md")]
+#![doc = include_str!("../docs/tables.md")]
 #![doc = include_str!("../docs/types.md")]
 #![doc = include_str!("../docs/upgrades.md")]

@@ -11,6 +11,7 @@ mod memory;
 mod orders;
 mod query;
 mod server;
+mod views;
 mod write;
 
 #[tokio::main]
@@ -22,6 +23,9 @@ async fn main() {
     let is_chosen = |part: &str| chosen.is_empty() || chosen.iter().any(|name| name == part);
     if is_chosen("query") {
         query::run().await;
+    }
+    if is_chosen("views") {
+        views::run().await;
     }
     if is_chosen("write") {
         write::run().await;

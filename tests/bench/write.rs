@@ -47,7 +47,7 @@ async fn against_the_client(many: &Arc<[Change]>, few: &[Change], compression: C
     let client = baseline::bare(&client, &db);
     let [many_rows, few_rows] = [&many[..], few].map(|changes| Vec::from_iter(changes.iter().map(ReadyRow::of)));
 
-    let [batched, called, followed, bare, tuned, few_batched, few_bare] = medians(7, async |side| {
+    let [batched, called, followed, bare, tuned, few_batched, few_bare] = medians(5, async |side| {
         let work = async {
             match side {
                 0 => through_batcher(&sink, many).await,

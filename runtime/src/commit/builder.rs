@@ -163,37 +163,37 @@ impl<T> Commit<T> {
 
     /// The kind of command that made the commit.
     pub fn command_type(mut self, command_type: impl Into<String>) -> Self {
-        self.row.command_type = command_type.into();
+        self.row.metadata_mut().command_type = command_type.into();
         self
     }
 
     /// The command that made the commit.
     pub fn command_id(mut self, id: impl Into<String>) -> Self {
-        self.row.command_id = id.into();
+        self.row.metadata_mut().command_id = id.into();
         self
     }
 
     /// The request that carried the command.
     pub fn request_id(mut self, id: impl Into<String>) -> Self {
-        self.row.request_id = id.into();
+        self.row.metadata_mut().request_id = id.into();
         self
     }
 
     /// The conversation that the commit belongs to.
     pub fn correlation_id(mut self, id: impl Into<String>) -> Self {
-        self.row.correlation_id = id.into();
+        self.row.metadata_mut().correlation_id = id.into();
         self
     }
 
     /// The message that caused the command.
     pub fn causation_id(mut self, id: impl Into<String>) -> Self {
-        self.row.causation_id = id.into();
+        self.row.metadata_mut().causation_id = id.into();
         self
     }
 
     /// Sets a header, in place of any with that name.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.row.headers.insert(name.into(), value.into());
+        self.row.metadata_mut().headers.insert(name.into(), value.into());
         self
     }
 

@@ -24,7 +24,7 @@ pub(crate) enum Cell<'a> {
     Events,
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn cell(row: &Row, column: CommitColumn) -> Cell<'_> {
     match column {
         CommitColumn::CommitId => Cell::CommitId,
@@ -33,13 +33,13 @@ pub(crate) fn cell(row: &Row, column: CommitColumn) -> Cell<'_> {
         CommitColumn::Version => Cell::Number(row.version),
         CommitColumn::CommitTime => Cell::Millis(row.millis),
         CommitColumn::Deleted => Cell::Bool(row.deleted),
-        CommitColumn::CommandType => Cell::Text(row.command_type.as_bytes()),
+        CommitColumn::CommandType => Cell::Text(row.metadata().command_type.as_bytes()),
         CommitColumn::StateFingerprint => Cell::Fingerprint(row.fingerprint),
-        CommitColumn::CommandId => Cell::Text(row.command_id.as_bytes()),
-        CommitColumn::RequestId => Cell::Text(row.request_id.as_bytes()),
-        CommitColumn::CorrelationId => Cell::Text(row.correlation_id.as_bytes()),
-        CommitColumn::CausationId => Cell::Text(row.causation_id.as_bytes()),
-        CommitColumn::Headers => Cell::Headers(&row.headers),
+        CommitColumn::CommandId => Cell::Text(row.metadata().command_id.as_bytes()),
+        CommitColumn::RequestId => Cell::Text(row.metadata().request_id.as_bytes()),
+        CommitColumn::CorrelationId => Cell::Text(row.metadata().correlation_id.as_bytes()),
+        CommitColumn::CausationId => Cell::Text(row.metadata().causation_id.as_bytes()),
+        CommitColumn::Headers => Cell::Headers(&row.metadata().headers),
         CommitColumn::State => Cell::Text(row.state()),
         CommitColumn::Events => Cell::Events,
     }

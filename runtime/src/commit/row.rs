@@ -38,19 +38,46 @@ pub(crate) struct Row {
     pub(crate) version: u64,
     pub(crate) millis: i64,
     pub(crate) deleted: bool,
-    pub(crate) command_type: String,
     pub(crate) fingerprint: Fingerprint,
-    pub(crate) command_id: String,
-    pub(crate) request_id: String,
-    pub(crate) correlation_id: String,
-    pub(crate) causation_id: String,
-    /// Sorted, so that equal commits give equal bytes and tokens.
-    pub(crate) headers: BTreeMap<String, String>,
+    /// Boxed, as a row is moved many times on its way to the server.
+    metadata: Option<Box<Metadata>>,
     /// The state's JSON, then each event's name, revision and payload: UTF-8, in one allocation.
     pub(super) text: Vec<u8>,
     pub(super) state_len: usize,
     /// Where each event's three parts end in `text`.
     event_ends: Vec<[usize; 3]>,
+}
+
+/// What a commit may say about the command behind it.
+#[derive(Clone)]
+pub(crate) struct Metadata {
+    pub(super) command_type: String,
+    pub(super) command_id: String,
+    pub(super) request_id: String,
+    pub(super) correlation_id: String,
+    pub(super) causation_id: String,
+    /// Sorted, so that equal commits give equal bytes and tokens.
+    pub(crate) headers: BTreeMap<String, String>,
+}
+
+static NO_METADATA: Metadata = Metadata {
+    command_type: String::new(),
+    command_id: String::new(),
+    request_id: String::new(),
+    correlation_id: String::new(),
+    causation_id: String::new(),
+    headers: BTreeMap::new(),
+};
+
+impl Metadata {
+    fn ids_size(&self) -> usize {
+        let ids = [&self.command_type, &self.command_id, &self.request_id, &self.correlation_id, &self.causation_id];
+        ids.iter().map(|id| id.len()).sum()
+    }
+
+    fn size(&self) -> usize {
+        self.ids_size() + self.headers.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+    }
 }
 
 impl Row {
@@ -61,13 +88,8 @@ impl Row {
             version,
             millis: 0,
             deleted: false,
-            command_type: String::new(),
             fingerprint,
-            command_id: String::new(),
-            request_id: String::new(),
-            correlation_id: String::new(),
-            causation_id: String::new(),
-            headers: BTreeMap::new(),
+            metadata: None,
             text: Vec::with_capacity(768),
             state_len: 0,
             event_ends: Vec::new(),
@@ -120,25 +142,26 @@ impl Row {
         self.event_ends.iter().map(move |ends| ends.map(|end| &self.text[std::mem::replace(&mut start, end)..end]))
     }
 
-    pub(crate) fn message_ids(&self) -> [&String; 4] {
-        [&self.command_id, &self.request_id, &self.correlation_id, &self.causation_id]
+    #[inline]
+    pub(crate) fn metadata(&self) -> &Metadata {
+        self.metadata.as_deref().unwrap_or(&NO_METADATA)
+    }
+
+    pub(super) fn metadata_mut(&mut self) -> &mut Metadata {
+        self.metadata.get_or_insert_with(|| Box::new(NO_METADATA.clone()))
     }
 
     /// The bytes of all its text.
     pub(crate) fn size(&self) -> usize {
-        let headers: usize = self.headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-        self.text.len() + self.ids_size() + headers
-    }
-
-    fn ids_size(&self) -> usize {
-        let message_ids: usize = self.message_ids().map(String::len).iter().sum();
-        self.tenant_id.len() + self.aggregate_id.len() + self.command_type.len() + message_ids
+        let metadata = self.metadata.as_deref().map_or(0, Metadata::size);
+        self.text.len() + self.tenant_id.len() + self.aggregate_id.len() + metadata
     }
 
     /// About how many bytes it becomes in the tables, where each event's row repeats the commit's ids.
     pub(crate) fn stored_size(&self) -> usize {
         // `commit_id` has the tenant and the aggregate's id a second time.
-        let per_event = self.ids_size() + self.tenant_id.len() + self.aggregate_id.len() + EVENT_ROW_BYTES;
+        let per_event =
+            2 * (self.tenant_id.len() + self.aggregate_id.len()) + self.metadata().ids_size() + EVENT_ROW_BYTES;
         self.size().saturating_add(per_event.saturating_mul(self.event_ends.len()))
     }
 

@@ -37,7 +37,7 @@ pub(super) fn write_block(out: &mut Vec<u8>, rows: &[&Row], with_events: bool) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn write_scalar(out: &mut Vec<u8>, cell: Cell<'_>) {
     match cell {
         Cell::Text(text) => write_string(out, text),
@@ -61,9 +61,9 @@ fn write_commit_id(out: &mut Vec<u8>, row: &Row) {
 }
 
 fn write_headers(out: &mut Vec<u8>, rows: &[&Row]) {
-    write_offsets(out, rows.iter().map(|row| row.headers.len()));
-    rows.iter().flat_map(|row| row.headers.keys()).for_each(|name| write_string(out, name));
-    rows.iter().flat_map(|row| row.headers.values()).for_each(|value| write_string(out, value));
+    write_offsets(out, rows.iter().map(|row| row.metadata().headers.len()));
+    rows.iter().flat_map(|row| row.metadata().headers.keys()).for_each(|name| write_string(out, name));
+    rows.iter().flat_map(|row| row.metadata().headers.values()).for_each(|value| write_string(out, value));
 }
 
 /// All names, then all revisions, then all payloads.
@@ -110,8 +110,13 @@ fn write_u64(out: &mut Vec<u8>, number: u64) {
 
 #[inline]
 fn write_string(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
-    write_length(out, text.as_ref().len());
-    out.extend_from_slice(text.as_ref());
+    match text.as_ref() {
+        [] => out.push(0),
+        text => {
+            write_length(out, text.len());
+            out.extend_from_slice(text);
+        }
+    }
 }
 
 /// LEB128.

@@ -11,7 +11,6 @@ use crate::error::{Error, ErrorKind, Result};
 /// The first failure in a lane.
 pub(super) type LaneFailure = OnceLock<Error>;
 
-#[expect(clippy::large_enum_variant, reason = "nearly every message is a commit")]
 pub(super) enum Message {
     /// A commit, and the permits for the memory that it takes.
     Commit(Entry, OwnedSemaphorePermit),

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::sink::delivery::Delivery;
 
 /// About what a commit takes in the queue beside its bytes.
-const BOOKKEEPING: usize = 800;
+const BOOKKEEPING: usize = 700;
 
 pub(super) struct Queue {
     delivery: Arc<Delivery>,
