@@ -33,6 +33,9 @@ async fn main() {
     if is_chosen("server") {
         server::run().await;
     }
+    if is_chosen("catch-up") {
+        server::catch_up_memory().await;
+    }
     if is_chosen("command") {
         command::run().await;
     }

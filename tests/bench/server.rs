@@ -22,7 +22,6 @@ pub async fn run() {
         after_a_load(&server, &format!("with {what} an aggregate"), changes).await;
     }
     disk_space(&server, &many).await;
-    catch_up_memory(&server).await;
 }
 
 async fn after_a_load(server: &Server, what: &str, changes: &[Change]) {
@@ -79,7 +78,8 @@ async fn disk_space(server: &Server, changes: &[Change]) {
     report("a flat query's time, ZSTD / the default codec", zstd_query, default_query, Goal::None);
 }
 
-async fn catch_up_memory(server: &Server) {
+pub async fn catch_up_memory() {
+    let server = &Server::start(&Config::default());
     println!("The server's peak memory for one query of a catch-up that fills both tables");
     for commits in [100_000, 1_000_000] {
         let (db, proxy) = (Database::on(server), Proxy::start(server).await);

@@ -65,14 +65,19 @@ pub(crate) fn missing(schema: &SinkSchema, kind: TableKind, scope: &Scope) -> St
     )
 }
 
-/// Inserts the missing rows, so it can run at any time and any number of times. With `only`, which is a
-/// list of hashes, it inserts no others.
-pub(crate) fn statement(schema: &SinkSchema, kind: TableKind, scope: &Scope, only: Option<&str>) -> String {
+/// Inserts the missing rows, so it can run at any time and any number of times. With `only`, it inserts
+/// none but the rows with those hashes.
+pub(crate) fn statement(schema: &SinkSchema, kind: TableKind, scope: &Scope, only: Option<&[u64]>) -> String {
     let (table, columns, hash) = (schema.qualified(schema.table_name(kind)), kind.column_list(), row_hash(kind));
+    // In one string: as literals, 100,000 numbers take the server hundreds of megabytes to parse.
+    let only = only.map(|hashes| {
+        let hashes = Vec::from_iter(hashes.iter().map(u64::to_string)).join(",");
+        format!(" AND {hash} GLOBAL IN (SELECT toUInt64(arrayJoin(splitByChar(',', '{hashes}'))))")
+    });
     format!(
         "INSERT INTO {table} ({columns})\nSELECT {columns} FROM {}\nWHERE {hash} GLOBAL IN ({}){}\n{COPY_SETTINGS}",
         rows_from_history(schema, kind, scope),
         missing(schema, kind, scope),
-        only.map(|hashes| format!(" AND {hash} IN ({hashes})")).unwrap_or_default()
+        only.unwrap_or_default()
     )
 }

@@ -45,8 +45,9 @@ pub(super) async fn copy_missing(connection: &Connection, scope: &Scope, timeout
         }
         wait_for_running_inserts(connection).await?;
         for (kind, hashes) in &missing {
-            let only = list(hashes.iter().map(u64::to_string));
-            connection.copy_query(&catch_up::statement(&connection.schema, *kind, scope, Some(&only)), timeout).await?;
+            connection
+                .copy_query(&catch_up::statement(&connection.schema, *kind, scope, Some(hashes)), timeout)
+                .await?;
         }
         if missing.iter().all(|(_, hashes)| hashes.len() < MAX_ROWS) {
             return Ok(true);

@@ -20,7 +20,6 @@ pub(super) struct Insert {
     /// The positions of its rows among those of the write.
     pub(super) positions: Vec<usize>,
     pub(super) body: Bytes,
-    /// Derived from the content, because the server silently drops other rows that come with a known token.
     pub(super) token: String,
     /// Whether many of its rows are earlier versions of aggregates that it also has a later version of.
     pub(super) repeats_aggregates: bool,
@@ -64,10 +63,21 @@ pub(super) fn month(row: &Row) -> i64 {
     year * 100 + month as i64
 }
 
-/// The same rows always give the same inserts. Each is sorted by the tables' key, so that the server need
-/// not sort it. Each holds one month, so that it is one part on the server: stored whole or not at all,
-/// and one entry in the deduplication window.
+/// The same rows always give the same inserts and tokens. A token is derived from the content, because the
+/// server silently drops other rows that come with a known token.
 pub(super) fn split(rows: &[&Row], options: &SinkOptions) -> impl Iterator<Item = Insert> {
+    let salt = &options.token_salt;
+    let salted = Sha256::new().chain_update((salt.len() as u64).to_le_bytes()).chain_update(salt);
+    split_with(rows, options, move |body| hex::encode(salted.clone().chain_update(body).finalize()))
+}
+
+/// Each insert is sorted by the tables' key, so that the server need not sort it. Each holds one month, so that
+/// it is one part on the server: stored whole or not at all, and one entry in the deduplication window.
+pub(super) fn split_with(
+    rows: &[&Row],
+    options: &SinkOptions,
+    token: impl Fn(&[u8]) -> String,
+) -> impl Iterator<Item = Insert> {
     let months = Vec::from_iter(rows.iter().map(|row| options.history.then(|| month(row))));
     let sizes = Vec::from_iter(rows.iter().map(|row| row.stored_size()));
     let mut order = sorted_positions(rows);
@@ -83,22 +93,20 @@ pub(super) fn split(rows: &[&Row], options: &SinkOptions) -> impl Iterator<Item 
             bytes += sizes[next];
             positions.push(next);
         }
-        Some(Insert::new(rows, positions, options))
+        Some(Insert::new(rows, positions, options.history, &token))
     })
 }
 
 impl Insert {
-    fn new(all_rows: &[&Row], positions: Vec<usize>, options: &SinkOptions) -> Self {
+    fn new(all_rows: &[&Row], positions: Vec<usize>, with_events: bool, token: impl Fn(&[u8]) -> String) -> Self {
         let rows = Vec::from_iter(positions.iter().map(|&position| all_rows[position]));
         let capacity = |row: &&Row| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
         let mut body = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
-        native::write_block(&mut body, &rows, options.history);
+        native::write_block(&mut body, &rows, with_events);
 
-        let salt = &options.token_salt;
-        let hash = Sha256::new().chain_update((salt.len() as u64).to_le_bytes()).chain_update(salt).chain_update(&body);
         let aggregates = rows.chunk_by(|a, b| a.aggregate_id == b.aggregate_id && a.tenant_id == b.tenant_id).count();
         let repeats_aggregates = aggregates * 2 <= rows.len();
-        Self { positions, token: hex::encode(hash.finalize()), body: body.into(), repeats_aggregates }
+        Self { positions, token: token(&body), body: body.into(), repeats_aggregates }
     }
 
     pub(super) fn rows<'a>(&self, all_rows: &[&'a Row]) -> Vec<&'a Row> {

@@ -165,8 +165,8 @@ const fn write_event_content(out: &mut SqlWriter<'_>, event: &Event, is_object: 
     match event.tagging {
         Tagging::Internal(_) | Tagging::Untagged => return out.text("json"),
         Tagging::External => {
-            out.text("multiIf(");
             write_cut_after(out, &["{\"", name, "\":"], brace);
+            out.text("multiIf(");
             let mut names = event.variant;
             while let [name, rest @ ..] = names {
                 out.text(if is_object { "JSONType(json, " } else { "JSONHas(json, " });
@@ -177,9 +177,8 @@ const fn write_event_content(out: &mut SqlWriter<'_>, event: &Event, is_object: 
             }
         }
         Tagging::Adjacent(tag, content) => {
-            out.text("multiIf(");
             write_cut_after(out, &["{\"", tag, "\":\"", name, "\",\"", content, "\":"], brace);
-            out.text("JSONExtract(json, ");
+            out.text("multiIf(JSONExtract(json, ");
             out.literal(tag);
             out.text(", 'String') IN (");
             out.literals(event.variant);
@@ -187,13 +186,13 @@ const fn write_event_content(out: &mut SqlWriter<'_>, event: &Event, is_object: 
             write_member(out, content);
         }
     }
-    out.text("json)");
+    out.text("json))");
 }
 
-/// A branch of `multiIf`: if the payload starts with the prefix and `brace`, what is between the prefix and
-/// the closing brace.
+/// Opens an `if`, which is faster than `multiIf`: if the payload starts with the prefix and `brace`, it gives
+/// what is between the prefix and the closing brace.
 const fn write_cut_after(out: &mut SqlWriter<'_>, mut prefix: &[&str], brace: &str) {
-    out.text("startsWith(json, '");
+    out.text("if(startsWith(json, '");
     let mut len = 0;
     while let [part, rest @ ..] = prefix {
         out.escaped(part);

@@ -35,7 +35,7 @@ fn the_fingerprints_follow_the_selects() {
     assert_eq!(Order::VIEWS_FINGERPRINT, Order::FLAT_FINGERPRINT);
     assert_eq!(Old::FLAT_FINGERPRINT, Renamed::FLAT_FINGERPRINT);
     assert_ne!(Old::VIEWS_FINGERPRINT, Renamed::VIEWS_FINGERPRINT);
-    assert_eq!(Old::VIEWS_FINGERPRINT.to_string(), "fb26bb644d64d7e1");
+    assert_eq!(Old::VIEWS_FINGERPRINT.to_string(), "3693db9d4aa482dc");
 }
 
 assert_distinct_tables!(Old, Order);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, mpsc, watch};
+use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::source::{Page, Source};
@@ -40,8 +41,8 @@ pub(super) struct Reader<S> {
     pub(super) options: SinkOptions,
     pub(super) poll_interval: Duration,
     pub(super) wake_ups: watch::Receiver<u64>,
-    /// It holds one batch. While that waits, the next one grows.
-    pub(super) batches: mpsc::Sender<Batch>,
+    /// It holds one batch. While that is encoded and waits, the next one grows.
+    pub(super) batches: mpsc::Sender<JoinHandle<Batch>>,
 }
 
 impl<S> Reader<S> {
@@ -59,11 +60,11 @@ impl<S> Reader<S> {
                 // The pages so far need not wait for a slow read.
                 tokio::select! {
                     biased;
+                    page = &mut read => page,
                     slot = self.batches.reserve(), if batch.position.is_some() => {
-                        slot.ok()?.send(take(&mut batch).encoded(&self.options));
+                        slot.ok()?.send(take(&mut batch).encode(self.options.clone()));
                         read.await
                     }
-                    page = &mut read => page,
                 }
             };
             match page {
@@ -80,6 +81,8 @@ impl<S> Reader<S> {
                         timeout(self.poll_interval, self.wake_ups.changed()).await.unwrap_or(Ok(())).ok()?;
                     } else if batch.rows.len() >= FULL.0 || batch.bytes >= FULL.1 {
                         self.send(take(&mut batch)).await?;
+                        // Waits until that batch is taken, so that no more than two full ones are in memory.
+                        self.batches.reserve().await.ok()?;
                     }
                     // A source in memory never waits, and must not keep the thread.
                     tokio::task::yield_now().await;
@@ -95,17 +98,19 @@ impl<S> Reader<S> {
     }
 
     async fn send(&self, batch: Batch) -> Option<()> {
-        self.batches.send(batch.encoded(&self.options)).await.ok()
+        self.batches.reserve().await.ok()?.send(batch.encode(self.options.clone()));
+        Some(())
     }
 }
 
 impl Batch {
     /// A follower looks after its own retries, and what it reads again it must store again, as after an
     /// erasure or a crash. So its tokens are random.
-    fn encoded(self, options: &SinkOptions) -> Self {
-        let rows = Vec::from_iter(&self.rows);
-        let inserts = insert::split(&rows, options).map(|insert| Insert { token: new_token(), ..insert }).collect();
-        Self { inserts, ..self }
+    fn encode(self, options: SinkOptions) -> JoinHandle<Self> {
+        spawn_blocking(move || {
+            let inserts = insert::split_with(&Vec::from_iter(&self.rows), &options, |_| new_token()).collect();
+            Self { inserts, ..self }
+        })
     }
 }
 

@@ -196,6 +196,7 @@ impl Task<'_> {
                 }
                 continue;
             };
+            let batch = batch.await.map_err(|_| Error::new(ErrorKind::Stopped, "the runtime is shutting down"))?;
             self.store(delivery, &batch).await?;
             if replace(&mut was_caught_up, batch.caught_up_with.is_some()) != was_caught_up {
                 self.tracker.make_save_due();
