@@ -97,6 +97,20 @@ async fn the_rollup_counts_a_replay_once() {
 }
 
 #[tokio::test]
+async fn the_codecs_are_no_drift_and_change_no_answer() {
+    let db = Database::new();
+    let sink = connect_with_views(&db).await;
+    for sql in statements(include_str!("../../docs/performance.md"), "ALTER") {
+        db.query(&sql).await;
+    }
+    write_orders(&sink).await;
+    let compressed = "SELECT count() FROM system.columns WHERE database = '$db' AND compression_codec LIKE '%ZSTD%'";
+    assert_eq!(db.query(compressed).await, "4");
+    assert!(sink.plan().await.unwrap().is_empty());
+    assert_eq!(db.query("SELECT sum(cents) FROM $db.sales_order_event_paid").await, "300");
+}
+
+#[tokio::test]
 async fn an_integer_of_256_bits_sums_exactly() {
     #[derive(Serialize, ClickHouseSink)]
     #[sink(context = "chain", aggregate = "wallet")]

@@ -140,3 +140,19 @@ async fn extreme_durations_do_not_overflow() {
     connect_with(&db, options).await.write(&[commit("a", 1)]).await.unwrap();
     assert_eq!(counts(&db).await, [1, 1, 2]);
 }
+
+#[tokio::test]
+async fn an_insert_is_merged_only_without_the_history_or_if_the_client_says_so() {
+    for (history, setting, rows) in
+        [(true, None, "3"), (true, Some("1"), "1"), (false, None, "1"), (false, Some("0"), "3")]
+    {
+        let db = Database::new();
+        let client =
+            setting.into_iter().fold(db.client(), |client, value| client.with_setting("optimize_on_insert", value));
+        let sink = Sink::connect(client, options(&db).history(history)).await.unwrap();
+        db.query("SYSTEM STOP MERGES $db.sales_order_state").await;
+        sink.write(&[commit("a", 3), commit("a", 1), commit("a", 2)]).await.unwrap();
+        assert_eq!(db.query("SELECT count() FROM $db.sales_order_state").await, rows);
+        assert_eq!(db.query("SELECT version FROM $db.sales_order_state_flat").await, "3");
+    }
+}
