@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clickhouse_sink::{Commit, DdlMode, ErrorKind};
+use clickhouse_sink::{Commit, DdlMode, ErrorKind, Sink};
 use test_server::Database;
 
 use crate::support::*;
