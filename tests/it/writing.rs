@@ -142,17 +142,16 @@ async fn extreme_durations_do_not_overflow() {
 }
 
 #[tokio::test]
-async fn an_insert_is_merged_only_without_the_history_or_if_the_client_says_so() {
-    for (history, setting, rows) in
-        [(true, None, "3"), (true, Some("1"), "1"), (false, None, "1"), (false, Some("0"), "3")]
-    {
+async fn an_insert_is_merged_if_it_repeats_aggregates_unless_the_client_says_otherwise() {
+    for (others, setting, rows) in [(0, None, "1"), (0, Some("0"), "3"), (5, None, "8"), (5, Some("1"), "6")] {
         let db = Database::new();
         let client =
             setting.into_iter().fold(db.client(), |client, value| client.with_setting("optimize_on_insert", value));
-        let sink = Sink::connect(client, options(&db).history(history)).await.unwrap();
+        let sink = Sink::connect(client, options(&db)).await.unwrap();
         db.query("SYSTEM STOP MERGES $db.sales_order_state").await;
-        sink.write(&[commit("a", 3), commit("a", 1), commit("a", 2)]).await.unwrap();
+        let versions = [3, 1, 2].map(|version| commit("a", version));
+        sink.write(&Vec::from_iter(versions.into_iter().chain(commits(0..others)))).await.unwrap();
         assert_eq!(db.query("SELECT count() FROM $db.sales_order_state").await, rows);
-        assert_eq!(db.query("SELECT version FROM $db.sales_order_state_flat").await, "3");
+        assert_eq!(db.query("SELECT version FROM $db.sales_order_state_flat WHERE aggregate_id = 'a'").await, "3");
     }
 }

@@ -120,7 +120,7 @@ impl Connection {
         let schema = &self.schema;
         let mut client = self.client_with(settings::INSERT).await?;
         client.set_setting("insert_deduplication_token", token);
-        for (name, value) in settings::for_speed(insert.repeats_aggregates && !schema.options().history) {
+        for (name, value) in settings::for_speed(insert.repeats_aggregates) {
             if client.get_setting(name).is_none() {
                 client.set_setting(name, value);
             }

@@ -81,7 +81,7 @@ pub(super) const COPY: &[Setting] = &[
 ];
 
 /// Settings that only make an insert faster. The user's client overrides them.
-pub(super) fn for_speed(is_worth_merging: bool) -> [Setting; 2] {
-    // Merging a block on insert spares only the state table any rows, and costs every table that the insert reaches.
-    [("optimize_on_insert", if is_worth_merging { "1" } else { "0" }), ("parallel_view_processing", "1")]
+pub(super) fn for_speed(repeats_aggregates: bool) -> [Setting; 2] {
+    // Merging a block on insert pays only if it spares the state table many rows.
+    [("optimize_on_insert", if repeats_aggregates { "1" } else { "0" }), ("parallel_view_processing", "1")]
 }
