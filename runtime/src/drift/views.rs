@@ -102,20 +102,23 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
 
 /// Compares what no fingerprint covers: whose grants the view runs with, and its columns' comments.
 fn check_security_and_comments(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
-    let (name, fix) = (&expected.name, replace(cx, expected, live));
+    let name = &expected.name;
     let has_other_comment = |(column, comment): &(&str, String)| live.column_comments.get(*column) != Some(comment);
     match (cx.schema.options().definer_views, Clauses::of(&live.create).has_definer_security()) {
         (true, false) => {
             let detail = "runs with its reader's grants, although the options have `definer_views`";
-            cx.report(Kind::ViewSecurity, name, Severity::BreaksQueries, detail, Some(fix));
+            cx.report(Kind::ViewSecurity, name, Severity::BreaksQueries, detail, Some(replace(cx, expected, live)));
         }
         (false, true) => {
             let reason = format!("`{name}` runs with its definer's grants, although the options lack `definer_views`");
-            cx.offer(reason, Fix { risk: Risk::Destructive, ..fix });
+            cx.offer(reason, Fix { risk: Risk::Destructive, ..replace(cx, expected, live) });
         }
         // Only at start-up, or writers with different comments would overwrite each other's at every check.
         _ if cx.occasion == Occasion::StartUp && expected.comments().iter().any(has_other_comment) => {
-            cx.offer(format!("the comments of `{name}` are not this writer's doc comments"), fix);
+            cx.offer(
+                format!("the comments of `{name}` are not this writer's doc comments"),
+                replace(cx, expected, live),
+            );
         }
         _ => {}
     }

@@ -70,7 +70,7 @@ impl Delivery {
     /// acknowledgement always means that these very rows are stored.
     pub(super) async fn write_again(&self, rows: &[&Row]) -> Result<()> {
         let write = async {
-            for insert in insert::split(rows, self.connection.schema.options()) {
+            for insert in insert::split_with(rows, self.connection.schema.options(), |_| String::new()) {
                 self.connection
                     .with_retries(|| async { self.send(&insert, &new_token(), MaterializedViews::Run).await })
                     .await?;
@@ -85,7 +85,7 @@ impl Delivery {
     /// Writes each row that any table lacks, whatever tokens the server remembers. Returns how many there were.
     pub(super) async fn write_missing(&self, rows: &[&Row]) -> Result<usize> {
         let write = async {
-            let rows = Vec::from_iter(insert::sorted_positions(rows).into_iter().map(|position| rows[position]));
+            let rows = insert::last_of_each_key(rows);
             let look_up = || async {
                 self.monitor.ensure_writable().await?;
                 lookup::missing_rows(&self.connection, &rows).await
@@ -227,9 +227,8 @@ impl Delivery {
 
     /// Sends the rows with new tokens. Each is kept for its retries, since the caller looks the rows up again.
     async fn resend(&self, rows: &[&Row], views: MaterializedViews) -> Result<()> {
-        for insert in insert::split(rows, self.connection.schema.options()) {
-            let token = new_token();
-            self.connection.with_retries(|| self.send(&insert, &token, views)).await?;
+        for insert in insert::split_with(rows, self.connection.schema.options(), |_| new_token()) {
+            self.connection.with_retries(|| self.send(&insert, &insert.token, views)).await?;
             self.count_insert(&insert);
         }
         Ok(())

@@ -30,8 +30,13 @@ pub(super) fn key(row: &Row) -> (&str, &str, u64) {
     (&row.tenant_id, &row.aggregate_id, row.version)
 }
 
+/// The rows that a write of these would send, in the order of their keys.
+pub(super) fn last_of_each_key<'a>(rows: &[&'a Row]) -> Vec<&'a Row> {
+    sorted_positions(rows).into_iter().map(|position| rows[position]).collect()
+}
+
 /// The positions of the rows in the order of their keys. Of rows with the same key, only the last is kept.
-pub(super) fn sorted_positions(rows: &[&Row]) -> Vec<usize> {
+fn sorted_positions(rows: &[&Row]) -> Vec<usize> {
     let keys = rows.iter().map(|row| (SortKey::of(&row.tenant_id), SortKey::of(&row.aggregate_id), row.version));
     let mut order = Vec::from_iter(keys.zip((0..).map(Reverse)));
     order.sort_unstable();

@@ -7,6 +7,7 @@ use super::connection::{Connection, not_clickhouse};
 use super::keys::{by_key_and_time, in_pieces};
 use crate::commit::row::Row;
 use crate::error::Result;
+use crate::schema::catch_up::Scope;
 use crate::schema::table::TableKind;
 
 /// How far this machine's clock may be from the server's.
@@ -47,9 +48,10 @@ pub(super) async fn missing_rows<'a>(connection: &Connection, rows: &[&'a Row]) 
     let has_history = connection.schema.options().history;
     let ttls = live_ttls(connection).await?;
     let look_up = |rows: Vec<&'a Row>| async move {
-        let history = versions(connection, TableKind::History, &rows).await?;
-        let events = versions(connection, TableKind::Events, &rows).await?;
-        let state = versions(connection, TableKind::State, &rows).await?;
+        let scope = by_key_and_time(&rows, None);
+        let history = versions(connection, TableKind::History, &scope).await?;
+        let events = versions(connection, TableKind::Events, &scope).await?;
+        let state = versions(connection, TableKind::State, &scope).await?;
         let missing = |row: &'a Row| {
             let aggregate = (row.tenant_id.clone(), row.aggregate_id.clone());
             let has = |table: &Versions| table.get(&aggregate).is_some_and(|versions| versions.contains(&row.version));
@@ -68,7 +70,9 @@ pub(super) async fn missing_rows<'a>(connection: &Connection, rows: &[&'a Row]) 
 
 /// Whether the events table has an event of any of these commits.
 pub(super) async fn has_any_event(connection: &Connection, rows: &[&Row]) -> Result<bool> {
-    let look_up = |rows: Vec<_>| async move { Ok(!versions(connection, TableKind::Events, &rows).await?.is_empty()) };
+    let look_up = |rows: Vec<_>| async move {
+        Ok(!versions(connection, TableKind::Events, &by_key_and_time(&rows, None)).await?.is_empty())
+    };
     Ok(in_pieces(rows, look_up).await?.contains(&true))
 }
 
@@ -79,17 +83,16 @@ fn may_have_expired(row: &Row, ttl_seconds: Option<u64>) -> bool {
 }
 
 /// Which of these commits a table has or, for the state table, which versions of their aggregates.
-async fn versions(connection: &Connection, kind: TableKind, rows: &[&Row]) -> Result<Versions> {
+async fn versions(connection: &Connection, kind: TableKind, scope: &Scope) -> Result<Versions> {
     let (schema, mut versions) = (&connection.schema, Versions::new());
     if !schema.table_kinds().contains(&kind) {
         return Ok(versions);
     }
-    let scope = by_key_and_time(rows, None);
     let sql = format!(
         "SELECT DISTINCT toJSONString([tenant_id, aggregate_id, toString(version)]) FROM {} WHERE {} \
          SETTINGS skip_unavailable_shards = 0",
         schema.qualified(schema.table_name(kind)),
-        if kind == TableKind::State { scope.aggregates } else { scope.commits },
+        if kind == TableKind::State { &scope.aggregates } else { &scope.commits },
     );
     for line in connection.query(&sql).await?.lines() {
         let [tenant, aggregate, version]: [String; 3] = serde_json::from_str(line).map_err(|_| not_clickhouse())?;

@@ -4,7 +4,7 @@ use super::connection::{Connection, not_clickhouse};
 use super::copy::copy_missing;
 use super::delete::{delete, has_rows, rows_remain};
 use super::delivery::Delivery;
-use super::insert::{month, sorted_positions};
+use super::insert::{last_of_each_key, month};
 use super::keys::{by_key, in_pieces};
 use super::lookup::live_ttls;
 use crate::commit::row::Row;
@@ -23,7 +23,7 @@ pub(super) async fn replace(delivery: &Delivery, rows: &[&Row]) -> Result<()> {
         return Ok(());
     }
     let ttl = connection.with_retries(|| live_ttls(connection)).await?.events;
-    let rows = Vec::from_iter(sorted_positions(rows).into_iter().map(|position| rows[position]));
+    let rows = last_of_each_key(rows);
     let clean_up = |rows: Vec<_>| async move {
         let scope = by_key(&rows, ttl);
         for _ in 0..ROUNDS {
