@@ -48,8 +48,6 @@ use crate::view::state::ClickHouseSink;
 /// # Ok(()) }
 /// ```
 pub struct Sink<T> {
-    connection: Arc<Connection>,
-    monitor: Arc<SchemaMonitor>,
     delivery: Arc<Delivery>,
     state: PhantomData<fn() -> T>,
 }
@@ -67,8 +65,7 @@ impl<T: ClickHouseSink> Sink<T> {
         let connection = Arc::new(Connection::new(client, SinkSchema::of::<T>(&options)?));
         let monitor = Arc::new(SchemaMonitor::new(Arc::clone(&connection)));
         monitor.start().await?;
-        let delivery = Arc::new(Delivery::new(Arc::clone(&connection), Arc::clone(&monitor)));
-        Ok(Self { connection, monitor, delivery, state: PhantomData })
+        Ok(Self { delivery: Arc::new(Delivery::new(connection, monitor)), state: PhantomData })
     }
 
     /// The plan for a schema that a sink may be unable to connect to. It changes nothing.
@@ -151,7 +148,7 @@ impl<T> Sink<T> {
     where
         T: 'static,
     {
-        self.connection.expect_followers();
+        self.delivery.connection.expect_followers();
         Follower::start(Arc::clone(&self.delivery), source, options)
     }
 
@@ -167,7 +164,7 @@ impl<T> Sink<T> {
     /// `ALTER COMMENT COLUMN`, and on shards `on_cluster`. Calling it again is safe.
     pub async fn erase(&self, tenant_id: &str, aggregate_id: &str) -> Result<()> {
         let condition = format!("tenant_id = {} AND aggregate_id = {}", literal(tenant_id), literal(aggregate_id));
-        erase(&self.connection, &condition).await
+        erase(&self.delivery.connection, &condition).await
     }
 
     /// Like [`erase`](Self::erase), for every aggregate of the tenant.
@@ -176,7 +173,7 @@ impl<T> Sink<T> {
     ///
     /// As for [`erase`](Self::erase).
     pub async fn erase_tenant(&self, tenant_id: &str) -> Result<()> {
-        erase(&self.connection, &format!("tenant_id = {}", literal(tenant_id))).await
+        erase(&self.delivery.connection, &format!("tenant_id = {}", literal(tenant_id))).await
     }
 
     /// Checks the live schema now, as at the interval: `Auto` fixes what is safe to fix, and the other
@@ -186,7 +183,7 @@ impl<T> Sink<T> {
     ///
     /// As for [`connect`](Self::connect).
     pub async fn check(&self) -> Result<()> {
-        self.monitor.check(Occasion::Recheck).await
+        self.delivery.monitor.check(Occasion::Recheck).await
     }
 
     /// How the live schema differs from the expected one. It changes nothing.
@@ -195,10 +192,8 @@ impl<T> Sink<T> {
     ///
     /// If the server refuses or cannot be reached.
     pub async fn drift(&self) -> Result<Drift> {
-        Ok(Drift::between(
-            self.connection.expected(),
-            &self.connection.with_short_retries(|| self.connection.catalog()).await?,
-        ))
+        let connection = &self.delivery.connection;
+        Ok(Drift::between(connection.expected(), &connection.with_short_retries(|| connection.catalog()).await?))
     }
 
     /// The SQL that would fix the live schema. It changes nothing.
@@ -207,7 +202,7 @@ impl<T> Sink<T> {
     ///
     /// If the server refuses or cannot be reached.
     pub async fn plan(&self) -> Result<Plan> {
-        plan(&self.connection).await
+        plan(&self.delivery.connection).await
     }
 
     /// Whether the history has commits that the state or events table lacks, as after a time without a
@@ -217,8 +212,8 @@ impl<T> Sink<T> {
     ///
     /// If the server refuses or cannot be reached.
     pub async fn needs_catch_up(&self) -> Result<bool> {
-        self.monitor.catch_up.request(Action::Find);
-        self.monitor.catch_up.run(Action::Find).await
+        self.delivery.monitor.catch_up.request(Action::Find);
+        self.delivery.monitor.catch_up.run(Action::Find).await
     }
 
     /// Inserts into the state and events tables what the history shows under `FINAL` and they lack. It works
@@ -228,25 +223,24 @@ impl<T> Sink<T> {
     ///
     /// If the server refuses or cannot be reached.
     pub async fn catch_up(&self) -> Result<()> {
-        self.monitor.catch_up.request(Action::Fill);
-        self.monitor.catch_up.run(Action::Fill).await.map(drop)
+        self.delivery.monitor.catch_up.request(Action::Fill);
+        self.delivery.monitor.catch_up.run(Action::Fill).await.map(drop)
     }
 
     /// The schema that it writes to.
     pub fn schema(&self) -> &SinkSchema {
-        &self.connection.schema
+        &self.delivery.connection.schema
     }
 
     /// Its counters, to export as metrics.
     pub fn stats(&self) -> Stats {
-        self.connection.stats.snapshot()
+        self.delivery.connection.stats.snapshot()
     }
 }
 
 impl<T> Clone for Sink<T> {
     fn clone(&self) -> Self {
-        let (connection, monitor) = (Arc::clone(&self.connection), Arc::clone(&self.monitor));
-        Self { connection, monitor, delivery: Arc::clone(&self.delivery), state: PhantomData }
+        Self { delivery: Arc::clone(&self.delivery), state: PhantomData }
     }
 }
 

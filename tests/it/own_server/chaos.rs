@@ -3,10 +3,9 @@
 use std::time::Duration;
 
 use clickhouse_sink::BatchOptions;
-use test_server::Fault;
 use tokio::task::JoinSet;
 
-use super::ProxiedServer;
+use super::{ProxiedServer, fail_at_random};
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -16,14 +15,7 @@ async fn nothing_is_lost_or_stored_twice() {
     let mut setup = ProxiedServer::start().await;
     let sink = setup.sink(|options| options.request_timeout(Duration::from_secs(2))).await;
 
-    let mut rng = fastrand::Rng::with_seed(4);
-    setup.proxy.decide(move |request| match rng.u8(..if request.is_insert() { 30 } else { 200 }) {
-        0..3 => Some(Fault::LostReply),
-        3..6 => Some(Fault::CutBody(rng.f64())),
-        6..9 => Some(Fault::Answer(503, "Service Unavailable")),
-        9 => Some(Fault::Stall),
-        _ => None,
-    });
+    fail_at_random(&setup.proxy, 4, 3);
 
     let mut producers = JoinSet::new();
     for producer in 0..PRODUCERS {

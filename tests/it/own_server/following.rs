@@ -8,7 +8,7 @@ use clickhouse_sink::{ClickHouseSink, Commit, Page, Sink, SinkEvent, SinkOptions
 use serde::Serialize;
 use test_server::Fault;
 
-use super::ProxiedServer;
+use super::{ProxiedServer, fail_at_random};
 use crate::following::{Journal, first_load, orders, tables};
 use crate::support::*;
 
@@ -72,14 +72,7 @@ async fn the_typed_views_equal_a_fold_of_the_store_whatever_fails() {
 
     let mut setup = ProxiedServer::start().await;
     connect_with::<Account>(&setup.db, options(&setup.db).followed(true)).await;
-    let mut rng = fastrand::Rng::with_seed(12);
-    setup.proxy.decide(move |request| match rng.u8(..if request.is_insert() { 30 } else { 200 }) {
-        0..2 => Some(Fault::LostReply),
-        2..4 => Some(Fault::CutBody(rng.f64())),
-        4..6 => Some(Fault::Answer(503, "Service Unavailable")),
-        6 => Some(Fault::Stall),
-        _ => None,
-    });
+    fail_at_random(&setup.proxy, 12, 2);
 
     let mut follower = spawn_follower(&setup);
     for failure in 1..=failures + 1 {

@@ -7,7 +7,7 @@ mod faults;
 mod following;
 mod recovery;
 
-use test_server::{Config, Database, Proxy, Server};
+use test_server::{Config, Database, Fault, Proxy, Server};
 
 use crate::support::*;
 use clickhouse_sink::{Sink, SinkOptions};
@@ -46,6 +46,21 @@ impl ProxiedServer {
         self.db.move_to(&self.server);
         self.proxy.move_to(&self.server);
     }
+}
+
+/// Of every 30 inserts, `each` lose their reply, `each` are cut off, `each` get a 503, and one stalls. Other
+/// requests fail less often.
+fn fail_at_random(proxy: &Proxy, seed: u64, each: u8) {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    proxy.decide(move |request| {
+        let draw = rng.u8(..if request.is_insert() { 30 } else { 200 });
+        match draw / each {
+            0 => Some(Fault::LostReply),
+            1 => Some(Fault::CutBody(rng.f64())),
+            2 => Some(Fault::Answer(503, "Service Unavailable")),
+            _ => (draw == 3 * each).then_some(Fault::Stall),
+        }
+    });
 }
 
 /// Leaves a table as a crash between recording a token and storing its rows does.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::mem::take;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::Instrument;
 
-use super::query::SinkQuery;
+use super::query::{SinkQuery, lock};
 
 /// With more aggregates than this waiting, their notes are dropped, and a sweep finds them again.
 const MAX_NOTES: usize = 100_000;
@@ -177,8 +177,4 @@ impl Job {
         let error = answer.map_err(|_| Error::new(ErrorKind::Stopped, "the task has ended"))?.1.clone();
         error.map_or(Ok(()), Err)
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -210,10 +210,6 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         (self.on_error)(id, error);
     }
 
-    fn cache(&self) -> MutexGuard<'_, Cache<A>> {
-        self.cache.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn load(&self, id: &str) -> Result<Vec<EventEnvelope<A>>> {
         self.store.load_events(id).await.map_err(store_failed)
     }
@@ -244,7 +240,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
 
     async fn project(&self, id: &str, events: &[EventEnvelope<A>]) -> Result<()> {
         let Some(first) = events.first() else { return Ok(()) };
-        let cached = self.cache().take(id, first.sequence);
+        let cached = lock(&self.cache).take(id, first.sequence);
         let mut folded = cached.unwrap_or_default();
         if folded.sequence + 1 != first.sequence {
             let known = folded.sequence;
@@ -256,7 +252,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
             folded.apply(event)?;
             commits.extend(self.commit_or_report(&folded, event));
         }
-        self.cache().put(id, folded);
+        lock(&self.cache).put(id, folded);
 
         let mut lane = self.batcher.lane();
         let mut receipts = Vec::new();
@@ -320,4 +316,8 @@ impl<A: Aggregate, E, S> fmt::Debug for SinkQuery<A, E, S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("SinkQuery").field("sink", &self.sink).finish_non_exhaustive()
     }
+}
+
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -53,14 +53,20 @@ pub(super) struct Freshness {
     pub(super) last_error: String,
 }
 
+impl Phase {
+    fn sql(self) -> String {
+        literal(PHASES.iter().find(|(phase, _)| *phase == self).map_or("", |(_, name)| name))
+    }
+}
+
+fn new_run() -> String {
+    format!("{:08x}", fastrand::u32(..))
+}
+
 impl Checkpoint {
     /// A new pass from the start of the store.
     pub(super) fn start(generation: u32, phase: Phase) -> Self {
-        Self { generation, run: format!("{:08x}", fastrand::u32(..)), phase, position: None }
-    }
-
-    fn phase_sql(&self) -> String {
-        literal(PHASES.iter().find(|(phase, _)| *phase == self.phase).map_or("", |(_, name)| name))
+        Self { generation, run: new_run(), phase, position: None }
     }
 
     fn position_sql(&self) -> String {
@@ -106,7 +112,7 @@ impl Checkpoints<'_> {
             literal(self.name),
             from.generation,
             literal(&from.run),
-            from.phase_sql(),
+            from.phase.sql(),
             from.position_sql(),
         ))
         .await
@@ -115,15 +121,14 @@ impl Checkpoints<'_> {
     /// Sends the table's other followers back to the start, since a rebuild has removed their commits. One
     /// that is swapping keeps its run, so that it finishes that swap first.
     pub(super) async fn restart_others(&self) -> Result<()> {
-        let [following, swapping] = [Phase::Following, Phase::Swapping].map(|phase| Checkpoint::start(0, phase));
         self.insert(&format!(
             "SELECT name, version + {PHASE_STEP}, generation, if(phase = {1}, run, {0}), phase, NULL, NULL, NULL, \
              seen_at, last_error FROM {2} FINAL WHERE name != {3} AND phase IN ({4}, {1})",
-            literal(&following.run),
-            swapping.phase_sql(),
+            literal(&new_run()),
+            Phase::Swapping.sql(),
             self.table(),
             literal(self.name),
-            following.phase_sql()
+            Phase::Following.sql()
         ))
         .await
     }
@@ -149,7 +154,7 @@ fn values(checkpoint: &Checkpoint, freshness: &Freshness) -> String {
         "{}, {}, {}, {}, {}, {}, now64(3, 'UTC'), {}",
         checkpoint.generation,
         literal(&checkpoint.run),
-        checkpoint.phase_sql(),
+        checkpoint.phase.sql(),
         checkpoint.position_sql(),
         time(freshness.newest_commit_time),
         time(freshness.caught_up_at),
