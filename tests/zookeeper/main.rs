@@ -8,6 +8,17 @@ use std::net::TcpListener;
 use clickhouse_sink::{ClickHouseSink, DdlMode, DifferenceKind, ErrorKind, Plan, Sink, SinkOptions, Topology};
 use serde::Serialize;
 use test_server::{Config, Database, Server};
+use tokio::sync::{Mutex, MutexGuard};
+
+/// One test at a time uses ZooKeeper. A server keeps a node there named by its UUID, and all embedded servers
+/// have the same UUID, so of two that connect at once, one fails with "Node exists".
+static ZOOKEEPER: Mutex<()> = Mutex::const_new(());
+
+/// The servers of a test. They stop before the lock is released, as fields are dropped in order.
+struct Running {
+    _servers: [Server; 2],
+    _lock: MutexGuard<'static, ()>,
+}
 
 #[derive(Serialize, ClickHouseSink)]
 #[sink(context = "sales", aggregate = "order", stored)]
@@ -24,7 +35,8 @@ struct Later {
 }
 
 /// Two replicas of the cluster `main`, and the same database's name on each.
-fn replicas(path: &str) -> ([Server; 2], [Database; 2]) {
+async fn replicas(path: &str) -> (Running, [Database; 2]) {
+    let lock = ZOOKEEPER.lock().await;
     let zookeeper = std::env::var("ZOOKEEPER_PORT").expect("ZOOKEEPER_PORT is set: run this with `.ci/services`");
     let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let ports = listeners.map(|listener| listener.local_addr().unwrap().port());
@@ -40,7 +52,7 @@ fn replicas(path: &str) -> ([Server; 2], [Database; 2]) {
         Server::start(&Config { xml, tcp: true, ..Config::default() })
     });
     let databases = servers.each_ref().map(|server| Database::on(server).named("analytics"));
-    (servers, databases)
+    (Running { _servers: servers, _lock: lock }, databases)
 }
 
 fn options(topology: Topology) -> SinkOptions {
@@ -69,7 +81,7 @@ async fn shared_tables([first, second]: &[Database; 2]) -> usize {
 
 #[tokio::test]
 async fn a_replica_can_be_added_to_a_stored_state_and_has_no_drift() {
-    let (_servers, databases) = replicas("{database}/{table}");
+    let (_running, databases) = replicas("{database}/{table}").await;
     for db in &databases {
         let options = options(Topology::replicated());
         Sink::<Order>::connect(db.client(), options.clone()).await.unwrap();
@@ -84,7 +96,7 @@ async fn a_replica_can_be_added_to_a_stored_state_and_has_no_drift() {
 
 #[tokio::test]
 async fn a_new_replica_joins_the_tables_of_the_others_with_all_their_columns() {
-    let (_servers, [first, second]) = replicas("{uuid}/{shard}");
+    let (_running, [first, second]) = replicas("{uuid}/{shard}").await;
     run(&first, &Sink::<Order>::plan_for(first.client(), on_cluster()).await.unwrap()).await;
     run(&second, &Sink::<Later>::plan_for(second.client(), on_cluster()).await.unwrap()).await;
     assert_eq!(shared_tables(&[first, second]).await, 3);
@@ -92,7 +104,7 @@ async fn a_new_replica_joins_the_tables_of_the_others_with_all_their_columns() {
 
 #[tokio::test]
 async fn replicas_with_tables_of_their_own_are_drift() {
-    let (_servers, databases) = replicas("{uuid}/{shard}");
+    let (_running, databases) = replicas("{uuid}/{shard}").await;
     let plan = Sink::<Order>::plan_for(databases[0].client(), on_cluster()).await.unwrap();
     for db in &databases {
         run(db, &plan).await;
@@ -104,7 +116,7 @@ async fn replicas_with_tables_of_their_own_are_drift() {
 
 #[tokio::test]
 async fn no_plain_database_is_created_for_tables_that_need_a_replicated_one() {
-    let (_servers, [db, _]) = replicas("{uuid}/{shard}");
+    let (_running, [db, _]) = replicas("{uuid}/{shard}").await;
     let connect = async || Sink::<Order>::connect(db.client(), options(Topology::replicated())).await.unwrap_err();
     assert_eq!(connect().await.kind(), ErrorKind::Options);
     assert_eq!(db.query("EXISTS DATABASE $db").await, "0");
