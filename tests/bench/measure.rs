@@ -38,5 +38,5 @@ pub fn report(what: &str, numerator: Duration, denominator: Duration, goal: Goal
         Goal::AtMost(most) => format!("goal <= {most}: {}", verdict(ratio <= most)),
         Goal::None => String::new(),
     };
-    println!("  {what:<64} {ratio:>6.2}x  {numerator:>8.1?} / {denominator:<8.1?}  {goal}");
+    println!("  {what:<64} {ratio:>6.2}x  {numerator:>9.2?} / {denominator:<9.2?}  {goal}");
 }

@@ -25,6 +25,7 @@ pub fn run() {
         println!("  a {mode}, 200,000 commits: {}", peak(mode, "200000"));
         println!("  a {mode}, 2,000,000 commits: {}", peak(mode, "2000000"));
     }
+    println!("  a batcher, 200,000 commits of 120 months at once: {}", peak("back_fill", "200000"));
     server.kill();
     println!("  a batcher, pushing for ten seconds with the server down: {}", peak("batcher", "endless"));
 }
@@ -45,7 +46,8 @@ impl Source<Order> for Generated {
 /// Whether this process was started by [`run`].
 pub async fn run_as_child() -> bool {
     let arguments: Vec<_> = env::args().collect();
-    let [_, mode @ ("batcher" | "follower"), url, commits] = Vec::from_iter(arguments.iter().map(String::as_str))[..]
+    let [_, mode @ ("batcher" | "back_fill" | "follower"), url, commits] =
+        Vec::from_iter(arguments.iter().map(String::as_str))[..]
     else {
         return false;
     };
@@ -56,19 +58,10 @@ pub async fn run_as_child() -> bool {
         DdlMode::None
     });
     let sink = Sink::connect(clickhouse::Client::default().with_url(url), options).await.unwrap();
-    let batcher = sink.batcher(BatchOptions::new()).unwrap();
-    let feed = async {
-        if mode == "follower" {
-            return through_follower(&sink, Generated(commits.unwrap_or(u64::MAX))).await;
-        }
-        let mut lane = batcher.lane();
-        for number in 0..commits.unwrap_or(u64::MAX) {
-            drop(lane.send(Change::random(number).commit()).await.unwrap());
-        }
-        batcher.shutdown().await.unwrap();
-    };
+    // In a task, which moves between threads as an application's does. That takes more memory than one thread.
+    let feed = tokio::spawn(feed(sink.clone(), mode.to_owned(), commits.unwrap_or(u64::MAX)));
     let limit = if commits.is_some() { Duration::MAX } else { Duration::from_secs(10) };
-    assert_eq!(tokio::time::timeout(limit, feed).await.is_ok(), commits.is_some());
+    assert_eq!(tokio::time::timeout(limit, feed).await.map(Result::unwrap).is_ok(), commits.is_some());
     assert_eq!(sink.stats().commits, commits.unwrap_or(0));
 
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
@@ -76,4 +69,16 @@ pub async fn run_as_child() -> bool {
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse::<f64>().ok());
     print!("{}", kibibytes.map_or("not known on this system".to_owned(), |size| format!("{:.0} MB", size * 1024e-6)));
     true
+}
+
+async fn feed(sink: Sink<Order>, mode: String, commits: u64) {
+    if mode == "follower" {
+        return through_follower(&sink, Generated(commits)).await;
+    }
+    let batcher = sink.batcher(BatchOptions::new()).unwrap();
+    let (mut lane, months) = (batcher.lane(), if mode == "back_fill" { 120 } else { 1 });
+    for number in 0..commits {
+        drop(lane.send(Change::in_one_of_months(number, months).commit()).await.unwrap());
+    }
+    batcher.shutdown().await.unwrap();
 }

@@ -102,12 +102,14 @@ impl Change {
     }
 
     /// The months take turns.
-    pub fn over_months(count: u64, months: u32) -> Vec<Self> {
-        let mut changes = Self::many(count);
-        for (change, number) in changes.iter_mut().zip(0..) {
-            change.order.placed_at = change.order.placed_at - Months::new(number % months);
-        }
-        changes
+    pub fn in_one_of_months(number: u64, months: u64) -> Self {
+        let mut change = Self::random(number);
+        change.order.placed_at = change.order.placed_at - Months::new((number % months) as u32);
+        change
+    }
+
+    pub fn over_months(count: u64, months: u64) -> Vec<Self> {
+        (0..count).map(|number| Self::in_one_of_months(number, months)).collect()
     }
 
     pub fn commit(&self) -> Commit<Order> {

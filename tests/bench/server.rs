@@ -28,7 +28,7 @@ async fn after_a_load(server: &Server, what: &str, changes: &[Change]) {
     let db = Database::on(server);
     let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
     let (client, rows) = (baseline::bare(&db.client(), &db), Vec::from_iter(changes.iter().map(ReadyRow::of)));
-    let [our_cpu, bare_cpu, our_query, bare_query] = medians(3, async |side| {
+    let [our_cpu, bare_cpu, our_query, bare_query] = medians(7, async |side| {
         for_each_table(&db, "TRUNCATE TABLE {} SYNC").await;
         let before = cpu_time(server);
         if side % 2 == 0 {
@@ -58,7 +58,7 @@ async fn disk_space(server: &Server, changes: &[Change]) {
     for sql in recipe.split(';') {
         databases[1].query(&sql.replace("analytics.sales_order", "$db.shop_plain")).await;
     }
-    let [default_write, zstd_write] = medians(3, async |side| {
+    let [default_write, zstd_write] = medians(7, async |side| {
         for_each_table(&databases[side], "TRUNCATE TABLE {} SYNC").await;
         timed(through_batcher(&sinks[side], changes)).await
     })

@@ -26,14 +26,14 @@ pub async fn run() {
     let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
     let stored = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
     let (tenth, months) = (&many[..COMMITS / 10], Change::over_months(COMMITS as u64, 120));
-    let [all, tenth, with_stored, one_month, months] = medians(3, async |side| match side {
+    let [all, tenth, with_stored] = medians(5, async |side| match side {
         0 => on_empty_tables(&db, "plain", COMMITS, in_calls(&sink, &many, Change::commit)).await,
         1 => on_empty_tables(&db, "plain", tenth.len(), in_calls(&sink, tenth, Change::commit)).await,
-        2 => on_empty_tables(&db, "stored", COMMITS, in_calls(&stored, &many, Change::stored_commit)).await,
-        3 => on_empty_tables(&db, "plain", COMMITS, through_batcher(&sink, &many)).await,
-        _ => on_empty_tables(&db, "plain", COMMITS, through_batcher(&sink, &months)).await,
+        _ => on_empty_tables(&db, "stored", COMMITS, in_calls(&stored, &many, Change::stored_commit)).await,
     })
     .await;
+    let batched = async |changes| on_empty_tables(&db, "plain", COMMITS, through_batcher(&sink, changes)).await;
+    let [one_month, months] = medians(5, async |side| batched([&many[..], &months][side]).await).await;
     println!("The time of a write");
     report("`write` of ten times the commits", all, tenth, Goal::None);
     report("`write` with `stored` / without", with_stored, all, Goal::None);
@@ -47,7 +47,7 @@ async fn against_the_client(many: &Arc<[Change]>, few: &[Change], compression: C
     let client = baseline::bare(&client, &db);
     let [many_rows, few_rows] = [&many[..], few].map(|changes| Vec::from_iter(changes.iter().map(ReadyRow::of)));
 
-    let [batched, called, followed, bare, tuned, few_batched, few_bare] = medians(5, async |side| {
+    let [batched, called, followed, bare, tuned, few_batched, few_bare] = medians(15, async |side| {
         let work = async {
             match side {
                 0 => through_batcher(&sink, many).await,

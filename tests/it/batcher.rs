@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clickhouse_sink::{BatchOptions, ErrorKind, Sink};
+use clickhouse_sink::{BatchOptions, Commit, ErrorKind, Sink};
 use test_server::Database;
 use tokio::task::JoinSet;
 
@@ -140,6 +140,79 @@ async fn a_batch_that_waited_behind_a_failure_keeps_only_the_whole_lanes() {
 }
 
 #[tokio::test]
+async fn lanes_that_share_a_batch_each_get_their_own_outcome() {
+    let db = Database::new();
+    let batcher = connect(&db).await.batcher(untimed().max_commits(4)).unwrap();
+    db.query("ALTER TABLE $db.sales_order_state_events ADD CONSTRAINT no_2 CHECK version != 2").await;
+
+    let (mut lanes, mut receipts) = ([batcher.lane(), batcher.lane()], Vec::new());
+    for version in 1..=4 {
+        drop(lanes[0].send(commit("failed", version)).await.unwrap());
+    }
+    for version in 5..=6 {
+        receipts.push(lanes[0].send(commit("failed", version)).await.unwrap());
+        receipts.push(lanes[1].send(commit("sound", version)).await.unwrap());
+    }
+    let mut outcomes = Vec::new();
+    for receipt in receipts {
+        outcomes.push(receipt.await.map_err(|error| error.kind()));
+    }
+    assert_eq!(outcomes, [Err(ErrorKind::Stopped), Ok(()), Err(ErrorKind::Stopped), Ok(())]);
+    assert_eq!(db.query("SELECT commit_id FROM $db.sales_order_state_events ORDER BY 1").await, "/sound@5\n/sound@6");
+}
+
+#[tokio::test]
+async fn every_column_of_a_queued_commit_is_as_in_its_json_row() {
+    let mut rng = fastrand::Rng::with_seed(3);
+    let commits = Vec::from_iter((0..300).map(|version| {
+        let mut text = || rng.choice(["", "a", "é\"\\", "\0", "longer than fifteen bytes"]).unwrap();
+        let order = Order { customer: text().repeat(9), total_cents: version };
+        let mut commit = Commit::new(text(), version, time() + DAY * version as u32, &order).unwrap();
+        for revision in 0..version % 4 {
+            commit = commit.event(text(), revision, text()).unwrap();
+        }
+        if version % 3 == 0 {
+            commit = commit.command_type(text()).command_id(text()).request_id(text()).header(text(), text());
+            commit = commit.correlation_id(text()).causation_id(text());
+        }
+        commit.tenant_id(text()).deleted(version % 5 == 0)
+    }));
+    let (queued, loaded) = (Database::new(), Database::new());
+    let batcher = connect(&queued).await.batcher(untimed().max_commits(70)).unwrap();
+    let mut lane = batcher.lane();
+    for commit in &commits {
+        drop(lane.send(commit.clone()).await.unwrap());
+    }
+    batcher.shutdown().await.unwrap();
+
+    connect::<Order>(&loaded).await;
+    let rows = commits.iter().map(|commit| commit.to_json_row() + "\n").collect();
+    load_json_rows(&loaded, &format!("{}.sales_order_state_events", loaded.name()), rows).await;
+    let all = "SELECT toJSONString(tuple(*)) FROM $db.sales_order_state_events ORDER BY version";
+    assert_eq!(queued.query(all).await.lines().count(), 300);
+    assert_eq!(queued.query(all).await, loaded.query(all).await);
+}
+
+#[tokio::test]
+async fn a_back_fill_takes_the_whole_queue_unless_the_size_of_a_batch_is_set() {
+    let in_six_months = |number: u32| commit_at(&format!("order-{number}"), 1, time() + DAY * (number % 6 * 40));
+    for (options, inserts) in [(untimed(), 6), (untimed().max_commits(10_000), 12)] {
+        let db = Database::new();
+        let sink = connect(&db).await;
+        let batcher = sink.batcher(options.queue_bytes(100_000)).unwrap();
+        let mut lane = batcher.lane();
+        for number in 0.. {
+            drop(lane.send(in_six_months(number)).await.unwrap());
+            if sink.stats().queued_bytes > 80_000 {
+                break;
+            }
+        }
+        batcher.shutdown().await.unwrap();
+        assert_eq!(sink.stats().inserts, inserts);
+    }
+}
+
+#[tokio::test]
 async fn a_batch_that_was_prepared_ahead_has_the_tokens_of_a_direct_write() {
     let db = Database::new();
     let sink = Sink::connect(db.client(), options(&db).token_salt("reload")).await.unwrap();
@@ -158,4 +231,20 @@ async fn a_batch_that_was_prepared_ahead_has_the_tokens_of_a_direct_write() {
         sink.write(commits).await.unwrap();
     }
     assert_eq!(counts(&db).await, [40, 40, 80]);
+}
+
+#[test]
+fn when_the_runtime_ends_no_caller_waits_for_ever() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let db = Database::new();
+    let (sink, batcher, receipt) = runtime().block_on(async {
+        let sink = connect(&db).await;
+        let batcher = sink.batcher(untimed()).unwrap();
+        let receipt = batcher.lane().send(commit("a", 1)).await.unwrap();
+        (sink, batcher, receipt)
+    });
+    let outcomes = async { [receipt.await, batcher.write(commit("b", 1)).await, batcher.shutdown().await] };
+    let outcomes = runtime().block_on(async { tokio::time::timeout(Duration::from_secs(30), outcomes).await });
+    assert_eq!(outcomes.unwrap().map(|outcome| outcome.unwrap_err().kind()), [ErrorKind::Stopped; 3]);
+    assert_eq!((sink.stats().queued_commits, sink.stats().queued_bytes), (0, 0));
 }

@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::Serialize;
 
 use super::check::{Expected, check, check_event};
-use super::row::Row;
+use super::owned_row::OwnedRow;
 use super::walk::Absence;
 use super::{cell, json};
 use crate::column::layout::columns::Columns;
@@ -46,7 +46,7 @@ use crate::view::state::ClickHouseSink;
 /// ```
 #[must_use]
 pub struct Commit<T> {
-    pub(crate) row: Row,
+    pub(crate) row: OwnedRow,
     /// Those of `T`, which [`Commit::event`] has no bound to ask for.
     views: &'static [View],
     state: PhantomData<fn() -> T>,
@@ -67,12 +67,12 @@ impl<T: ClickHouseSink> Commit<T> {
         commit_time: impl Into<SystemTime>,
         state: &T,
     ) -> Result<Self> {
-        let mut row = Row::new(aggregate_id.into(), version, T::FLAT_FINGERPRINT);
+        let mut row = OwnedRow::new(aggregate_id.into(), version, T::FLAT_FINGERPRINT);
         row.millis = millis(commit_time.into())
-            .ok_or_else(|| row.refuse("its `commit_time` is outside the years 1970 to 2105"))?;
-        write_state(&mut row.text, state).map_err(|cause| row.refuse(cause))?;
+            .ok_or_else(|| row.as_row().refuse("its `commit_time` is outside the years 1970 to 2105"))?;
+        write_state(&mut row.text, state).map_err(|cause| row.as_row().refuse(cause))?;
         row.state_len = row.text.len();
-        row.check_size()?;
+        row.as_row().check_size()?;
         Ok(Self { row, views: T::VIEWS, state: PhantomData })
     }
 
@@ -204,18 +204,18 @@ impl<T> Commit<T> {
     ///
     /// [`ErrorKind::Commit`](crate::ErrorKind::Commit) if the commit is too large.
     pub fn check_size(&self) -> Result<()> {
-        self.row.check_size()
+        self.row.as_row().check_size()
     }
 
     /// `<tenant_id>/<aggregate_id>@<version>`
     pub fn commit_id(&self) -> String {
-        self.row.commit_id()
+        self.row.as_row().commit_id()
     }
 
     /// The commit as one line of `JSONEachRow` for [`SinkSchema::target`](crate::SinkSchema::target),
     /// without the line end: for loading through Kafka, Vector or another client.
     pub fn to_json_row(&self) -> String {
-        cell::json_row(&self.row)
+        cell::json_row(&self.row.as_row())
     }
 }
 

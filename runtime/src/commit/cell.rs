@@ -25,7 +25,7 @@ pub(crate) enum Cell<'a> {
 }
 
 #[inline(always)]
-pub(crate) fn cell(row: &Row, column: CommitColumn) -> Cell<'_> {
+pub(crate) fn cell<'a>(row: &Row<'a>, column: CommitColumn) -> Cell<'a> {
     match column {
         CommitColumn::CommitId => Cell::CommitId,
         CommitColumn::TenantId => Cell::Text(row.tenant_id.as_bytes()),
@@ -45,7 +45,7 @@ pub(crate) fn cell(row: &Row, column: CommitColumn) -> Cell<'_> {
     }
 }
 
-pub(super) fn json_row(row: &Row) -> String {
+pub(crate) fn json_row(row: &Row<'_>) -> String {
     let value = |column| match cell(row, column) {
         Cell::Text(text) => json!(String::from_utf8_lossy(text)),
         Cell::Number(number) => json!(number),

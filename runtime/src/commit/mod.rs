@@ -6,6 +6,7 @@ pub(crate) mod cell;
 pub(crate) mod check;
 mod edit;
 pub(crate) mod json;
+pub(crate) mod owned_row;
 pub(crate) mod raw;
 pub(crate) mod row;
 pub(crate) mod secret;

@@ -1,15 +1,10 @@
-//! A commit's data, whatever its state's type.
+//! A commit's data, whatever its state's type and wherever it is kept.
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::io::Write;
 
-use serde::Serialize;
-
-use super::json::{self, Limited};
-use super::serializer::{MAX_BYTES, write_text};
+use super::serializer::MAX_BYTES;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::omit::Omit;
 use crate::sql::fingerprint::Fingerprint;
 
 /// The most bytes that a commit may become in the tables.
@@ -31,25 +26,25 @@ impl Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-#[derive(Clone)]
-pub(crate) struct Row {
-    pub(crate) tenant_id: String,
-    pub(crate) aggregate_id: String,
+/// Borrows from one commit, or from a buffer of many.
+#[derive(Clone, Copy)]
+pub(crate) struct Row<'a> {
+    pub(crate) tenant_id: &'a str,
+    pub(crate) aggregate_id: &'a str,
     pub(crate) version: u64,
     pub(crate) millis: i64,
     pub(crate) deleted: bool,
     pub(crate) fingerprint: Fingerprint,
-    /// Boxed, as a row is moved many times on its way to the server.
-    metadata: Option<Box<Metadata>>,
-    /// The state's JSON, then each event's name, revision and payload: UTF-8, in one allocation.
-    pub(super) text: Vec<u8>,
-    pub(super) state_len: usize,
+    pub(crate) metadata: Option<&'a Metadata>,
+    /// The state's JSON, then each event's name, revision and payload, in UTF-8.
+    pub(crate) text: &'a [u8],
+    pub(crate) state_len: usize,
     /// Where each event's three parts end in `text`.
-    event_ends: Vec<[usize; 3]>,
+    pub(crate) event_ends: &'a [[usize; 3]],
 }
 
 /// What a commit may say about the command behind it.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Metadata {
     pub(super) command_type: String,
     pub(super) command_id: String,
@@ -80,48 +75,8 @@ impl Metadata {
     }
 }
 
-impl Row {
-    pub(super) fn new(aggregate_id: String, version: u64, fingerprint: Fingerprint) -> Self {
-        Self {
-            tenant_id: String::new(),
-            aggregate_id,
-            version,
-            millis: 0,
-            deleted: false,
-            fingerprint,
-            metadata: None,
-            text: Vec::with_capacity(768),
-            state_len: 0,
-            event_ends: Vec::new(),
-        }
-    }
-
-    /// Adds an event. `check` gets the text and where the payload starts in it, and may edit the payload.
-    pub(super) fn push_event<P: Serialize + ?Sized>(
-        &mut self,
-        name: &str,
-        revision: impl Display,
-        payload: &P,
-        check: impl FnOnce(&mut Vec<u8>, usize) -> Result<(), String>,
-    ) -> Result<()> {
-        let push = || {
-            let unserializable = |cause: &dyn Display| format!("cannot be serialized: {cause}");
-            Limited(&mut self.text).write_all(name.as_bytes()).map_err(|cause| unserializable(&cause))?;
-            let name_end = self.text.len();
-            write_text(&mut self.text, revision).map_err(|cause| unserializable(&cause))?;
-            let revision_end = self.text.len();
-            json::write(&mut self.text, payload, Omit::NOTHING).map_err(|cause| unserializable(&cause))?;
-            check(&mut self.text, revision_end).map_err(|cause| format!("would be misread: {cause}"))?;
-            self.event_ends.push([name_end, revision_end, self.text.len()]);
-            Ok(())
-        };
-        push().map_err(|cause: String| {
-            let name: String = name.chars().take(100).collect();
-            self.refuse(format_args!("its event {name:?} {cause}"))
-        })?;
-        self.check_size()
-    }
-
+impl<'a> Row<'a> {
+    #[cold]
     pub(crate) fn refuse(&self, cause: impl Display) -> Error {
         let id: String = self.aggregate_id.chars().take(100).collect();
         Error::new(ErrorKind::Commit, format!("version {} of {id:?} cannot be stored: {cause}", self.version))
@@ -132,39 +87,39 @@ impl Row {
         format!("{}/{}@{}", self.tenant_id, self.aggregate_id, self.version)
     }
 
-    pub(crate) fn state(&self) -> &[u8] {
+    pub(crate) fn state(&self) -> &'a [u8] {
         &self.text[..self.state_len]
     }
 
     /// Each event's name, revision and payload.
-    pub(crate) fn events(&self) -> impl ExactSizeIterator<Item = [&[u8]; 3]> {
-        let mut start = self.state_len;
-        self.event_ends.iter().map(move |ends| ends.map(|end| &self.text[std::mem::replace(&mut start, end)..end]))
+    pub(crate) fn events(&self) -> impl ExactSizeIterator<Item = [&'a [u8]; 3]> + use<'a> {
+        let (text, mut next) = (self.text, self.state_len);
+        self.event_ends.iter().map(move |&[name, revision, payload]| {
+            let start = std::mem::replace(&mut next, payload);
+            [&text[start..name], &text[name..revision], &text[revision..payload]]
+        })
     }
 
     #[inline]
-    pub(crate) fn metadata(&self) -> &Metadata {
-        self.metadata.as_deref().unwrap_or(&NO_METADATA)
-    }
-
-    pub(super) fn metadata_mut(&mut self) -> &mut Metadata {
-        self.metadata.get_or_insert_with(|| Box::new(NO_METADATA.clone()))
+    pub(crate) fn metadata(&self) -> &'a Metadata {
+        self.metadata.unwrap_or(&NO_METADATA)
     }
 
     /// The bytes of all its text.
+    #[inline]
     pub(crate) fn size(&self) -> usize {
-        let metadata = self.metadata.as_deref().map_or(0, Metadata::size);
-        self.text.len() + self.tenant_id.len() + self.aggregate_id.len() + metadata
+        self.text.len() + self.tenant_id.len() + self.aggregate_id.len() + self.metadata.map_or(0, Metadata::size)
     }
 
     /// About how many bytes it becomes in the tables, where each event's row repeats the commit's ids.
+    #[inline]
     pub(crate) fn stored_size(&self) -> usize {
         // `commit_id` has the tenant and the aggregate's id a second time.
-        let per_event =
-            2 * (self.tenant_id.len() + self.aggregate_id.len()) + self.metadata().ids_size() + EVENT_ROW_BYTES;
-        self.size().saturating_add(per_event.saturating_mul(self.event_ends.len()))
+        let ids = 2 * (self.tenant_id.len() + self.aggregate_id.len()) + self.metadata.map_or(0, Metadata::ids_size);
+        self.size().saturating_add((ids + EVENT_ROW_BYTES).saturating_mul(self.event_ends.len()))
     }
 
+    #[inline]
     pub(crate) fn check_size(&self) -> Result<()> {
         match (self.size(), self.stored_size()) {
             (0..=MAX_BYTES, 0..=MAX_STORED_BYTES) => Ok(()),

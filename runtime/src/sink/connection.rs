@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use clickhouse::Client;
 
+use super::body::uses_lz4;
 use super::failure::{UNKNOWN_SETTING, classify};
 use super::insert::Insert;
 use super::lock::lock;
 use super::retry::{SHORT_LIMIT, with_retries};
 use super::settings::{self, Setting};
 use super::stats::Counters;
+use crate::commit::row::Row;
 use crate::drift::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::sink_schema::SinkSchema;
@@ -36,6 +38,7 @@ pub(super) struct Connection {
     /// The schema with the followers' table, once the sink has a follower.
     followed: OnceLock<SinkSchema>,
     client: Client,
+    uses_lz4: bool,
     server: Mutex<Option<Arc<ServerFacts>>>,
 }
 
@@ -61,7 +64,8 @@ impl Connection {
                 client.set_setting(*name, *value);
             }
         }
-        Self { schema, stats: Arc::default(), followed: OnceLock::new(), client, server: Mutex::default() }
+        let uses_lz4 = uses_lz4(&client);
+        Self { schema, stats: Arc::default(), followed: OnceLock::new(), client, uses_lz4, server: Mutex::default() }
     }
 
     /// A connection to other tables, with the same client and counters.
@@ -116,7 +120,14 @@ impl Connection {
         self.copy_query(sql, self.timeout()).await
     }
 
-    pub(super) async fn insert(&self, insert: &Insert, token: &str, views: MaterializedViews) -> Result<()> {
+    /// Sends one of the inserts that `rows` were split into.
+    pub(super) async fn insert(
+        &self,
+        rows: &[Row<'_>],
+        insert: &Insert,
+        token: &str,
+        views: MaterializedViews,
+    ) -> Result<()> {
         let schema = &self.schema;
         let mut client = self.client_with(settings::INSERT).await?;
         client.set_setting("insert_deduplication_token", token);
@@ -136,15 +147,13 @@ impl Connection {
             client.set_setting("role", role);
         }
         let (table, columns) = (schema.qualified(schema.target()), schema.table_kinds()[0].column_list());
-        let mut request = client.insert_formatted_with(format!("INSERT INTO {table} ({columns}) FORMAT Native"));
-        let request = async move {
-            // In pieces, so that the server reads one while the client compresses the next.
-            for piece in insert.body.chunks(256 << 10) {
-                request.send(insert.body.slice_ref(piece)).await?;
-            }
-            request.end().await
-        };
-        self.finish(request, self.timeout()).await
+        let request = client.insert_formatted_with(format!("INSERT INTO {table} ({columns}) FORMAT Native"));
+        self.finish(insert.take_body(rows).send(request), self.timeout()).await
+    }
+
+    /// Makes inserts ready to send, while the server stores earlier ones.
+    pub(super) fn prepare(&self, inserts: impl Iterator<Item = Insert>) -> Vec<Insert> {
+        if self.uses_lz4 { inserts.map(Insert::compress).collect() } else { inserts.collect() }
     }
 
     /// Asks the server about itself again, in case it was upgraded.

@@ -14,7 +14,6 @@ use super::insert::{self, Insert};
 use super::keys::{by_key_and_time, in_pieces};
 use super::lookup::{self, MissingRow};
 use super::monitor::SchemaMonitor;
-use super::native::header_bytes;
 use super::preflight::Preflight;
 use super::repair::Repair;
 use super::unconfirmed::{Attempt, UnconfirmedInserts};
@@ -44,12 +43,16 @@ impl Delivery {
         Self { connection, monitor, preflight: Preflight::default(), unconfirmed }
     }
 
-    pub(super) async fn write(&self, rows: &[&Row]) -> Result<()> {
+    pub(super) async fn write(&self, rows: &[Row<'_>]) -> Result<()> {
         self.write_inserts(rows, insert::split(rows, self.connection.schema.options())).await
     }
 
     /// Stores the inserts that `rows` were split into.
-    pub(super) async fn write_inserts(&self, rows: &[&Row], mut inserts: impl Iterator<Item = Insert>) -> Result<()> {
+    pub(super) async fn write_inserts(
+        &self,
+        rows: &[Row<'_>],
+        mut inserts: impl Iterator<Item = Insert>,
+    ) -> Result<()> {
         let write = async {
             let mut sent = 0;
             // No more at once than the server remembers, or they could push a retry's token out.
@@ -68,11 +71,11 @@ impl Delivery {
 
     /// Stores the rows even if the server has seen them before. Every attempt has a new token, so an
     /// acknowledgement always means that these very rows are stored.
-    pub(super) async fn write_again(&self, rows: &[&Row]) -> Result<()> {
+    pub(super) async fn write_again(&self, rows: &[Row<'_>]) -> Result<()> {
         let write = async {
             for insert in insert::split_with(rows, self.connection.schema.options(), |_| String::new()) {
                 self.connection
-                    .with_retries(|| async { self.send(&insert, &new_token(), MaterializedViews::Run).await })
+                    .with_retries(|| async { self.send(rows, &insert, &new_token(), MaterializedViews::Run).await })
                     .await?;
                 self.count_insert(&insert);
             }
@@ -83,7 +86,7 @@ impl Delivery {
     }
 
     /// Writes each row that any table lacks, whatever tokens the server remembers. Returns how many there were.
-    pub(super) async fn write_missing(&self, rows: &[&Row]) -> Result<usize> {
+    pub(super) async fn write_missing(&self, rows: &[Row<'_>]) -> Result<usize> {
         let write = async {
             let rows = insert::last_of_each_key(rows);
             let look_up = || async {
@@ -100,9 +103,9 @@ impl Delivery {
     }
 
     /// Checks the rows' sizes, and runs the write in its span. A failure is logged, counted and given advice.
-    async fn run_write<T>(&self, rows: &[&Row], write: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn run_write<T>(&self, rows: &[Row<'_>], write: impl Future<Output = Result<T>>) -> Result<T> {
         let span = self.span(rows.len());
-        let outcome = match rows.iter().try_for_each(|row| row.check_size()) {
+        let outcome = match rows.iter().try_for_each(Row::check_size) {
             Ok(()) => write.instrument(span.clone()).await.map_err(with_advice),
             Err(error) => Err(error),
         };
@@ -117,14 +120,14 @@ impl Delivery {
     }
 
     /// One attempt to store one of the inserts that `rows` were split into.
-    pub(super) async fn store(&self, rows: &[&Row], insert: &Insert) -> Result<()> {
+    pub(super) async fn store(&self, rows: &[Row<'_>], insert: &Insert) -> Result<()> {
         if self.unconfirmed.note_attempt(&insert.token) == Attempt::Retry {
-            let rows = insert.rows(rows);
-            let views = self.views_for_retry(&rows).await?;
-            self.send(insert, &insert.token, views).await?;
-            self.confirm(&rows, views).await?;
+            let own_rows = insert.rows(rows);
+            let views = self.views_for_retry(&own_rows).await?;
+            self.send(rows, insert, &insert.token, views).await?;
+            self.confirm(&own_rows, views).await?;
         } else {
-            self.send(insert, &insert.token, MaterializedViews::Run).await?;
+            self.send(rows, insert, &insert.token, MaterializedViews::Run).await?;
         }
         self.unconfirmed.remove(&insert.token);
         self.count_insert(insert);
@@ -133,19 +136,18 @@ impl Delivery {
     }
 
     fn count_insert(&self, insert: &Insert) {
-        let bytes = insert.body.len() - header_bytes(self.connection.schema.options().history);
-        tracing::debug!(commits = insert.positions.len(), bytes, token = insert.token, "stored");
+        tracing::debug!(commits = insert.positions.len(), bytes = insert.bytes, token = insert.token, "stored");
         self.connection.stats.update(|stats| {
-            stats.bytes += bytes as u64;
+            stats.bytes += insert.bytes as u64;
             stats.inserts += 1;
         });
     }
 
-    async fn send(&self, insert: &Insert, token: &str, views: MaterializedViews) -> Result<()> {
+    async fn send(&self, rows: &[Row<'_>], insert: &Insert, token: &str, views: MaterializedViews) -> Result<()> {
         self.monitor.ensure_writable().await?;
         // The suffix is empty until rows are erased, and changes only with each erasure.
         let suffix = self.preflight.run(&self.connection).await?;
-        self.connection.insert(insert, &format!("{token}{suffix}"), views).await.inspect_err(|error| {
+        self.connection.insert(rows, insert, &format!("{token}{suffix}"), views).await.inspect_err(|error| {
             self.preflight.invalidate();
             if !error.is_transient() {
                 self.monitor.invalidate();
@@ -156,7 +158,7 @@ impl Delivery {
     /// If a failed insert reached only the history, a catch-up may since have copied its events into the events
     /// table. That table then has the rows but not the token, and would store the retry again. So a retry whose
     /// events are there skips the materialized views, unless the user has some of their own to fill.
-    async fn views_for_retry(&self, rows: &[&Row]) -> Result<MaterializedViews> {
+    async fn views_for_retry(&self, rows: &[Row<'_>]) -> Result<MaterializedViews> {
         let (connection, schema) = (&*self.connection, &self.connection.schema);
         // A schema check may start a catch-up, so it comes before the look at the events.
         self.monitor.ensure_writable().await?;
@@ -175,7 +177,7 @@ impl Delivery {
 
     /// A table records an insert's token just before it stores the rows. If the server dies in between, or a
     /// replica loses the part, that table acknowledges every retry and stores none. So look for the rows.
-    async fn confirm(&self, rows: &[&Row], views: MaterializedViews) -> Result<()> {
+    async fn confirm(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
         let mut missing = match self.missing_rows(rows).await {
             Err(error) if error.code() == Some(ACCESS_DENIED) && views == MaterializedViews::Run => {
                 tracing::warn!(%error, "a retried insert cannot be confirmed without `SELECT`");
@@ -226,19 +228,19 @@ impl Delivery {
     }
 
     /// Sends the rows with new tokens. Each is kept for its retries, since the caller looks the rows up again.
-    async fn resend(&self, rows: &[&Row], views: MaterializedViews) -> Result<()> {
+    async fn resend(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
         for insert in insert::split_with(rows, self.connection.schema.options(), |_| new_token()) {
-            self.connection.with_retries(|| self.send(&insert, &insert.token, views)).await?;
+            self.connection.with_retries(|| self.send(rows, &insert, &insert.token, views)).await?;
             self.count_insert(&insert);
         }
         Ok(())
     }
 
-    async fn missing_rows<'a>(&self, rows: &[&'a Row]) -> Result<Vec<MissingRow<'a>>> {
+    async fn missing_rows<'a>(&self, rows: &[Row<'a>]) -> Result<Vec<MissingRow<'a>>> {
         self.connection.with_retries(|| lookup::missing_rows(&self.connection, rows)).await
     }
 
-    async fn copy_from_history(&self, rows: &[&Row]) -> Result<()> {
+    async fn copy_from_history(&self, rows: &[Row<'_>]) -> Result<()> {
         let connection = &*self.connection;
         let ttl = connection.schema.options().ttl_seconds();
         let copy = |rows: Vec<_>| async move {

@@ -254,8 +254,8 @@ impl<T> fmt::Debug for Sink<T> {
     }
 }
 
-fn rows<T>(commits: &[Commit<T>]) -> Vec<&Row> {
-    commits.iter().map(|commit| &commit.row).collect()
+fn rows<T>(commits: &[Commit<T>]) -> Vec<Row<'_>> {
+    commits.iter().map(|commit| commit.row.as_row()).collect()
 }
 
 async fn plan(connection: &Connection) -> Result<Plan> {

@@ -1,10 +1,10 @@
 //! Splits a write into inserts, and gives each its bytes and its token.
 
 use std::cmp::Reverse;
+use std::sync::Mutex;
 
-use bytes::Bytes;
-use sha2::{Digest, Sha256};
-
+use super::body::Body;
+use super::lock::lock;
 use super::native::{self, MAX_ROWS};
 use crate::commit::builder::Commit;
 use crate::commit::calendar::{SECONDS_PER_DAY, date};
@@ -13,31 +13,32 @@ use crate::schema::options::SinkOptions;
 
 /// What the rows of one insert may become on the server.
 const MAX_BYTES: usize = 64 << 20;
-/// About what a row takes in a block beside its text.
-const ROW_OVERHEAD: usize = 96;
 
 pub(super) struct Insert {
     /// The positions of its rows among those of the write.
     pub(super) positions: Vec<usize>,
-    pub(super) body: Bytes,
     pub(super) token: String,
+    /// What its rows take in the block.
+    pub(super) bytes: usize,
     /// Whether many of its rows are earlier versions of aggregates that it also has a later version of.
     pub(super) repeats_aggregates: bool,
+    with_events: bool,
+    body: Mutex<Option<Body>>,
 }
 
 /// What identifies a commit, in the order of the tables' sorting key.
-pub(super) fn key(row: &Row) -> (&str, &str, u64) {
-    (&row.tenant_id, &row.aggregate_id, row.version)
+pub(super) fn key<'a>(row: &Row<'a>) -> (&'a str, &'a str, u64) {
+    (row.tenant_id, row.aggregate_id, row.version)
 }
 
 /// The rows that a write of these would send, in the order of their keys.
-pub(super) fn last_of_each_key<'a>(rows: &[&'a Row]) -> Vec<&'a Row> {
+pub(super) fn last_of_each_key<'a>(rows: &[Row<'a>]) -> Vec<Row<'a>> {
     sorted_positions(rows).into_iter().map(|position| rows[position]).collect()
 }
 
 /// The positions of the rows in the order of their keys. Of rows with the same key, only the last is kept.
-fn sorted_positions(rows: &[&Row]) -> Vec<usize> {
-    let keys = rows.iter().map(|row| (SortKey::of(&row.tenant_id), SortKey::of(&row.aggregate_id), row.version));
+fn sorted_positions(rows: &[Row<'_>]) -> Vec<usize> {
+    let keys = rows.iter().map(|row| (SortKey::of(row.tenant_id), SortKey::of(row.aggregate_id), row.version));
     let mut order = Vec::from_iter(keys.zip((0..).map(Reverse)));
     order.sort_unstable();
     order.dedup_by_key(|(key, _)| *key);
@@ -63,28 +64,27 @@ impl<'a> SortKey<'a> {
 }
 
 /// The history's partition, as `toYYYYMM` gives it.
-pub(super) fn month(row: &Row) -> i64 {
+pub(super) fn month(row: &Row<'_>) -> i64 {
     let (year, month, _) = date(row.millis / 1000 / SECONDS_PER_DAY);
     year * 100 + month as i64
 }
 
 /// The same rows always give the same inserts and tokens. A token is derived from the content, because the
 /// server silently drops other rows that come with a known token.
-pub(super) fn split(rows: &[&Row], options: &SinkOptions) -> impl Iterator<Item = Insert> {
-    let salt = &options.token_salt;
-    let salted = Sha256::new().chain_update((salt.len() as u64).to_le_bytes()).chain_update(salt);
-    split_with(rows, options, move |body| hex::encode(salted.clone().chain_update(body).finalize()))
+pub(super) fn split(rows: &[Row<'_>], options: &SinkOptions) -> impl Iterator<Item = Insert> {
+    let salt = blake3::hash(options.token_salt.as_bytes());
+    split_with(rows, options, move |body| blake3::keyed_hash(salt.as_bytes(), body).to_string())
 }
 
 /// Each insert is sorted by the tables' key, so that the server need not sort it. Each holds one month, so that
 /// it is one part on the server: stored whole or not at all, and one entry in the deduplication window.
 pub(super) fn split_with(
-    rows: &[&Row],
+    rows: &[Row<'_>],
     options: &SinkOptions,
     token: impl Fn(&[u8]) -> String,
 ) -> impl Iterator<Item = Insert> {
     let months = Vec::from_iter(rows.iter().map(|row| options.history.then(|| month(row))));
-    let sizes = Vec::from_iter(rows.iter().map(|row| row.stored_size()));
+    let sizes = Vec::from_iter(rows.iter().map(Row::stored_size));
     let mut order = sorted_positions(rows);
     order.sort_by_key(|&position| months[position]);
 
@@ -103,26 +103,40 @@ pub(super) fn split_with(
 }
 
 impl Insert {
-    fn new(all_rows: &[&Row], positions: Vec<usize>, with_events: bool, token: impl Fn(&[u8]) -> String) -> Self {
+    fn new(all_rows: &[Row<'_>], positions: Vec<usize>, with_events: bool, token: impl Fn(&[u8]) -> String) -> Self {
         let rows = Vec::from_iter(positions.iter().map(|&position| all_rows[position]));
-        let capacity = |row: &&Row| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
-        let mut body = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
-        native::write_block(&mut body, &rows, with_events);
-
+        let block = native::block(&rows, with_events);
         let aggregates = rows.chunk_by(|a, b| a.aggregate_id == b.aggregate_id && a.tenant_id == b.tenant_id).count();
-        let repeats_aggregates = aggregates * 2 <= rows.len();
-        Self { positions, token: token(&body), body: body.into(), repeats_aggregates }
+        Self {
+            positions,
+            token: token(&block),
+            bytes: block.len() - native::header_bytes(with_events),
+            repeats_aggregates: aggregates * 2 <= rows.len(),
+            with_events,
+            body: Mutex::new(Some(Body::Plain(block.into()))),
+        }
     }
 
-    pub(super) fn rows<'a>(&self, all_rows: &[&'a Row]) -> Vec<&'a Row> {
+    pub(super) fn rows<'a>(&self, all_rows: &[Row<'a>]) -> Vec<Row<'a>> {
         self.positions.iter().map(|&position| all_rows[position]).collect()
+    }
+
+    pub(super) fn compress(self) -> Self {
+        let body = lock(&self.body).take().map(Body::compress);
+        Self { body: Mutex::new(body), ..self }
+    }
+
+    /// The first attempt takes the body, which frees its memory early. A retry encodes the same bytes again.
+    pub(super) fn take_body(&self, all_rows: &[Row<'_>]) -> Body {
+        let body = lock(&self.body).take();
+        body.unwrap_or_else(|| Body::Plain(native::block(&self.rows(all_rows), self.with_events).into()))
     }
 }
 
-/// All that a write does to commits before the client compresses them.
-pub fn encode_for_benchmark<T>(commits: &[Commit<T>]) -> Vec<(Bytes, String)> {
-    let rows = Vec::from_iter(commits.iter().map(|commit| &commit.row));
-    split(&rows, &SinkOptions::new("")).map(|insert| (insert.body, insert.token)).collect()
+/// All that a write does to commits before the client compresses them. Returns the tokens.
+pub fn encode_for_benchmark<T>(commits: &[Commit<T>]) -> Vec<String> {
+    let rows = Vec::from_iter(commits.iter().map(|commit| commit.row.as_row()));
+    split(&rows, &SinkOptions::new("")).map(|insert| insert.token).collect()
 }
 
 #[cfg(test)]

@@ -13,8 +13,8 @@ use crate::sql::writer::{list, literal};
 const KEYS_PER_QUERY: usize = 4096;
 
 /// Selects these commits by their keys, whatever their `commit_time`.
-pub(super) fn by_key(rows: &[&Row], ttl_seconds: Option<u64>) -> Scope {
-    let ids = |row: &Row| format!("{}, {}", literal(&row.tenant_id), literal(&row.aggregate_id));
+pub(super) fn by_key(rows: &[Row<'_>], ttl_seconds: Option<u64>) -> Scope {
+    let ids = |row: &Row<'_>| format!("{}, {}", literal(row.tenant_id), literal(row.aggregate_id));
     let mut aggregates = Vec::from_iter(rows.iter().map(|row| format!("({})", ids(row))));
     aggregates.dedup();
     let commits = list(rows.iter().map(|row| format!("({}, {})", ids(row), row.version)));
@@ -26,7 +26,7 @@ pub(super) fn by_key(rows: &[&Row], ttl_seconds: Option<u64>) -> Scope {
 }
 
 /// Selects these commits within their span of `commit_time`, so that the server reads no other parts.
-pub(super) fn by_key_and_time(rows: &[&Row], ttl_seconds: Option<u64>) -> Scope {
+pub(super) fn by_key_and_time(rows: &[Row<'_>], ttl_seconds: Option<u64>) -> Scope {
     let times = || rows.iter().map(|row| row.millis);
     let [first, last] = [times().min(), times().max()]
         .map(|millis| format!("fromUnixTimestamp64Milli(toInt64({}), 'UTC')", millis.unwrap_or_default()));
@@ -38,11 +38,11 @@ pub(super) fn by_key_and_time(rows: &[&Row], ttl_seconds: Option<u64>) -> Scope 
 /// Runs `query` on the rows, in the order of their keys and a few thousand at a time. Where the server
 /// finds that too large, it runs on each half.
 pub(super) async fn in_pieces<'a, T, F: Future<Output = Result<T>>>(
-    rows: &[&'a Row],
-    query: impl Fn(Vec<&'a Row>) -> F,
+    rows: &[Row<'a>],
+    query: impl Fn(Vec<Row<'a>>) -> F,
 ) -> Result<Vec<T>> {
     let mut rows = rows.to_vec();
-    rows.sort_by_key(|row| key(row));
+    rows.sort_by_key(key);
     let (mut results, mut size, mut next) = (Vec::new(), KEYS_PER_QUERY, 0);
     while next < rows.len() {
         let piece: Range<usize> = next..rows.len().min(next + size);

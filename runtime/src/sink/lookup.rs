@@ -18,7 +18,7 @@ type Versions = HashMap<(String, String), BTreeSet<u64>>;
 
 /// A commit that some table should have and does not.
 pub(super) struct MissingRow<'a> {
-    pub(super) row: &'a Row,
+    pub(super) row: Row<'a>,
     pub(super) is_in_history: bool,
     /// The state or events table has it, and it is too young for the history's TTL to have removed it.
     pub(super) has_reached_views: bool,
@@ -44,19 +44,19 @@ pub(super) async fn live_ttls(connection: &Connection) -> Result<Ttls> {
     Ok(Ttls { history: ttl(TableKind::History), events: ttl(TableKind::Events) })
 }
 
-pub(super) async fn missing_rows<'a>(connection: &Connection, rows: &[&'a Row]) -> Result<Vec<MissingRow<'a>>> {
+pub(super) async fn missing_rows<'a>(connection: &Connection, rows: &[Row<'a>]) -> Result<Vec<MissingRow<'a>>> {
     let has_history = connection.schema.options().history;
     let ttls = live_ttls(connection).await?;
-    let look_up = |rows: Vec<&'a Row>| async move {
+    let look_up = |rows: Vec<Row<'a>>| async move {
         let scope = by_key_and_time(&rows, None);
         let history = versions(connection, TableKind::History, &scope).await?;
         let events = versions(connection, TableKind::Events, &scope).await?;
         let state = versions(connection, TableKind::State, &scope).await?;
-        let missing = |row: &'a Row| {
-            let aggregate = (row.tenant_id.clone(), row.aggregate_id.clone());
+        let missing = |row: Row<'a>| {
+            let aggregate = (row.tenant_id.to_owned(), row.aggregate_id.to_owned());
             let has = |table: &Versions| table.get(&aggregate).is_some_and(|versions| versions.contains(&row.version));
-            let belongs_in_history = has_history && !may_have_expired(row, ttls.history);
-            let belongs_in_events = has_history && row.events().len() > 0 && !may_have_expired(row, ttls.events);
+            let belongs_in_history = has_history && !may_have_expired(&row, ttls.history);
+            let belongs_in_events = has_history && row.events().len() > 0 && !may_have_expired(&row, ttls.events);
             let is_state_behind = state.get(&aggregate).and_then(BTreeSet::last) < Some(&row.version);
             let is_missing =
                 belongs_in_history && !has(&history) || belongs_in_events && !has(&events) || is_state_behind;
@@ -69,14 +69,14 @@ pub(super) async fn missing_rows<'a>(connection: &Connection, rows: &[&'a Row]) 
 }
 
 /// Whether the events table has an event of any of these commits.
-pub(super) async fn has_any_event(connection: &Connection, rows: &[&Row]) -> Result<bool> {
+pub(super) async fn has_any_event(connection: &Connection, rows: &[Row<'_>]) -> Result<bool> {
     let look_up = |rows: Vec<_>| async move {
         Ok(!versions(connection, TableKind::Events, &by_key_and_time(&rows, None)).await?.is_empty())
     };
     Ok(in_pieces(rows, look_up).await?.contains(&true))
 }
 
-fn may_have_expired(row: &Row, ttl_seconds: Option<u64>) -> bool {
+fn may_have_expired(row: &Row<'_>, ttl_seconds: Option<u64>) -> bool {
     let committed = UNIX_EPOCH + Duration::from_millis(row.millis.unsigned_abs());
     let age = (SystemTime::now() + CLOCK_SKEW).duration_since(committed).unwrap_or_default();
     ttl_seconds.is_some_and(|ttl| age.as_secs() >= ttl)

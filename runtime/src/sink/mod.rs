@@ -1,6 +1,7 @@
 //! All I/O, through the official client.
 
 mod batcher;
+mod body;
 mod catch_up;
 mod connection;
 mod copy;
@@ -23,6 +24,7 @@ mod refused;
 mod repair;
 mod replace;
 mod retry;
+mod row_buffer;
 mod settings;
 mod staging;
 mod stats;

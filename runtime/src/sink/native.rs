@@ -12,6 +12,9 @@ const DICTIONARY_VERSION: u64 = 1;
 /// The dictionary is part of this block, and its indexes are `UInt16`.
 const DICTIONARY_FLAGS: u64 = 0x600 | 1;
 
+/// About what a row takes in a block beside its text.
+const ROW_OVERHEAD: usize = 96;
+
 /// The most rows in a block: a `UInt16` indexes a dictionary, and the server takes them as one block.
 pub(super) const MAX_ROWS: usize = 1 << 16;
 
@@ -20,7 +23,15 @@ pub(super) fn header_bytes(with_events: bool) -> usize {
     CommitColumn::list(with_events).map(|column| column.name().len() + column.ty().len() + 2).sum()
 }
 
-pub(super) fn write_block(out: &mut Vec<u8>, rows: &[&Row], with_events: bool) {
+/// The same rows always give the same bytes.
+pub(super) fn block(rows: &[Row<'_>], with_events: bool) -> Vec<u8> {
+    let capacity = |row: &Row<'_>| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
+    let mut block = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
+    write_block(&mut block, rows, with_events);
+    block
+}
+
+fn write_block(out: &mut Vec<u8>, rows: &[Row<'_>], with_events: bool) {
     let columns = CommitColumn::list(with_events);
     write_length(out, columns.clone().count());
     write_length(out, rows.len());
@@ -50,7 +61,7 @@ fn write_scalar(out: &mut Vec<u8>, cell: Cell<'_>) {
 }
 
 /// [`Row::commit_id`] without an allocation.
-fn write_commit_id(out: &mut Vec<u8>, row: &Row) {
+fn write_commit_id(out: &mut Vec<u8>, row: &Row<'_>) {
     let mut digits = [0; 20];
     let mut writer = SqlWriter::new(&mut digits);
     writer.number(row.version);
@@ -60,26 +71,36 @@ fn write_commit_id(out: &mut Vec<u8>, row: &Row) {
     parts.iter().for_each(|part| out.extend_from_slice(part));
 }
 
-fn write_headers(out: &mut Vec<u8>, rows: &[&Row]) {
+fn write_headers(out: &mut Vec<u8>, rows: &[Row<'_>]) {
     write_offsets(out, rows.iter().map(|row| row.metadata().headers.len()));
     rows.iter().flat_map(|row| row.metadata().headers.keys()).for_each(|name| write_string(out, name));
     rows.iter().flat_map(|row| row.metadata().headers.values()).for_each(|value| write_string(out, value));
 }
 
 /// All names, then all revisions, then all payloads.
-fn write_events(out: &mut Vec<u8>, rows: &[&Row]) {
+fn write_events(out: &mut Vec<u8>, rows: &[Row<'_>]) {
     write_offsets(out, rows.iter().map(|row| row.events().len()));
-    let events = Vec::from_iter(rows.iter().flat_map(|row| row.events()));
-    for part in 0..3 {
-        events.iter().for_each(|event| write_string(out, event[part]));
+    // One pass over the rows, as each read of a row's text is a cache miss.
+    let (start, mut names, mut revisions) = (out.len(), Vec::new(), Vec::new());
+    for [name, revision, payload] in rows.iter().flat_map(Row::events) {
+        write_string(&mut names, name);
+        write_string(&mut revisions, revision);
+        write_string(out, payload);
     }
+    names.append(&mut revisions);
+    out.splice(start..start, names);
 }
 
 /// The distinct values in the order of their first use, then each row's index among them.
-fn write_dictionary(out: &mut Vec<u8>, rows: &[&Row], column: CommitColumn) {
+fn write_dictionary(out: &mut Vec<u8>, rows: &[Row<'_>], column: CommitColumn) {
     let (mut known, mut values, mut indexes) = (HashMap::new(), Vec::new(), Vec::new());
-    for run in rows.chunk_by(|a, b| cell(a, column) == cell(b, column)) {
-        let (value, next_index) = (cell(run[0], column), known.len() as u16);
+    let is_same = |a: &Row<'_>, b: &Row<'_>| match (cell(a, column), cell(b, column)) {
+        // `==` would call `memcmp`, which on some processors is very slow for the dangling pointer of an empty text.
+        (Cell::Text([]), Cell::Text([])) => true,
+        (a, b) => a == b,
+    };
+    for run in rows.chunk_by(is_same) {
+        let (value, next_index) = (cell(&run[0], column), known.len() as u16);
         let index = *known.entry(value).or_insert_with(|| {
             write_scalar(&mut values, value);
             next_index

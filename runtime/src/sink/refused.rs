@@ -6,7 +6,7 @@ use crate::error::{Error, ErrorKind};
 
 /// Writes halves of the rows until one row is left, and returns an error that names it. The rows before it
 /// are then stored. If the server refuses all rows alike, it is the first.
-pub(super) async fn find_refused_commit(delivery: &Delivery, mut rows: &[&Row], mut error: Error) -> Error {
+pub(super) async fn find_refused_commit(delivery: &Delivery, mut rows: &[Row<'_>], mut error: Error) -> Error {
     while rows.len() > 1 {
         let (first, second) = rows.split_at(rows.len() / 2);
         match delivery.write_again(first).await {

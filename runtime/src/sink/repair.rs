@@ -6,11 +6,11 @@ use crate::commit::row::Row;
 #[derive(Default)]
 pub(super) struct Repair<'a> {
     /// No table has these, so they are inserted as usual.
-    pub(super) into_all_tables: Vec<&'a Row>,
+    pub(super) into_all_tables: Vec<Row<'a>>,
     /// The materialized views have seen these already, and must not see them again.
-    pub(super) into_history_only: Vec<&'a Row>,
+    pub(super) into_history_only: Vec<Row<'a>>,
     /// Once the history has these, a catch-up copies them into the state or events table.
-    pub(super) from_history: Vec<&'a Row>,
+    pub(super) from_history: Vec<Row<'a>>,
 }
 
 impl<'a> Repair<'a> {

@@ -16,7 +16,7 @@ use crate::sql::writer::{list, literal};
 /// A round is repeated only if it changed something. More than three are needed only when writers race.
 const ROUNDS: usize = 8;
 
-pub(super) async fn replace(delivery: &Delivery, rows: &[&Row]) -> Result<()> {
+pub(super) async fn replace(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()> {
     delivery.write_again(rows).await?;
     let connection = &*delivery.connection;
     if !connection.schema.options().history {
@@ -44,9 +44,9 @@ pub(super) async fn replace(delivery: &Delivery, rows: &[&Row]) -> Result<()> {
 }
 
 /// A row replaces only those in its own partition. Returns whether the history had others.
-async fn delete_other_months(connection: &Connection, scope: &Scope, rows: &[&Row]) -> Result<bool> {
+async fn delete_other_months(connection: &Connection, scope: &Scope, rows: &[Row<'_>]) -> Result<bool> {
     let ours = list(rows.iter().map(|row| {
-        format!("({}, {}, {}, {})", literal(&row.tenant_id), literal(&row.aggregate_id), row.version, month(row))
+        format!("({}, {}, {}, {})", literal(row.tenant_id), literal(row.aggregate_id), row.version, month(row))
     }));
     let condition =
         format!("{} AND (tenant_id, aggregate_id, version, toYYYYMM(commit_time)) NOT IN ({ours})", scope.commits);

@@ -1,6 +1,6 @@
 //! Counters for metrics.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::lock::lock;
 
@@ -38,19 +38,42 @@ impl Counters {
         change(&mut lock(&self.0));
     }
 
-    pub(super) fn enqueue(&self, bytes: usize) {
-        let mut stats = lock(&self.0);
-        stats.queued_commits += 1;
-        stats.queued_bytes += bytes as u64;
-    }
-
-    pub(super) fn dequeue(&self, commits: usize, bytes: usize) {
-        let mut stats = lock(&self.0);
-        stats.queued_commits -= commits as u64;
-        stats.queued_bytes -= bytes as u64;
-    }
-
     pub(super) fn snapshot(&self) -> Stats {
         *lock(&self.0)
+    }
+}
+
+/// Commits that count as queued until this is dropped.
+pub(super) struct Queued {
+    counters: Arc<Counters>,
+    commits: u64,
+    bytes: usize,
+}
+
+impl Queued {
+    pub(super) fn new(counters: Arc<Counters>) -> Self {
+        Self { counters, commits: 0, bytes: 0 }
+    }
+
+    pub(super) fn add(&mut self, bytes: usize) {
+        self.commits += 1;
+        self.bytes += bytes;
+        self.counters.update(|stats| {
+            stats.queued_commits += 1;
+            stats.queued_bytes += bytes as u64;
+        });
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+}
+
+impl Drop for Queued {
+    fn drop(&mut self) {
+        self.counters.update(|stats| {
+            stats.queued_commits -= self.commits;
+            stats.queued_bytes -= self.bytes as u64;
+        });
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use clickhouse_sink::clickhouse::Compression;
 use clickhouse_sink::{BatchOptions, ClickHouseSink, Commit, DdlMode, ErrorKind, Sink, SinkOptions};
 use serde::Serialize;
 use test_server::{Database, Fault};
@@ -42,6 +43,33 @@ async fn each_temporary_fault_is_retried_with_the_same_bytes_and_token() {
     }
     let stats = sink.stats();
     assert!(stats.retries >= 8 && stats.failures == 0 && stats.repairs == 0, "{stats:?}");
+}
+
+#[tokio::test]
+async fn an_insert_that_was_encoded_ahead_is_retried_with_the_same_bytes() {
+    let setup = ProxiedServer::start().await;
+    setup.sink(|options| options).await;
+    for (done, compression) in [(0, Compression::Lz4), (200, Compression::None)] {
+        let sink = Sink::connect(setup.proxy.client().with_compression(compression), options(&setup.db)).await.unwrap();
+        let bodies = Arc::new(Mutex::new(Vec::new()));
+        let seen = Arc::clone(&bodies);
+        setup.proxy.decide(move |request| {
+            let mut seen = seen.lock().unwrap();
+            request.is_insert().then(|| seen.push(request.body.clone()))?;
+            (seen.len() == 2).then_some(Fault::CutBody(0.9))
+        });
+        let batcher = sink.batcher(BatchOptions::new().max_commits(100).max_delay(Duration::MAX)).unwrap();
+        let mut lane = batcher.lane();
+        for commit in commits(done..done + 200) {
+            drop(lane.send(commit.header("long", "x".repeat(8000))).await.unwrap());
+        }
+        batcher.shutdown().await.unwrap();
+
+        assert_eq!(counts(&setup.db).await, [1, 1, 2].map(|rows| rows * (done + 200)));
+        let [_, ahead, retry] = &bodies.lock().unwrap()[..] else { panic!("not three inserts") };
+        assert!(ahead == retry);
+        assert_eq!(ahead.len() < 800_000, compression == Compression::Lz4);
+    }
 }
 
 #[tokio::test]
@@ -334,16 +362,25 @@ async fn ddl_that_times_out_after_more_than_five_seconds_is_retried() {
     assert_eq!(sink.drift().await.unwrap().differences(), []);
 }
 
+/// The first batch is being written, the second is encoded ahead, and the third is in the queue.
 #[test]
-fn a_commit_in_flight_when_the_runtime_ends_is_not_called_unsent() {
+fn commits_in_flight_when_the_runtime_ends_are_not_called_unsent() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let (_setup, receipt) = runtime().block_on(async {
+    let (_setup, sink, receipts) = runtime().block_on(async {
         let setup = ProxiedServer::start().await;
-        let batcher = setup.sink(|options| options).await.batcher(BatchOptions::new()).unwrap();
+        let sink = setup.sink(|options| options).await;
+        let mut lane = sink.batcher(BatchOptions::new().max_commits(1)).unwrap().lane();
         setup.proxy.break_inserts([Fault::Stall]);
-        let receipt = batcher.lane().send(commit("a", 1)).await.unwrap();
-        eventually("the commit is stored", async || counts(&setup.db).await == [1, 1, 2]).await;
-        (setup, receipt)
+        let mut receipts = Vec::new();
+        for commit in commits(0..3) {
+            receipts.push(lane.send(commit).await.unwrap());
+        }
+        eventually("the first commit is stored", async || counts(&setup.db).await == [1, 1, 2]).await;
+        (setup, sink, receipts)
     });
-    assert_mentions(runtime().block_on(receipt).unwrap_err(), &["may be stored"]);
+    for receipt in receipts {
+        let outcome = runtime().block_on(async { timeout(Duration::from_secs(30), receipt).await });
+        assert_mentions(outcome.unwrap().unwrap_err(), &["may be stored"]);
+    }
+    assert_eq!((sink.stats().queued_commits, sink.stats().queued_bytes), (0, 0));
 }

@@ -6,11 +6,13 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use tokio::sync::oneshot;
+use tokio::sync::watch;
 
-use super::message::{LaneFailure, interrupted, lane_failed};
+use super::batch::LaneFailure;
 use super::options::BatchOptions;
+use super::outcome::{Outcome, lane_failed, wait_for};
 use super::queue::Queue;
+use super::task::Task;
 use crate::commit::builder::Commit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::delivery::Delivery;
@@ -30,17 +32,29 @@ use crate::sink::delivery::Delivery;
 /// # Ok(()) }
 /// ```
 pub struct Batcher<T> {
-    queue: Arc<Queue>,
+    inner: Arc<Inner>,
     state: PhantomData<fn() -> T>,
+}
+
+/// What the clones of a batcher and its lanes share.
+struct Inner {
+    queue: Arc<Queue>,
+    /// The outcome of the last flushes, once the task has ended.
+    ended: Outcome,
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.queue.close();
+    }
 }
 
 /// An ordered way into a [`Batcher`], for a producer that sends on without waiting for each commit and
 /// acknowledges its source as the [`Receipt`]s come in.
 ///
 /// A lane has no gaps: once a commit has failed, or a [`send`](Self::send) was cancelled, every later one
-/// fails too. So when a receipt is `Ok`, every earlier commit is stored too.
-/// To go on after a failure, take a new lane and
-/// start from the last receipt that was `Ok`.
+/// fails too. So when a receipt is `Ok`, every earlier commit is stored too. To go on after a failure, take
+/// a new lane and start from the last receipt that was `Ok`.
 ///
 /// ```no_run
 /// # use clickhouse_sink::{Batcher, Commit};
@@ -59,16 +73,18 @@ pub struct Lane<T> {
 }
 
 /// Resolves once a commit is stored or has failed. Dropping it does not withdraw the commit.
-#[derive(Debug)]
 #[must_use = "only the receipt says whether the commit was stored"]
-pub struct Receipt(oneshot::Receiver<Result<()>>);
+pub struct Receipt(Pin<Box<dyn Future<Output = Result<()>> + Send + Sync>>);
 
 impl<T> Batcher<T> {
     pub(in crate::sink) fn start(delivery: Arc<Delivery>, options: BatchOptions) -> Result<Self> {
         if let Some(problem) = options.problem() {
             return Err(Error::new(ErrorKind::Options, problem));
         }
-        Ok(Self { queue: Arc::new(Queue::start(delivery, options)), state: PhantomData })
+        let queue = Arc::new(Queue::new(options, Arc::clone(&delivery.connection.stats)));
+        let (task, (end, ended)) = (Task { queue: Arc::clone(&queue), delivery }, watch::channel(None));
+        tokio::spawn(async move { end.send_replace(Some(task.run().await)) });
+        Ok(Self { inner: Arc::new(Inner { queue, ended }), state: PhantomData })
     }
 
     /// Waits for room in the queue, and then until the commit is stored.
@@ -79,7 +95,7 @@ impl<T> Batcher<T> {
     ///
     /// If the commit is too large, the batcher has shut down, or the write of its batch fails.
     pub async fn write(&self, commit: Commit<T>) -> Result<()> {
-        Receipt(self.queue.push(commit.row, None).await?).await
+        wait_for(self.inner.queue.push(commit.row, None).await?).await
     }
 
     /// A new lane.
@@ -93,7 +109,8 @@ impl<T> Batcher<T> {
     ///
     /// If any of those fails.
     pub async fn shutdown(&self) -> Result<()> {
-        self.queue.shutdown().await
+        self.inner.queue.close();
+        wait_for(self.inner.ended.clone()).await
     }
 }
 
@@ -114,9 +131,9 @@ impl<T> Lane<T> {
             ));
         }
         self.is_broken = true;
-        let receipt = self.batcher.queue.push(commit.row, Some(Arc::clone(&self.failure))).await?;
+        let outcome = self.batcher.inner.queue.push(commit.row, Some(&self.failure)).await?;
         self.is_broken = false;
-        Ok(Receipt(receipt))
+        Ok(Receipt(Box::pin(wait_for(outcome))))
     }
 }
 
@@ -124,13 +141,13 @@ impl Future for Receipt {
     type Output = Result<()>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        Pin::new(&mut self.0).poll(cx).map(|outcome| outcome.unwrap_or_else(|_| Err(interrupted())))
+        self.0.as_mut().poll(cx)
     }
 }
 
 impl<T> Clone for Batcher<T> {
     fn clone(&self) -> Self {
-        Self { queue: Arc::clone(&self.queue), state: PhantomData }
+        Self { inner: Arc::clone(&self.inner), state: PhantomData }
     }
 }
 
@@ -143,5 +160,11 @@ impl<T> fmt::Debug for Batcher<T> {
 impl<T> fmt::Debug for Lane<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lane").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Receipt {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Receipt").finish_non_exhaustive()
     }
 }

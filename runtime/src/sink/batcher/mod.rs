@@ -1,7 +1,8 @@
 //! Gathers single commits from many tasks into inserts.
 
+mod batch;
 pub(super) mod handle;
-mod message;
 pub(super) mod options;
+mod outcome;
 mod queue;
 mod task;

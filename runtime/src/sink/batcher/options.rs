@@ -33,6 +33,7 @@ impl BatchOptions {
 
     /// The memory that commits may take, waiting or being written, before callers wait for room. A batch
     /// is flushed once it takes about half. The default is 32 MiB; a larger commit goes through alone.
+    /// The batcher reuses this memory, and frees it when it is dropped.
     pub fn queue_bytes(mut self, bytes: usize) -> Self {
         self.queue_bytes = bytes;
         self

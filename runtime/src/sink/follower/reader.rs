@@ -11,12 +11,13 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::source::{Page, Source};
-use crate::commit::row::{Refusal, Row};
+use crate::commit::row::Refusal;
 use crate::error::{Error, ErrorKind};
-use crate::schema::options::SinkOptions;
+use crate::sink::connection::Connection;
 use crate::sink::delivery::new_token;
 use crate::sink::insert::{self, Insert};
 use crate::sink::retry::Backoff;
+use crate::sink::row_buffer::{ChunkPool, RowBuffer};
 
 /// A batch takes no further page once it has this many commits, or this many bytes of text.
 const FULL: (usize, usize) = (10_000, 8 << 20);
@@ -24,7 +25,7 @@ const FULL: (usize, usize) = (10_000, 8 << 20);
 /// Whole pages, and what came after them.
 #[derive(Default)]
 pub(super) struct Batch {
-    pub(super) rows: Vec<Row>,
+    pub(super) rows: RowBuffer,
     pub(super) inserts: Vec<Insert>,
     /// The position after the last page, if there is one.
     pub(super) position: Option<String>,
@@ -38,7 +39,8 @@ pub(super) struct Batch {
 pub(super) struct Reader<S> {
     pub(super) source: Arc<Mutex<S>>,
     pub(super) position: Option<String>,
-    pub(super) options: SinkOptions,
+    pub(super) connection: Arc<Connection>,
+    pub(super) pool: Arc<ChunkPool>,
     pub(super) poll_interval: Duration,
     pub(super) wake_ups: watch::Receiver<u64>,
     /// It holds one batch. While that is encoded and waits, the next one grows.
@@ -62,7 +64,7 @@ impl<S> Reader<S> {
                     biased;
                     page = &mut read => page,
                     slot = self.batches.reserve(), if batch.position.is_some() => {
-                        slot.ok()?.send(take(&mut batch).encode(self.options.clone()));
+                        slot.ok()?.send(take(&mut batch).encode(Arc::clone(&self.connection)));
                         read.await
                     }
                 }
@@ -71,8 +73,10 @@ impl<S> Reader<S> {
                 Ok(Page { commits, position, is_last }) => {
                     let has_moved = position.is_some() && position != self.position;
                     if has_moved {
-                        batch.bytes += commits.iter().map(|commit| commit.row.size()).sum::<usize>();
-                        batch.rows.extend(commits.into_iter().map(|commit| commit.row));
+                        for commit in commits {
+                            batch.bytes += commit.row.as_row().size();
+                            batch.rows.push(commit.row, &self.pool);
+                        }
                         (batch.position, self.position) = (position.clone(), position);
                     }
                     backoff = Backoff::new();
@@ -98,7 +102,7 @@ impl<S> Reader<S> {
     }
 
     async fn send(&self, batch: Batch) -> Option<()> {
-        self.batches.reserve().await.ok()?.send(batch.encode(self.options.clone()));
+        self.batches.reserve().await.ok()?.send(batch.encode(Arc::clone(&self.connection)));
         Some(())
     }
 }
@@ -106,9 +110,10 @@ impl<S> Reader<S> {
 impl Batch {
     /// A follower looks after its own retries, and what it reads again it must store again, as after an
     /// erasure or a crash. So its tokens are random.
-    fn encode(self, options: SinkOptions) -> JoinHandle<Self> {
+    fn encode(self, connection: Arc<Connection>) -> JoinHandle<Self> {
         spawn_blocking(move || {
-            let inserts = insert::split_with(&Vec::from_iter(&self.rows), &options, |_| new_token()).collect();
+            let options = connection.schema.options();
+            let inserts = connection.prepare(insert::split_with(&self.rows.rows(), options, |_| new_token()));
             Self { inserts, ..self }
         })
     }

@@ -25,6 +25,7 @@ use crate::sink::failure::{INCOMPATIBLE_COLUMNS, MISSING_OBJECT, has_code};
 use crate::sink::insert::Insert;
 use crate::sink::refused::find_refused_commit;
 use crate::sink::retry::Backoff;
+use crate::sink::row_buffer::ChunkPool;
 use crate::sink::staging;
 
 /// How long a shutdown waits for the position to be saved.
@@ -171,10 +172,12 @@ impl Task<'_> {
         wake_ups: &watch::Receiver<u64>,
     ) -> Result<(), Interruption> {
         let (sender, mut batches) = mpsc::channel(1);
+        let pool = Arc::new(ChunkPool::default());
         let reader = Reader {
             source: Arc::clone(source),
             position: self.tracker.position(),
-            options: delivery.connection.schema.options().clone(),
+            connection: Arc::clone(&delivery.connection),
+            pool: Arc::clone(&pool),
             poll_interval: self.options.poll_interval,
             wake_ups: wake_ups.clone(),
             batches: sender,
@@ -198,6 +201,10 @@ impl Task<'_> {
             };
             let batch = batch.await.map_err(|_| Error::new(ErrorKind::Stopped, "the runtime is shutting down"))?;
             self.store(delivery, &batch).await?;
+            pool.reclaim(batch.rows);
+            if batch.caught_up_with.is_some() {
+                pool.free(usize::MAX);
+            }
             if replace(&mut was_caught_up, batch.caught_up_with.is_some()) != was_caught_up {
                 self.tracker.make_save_due();
             }
@@ -217,7 +224,7 @@ impl Task<'_> {
 
     /// Retries each insert with its token for as long as it takes, and then moves the position.
     async fn store(&mut self, delivery: &Delivery, batch: &Batch) -> Result<(), Interruption> {
-        let rows = Vec::from_iter(&batch.rows);
+        let rows = batch.rows.rows();
         for insert in &batch.inserts {
             let mut backoff = Backoff::new();
             loop {
@@ -235,7 +242,7 @@ impl Task<'_> {
         Ok(())
     }
 
-    async fn try_store(&mut self, delivery: &Delivery, rows: &[&Row], insert: &Insert) -> Result<(), Interruption> {
+    async fn try_store(&mut self, delivery: &Delivery, rows: &[Row<'_>], insert: &Insert) -> Result<(), Interruption> {
         self.tracker.before_insert().await?;
         match delivery.store(rows, insert).instrument(delivery.span(insert.positions.len())).await {
             Err(error) if !error.is_transient() && error.code().is_some() && !has_code(&error, MISSING_OBJECT) => {

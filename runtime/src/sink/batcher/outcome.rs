@@ -1,27 +1,15 @@
-//! What the batcher's queue hands to its task, and the errors that both give.
+//! What the batcher's callers wait for, and the errors that it gives beside those of a write.
 
-use std::sync::{Arc, OnceLock};
+use tokio::sync::watch;
 
-use tokio::sync::{OwnedSemaphorePermit, oneshot};
-use tokio::time::Instant;
-
-use crate::commit::row::Row;
 use crate::error::{Error, ErrorKind, Result};
 
-/// The first failure in a lane.
-pub(super) type LaneFailure = OnceLock<Error>;
+/// Is `None` until a write has ended. Any number of callers can wait for it.
+pub(super) type Outcome = watch::Receiver<Option<Result<()>>>;
 
-pub(super) enum Message {
-    /// A commit, and the permits for the memory that it takes.
-    Commit(Entry, OwnedSemaphorePermit),
-    Stop,
-}
-
-pub(super) struct Entry {
-    pub(super) row: Row,
-    pub(super) queued_at: Instant,
-    pub(super) lane: Option<Arc<LaneFailure>>,
-    pub(super) receipt: oneshot::Sender<Result<()>>,
+pub(super) async fn wait_for(mut outcome: Outcome) -> Result<()> {
+    let ended = outcome.wait_for(Option::is_some).await.ok().and_then(|ended| ended.clone());
+    ended.unwrap_or_else(|| Err(interrupted()))
 }
 
 pub(super) fn shut_down() -> Error {

@@ -1,0 +1,133 @@
+//! Commits that are written together, and the callers who wait for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::options::BatchOptions;
+use super::outcome::{Outcome, lane_failed};
+use crate::commit::owned_row::OwnedRow;
+use crate::error::{Error, Result};
+use crate::sink::connection::Connection;
+use crate::sink::delivery::Delivery;
+use crate::sink::insert::{self, Insert};
+use crate::sink::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::stats::{Counters, Queued};
+
+/// The first failure in a lane.
+pub(super) type LaneFailure = OnceLock<Error>;
+
+/// The address of a lane's failure, which stands for that lane. `None` stands for all commits without a lane.
+type LaneId = Option<usize>;
+
+pub(super) struct Batch {
+    rows: RowBuffer,
+    /// One for each row.
+    lane_ids: Vec<LaneId>,
+    groups: BTreeMap<LaneId, Group>,
+    queued: Queued,
+    /// The partitions that its commits go to.
+    months: BTreeSet<i64>,
+    started: Instant,
+    /// The inserts of all its rows, if they were encoded ahead.
+    prepared: Option<Vec<Insert>>,
+}
+
+/// The commits of one lane in a batch. They all have the same outcome.
+struct Group {
+    lane: Option<Arc<LaneFailure>>,
+    sender: watch::Sender<Option<Result<()>>>,
+}
+
+impl Group {
+    fn new(lane: Option<Arc<LaneFailure>>) -> Self {
+        Self { lane, sender: watch::Sender::new(None) }
+    }
+
+    fn earlier_failure(&self) -> Option<&Error> {
+        self.lane.as_ref()?.get()
+    }
+
+    /// Tells the callers their outcome, and returns it.
+    fn finish(self, written: &Result<()>) -> Result<()> {
+        let outcome = self.earlier_failure().map_or_else(|| written.clone(), |cause| Err(lane_failed(cause)));
+        if let (Some(lane), Err(error)) = (self.lane, &outcome) {
+            lane.get_or_init(|| error.clone());
+        }
+        self.sender.send_replace(Some(outcome.clone()));
+        outcome
+    }
+}
+
+impl Batch {
+    pub(super) fn new(stats: Arc<Counters>) -> Self {
+        Self {
+            rows: RowBuffer::default(),
+            lane_ids: Vec::new(),
+            groups: BTreeMap::new(),
+            queued: Queued::new(stats),
+            months: BTreeSet::new(),
+            started: Instant::now(),
+            prepared: None,
+        }
+    }
+
+    pub(super) fn push(
+        &mut self,
+        row: OwnedRow,
+        bytes: usize,
+        lane: Option<&Arc<LaneFailure>>,
+        pool: &ChunkPool,
+    ) -> Outcome {
+        let lane_id = lane.map(|lane| Arc::as_ptr(lane).addr());
+        self.months.insert(insert::month(&row.as_row()));
+        self.rows.push(row, pool);
+        self.lane_ids.push(lane_id);
+        self.queued.add(bytes);
+        self.groups.entry(lane_id).or_insert_with(|| Group::new(lane.cloned())).sender.subscribe()
+    }
+
+    pub(super) fn commits(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// What its commits count against the queue's capacity.
+    pub(super) fn bytes(&self) -> usize {
+        self.queued.bytes()
+    }
+
+    /// How long its first commit has waited.
+    pub(super) fn age(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    pub(super) fn is_full(&self, options: &BatchOptions) -> bool {
+        options.is_full(self.commits(), self.bytes(), self.months.len())
+    }
+
+    pub(super) fn is_back_fill(&self, options: &BatchOptions) -> bool {
+        options.is_back_fill(self.months.len())
+    }
+
+    pub(super) fn prepare(self, connection: &Connection) -> Self {
+        let inserts = connection.prepare(insert::split(&self.rows.rows(), connection.schema.options()));
+        Self { prepared: Some(inserts), ..self }
+    }
+
+    /// Writes the commits whose lanes have not failed, and tells every caller.
+    pub(super) async fn flush(self, delivery: &Delivery, pool: &ChunkPool) -> Result<()> {
+        let mut is_accepted = self.lane_ids.iter().map(|lane_id| self.groups[lane_id].earlier_failure().is_none());
+        let mut rows = self.rows.rows();
+        rows.retain(|_| is_accepted.next() == Some(true));
+        let written = match self.prepared.filter(|_| rows.len() == self.rows.len()) {
+            Some(inserts) => delivery.write_inserts(&rows, inserts.into_iter()).await,
+            None => delivery.write(&rows).await,
+        };
+        drop(self.queued);
+        pool.reclaim(self.rows);
+        self.groups.into_values().map(|group| group.finish(&written)).fold(written.clone(), Result::and)
+    }
+}
