@@ -41,7 +41,7 @@ pub struct Server {
 impl Server {
     /// Starts the latest engine, for a test that needs control over its server.
     pub fn start(config: &Config) -> Self {
-        Self::start_engine(engine::LATEST, config)
+        Self::start_engine(Engine::chosen(), config)
     }
 
     pub(crate) fn start_engine(engine: Engine, config: &Config) -> Self {
