@@ -84,16 +84,13 @@ async fn each_query_gives_the_right_answer() {
 #[tokio::test]
 async fn the_rollup_counts_a_replay_once() {
     let db = Database::new();
-    // The older embedded builds run no background refresh.
-    if db.query("SELECT version() < '26'").await == "1" {
-        return;
-    }
     let sink = connect_with_views(&db).await;
-    db.query(&statements(include_str!("../../docs/tables.md"), "CREATE")[0]).await;
     write_orders(&sink).await;
-    db.query("SYSTEM REFRESH VIEW $db.revenue_by_day").await;
-    db.query("SYSTEM WAIT VIEW $db.revenue_by_day").await;
-    assert_eq!(db.query("SELECT day, revenue FROM $db.revenue_by_day").await, "2026-01-02\t300");
+    let create = statements(include_str!("../../docs/tables.md"), "CREATE")[0].replace("$db", db.name());
+    let client = db.client().with_setting("allow_experimental_refreshable_materialized_view", "1");
+    client.query_raw(&create).execute().await.unwrap();
+    let is_right = async || db.query("SELECT day, revenue FROM $db.revenue_by_day").await == "2026-01-02\t300";
+    eventually("the refresh gives the revenue", is_right).await;
 }
 
 #[tokio::test]

@@ -42,8 +42,9 @@ pub fn typed_commit(id: &str) -> Commit<Typed> {
 
 /// The sum or count that each view of `Typed` gives for `typed_commit`s.
 pub const EACH_VIEW: &str = "SELECT (SELECT sum(total_cents) FROM $db.sales_order_history_flat), \
-    (SELECT sum(total_cents) FROM $db.sales_order_state_at(at = '2030-01-01')), \
-    (SELECT sum(cents) FROM $db.sales_order_event_paid), (SELECT count() FROM $db.sales_order_state_flat__lines)";
+    sum(total_cents), \
+    (SELECT sum(cents) FROM $db.sales_order_event_paid), (SELECT count() FROM $db.sales_order_state_flat__lines) \
+    FROM $db.sales_order_state_at(at = '2030-01-01')";
 
 const ALL: &str = "event_paid history_flat history_flat__lines state_at state_at__lines state_flat state_flat__lines";
 

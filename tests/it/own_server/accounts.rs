@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use clickhouse_sink::{ClickHouseSink, DdlMode, DifferenceKind, ErrorKind, Sink, SinkOptions};
-use test_server::{Config, Database, Fault, Proxy, Server};
+use test_server::{Config, Database, Fault, Proxy, Server, engine_version};
 
 use crate::following::{Journal, orders};
 use crate::support::*;
@@ -54,7 +54,9 @@ async fn the_manuals_grants_are_enough_for_auto() {
         total_cents: u64,
     }
 
-    let server = server("", &documented_grants()[1..4]);
+    let mut grants = documented_grants()[1..4].to_vec();
+    grants.extend((engine_version() == "25.8").then_some("DROP TABLE ON analytics.*"));
+    let server = server("", &grants);
     let db = Database::on(&server).named("analytics");
     let old = Sink::connect(as_app(db.client()), options(&db).history_ttl(36_000 * DAY)).await.unwrap();
     old.write(&commits(0..2)).await.unwrap();
@@ -228,13 +230,18 @@ async fn with_definer_views_an_account_reads_the_views_and_not_the_json() {
     assert_eq!(kinds(error.drift().unwrap())[0], (DifferenceKind::ViewSecurity, "state_flat"));
     assert!(connect_with::<Typed>(&db, options).await.plan().await.unwrap().is_empty());
     without.check().await.unwrap();
-    assert_eq!(read(EACH_VIEW).await.unwrap(), "5\t5\t5\t1\n");
+    let mut readable = EACH_VIEW.to_owned();
+    if engine_version() == "24.8" {
+        assert_mentions(read(EACH_VIEW).await.unwrap_err(), &["Code: 497"]);
+        readable = EACH_VIEW.replace("state_at(at = '2030-01-01')", "state_flat");
+    }
+    assert_eq!(read(&readable).await.unwrap(), "5\t5\t5\t1\n");
     for sql in ["SELECT state FROM $db.sales_order_state", "SELECT state FROM $db.sales_order_state_flat"] {
         read(sql).await.unwrap_err();
     }
 
     run_script(&db, &without.plan().await.unwrap()).await;
-    read(EACH_VIEW).await.unwrap_err();
+    read(&readable).await.unwrap_err();
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -6,11 +6,10 @@ use std::{env, thread};
 
 use clickhouse::Client;
 
-use crate::engine::Engine;
 use crate::{Config, Server};
 
 /// One embedded server serves a whole test binary.
-static SHARED: LazyLock<Server> = LazyLock::new(|| Server::start_engine(Engine::chosen(), &Config::default()));
+static SHARED: LazyLock<Server> = LazyLock::new(|| Server::start(&Config::default()));
 
 /// A name that no other test has. Nothing is created; whatever was is dropped with this value.
 pub struct Database {

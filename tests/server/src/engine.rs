@@ -9,17 +9,21 @@ use std::{env, io};
 #[derive(Clone, Copy)]
 pub(crate) struct Engine {
     version: &'static str,
-    packages: &'static [&'static str],
+    package: &'static str,
     pub(crate) script: &'static str,
 }
 
-pub(crate) const LATEST: Engine =
-    Engine { version: "26.11", packages: &["--no-deps", "chdb-core==26.11.1"], script: "serve.py" };
+const LATEST: Engine = Engine { version: "26.11", package: "chdb-core==26.11.1", script: "serve.py" };
 
 const OLDER: [Engine; 2] = [
-    Engine { version: "25.8", packages: &["chdb==3.7.2"], script: "serve_older.py" },
-    Engine { version: "24.8", packages: &["chdb==2.1.1", "pyarrow", "pandas"], script: "serve_older.py" },
+    Engine { version: "25.8", package: "chdb==3.7.2", script: "serve_older.py" },
+    Engine { version: "24.8", package: "chdb==2.1.1", script: "serve_older.py" },
 ];
+
+/// The version that [`Server::start`](crate::Server::start) runs, such as `25.8`.
+pub fn engine_version() -> &'static str {
+    Engine::chosen().version
+}
 
 impl Engine {
     pub(crate) fn chosen() -> Self {
@@ -58,9 +62,9 @@ impl Engine {
         let _ = fs::remove_dir_all(&partial);
         run(
             python()
-                .args(["-m", "pip", "install", "--only-binary", ":all:", "--target"])
+                .args(["-m", "pip", "install", "--no-deps", "--only-binary", ":all:", "--target"])
                 .arg(&partial)
-                .args(self.packages),
+                .arg(self.package),
             "pip could not fetch the engine, which is built for Linux and macOS",
         );
         fs::rename(partial, folder).expect("the target folder is writable");

@@ -3,7 +3,7 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `CLICKHOUSE_URL`, `CLICKHOUSE_USER`, `CLICKHOUSE_PASSWORD` | [`Database::new`] uses that server |
-//! | `CLICKHOUSE_ENGINE` | `24.8` or `25.8`: it uses that embedded engine |
+//! | `CLICKHOUSE_ENGINE` | `24.8` or `25.8`: every embedded server is of that version |
 //! | `PYTHON` | The interpreter, in place of `python3` |
 //!
 //! Everything here panics on failure, with a message that says what is missing: a test without its
@@ -15,5 +15,6 @@ mod proxy;
 mod server;
 
 pub use crate::database::Database;
+pub use crate::engine::engine_version;
 pub use crate::proxy::{Fault, Proxy, Request};
 pub use crate::server::{Config, Server};

@@ -39,12 +39,9 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts the latest engine, for a test that needs control over its server.
+    /// Starts one for a test that needs control over its server.
     pub fn start(config: &Config) -> Self {
-        Self::start_engine(Engine::chosen(), config)
-    }
-
-    pub(crate) fn start_engine(engine: Engine, config: &Config) -> Self {
+        let engine = Engine::chosen();
         let (folder, lock) = claim_folder();
         let Config { xml, users, roles, profiles, .. } = config;
         let write = |name, text| fs::write(folder.join(name), text).expect("the target folder is writable");
