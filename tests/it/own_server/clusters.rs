@@ -208,7 +208,7 @@ async fn the_plan_that_rebuilds_a_table_on_the_cluster_keeps_the_rows_of_every_s
     }
     sink.write(&commits(0..1000)).await.unwrap();
 
-    // The embedded server runs no `ON CLUSTER`, so each such statement goes to both servers from here.
+    // The build of 26.11 runs no `ON CLUSTER`, so each such statement goes to both servers from here.
     let on_cluster = shards.options.clone().topology(Topology::sharded("main").on_cluster("main"));
     for step in Sink::<Order>::plan_for(shards.dbs[0].client(), on_cluster).await.unwrap().steps() {
         let servers = if step.sql().contains(" ON CLUSTER 'main'") { 2 } else { 1 };

@@ -1,0 +1,117 @@
+//! Writes to replicas, and `ON CLUSTER`. These need a full server: set `CLICKHOUSE_ENGINE` to 24.8 or 25.8.
+
+use std::ops::Range;
+use std::time::{Duration, UNIX_EPOCH};
+
+use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkOptions, Source, Topology};
+use serde::Serialize;
+use test_server::{Database, Fault, Proxy, Server};
+
+use crate::cluster::replicas;
+
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "sales", aggregate = "order")]
+struct Order {
+    cents: u64,
+}
+
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "sales", aggregate = "order", revision = 1, stored)]
+struct Stored {
+    cents: u64,
+}
+
+/// The first version of each of these orders, with one event.
+fn commits(numbers: Range<u64>, cents: u64) -> Vec<Commit<Order>> {
+    let time = UNIX_EPOCH + Duration::from_secs(1_700_000_000);
+    let commit = |number: u64| Commit::new(number.to_string(), 1, time, &Order { cents })?.event("Paid", 1, &cents);
+    numbers.map(commit).collect::<Result<_, _>>().unwrap()
+}
+
+/// An event store of one page.
+struct Store(Vec<Commit<Order>>);
+
+impl Source<Order> for Store {
+    type Error = &'static str;
+
+    async fn read(&mut self, after: Option<&str>) -> Result<Page<Order>, Self::Error> {
+        Ok(Page::new(if after.is_none() { self.0.clone() } else { Vec::new() }, "end"))
+    }
+}
+
+/// Runs a statement for each replicated table of each server.
+async fn for_each_table(databases: &[Database], statement: &str) {
+    for db in databases {
+        for table in db.query("SELECT table FROM system.replicas WHERE database = '$db'").await.lines() {
+            db.query(&format!("{statement} $db.{table}")).await;
+        }
+    }
+}
+
+/// Each server must give this many rows of the history, the state and the events, and this sum of the flat view.
+async fn assert_everywhere(databases: &[Database], modifier: &str, rows: u64, cents: u64) {
+    for_each_table(databases, "SYSTEM SYNC REPLICA").await;
+    let counts = ["state_events", "state", "events"]
+        .map(|table| format!("(SELECT count() FROM $db.sales_order_{table} {modifier})"));
+    let sql = format!("SELECT {}, sum(cents) FROM $db.sales_order_state_flat", counts.join(", "));
+    for db in databases {
+        assert_eq!(db.query(&sql).await, format!("{rows}\t{rows}\t{rows}\t{cents}"));
+    }
+}
+
+/// Retries, corrects, erases, rebuilds and upgrades.
+async fn every_write_reaches_every_server(servers: &[Server], databases: &[Database], topology: Topology) {
+    assert_ne!(test_server::engine_version(), "26.11", "this build leaves replicated tables read-only");
+    let options = SinkOptions::new("analytics").topology(topology).followed(true).retry_for(Duration::from_secs(30));
+    let proxy = Proxy::start(&servers[0]).await;
+    let sink = Sink::connect(proxy.client(), options.clone()).await.unwrap();
+    let other = Sink::connect(servers[1].client(), options.clone()).await.unwrap();
+
+    for_each_table(databases, "SYSTEM STOP MERGES").await;
+    proxy.break_inserts([Fault::CutBody(0.5), Fault::LostReply]);
+    sink.write(&commits(0..100, 1)).await.unwrap();
+    other.write(&commits(0..100, 1)).await.unwrap();
+    assert_everywhere(databases, "", 100, 100).await;
+    for_each_table(databases, "SYSTEM START MERGES").await;
+
+    sink.replace(&commits(0..10, 2)).await.unwrap();
+    other.erase("", "99").await.unwrap();
+    assert_everywhere(databases, "FINAL", 99, 109).await;
+
+    for (generation, cents) in [(0, 3), (1, 4)] {
+        let store = Store(commits(100..150, cents));
+        let follower = sink.follow(store, FollowOptions::new("orders").generation(generation)).unwrap();
+        follower.caught_up().await.unwrap();
+        follower.shutdown().await.unwrap();
+    }
+    assert_everywhere(databases, "FINAL", 50, 200).await;
+
+    let upgraded = Sink::<Stored>::connect(servers[1].client(), options).await.unwrap();
+    sink.write(&commits(150..160, 5)).await.unwrap();
+    assert_everywhere(databases, "FINAL", 60, 250).await;
+    assert_eq!(upgraded.drift().await.unwrap().differences(), []);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn replicas_with_a_quorum() {
+    let (running, databases) = replicas::<2>("{uuid}/{shard}").await;
+    let topology = Topology::replicated().on_cluster("main").insert_quorum(2);
+    every_write_reaches_every_server(&running.servers, &databases, topology).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn shards_with_replicas() {
+    let (running, databases) = replicas::<4>("{uuid}/{shard}").await;
+    let topology = Topology::sharded_replicated("main").on_cluster("main");
+    every_write_reaches_every_server(&running.servers, &databases, topology).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_replicated_database() {
+    let (running, databases) = replicas::<2>("{uuid}/{shard}").await;
+    let path = fastrand::u64(..);
+    for db in &databases {
+        db.query(&format!("CREATE DATABASE $db ENGINE = Replicated('/{path}', '{{shard}}', '{{replica}}')")).await;
+    }
+    every_write_reaches_every_server(&running.servers, &databases, Topology::replicated()).await;
+}
