@@ -1,10 +1,11 @@
 //! A follower while its process, ClickHouse and the network fail.
 
 use std::process::{Child, Command, Stdio};
+use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, io};
 
-use clickhouse_sink::{ClickHouseSink, Commit, Page, Sink, SinkEvent, SinkOptions, Source};
+use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkEvent, SinkOptions, Source};
 use serde::Serialize;
 use test_server::Fault;
 
@@ -154,4 +155,32 @@ async fn a_rebuild_that_is_cut_off_at_any_step_is_finished_by_the_next_start() {
         assert_eq!(tables(&setup.db).await, first_load(&journal).await, "cut at {step}");
         assert_eq!(setup.db.query("SELECT count() FROM system.tables WHERE name LIKE 'rebuild%'").await, "0");
     }
+}
+
+/// A change to a checkpoint reads the row and then writes a new one. Here another's whole rebuild comes in between.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_follower_whose_rebuild_ends_during_anothers_reads_its_store_again() {
+    let setup = ProxiedServer::start().await;
+    let (sink, direct) =
+        (Sink::connect(setup.proxy.client(), options(&setup.db)).await.unwrap(), connect(&setup.db).await);
+    direct.write(&[commit("stale", 1)]).await.unwrap();
+    let follow = |sink: &Sink<Order>, name, numbers| {
+        sink.follow(Journal::of(commits(numbers)), FollowOptions::new(name).generation(1)).unwrap()
+    };
+
+    let (sender, last_saves) = mpsc::channel();
+    setup.proxy.decide(move |request| {
+        let sql = String::from_utf8_lossy(&request.body).into_owned();
+        let ends_the_swap = sql.contains(", 'following', ") && sql.contains("AND phase = 'swapping'");
+        ends_the_swap.then(|| sender.send(sql)).map(|_| Fault::Answer(403, "Forbidden"))
+    });
+    follow(&sink, "first", 0..10).caught_up().await.unwrap_err();
+    setup.db.query("CREATE TABLE $db.delayed AS $db.sales_order_followers").await;
+    setup.db.query(&last_saves.try_recv().unwrap().replacen("sales_order_followers", "delayed", 1)).await;
+    assert_eq!(setup.db.query("SELECT name, phase FROM $db.delayed").await, "first\tfollowing");
+
+    follow(&direct, "second", 10..30).caught_up().await.unwrap();
+    setup.db.query("INSERT INTO $db.sales_order_followers SELECT * FROM $db.delayed").await;
+    follow(&direct, "first", 0..10).caught_up().await.unwrap();
+    assert_eq!(final_counts(&setup.db).await, [30, 30, 60]);
 }

@@ -11,10 +11,14 @@ use crate::schema::table::TableKind;
 use crate::sink::connection::{Connection, not_clickhouse};
 use crate::sql::writer::literal;
 
-/// Of two changes that race, the one with the higher `version` stays. A generation outranks all else, and a
-/// change of phase or run outranks a new position.
-const GENERATION_STEP: u64 = 1 << 32;
+// Of two changes that race, the one with the higher `version` stays. So the more of the work a change asks
+// to be done again, the more it adds: losing it would leave commits out, or stale ones in.
+const POSITION_STEP: u64 = 1;
 const PHASE_STEP: u64 = 1000;
+/// Another follower's rebuild has removed this one's commits.
+const RESTART_STEP: u64 = 2000;
+const NEW_RUN_STEP: u64 = 3000;
+const GENERATION_STEP: u64 = 1 << 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
@@ -102,7 +106,11 @@ impl Checkpoints<'_> {
 
     /// Changes the row, if it is still `from`.
     pub(super) async fn save(&self, from: &Checkpoint, to: &Checkpoint, freshness: &Freshness) -> Result<()> {
-        let step = if (from.phase, &from.run) == (to.phase, &to.run) { 1 } else { PHASE_STEP };
+        let step = match (from.run == to.run, from.phase == to.phase) {
+            (true, true) => POSITION_STEP,
+            (true, false) => PHASE_STEP,
+            (false, _) => NEW_RUN_STEP,
+        };
         self.insert(&format!(
             "SELECT name, greatest(version + {step}, {}), {} FROM {} FINAL \
              WHERE name = {} AND generation = {} AND run = {} AND phase = {} AND [position] = [{}]",
@@ -122,7 +130,7 @@ impl Checkpoints<'_> {
     /// that is swapping keeps its run, so that it finishes that swap first.
     pub(super) async fn restart_others(&self) -> Result<()> {
         self.insert(&format!(
-            "SELECT name, version + {PHASE_STEP}, generation, if(phase = {1}, run, {0}), phase, NULL, NULL, NULL, \
+            "SELECT name, version + {RESTART_STEP}, generation, if(phase = {1}, run, {0}), phase, NULL, NULL, NULL, \
              seen_at, last_error FROM {2} FINAL WHERE name != {3} AND phase IN ({4}, {1})",
             literal(&new_run()),
             Phase::Swapping.sql(),
