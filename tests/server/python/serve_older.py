@@ -1,18 +1,15 @@
 """Runs the ClickHouse server that an older embedded build contains, in the current folder.
 
-Like serve.py, it writes its HTTP port to the file "port" and ends when standard input closes.
+It logs its HTTP port to standard error, and ends when standard input closes. No other thread may
+open a file, as the server closes all descriptors when it starts.
 """
 
 import ctypes
 import os
-import re
 import sys
 import threading
-import time
 from pathlib import Path
 
-# Where the parent sends standard error.
-LOG = Path("log")
 # `mainEntryClickHouseServer(int, char**)`. It is private, which is why the builds are pinned.
 SERVER_MAIN = "_Z25mainEntryClickHouseServeriPPc"
 ARGUMENTS = [b"clickhouse-server", b"--config-file=config.xml"]
@@ -22,12 +19,6 @@ CONFIG = """<clickhouse>
     <!-- These builds default to a single thread for all background tasks. -->
     <background_schedule_pool_size>16</background_schedule_pool_size>
 </clickhouse>"""
-
-
-def report_port() -> None:
-    while not (found := re.search(r"Listening for http://[\d.]+:(\d+)", LOG.read_text("utf-8"))):
-        time.sleep(0.02)
-    Path("port").write_text(f"{found[1]}\n")
 
 
 def end_with_standard_input() -> None:
@@ -41,8 +32,7 @@ def main() -> None:
     os.environ["CLICKHOUSE_WATCHDOG_ENABLE"] = "0"
     Path("config.d").mkdir(exist_ok=True)
     Path("config.d/server.xml").write_text(CONFIG)
-    for task in [report_port, end_with_standard_input]:
-        threading.Thread(target=task, daemon=True).start()
+    threading.Thread(target=end_with_standard_input, daemon=True).start()
     argv = (ctypes.c_char_p * (len(ARGUMENTS) + 1))(*ARGUMENTS)
     sys.exit(ctypes.CDLL(str(library))[SERVER_MAIN](len(ARGUMENTS), argv))
 

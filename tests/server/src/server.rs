@@ -128,11 +128,16 @@ fn spawn(engine: Engine, protocols: &str, folder: &Path) -> (Child, SocketAddr) 
 
     let start = Instant::now();
     while start.elapsed() < Duration::from_secs(120) && matches!(child.try_wait(), Ok(None)) {
-        if let Some(port) = fs::read_to_string(&port).ok().and_then(|port| port.strip_suffix('\n')?.parse().ok()) {
+        if let Some(port) = port_after("", &port).or_else(|| port_after("Listening for http://127.0.0.1:", &log)) {
             return (child, SocketAddr::from(([127, 0, 0, 1], port)));
         }
         sleep(Duration::from_millis(20));
     }
     let _ = child.kill().and_then(|()| child.wait());
     panic!("the embedded ClickHouse did not start:\n{}", fs::read_to_string(log).unwrap_or_default());
+}
+
+/// The number that ends a line after this text. The latest engine writes its port to a file, and the older ones log it.
+fn port_after(text: &str, file: &Path) -> Option<u16> {
+    fs::read_to_string(file).ok()?.split_once(text)?.1.split_once('\n')?.0.parse().ok()
 }
