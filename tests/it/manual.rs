@@ -85,10 +85,11 @@ async fn each_query_gives_the_right_answer() {
 async fn the_rollup_counts_a_replay_once() {
     let db = Database::new();
     let sink = connect_with_views(&db).await;
-    write_orders(&sink).await;
     let create = statements(include_str!("../../docs/tables.md"), "CREATE")[0].replace("$db", db.name());
     let client = db.client().with_setting("allow_experimental_refreshable_materialized_view", "1");
     client.query_raw(&create).execute().await.unwrap();
+    write_orders(&sink).await;
+    db.query("SYSTEM REFRESH VIEW $db.revenue_by_day").await;
     let is_right = async || db.query("SELECT day, revenue FROM $db.revenue_by_day").await == "2026-01-02\t300";
     eventually("the refresh gives the revenue", is_right).await;
 }

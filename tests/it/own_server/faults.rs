@@ -87,16 +87,14 @@ async fn after_a_lost_reply_commits_of_any_shape_are_found_stored() {
 }
 
 #[tokio::test]
-async fn after_a_lost_reply_a_large_insert_is_found_stored() {
+async fn after_a_lost_reply_the_largest_insert_is_found_stored() {
     let setup = ProxiedServer::start().await;
     let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
-    // At full length, the largest that there is.
-    let total = rounds(10_000, 65_536);
-    let commits = commits(0..total);
+    let commits = commits(0..65_536);
     setup.proxy.break_inserts([Fault::LostReply]);
     sink.write(&commits).await.unwrap_err();
     sink.write(&commits).await.unwrap();
-    assert_eq!(counts(&setup.db).await, [total, total, 2 * total]);
+    assert_eq!(counts(&setup.db).await, [65_536, 65_536, 131_072]);
 }
 
 #[tokio::test]
