@@ -142,16 +142,34 @@ pub use clickhouse_sink_macros::SinkEvent;
 /// ```
 pub use clickhouse_sink_macros::SinkField;
 
-// Each folder's `mod.rs` lists what it makes public.
-pub use crate::column::*;
-pub use crate::commit::*;
+pub use crate::column::flat_column::FlatColumn;
+pub use crate::commit::builder::Commit;
+pub use crate::commit::json::secret::secret;
 #[cfg(feature = "cqrs-es")]
-pub use crate::connectors::*;
-pub use crate::drift::*;
+pub use crate::connectors::cqrs;
+pub use crate::drift::catalog::Catalog;
+pub use crate::drift::difference::{Difference, DifferenceKind, Drift};
+pub use crate::drift::plan::{Plan, Step};
 pub use crate::error::{Error, ErrorKind, Result};
-pub use crate::model::*;
-pub use crate::schema::*;
+pub use crate::model::aggregate::AggregateType;
+pub use crate::model::field::traits::{SinkField, UnixMillis, UnixSeconds};
+pub use crate::model::ty::{ColumnType, Scalar};
+pub use crate::schema::options::{DdlMode, SinkOptions};
+pub use crate::schema::sink_schema::{ExpectedObject, ObjectKind, SinkSchema};
+pub use crate::schema::topology::Topology;
 #[cfg(feature = "client")]
-pub use crate::sink::*;
-pub use crate::sql::*;
-pub use crate::view::*;
+pub use crate::sink::{
+    batcher::handle::{Batcher, Lane, Receipt},
+    batcher::options::BatchOptions,
+    follower::handle::Follower,
+    follower::options::FollowOptions,
+    follower::source::{Page, Source},
+    follower::status::FollowerStatus,
+    handle::Sink,
+    stats::Stats,
+};
+pub use crate::sql::fingerprint::Fingerprint;
+pub use crate::view::description::View;
+pub use crate::view::event::SinkEvent;
+pub use crate::view::lineage::{Definition, FlatLineage, Occasion, ViewAction};
+pub use crate::view::state::ClickHouseSink;

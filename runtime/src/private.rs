@@ -3,13 +3,13 @@
 pub use serde::Serialize;
 
 pub use crate::column::layout::columns::{Capacity, Columns, Root, check_tree, count_bytes, count_nodes, count_rows};
-pub use crate::commit::secret::{AnySerializer, check_secret};
+pub use crate::commit::json::secret::{AnySerializer, check_secret};
 pub use crate::model::aggregate::aggregate_type;
 pub use crate::model::field::traits::{Collection, Members, NotOptional, OptionProbe, Unscaled};
 pub use crate::model::omit::Omit;
 pub use crate::model::shape::{Member, Role, Shape, Tagging, check_shape};
 #[cfg(feature = "client")]
-pub use crate::sink::insert::encode_for_benchmark;
+pub use crate::sink::block::insert::encode_for_benchmark;
 pub use crate::view::distinct::check_distinct;
 pub use crate::view::event::{Event, EventType};
 pub use crate::view::list::ViewList;

@@ -8,5 +8,3 @@ pub(crate) mod node;
 mod path;
 mod scalar;
 pub(crate) mod stored;
-
-pub use self::flat_column::FlatColumn;

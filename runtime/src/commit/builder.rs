@@ -6,13 +6,14 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use super::check::{Expected, check, check_event};
-use super::owned_row::OwnedRow;
-use super::walk::Absence;
-use super::{cell, json};
+use super::calendar::{SECONDS_PER_DAY, new_year};
+use super::check::columns::{Expected, check, check_event};
+use super::check::walk::Absence;
+use super::json::writer;
+use super::row::cell;
+use super::row::owned_row::OwnedRow;
 use crate::column::layout::columns::Columns;
 use crate::column::node::ROOT;
-use crate::commit::calendar::{SECONDS_PER_DAY, new_year};
 use crate::error::Result;
 use crate::sql::writer::same_text;
 use crate::view::description::View;
@@ -234,7 +235,7 @@ const fn is_listed(ty: &EventType, mut listed: &[&EventType]) -> bool {
 fn write_state<T: ClickHouseSink>(out: &mut Vec<u8>, state: &T) -> Result<(), String> {
     let omit = state.__omitted();
     let met_omitted =
-        json::write(out, state, omit).map_err(|cause| format!("its state cannot be serialized: {cause}"))?;
+        writer::write(out, state, omit).map_err(|cause| format!("its state cannot be serialized: {cause}"))?;
     let expected = Expected {
         nodes: <T::Layout as Columns<T>>::TREE.nodes,
         root: ROOT,

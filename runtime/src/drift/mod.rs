@@ -16,7 +16,3 @@ mod tables;
 mod tests;
 mod tokens;
 mod views;
-
-pub use self::catalog::Catalog;
-pub use self::difference::{Difference, DifferenceKind, Drift};
-pub use self::plan::{Plan, Step};

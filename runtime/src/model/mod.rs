@@ -5,7 +5,3 @@ pub(crate) mod field;
 pub(crate) mod omit;
 pub(crate) mod shape;
 pub(crate) mod ty;
-
-pub use self::aggregate::AggregateType;
-pub use self::field::traits::{SinkField, UnixMillis, UnixSeconds};
-pub use self::ty::{ColumnType, Scalar};

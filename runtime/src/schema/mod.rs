@@ -9,7 +9,3 @@ pub(crate) mod sink_schema;
 pub(crate) mod table;
 pub(crate) mod topology;
 mod valid;
-
-pub use self::options::{DdlMode, SinkOptions};
-pub use self::sink_schema::{ExpectedObject, ObjectKind, SinkSchema};
-pub use self::topology::Topology;

@@ -6,21 +6,21 @@ use std::sync::Arc;
 
 use clickhouse::Client;
 
+use super::amend::erase::erase;
+use super::amend::replace::replace;
 use super::batcher::handle::Batcher;
 use super::batcher::options::BatchOptions;
-use super::catch_up::Action;
-use super::connection::{Connection, not_clickhouse};
-use super::delivery::Delivery;
-use super::erase::erase;
-use super::failure::ACCESS_DENIED;
+use super::fill::catch_up::Action;
 use super::follower::handle::Follower;
 use super::follower::options::FollowOptions;
 use super::follower::source::Source;
 use super::monitor::SchemaMonitor;
-use super::replace::replace;
+use super::server::connection::{Connection, not_clickhouse};
+use super::server::failure::ACCESS_DENIED;
 use super::stats::Stats;
+use super::write::delivery::Delivery;
 use crate::commit::builder::Commit;
-use crate::commit::row::Row;
+use crate::commit::row::borrowed_row::Row;
 use crate::drift::catalog::Catalog;
 use crate::drift::difference::Drift;
 use crate::drift::plan::Plan;

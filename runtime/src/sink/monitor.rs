@@ -8,10 +8,10 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
-use super::catch_up::{Action, CatchUp};
-use super::connection::Connection;
-use super::failure::{BAD_ARGUMENTS, RACE, has_code};
+use super::fill::catch_up::{Action, CatchUp};
 use super::lock::lock;
+use super::server::connection::Connection;
+use super::server::failure::{BAD_ARGUMENTS, RACE, has_code};
 use crate::drift::catalog::Catalog;
 use crate::drift::detect::detect;
 use crate::drift::difference::{Drift, Severity};

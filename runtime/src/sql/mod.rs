@@ -3,5 +3,3 @@
 pub(crate) mod fingerprint;
 pub(crate) mod sha256;
 pub(crate) mod writer;
-
-pub use self::fingerprint::Fingerprint;

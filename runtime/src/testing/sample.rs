@@ -4,10 +4,11 @@ use serde::Serialize;
 
 use crate::column::layout::columns::Columns;
 use crate::column::node::{Node, ROOT, children, name};
-use crate::commit::check::{describe_missing, event_content};
-use crate::commit::value::{Rounding, describe_invalid, is_valid, round_decimal};
-use crate::commit::walk::{Absence, Field, Finding, walk};
-use crate::commit::{json, raw};
+use crate::commit::check::columns::{describe_missing, event_content};
+use crate::commit::check::value::{Rounding, describe_invalid, is_valid, round_decimal};
+use crate::commit::check::walk::{Absence, Field, Finding, walk};
+use crate::commit::json::scanner;
+use crate::commit::json::writer;
 use crate::model::omit::Omit;
 use crate::model::shape::Form;
 use crate::model::ty::Scalar;
@@ -45,7 +46,7 @@ fn assert_no_mistakes(
     check: impl Fn(&str) -> Vec<String>,
 ) {
     let mut json = Vec::new();
-    let mistakes = match json::write(&mut json, sample, omit) {
+    let mistakes = match writer::write(&mut json, sample, omit) {
         Ok(_) => check(&String::from_utf8_lossy(&json)),
         Err(cause) => vec![format!("it cannot be serialized: {cause}")],
     };
@@ -82,7 +83,7 @@ fn check_value(nodes: &[Node], index: usize, value: &str) -> Option<String> {
         (Scalar::Decimal(scale), Form::Plain) => {
             let text = match round_decimal(value, scale) {
                 Rounding::Replace(text) => text,
-                _ => raw::string(value).as_deref().unwrap_or(value).to_owned(),
+                _ => scanner::string(value).as_deref().unwrap_or(value).to_owned(),
             };
             let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((&text, "0"));
             let digits = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.trim_end_matches('0').len());

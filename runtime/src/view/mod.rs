@@ -9,8 +9,3 @@ mod select;
 pub(crate) mod source;
 pub(crate) mod state;
 pub(crate) mod valid;
-
-pub use self::description::View;
-pub use self::event::SinkEvent;
-pub use self::lineage::{Definition, FlatLineage, Occasion, ViewAction};
-pub use self::state::ClickHouseSink;

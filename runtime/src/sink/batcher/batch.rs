@@ -9,13 +9,13 @@ use tokio::time::Instant;
 
 use super::options::BatchOptions;
 use super::outcome::{Outcome, lane_failed};
-use crate::commit::owned_row::OwnedRow;
+use crate::commit::row::owned_row::OwnedRow;
 use crate::error::{Error, Result};
-use crate::sink::connection::Connection;
-use crate::sink::delivery::Delivery;
-use crate::sink::insert::{self, Insert};
-use crate::sink::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::block::insert::{self, Insert};
+use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::server::connection::Connection;
 use crate::sink::stats::{Counters, Queued};
+use crate::sink::write::delivery::Delivery;
 
 /// The first failure in a lane.
 pub(super) type LaneFailure = OnceLock<Error>;

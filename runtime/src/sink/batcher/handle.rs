@@ -15,7 +15,7 @@ use super::queue::Queue;
 use super::task::Task;
 use crate::commit::builder::Commit;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sink::delivery::Delivery;
+use crate::sink::write::delivery::Delivery;
 
 /// Takes single commits from many tasks and writes them in batches, one batch at a time. Clones share
 /// the queue.

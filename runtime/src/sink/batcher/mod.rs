@@ -1,8 +1,8 @@
 //! Gathers single commits from many tasks into inserts.
 
 mod batch;
-pub(super) mod handle;
-pub(super) mod options;
+pub(crate) mod handle;
+pub(crate) mod options;
 mod outcome;
 mod queue;
 mod task;

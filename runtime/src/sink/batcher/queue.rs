@@ -10,9 +10,9 @@ use tokio::time::{Instant, timeout};
 use super::batch::{Batch, LaneFailure};
 use super::options::BatchOptions;
 use super::outcome::{Outcome, shut_down};
-use crate::commit::owned_row::OwnedRow;
+use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
-use crate::sink::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
 use crate::sink::stats::Counters;
 
 /// About what a commit takes beside its row, mostly while its batch is sorted.

@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 use super::outcome::interrupted;
 use super::queue::Queue;
 use crate::error::Result;
-use crate::sink::delivery::Delivery;
+use crate::sink::write::delivery::Delivery;
 
 pub(super) struct Task {
     pub(super) queue: Arc<Queue>,

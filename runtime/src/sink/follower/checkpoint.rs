@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use crate::error::Result;
 use crate::schema::catch_up::COPY_SETTINGS;
 use crate::schema::table::TableKind;
-use crate::sink::connection::{Connection, not_clickhouse};
+use crate::sink::server::connection::{Connection, not_clickhouse};
 use crate::sql::writer::literal;
 
 // Of two changes that race, the one with the higher `version` stays. So the more of the work a change asks

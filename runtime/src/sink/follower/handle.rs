@@ -10,7 +10,7 @@ use super::source::Source;
 use super::status::{FollowerStatus, Progress};
 use super::task;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sink::delivery::Delivery;
+use crate::sink::write::delivery::Delivery;
 
 /// A background task that copies a [`Source`] into the tables. Clones share it, and it shuts down when the
 /// last one is dropped.

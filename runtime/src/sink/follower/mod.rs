@@ -1,11 +1,11 @@
 //! Copies an event store into the tables, and keeps its position beside them.
 
 mod checkpoint;
-pub(super) mod handle;
-pub(super) mod options;
+pub(crate) mod handle;
+pub(crate) mod options;
 mod reader;
 mod rebuild;
-pub(super) mod source;
-pub(super) mod status;
+pub(crate) mod source;
+pub(crate) mod status;
 mod task;
 mod tracker;

@@ -11,13 +11,13 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
 use super::source::{Page, Source};
-use crate::commit::row::Refusal;
+use crate::commit::row::borrowed_row::Refusal;
 use crate::error::{Error, ErrorKind};
-use crate::sink::connection::Connection;
-use crate::sink::delivery::new_token;
-use crate::sink::insert::{self, Insert};
-use crate::sink::retry::Backoff;
-use crate::sink::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::block::insert::{self, Insert};
+use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::server::connection::Connection;
+use crate::sink::server::retry::Backoff;
+use crate::sink::write::delivery::new_token;
 
 /// A batch takes no further page once it has this many commits, or this many bytes of text.
 const FULL: (usize, usize) = (10_000, 8 << 20);

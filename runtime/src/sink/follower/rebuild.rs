@@ -6,11 +6,11 @@ use std::sync::Arc;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::ddl;
 use crate::schema::table::TableKind;
-use crate::sink::connection::Connection;
-use crate::sink::copy::wait_for_running_inserts;
-use crate::sink::delivery::Delivery;
+use crate::sink::fill::copy::wait_for_running_inserts;
 use crate::sink::monitor::SchemaMonitor;
-use crate::sink::preflight::change_all_tokens;
+use crate::sink::server::connection::Connection;
+use crate::sink::write::delivery::Delivery;
+use crate::sink::write::preflight::change_all_tokens;
 use crate::sql::writer::literal;
 
 /// Whether the tables have any row. If they have none, a plain load does what a rebuild would.

@@ -16,17 +16,17 @@ use super::rebuild;
 use super::source::Source;
 use super::status::Progress;
 use super::tracker::{HEARTBEAT, Interruption, SYNC_INTERVAL, Tracker};
-use crate::commit::row::Row;
+use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::DdlMode;
-use crate::sink::copy::wait_for_running_inserts;
-use crate::sink::delivery::Delivery;
-use crate::sink::failure::{INCOMPATIBLE_COLUMNS, MISSING_OBJECT, has_code};
-use crate::sink::insert::Insert;
-use crate::sink::refused::find_refused_commit;
-use crate::sink::retry::Backoff;
-use crate::sink::row_buffer::ChunkPool;
-use crate::sink::staging;
+use crate::sink::amend::staging;
+use crate::sink::block::insert::Insert;
+use crate::sink::block::row_buffer::ChunkPool;
+use crate::sink::fill::copy::wait_for_running_inserts;
+use crate::sink::server::failure::{INCOMPATIBLE_COLUMNS, MISSING_OBJECT, has_code};
+use crate::sink::server::retry::Backoff;
+use crate::sink::write::delivery::Delivery;
+use crate::sink::write::refused::find_refused_commit;
 
 /// How long a shutdown waits for the position to be saved.
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);

@@ -9,7 +9,7 @@ use super::checkpoint::{Checkpoint, Checkpoints, Freshness, Phase};
 use super::options::FollowOptions;
 use super::status::Progress;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sink::connection::Connection;
+use crate::sink::server::connection::Connection;
 
 /// No insert starts later than this after the checkpoint was last seen to be ours.
 pub(super) const SYNC_INTERVAL: Duration = Duration::from_millis(500);

@@ -1,0 +1,193 @@
+//! Checks a commit's JSON against the columns that will read it, and corrects what can be corrected.
+
+use std::ops::Range;
+
+use memchr::memmem;
+
+use super::value::{Rounding, describe_invalid, is_valid, round_decimal};
+use super::walk::{Absence, Field, Finding, look_alike, walk};
+use crate::column::node::{Content, Node, name};
+use crate::commit::json::edit::{self, Edit};
+use crate::commit::json::scanner;
+use crate::model::omit::Omit;
+use crate::model::shape::{Form, Tagging};
+use crate::model::ty::Scalar;
+use crate::view::description::View;
+use crate::view::event::{Event, is_object};
+use crate::view::source::{Origin, RowSource};
+
+/// What the JSON of a state or an event must be.
+pub(crate) struct Expected {
+    pub(crate) nodes: &'static [Node],
+    /// The node that stands for the whole JSON.
+    pub(crate) root: usize,
+    /// A Nullable column's value may be missing only for a lesser reason than this. `None` allows any.
+    pub(crate) refused_absence: Option<Absence>,
+    /// The fields to remove from nested copies of the state.
+    pub(crate) omits: &'static [Omit],
+    /// An omitted field that the serializer did not meet, so that it may be there under another key.
+    pub(crate) unseen_omit: Option<&'static Omit>,
+}
+
+/// Checks the payload at `buffer[start..]` against the view that reads events of this name, if there is one.
+pub(crate) fn check_event(
+    buffer: &mut Vec<u8>,
+    start: usize,
+    views: &[View],
+    name: &str,
+    refused_absence: Option<Absence>,
+) -> Result<(), String> {
+    let Some(RowSource { origin: Origin::Event(event), nodes, scope }) =
+        views.iter().find(|view| view.event_names().contains(&name)).map(|view| view.source)
+    else {
+        return Ok(());
+    };
+    let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
+    let Some(content) = event_content(payload, event, is_object(nodes, scope)) else { return Ok(()) };
+    let start = start + scanner::offset(payload, content);
+    let range = start..start + content.len();
+    check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits: &[], unseen_omit: None })
+}
+
+/// The event's own JSON, as its view takes it out of the payload. An adjacent tag may have none beside it.
+pub(crate) fn event_content<'a>(payload: &'a str, event: &Event, is_object: bool) -> Option<&'a str> {
+    let content = match event.tagging {
+        Tagging::External => {
+            let mut contents = event.variant.iter().filter_map(|name| scanner::member(payload, name));
+            contents.find(|content| !is_object || content.starts_with('{'))
+        }
+        Tagging::Adjacent(tag, content) => {
+            let name = scanner::member(payload, tag).and_then(scanner::string);
+            if name.is_some_and(|name| event.variant.contains(&&*name)) {
+                return scanner::member(payload, content);
+            }
+            None
+        }
+        Tagging::Internal(_) | Tagging::Untagged => None,
+    };
+    content.or(Some(payload))
+}
+
+/// Checks the JSON in `buffer[range]`, and edits it. An error is the reason to refuse the commit.
+pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expected) -> Result<(), String> {
+    let start = range.start;
+    let json = str::from_utf8(&buffer[range]).map_err(|error| error.to_string())?;
+    let Expected { nodes, root, refused_absence, omits, unseen_omit } = *expected;
+    let may_hide_omitted = |depth| unseen_omit.filter(|omit| depth <= omit.depth);
+    let (mut edits, mut known_members, mut refusal) = (Vec::new(), Vec::new(), None);
+
+    walk(nodes, root, json, |finding| {
+        let cause = match finding {
+            _ if refusal.is_some() => return,
+            Finding::Value { node, value, is_ambiguous } => match check_value(nodes, node, value, is_ambiguous) {
+                Ok(None) => return,
+                Ok(Some(text)) => {
+                    let at = scanner::offset(json, value);
+                    return edits.push(Edit { range: at..at + value.len(), text });
+                }
+                Err(cause) => Some(cause),
+            },
+            Finding::Missing { node, absence } => {
+                let is_refused = refused_absence.is_some_and(|refused| absence >= refused);
+                (is_refused || nodes[node].reads_zero_if_missing()).then(|| describe_missing(nodes, node))
+            }
+            Finding::Member { field: Field::Known, value, .. } => {
+                return known_members.extend((!omits.is_empty()).then(|| scanner::offset(json, value)));
+            }
+            Finding::Member { field: Field::Possible, .. } => return,
+            Finding::Member { field: Field::Unknown, key, depth, .. } => {
+                may_hide_omitted(depth).map(|omit| describe_unseen(omit, &format!("has the unknown key `{key:.64}`")))
+            }
+            Finding::NotAnObject { depth } => {
+                may_hide_omitted(depth).map(|omit| describe_unseen(omit, "is not an object of its fields"))
+            }
+        };
+        refusal = cause;
+    });
+    if let Some(cause) = refusal {
+        return Err(cause);
+    }
+    if !omits.is_empty() {
+        edits.extend(omit_from_copies(json, omits, known_members));
+    }
+    edit::apply(buffer, start, edits);
+    Ok(())
+}
+
+/// Returns the text to write in the value's place, if it needs correcting.
+#[inline]
+fn check_value(nodes: &[Node], index: usize, value: &str, is_ambiguous: bool) -> Result<Option<String>, String> {
+    let node = &nodes[index];
+    let Some((ty, form)) = node.column else { return Ok(None) };
+    if !is_valid(ty, form, value) {
+        // The Rust types of times outrange their columns, and `as` is taken on trust. Any other value
+        // that is not valid is more likely to be another variant's.
+        let may_be_own = node.declared || matches!(ty.scalar, Scalar::Date32 | Scalar::DateTime64(_));
+        let is_harmless = reads_as_written(node, value) || is_ambiguous && !may_be_own;
+        return if is_harmless { Ok(None) } else { Err(describe_invalid(&name(nodes, index), ty, form, value)) };
+    }
+    let (Scalar::Decimal(scale), Form::Plain) = (ty.scalar, form) else { return Ok(None) };
+    match round_decimal(value, scale) {
+        Rounding::Keep => Ok(None),
+        Rounding::Replace(text) => Ok(Some(text)),
+        Rounding::Refuse => Err(format!(
+            "the column `{}` ({ty}) has more digits than the float {value} can give it: \
+             write the decimal as a string, or lower its `scale`",
+            name(nodes, index)
+        )),
+    }
+}
+
+/// A string column returns any value's JSON, and an enum's column any name, so neither is a reason to
+/// refuse a commit.
+fn reads_as_written(node: &Node, value: &str) -> bool {
+    match (node.column, scanner::string(value)) {
+        (Some((ty, Form::Plain)), _) => ty.scalar == Scalar::String && value != "null",
+        (Some((_, Form::Variant(_))), name) => name.is_some(),
+        // Under a misspelled tag, the columns of that variant would read NULL.
+        (Some((_, Form::Tag(_, variants))), Some(name)) => {
+            matches!(node.content, Content::Value) || !variants.iter().any(|names| look_alike(names[0], &name))
+        }
+        _ => false,
+    }
+}
+
+/// Removes omitted fields from each nested object that has all the keys that the state always writes.
+/// `known_members` are the offsets of the values that belong to other types' fields, which stay.
+fn omit_from_copies(json: &str, omits: &[Omit], mut known_members: Vec<usize>) -> Vec<Edit> {
+    let quoted = |keys: &[&str]| Vec::from_iter(keys.iter().flat_map(serde_json::to_vec));
+    let patterns = Vec::from_iter(omits.iter().map(|omit| quoted(omit.keys)));
+    if !patterns.iter().flatten().any(|key| memmem::find(json.as_bytes(), key).is_some()) {
+        return Vec::new();
+    }
+    let other_keys = Vec::from_iter(omits.iter().map(|omit| quoted(omit.other_keys)));
+    known_members.sort_unstable();
+    edit::remove_members(json.as_bytes(), |members| {
+        let has = |key: &Vec<u8>| members.iter().any(|member| member.key == key);
+        let is_omitted = |member: &edit::Member<'_>| {
+            let mut omits = patterns.iter().zip(&other_keys);
+            omits.any(|(keys, others)| keys.iter().any(|key| key == member.key) && others.iter().all(has))
+                && known_members.binary_search(&member.value_offset).is_err()
+        };
+        (0..members.len()).filter(|&at| is_omitted(&members[at])).collect()
+    })
+}
+
+#[cold]
+pub(crate) fn describe_missing(nodes: &[Node], index: usize) -> String {
+    format!(
+        "the {} `{}` reads a key that the JSON does not have, or has in another form; if `Serialize` is written by hand, \
+         give the field the `#[serde(rename)]` that it follows, or `#[sink(nullable)]` or `skip`",
+        if nodes[index].column.is_some() { "column" } else { "`rows` field" },
+        name(nodes, index)
+    )
+}
+
+#[cold]
+fn describe_unseen(omit: &Omit, problem: &str) -> String {
+    format!(
+        "`omit` did not find all of the keys {:?}, and the JSON {problem}, so it may contain the secret; \
+         give the omitted field the `#[serde(rename)]` that its `Serialize` follows",
+        omit.keys
+    )
+}

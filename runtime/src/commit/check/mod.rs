@@ -1,0 +1,6 @@
+//! Checks that each column will read a commit's JSON as the application means it.
+
+pub(crate) mod columns;
+mod times;
+pub(crate) mod value;
+pub(crate) mod walk;

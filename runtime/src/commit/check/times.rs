@@ -1,0 +1,87 @@
+//! Whether a JSON value is a date or timestamp that its column can hold.
+
+use crate::commit::calendar::{SECONDS_PER_DAY, month_start, new_year};
+use crate::commit::json::scanner;
+use crate::model::shape::Form;
+
+pub(crate) fn is_date(value: &str, form: Form) -> bool {
+    match (scanner::string(value), form) {
+        (Some(text), _) => date(text.as_bytes()).is_some_and(|(_, rest)| rest.is_empty()),
+        (None, Form::TimeCrate) => {
+            serde_json::from_str(value).is_ok_and(|[year, day]: [i64; 2]| ordinal_date(year, day).is_some())
+        }
+        _ => false,
+    }
+}
+
+pub(crate) fn is_timestamp(value: &str, form: Form, precision: u8) -> bool {
+    // With more than six digits, 64 bits do not span all years.
+    let [first, end] =
+        if precision > 6 { [1678, 2262] } else { [1, 10_000] }.map(|year| new_year(year) * SECONDS_PER_DAY);
+    seconds(value, form).is_some_and(|seconds| (first..end).contains(&seconds))
+}
+
+fn seconds(value: &str, form: Form) -> Option<i64> {
+    match (scanner::string(value), form) {
+        (text, Form::UnixSeconds) => integer(text.as_deref().unwrap_or(value)),
+        (text, Form::UnixMillis) => Some(integer(text.as_deref().unwrap_or(value))?.div_euclid(1000)),
+        (_, Form::SystemTime) => scanner::member(value, "secs_since_epoch")?.parse().ok(),
+        (Some(text), Form::Zoned) => timestamp(text.split('[').next()?.as_bytes(), form),
+        (Some(text), _) => timestamp(text.as_bytes(), form),
+        (None, Form::TimeCrate) => {
+            let parts = serde_json::from_str::<Vec<i64>>(value).ok().filter(|parts| matches!(parts.len(), 6 | 9))?;
+            let part = |at: usize| parts.get(at).map_or(0, |part| part % 100);
+            let time = (part(2) - part(6)) * 3600 + (part(3) - part(7)) * 60 + part(4) - part(8);
+            Some(ordinal_date(parts[0], parts[1])? * SECONDS_PER_DAY + time)
+        }
+        (None, _) => None,
+    }
+}
+
+fn integer(digits: &str) -> Option<i64> {
+    digits.parse().ok()
+}
+
+/// The day of a year and a day of that year, from 1.
+fn ordinal_date(year: i64, day: i64) -> Option<i64> {
+    ((1..10_000).contains(&year) && (1..=month_start(year, 13)).contains(&day)).then(|| new_year(year) + day - 1)
+}
+
+/// The day of `2023-11-14`, and the text after it.
+fn date(text: &[u8]) -> Option<(i64, &[u8])> {
+    let &[a, b, c, d, b'-', e, f, b'-', g, h, ref rest @ ..] = text else { return None };
+    let (year, month, day) = (pair(a, b)? * 100 + pair(c, d)?, pair(e, f)? as usize, pair(g, h)?);
+    if year == 0 || !(1..=12).contains(&month) {
+        return None;
+    }
+    let (start, end) = (month_start(year, month), month_start(year, month + 1));
+    (1..=end - start).contains(&day).then(|| (new_year(year) + start + day - 1, rest))
+}
+
+fn timestamp(text: &[u8], form: Form) -> Option<i64> {
+    let (day, &[b'T' | b' ', a, b, b':', c, d, b':', e, f, ref rest @ ..]) = date(text)? else { return None };
+    let (hour, minute, second) = (pair(a, b)?, pair(c, d)?, pair(e, f)?);
+    let zone = match rest {
+        [b'.', fraction @ ..] => &fraction[fraction.iter().take_while(|byte| byte.is_ascii_digit()).count()..],
+        _ => rest,
+    };
+    let (sign, offset) = match (zone, form) {
+        ([] | [b'Z'], _) => (b'+', 0),
+        (&[sign, a, b, b':', c, d] | &[sign, a, b, c, d], _) => (sign, pair(a, b)? * 3600 + pair(c, d)? * 60),
+        (&[b' ', sign, a, b, b':', c, d, b':', e, f], Form::TimeCrate) => {
+            (sign, pair(a, b)? * 3600 + pair(c, d)? * 60 + pair(e, f)?)
+        }
+        _ => return None,
+    };
+    let offset = match sign {
+        b'+' => offset,
+        b'-' => -offset,
+        _ => return None,
+    };
+    (hour < 24 && minute < 60 && second <= 60)
+        .then(|| day * SECONDS_PER_DAY + hour * 3600 + minute * 60 + second - offset)
+}
+
+fn pair(tens: u8, ones: u8) -> Option<i64> {
+    (tens.is_ascii_digit() && ones.is_ascii_digit()).then(|| i64::from((tens - b'0') * 10 + ones - b'0'))
+}

@@ -1,0 +1,7 @@
+//! Writes the JSON of a state or an event, and reads and edits that text.
+
+pub(crate) mod edit;
+pub(crate) mod scanner;
+pub(crate) mod secret;
+pub(crate) mod serializer;
+pub(crate) mod writer;

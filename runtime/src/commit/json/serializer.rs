@@ -1,0 +1,324 @@
+//! A layer over `serde_json`'s serializer for what its formatter cannot see: floats that are not
+//! finite, omitted fields, secrets, and keys that `#[serde(flatten)]` writes twice.
+
+use std::cell::Cell;
+use std::collections::HashSet;
+use std::fmt::{self, Display, Write};
+
+use serde::ser::{self, Error, Serialize, Serializer};
+
+use super::secret::SECRET;
+use crate::model::omit::Omit;
+
+/// The most bytes in a commit.
+pub(crate) const MAX_BYTES: usize = 16 << 20;
+pub(crate) const TOO_LARGE: &str = "the commit would be larger than the limit of 16 MiB";
+
+/// What the adapters of one value share with each other and with the formatter.
+pub(crate) struct Context {
+    omit: &'static Omit,
+    /// How many omitted fields were met.
+    pub(crate) omitted: Cell<usize>,
+    /// The next `null` stands for a secret member, which the formatter marks for removal.
+    pub(crate) is_secret_next: Cell<bool>,
+    pub(crate) has_secrets: Cell<bool>,
+}
+
+impl Context {
+    #[inline]
+    pub(crate) fn new(omit: &'static Omit) -> Self {
+        Self { omit, omitted: Cell::new(0), is_secret_next: Cell::new(false), has_secrets: Cell::new(false) }
+    }
+}
+
+/// Where in the JSON a value is written.
+#[derive(Clone, Copy)]
+struct Position<'a> {
+    context: &'a Context,
+    /// How many objects further in the omitted fields are. `None` if they are not inside this value.
+    omit_depth: Option<u8>,
+    /// The value is a member of an object, and can be removed with its key.
+    is_member: bool,
+}
+
+impl Position<'_> {
+    #[inline]
+    fn member(self) -> Self {
+        Self { omit_depth: self.omit_depth.and_then(|depth| depth.checked_sub(1)), is_member: true, ..self }
+    }
+
+    /// The content of `{"Variant": ..}`, whose key must stay.
+    #[inline]
+    fn variant_content(self) -> Self {
+        Self { is_member: false, ..self.member() }
+    }
+
+    #[inline]
+    fn element(self) -> Self {
+        Self { omit_depth: None, is_member: false, ..self }
+    }
+
+    /// Whether this object's member is omitted. It counts those that are.
+    #[inline]
+    fn omits(self, key: &str) -> bool {
+        let omits = self.omit_depth == Some(0) && self.context.omit.keys.contains(&key);
+        if omits {
+            self.context.omitted.update(|count| count + 1);
+        }
+        omits
+    }
+}
+
+/// Wraps a value, a serializer, or the state of a compound value.
+pub(crate) struct Adapter<'a, T> {
+    inner: T,
+    at: Position<'a>,
+}
+
+impl<'a, T> Adapter<'a, T> {
+    #[inline]
+    pub(crate) fn root(inner: T, context: &'a Context) -> Self {
+        let omit_depth = (!context.omit.keys.is_empty()).then_some(context.omit.depth);
+        Self::new(inner, Position { context, omit_depth, is_member: false })
+    }
+
+    #[inline]
+    fn new(inner: T, at: Position<'a>) -> Self {
+        Self { inner, at }
+    }
+}
+
+impl<T: Serialize + ?Sized> Serialize for Adapter<'_, &T> {
+    #[inline]
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.inner.serialize(Adapter::new(serializer, self.at))
+    }
+}
+
+/// Appends a value's text, unless the buffer would grow past the size of a commit.
+pub(crate) fn write_text(out: &mut Vec<u8>, value: impl Display) -> Result<(), &'static str> {
+    struct Text<'a> {
+        out: &'a mut Vec<u8>,
+        is_too_large: bool,
+    }
+
+    impl Write for Text<'_> {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.is_too_large |= self.out.len() + text.len() > MAX_BYTES;
+            if self.is_too_large {
+                return Err(fmt::Error);
+            }
+            self.out.extend_from_slice(text.as_bytes());
+            Ok(())
+        }
+    }
+
+    let mut text = Text { out, is_too_large: false };
+    let result = write!(text, "{value}");
+    if text.is_too_large { Err(TOO_LARGE) } else { result.map_err(|_| "a `Display` implementation failed") }
+}
+
+macro_rules! forward {
+    ($($method:ident($($argument:ident: $ty:ty),*))*) => {$(
+        #[inline]
+        fn $method(self, $($argument: $ty),*) -> Result<S::Ok, S::Error> {
+            self.inner.$method($($argument),*)
+        }
+    )*};
+}
+
+/// `serde_json` writes `null` for these, which a float column reads as 0.
+fn non_finite_text(float: f64) -> &'static str {
+    match float {
+        f64::INFINITY => "inf",
+        f64::NEG_INFINITY => "-inf",
+        _ => "nan",
+    }
+}
+
+type Name = &'static str;
+
+impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
+    type Ok = S::Ok;
+    type Error = S::Error;
+    type SerializeSeq = Adapter<'a, S::SerializeSeq>;
+    type SerializeTuple = Adapter<'a, S::SerializeTuple>;
+    type SerializeTupleStruct = Adapter<'a, S::SerializeTupleStruct>;
+    type SerializeTupleVariant = Adapter<'a, S::SerializeTupleVariant>;
+    type SerializeMap = Map<'a, S::SerializeMap>;
+    type SerializeStruct = Adapter<'a, S::SerializeStruct>;
+    type SerializeStructVariant = Adapter<'a, S::SerializeStructVariant>;
+
+    forward! {
+        serialize_bool(v: bool) serialize_char(v: char) serialize_str(v: &str) serialize_bytes(v: &[u8])
+        serialize_i8(v: i8) serialize_i16(v: i16) serialize_i32(v: i32) serialize_i64(v: i64) serialize_i128(v: i128)
+        serialize_u8(v: u8) serialize_u16(v: u16) serialize_u32(v: u32) serialize_u64(v: u64) serialize_u128(v: u128)
+        serialize_none() serialize_unit() serialize_unit_struct(name: Name)
+        serialize_unit_variant(name: Name, index: u32, variant: Name)
+    }
+
+    #[inline]
+    fn serialize_f32(self, v: f32) -> Result<S::Ok, S::Error> {
+        if v.is_finite() { self.inner.serialize_f32(v) } else { self.inner.serialize_str(non_finite_text(v.into())) }
+    }
+
+    #[inline]
+    fn serialize_f64(self, v: f64) -> Result<S::Ok, S::Error> {
+        if v.is_finite() { self.inner.serialize_f64(v) } else { self.inner.serialize_str(non_finite_text(v)) }
+    }
+
+    #[inline]
+    fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
+        // `serde_json` panics if a `Display` fails by itself.
+        let mut text = Vec::with_capacity(48);
+        write_text(&mut text, value).map_err(S::Error::custom)?;
+        self.inner.serialize_str(str::from_utf8(&text).map_err(S::Error::custom)?)
+    }
+
+    #[inline]
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
+        self.inner.serialize_some(&Adapter::new(value, self.at))
+    }
+
+    #[inline]
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Result<S::Ok, S::Error> {
+        if name == SECRET && self.at.is_member {
+            self.at.context.is_secret_next.set(true);
+            return self.inner.serialize_unit();
+        }
+        self.inner.serialize_newtype_struct(name, &Adapter::new(value, self.at))
+    }
+
+    #[inline]
+    fn serialize_newtype_variant<T: Serialize + ?Sized>(
+        self,
+        name: Name,
+        index: u32,
+        variant: Name,
+        value: &T,
+    ) -> Result<S::Ok, S::Error> {
+        self.inner.serialize_newtype_variant(name, index, variant, &Adapter::new(value, self.at.variant_content()))
+    }
+
+    #[inline]
+    fn serialize_seq(self, len: Option<usize>) -> Result<Self::SerializeSeq, S::Error> {
+        self.inner.serialize_seq(len).map(|inner| Adapter::new(inner, self.at))
+    }
+
+    #[inline]
+    fn serialize_tuple(self, len: usize) -> Result<Self::SerializeTuple, S::Error> {
+        self.inner.serialize_tuple(len).map(|inner| Adapter::new(inner, self.at))
+    }
+
+    #[inline]
+    fn serialize_tuple_struct(self, name: Name, len: usize) -> Result<Self::SerializeTupleStruct, S::Error> {
+        self.inner.serialize_tuple_struct(name, len).map(|inner| Adapter::new(inner, self.at))
+    }
+
+    #[inline]
+    fn serialize_tuple_variant(
+        self,
+        name: Name,
+        index: u32,
+        variant: Name,
+        len: usize,
+    ) -> Result<Self::SerializeTupleVariant, S::Error> {
+        self.inner.serialize_tuple_variant(name, index, variant, len).map(|inner| Adapter::new(inner, self.at))
+    }
+
+    #[inline]
+    fn serialize_map(self, len: Option<usize>) -> Result<Self::SerializeMap, S::Error> {
+        // A real map knows its length and has no key twice; a struct with `flatten` promises neither.
+        let seen = (len.is_none() || self.at.omit_depth == Some(0)).then(HashSet::new);
+        Ok(Map { inner: self.inner.serialize_map(len)?, at: self.at, seen, skips_value: false })
+    }
+
+    #[inline]
+    fn serialize_struct(self, name: Name, len: usize) -> Result<Self::SerializeStruct, S::Error> {
+        Ok(Adapter::new(self.inner.serialize_struct(name, len)?, self.at))
+    }
+
+    #[inline]
+    fn serialize_struct_variant(
+        self,
+        name: Name,
+        index: u32,
+        variant: Name,
+        len: usize,
+    ) -> Result<Self::SerializeStructVariant, S::Error> {
+        Ok(Adapter::new(self.inner.serialize_struct_variant(name, index, variant, len)?, self.at.variant_content()))
+    }
+}
+
+macro_rules! compounds {
+    ($($name:ident::$method:ident($($key:ident)?) at $position:ident)*) => {$(
+        impl<S: ser::$name> ser::$name for Adapter<'_, S> {
+            type Ok = S::Ok;
+            type Error = S::Error;
+
+            #[inline]
+            fn $method<T: Serialize + ?Sized>(&mut self, $($key: Name,)? value: &T) -> Result<(), S::Error> {
+                $(if self.at.omits($key) {
+                    return Ok(());
+                })?
+                self.inner.$method($($key,)? &Adapter::new(value, self.at.$position()))
+            }
+
+            #[inline]
+            fn end(self) -> Result<S::Ok, S::Error> {
+                self.inner.end()
+            }
+        }
+    )*};
+}
+
+compounds! {
+    SerializeSeq::serialize_element() at element
+    SerializeTuple::serialize_element() at element
+    SerializeTupleStruct::serialize_field() at element
+    SerializeTupleVariant::serialize_field() at element
+    SerializeStruct::serialize_field(key) at member
+    SerializeStructVariant::serialize_field(key) at member
+}
+
+pub(crate) struct Map<'a, S> {
+    inner: S,
+    at: Position<'a>,
+    /// The keys written so far, if one could be repeated or omitted.
+    seen: Option<HashSet<String>>,
+    skips_value: bool,
+}
+
+impl<S: ser::SerializeMap> ser::SerializeMap for Map<'_, S> {
+    type Ok = S::Ok;
+    type Error = S::Error;
+
+    fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), S::Error> {
+        self.skips_value = false;
+        if let Some(seen) = &mut self.seen {
+            let text = match serde_json::to_value(key) {
+                Ok(serde_json::Value::String(text)) => text,
+                Ok(number) => number.to_string(),
+                Err(_) => return self.inner.serialize_key(key),
+            };
+            if self.at.omits(&text) {
+                self.skips_value = true;
+                return Ok(());
+            }
+            if let Some(text) = seen.replace(text) {
+                return Err(S::Error::custom(format_args!(
+                    "the key {text:?} is written twice, and a column would read either"
+                )));
+            }
+        }
+        self.inner.serialize_key(key)
+    }
+
+    fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), S::Error> {
+        if self.skips_value { Ok(()) } else { self.inner.serialize_value(&Adapter::new(value, self.at.member())) }
+    }
+
+    fn end(self) -> Result<S::Ok, S::Error> {
+        self.inner.end()
+    }
+}

@@ -1,0 +1,207 @@
+//! Writes JSON as `serde_json` does, except for what ClickHouse would misread.
+//!
+//! One number past 64 bits, or nesting past 1024 levels, can make the server reject a whole document,
+//! and then every column reads zero. So such numbers become strings, and depth has a limit.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+use serde_json::ser::{CompactFormatter, Formatter};
+
+use super::edit;
+use super::secret::WithholdSecrets;
+use super::serializer::{Adapter, Context, MAX_BYTES, TOO_LARGE};
+use crate::model::omit::Omit;
+
+const MAX_DEPTH: usize = 512;
+
+/// Stands for the value of a secret member until the member is removed. JSON never contains this byte.
+const SECRET_MARK: &[u8] = b"\0";
+
+/// Appends the value's JSON, and returns whether it met every omitted field.
+pub(crate) fn write<T: Serialize + ?Sized>(
+    out: &mut Vec<u8>,
+    value: &T,
+    omit: &'static Omit,
+) -> serde_json::Result<bool> {
+    let (start, context) = (out.len(), Context::new(omit));
+    let formatter = ClickHouseFormatter { context: &context, depth: 0, in_key: false };
+    let _withhold = WithholdSecrets::start();
+    Adapter::root(value, &context).serialize(&mut serde_json::Serializer::with_formatter(Limited(out), formatter))?;
+    if context.has_secrets.get() {
+        remove_secrets(out, start);
+    }
+    Ok(context.omitted.get() >= omit.keys.len())
+}
+
+fn remove_secrets(out: &mut Vec<u8>, start: usize) {
+    let edits = edit::remove_members(&out[start..], |members| {
+        (0..members.len()).filter(|&at| members[at].value == SECRET_MARK).collect()
+    });
+    edit::apply(out, start, edits);
+}
+
+/// A buffer that refuses to grow past the size of a commit.
+pub(crate) struct Limited<'a>(pub(crate) &'a mut Vec<u8>);
+
+impl Write for Limited<'_> {
+    #[inline]
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.0.len() + bytes.len() > MAX_BYTES {
+            return Err(too_large());
+        }
+        self.0.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cold]
+fn too_large() -> io::Error {
+    io::Error::other(TOO_LARGE)
+}
+
+struct ClickHouseFormatter<'a> {
+    context: &'a Context,
+    depth: usize,
+    /// `serde_json` quotes a number that is a key by itself.
+    in_key: bool,
+}
+
+impl ClickHouseFormatter<'_> {
+    #[inline]
+    fn open<W: Write + ?Sized>(&mut self, out: &mut W, bracket: u8) -> io::Result<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return Err(io::Error::other(format!("its JSON is more than {MAX_DEPTH} levels deep")));
+        }
+        out.write_all(&[bracket])
+    }
+
+    #[inline]
+    fn close<W: Write + ?Sized>(&mut self, out: &mut W, bracket: u8) -> io::Result<()> {
+        self.depth = self.depth.saturating_sub(1);
+        out.write_all(&[bracket])
+    }
+}
+
+impl Formatter for ClickHouseFormatter<'_> {
+    #[inline]
+    fn write_null<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        if self.context.is_secret_next.take() {
+            self.context.has_secrets.set(true);
+            return out.write_all(SECRET_MARK);
+        }
+        out.write_all(b"null")
+    }
+
+    fn write_i128<W: Write + ?Sized>(&mut self, out: &mut W, value: i128) -> io::Result<()> {
+        self.write_number_str(out, &value.to_string())
+    }
+
+    fn write_u128<W: Write + ?Sized>(&mut self, out: &mut W, value: u128) -> io::Result<()> {
+        self.write_number_str(out, &value.to_string())
+    }
+
+    #[inline]
+    fn write_f32<W: Write + ?Sized>(&mut self, out: &mut W, value: f32) -> io::Result<()> {
+        // ClickHouse reads an `f32` through a double. This is the one whose shortest spelling then
+        // rounds to its neighbour.
+        if value.abs() == 7.038_531e-26 {
+            return CompactFormatter.write_f64(out, value.into());
+        }
+        CompactFormatter.write_f32(out, value)
+    }
+
+    /// Also reached by a `Number` under `serde_json`'s feature `arbitrary_precision`.
+    fn write_number_str<W: Write + ?Sized>(&mut self, out: &mut W, number: &str) -> io::Result<()> {
+        if self.in_key || is_read_exactly(number) {
+            out.write_all(number.as_bytes())
+        } else {
+            write!(out, "\"{number}\"")
+        }
+    }
+
+    /// A `RawValue` is valid JSON that has bypassed every other method.
+    fn write_raw_fragment<W: Write + ?Sized>(&mut self, out: &mut W, mut json: &str) -> io::Result<()> {
+        if json.len() > MAX_BYTES {
+            return Err(too_large());
+        }
+        while let Some(&first) = json.as_bytes().first() {
+            let mut len = 1;
+            match first {
+                b'[' | b'{' => self.open(out, first)?,
+                b']' | b'}' => self.close(out, first)?,
+                b'"' => {
+                    // Parsing it refuses half a surrogate pair, as ClickHouse would.
+                    let mut strings = serde_json::Deserializer::from_str(json).into_iter::<String>();
+                    strings.next().transpose()?;
+                    len = strings.byte_offset();
+                    out.write_all(&json.as_bytes()[..len])?;
+                }
+                b'-' | b'0'..=b'9' => {
+                    len = json.find(|c| !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E')).unwrap_or(json.len());
+                    self.write_number_str(out, &json[..len])?;
+                }
+                _ => out.write_all(&[first])?,
+            }
+            json = json.get(len..).ok_or_else(|| io::Error::other("a raw value is not JSON"))?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn begin_array<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.open(out, b'[')
+    }
+
+    #[inline]
+    fn end_array<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.close(out, b']')
+    }
+
+    #[inline]
+    fn begin_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.open(out, b'{')
+    }
+
+    #[inline]
+    fn end_object<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
+        self.close(out, b'}')
+    }
+
+    #[inline]
+    fn begin_object_key<W: Write + ?Sized>(&mut self, out: &mut W, first: bool) -> io::Result<()> {
+        self.in_key = true;
+        CompactFormatter.begin_object_key(out, first)
+    }
+
+    #[inline]
+    fn end_object_key<W: Write + ?Sized>(&mut self, _: &mut W) -> io::Result<()> {
+        self.in_key = false;
+        Ok(())
+    }
+}
+
+/// Whether ClickHouse keeps the number's value: as a 64-bit integer, or through a double.
+fn is_read_exactly(number: &str) -> bool {
+    if !number.contains(['.', 'e', 'E']) {
+        return number.parse::<i64>().is_ok() || number.parse::<u64>().is_ok();
+    }
+    let digits = significant_digits;
+    number.parse::<f64>().is_ok_and(|double| double.is_finite() && digits(&format!("{double:e}")) == digits(number))
+}
+
+/// A number's digits, without the exponent and the zeros at either end.
+pub(crate) fn significant_digits(number: &str) -> String {
+    let mantissa = number.split(['e', 'E']).next().unwrap_or_default();
+    mantissa.replace(['-', '.'], "").trim_matches('0').to_owned()
+}

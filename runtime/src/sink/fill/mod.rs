@@ -1,0 +1,7 @@
+//! Finds the commits that a table lacks, and copies them from the history into the state and events tables.
+
+pub(crate) mod catch_up;
+pub(crate) mod copy;
+mod key_range;
+pub(crate) mod keys;
+pub(crate) mod lookup;

@@ -1,0 +1,173 @@
+//! Turns the client's errors into ours, and decides which are worth retrying.
+
+use std::error::Error as _;
+use std::iter::successors;
+
+use clickhouse::error::Error as ClientError;
+
+use super::proxy_page;
+use crate::error::{Error, ErrorKind};
+
+pub(crate) const BAD_ARGUMENTS: u32 = 36;
+pub(crate) const UNKNOWN_SETTING: u32 = 115;
+pub(crate) const INCOMPATIBLE_COLUMNS: u32 = 122;
+const READONLY: u32 = 164;
+pub(crate) const ACCESS_DENIED: u32 = 497;
+
+/// Server error codes that are worth retrying.
+const TRANSIENT: &[u32] = &[
+    3,    // UNEXPECTED_END_OF_FILE
+    32,   // ATTEMPT_TO_READ_AFTER_EOF
+    33,   // CANNOT_READ_ALL_DATA
+    40,   // CHECKSUM_DOESNT_MATCH
+    95,   // CANNOT_READ_FROM_SOCKET
+    96,   // CANNOT_WRITE_TO_SOCKET
+    107,  // FILE_DOESNT_EXIST
+    159,  // TIMEOUT_EXCEEDED
+    164,  // READONLY
+    198,  // DNS_ERROR
+    202,  // TOO_MANY_SIMULTANEOUS_QUERIES
+    203,  // NO_FREE_CONNECTION
+    209,  // SOCKET_TIMEOUT
+    210,  // NETWORK_ERROR
+    225,  // NO_ZOOKEEPER
+    236,  // ABORTED
+    241,  // MEMORY_LIMIT_EXCEEDED
+    242,  // TABLE_IS_READ_ONLY
+    243,  // NOT_ENOUGH_SPACE
+    244,  // UNEXPECTED_ZOOKEEPER_ERROR
+    252,  // TOO_MANY_PARTS
+    279,  // ALL_CONNECTION_TRIES_FAILED
+    285,  // TOO_FEW_LIVE_REPLICAS
+    286,  // UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE
+    319,  // UNKNOWN_STATUS_OF_INSERT
+    341,  // UNFINISHED
+    394,  // QUERY_WAS_CANCELLED
+    425,  // SYSTEM_ERROR
+    439,  // CANNOT_SCHEDULE_TASK
+    473,  // DEADLOCK_AVOIDED
+    499,  // S3_ERROR
+    500,  // AZURE_BLOB_STORAGE_ERROR
+    517,  // CANNOT_ASSIGN_ALTER
+    667,  // NOT_INITIALIZED
+    733,  // TABLE_IS_BEING_RESTARTED
+    745,  // SERVER_OVERLOADED
+    749,  // TCP_CONNECTION_LIMIT_REACHED
+    762,  // HTTP_CONNECTION_LIMIT_REACHED
+    900,  // DISTRIBUTED_CACHE_ERROR
+    905,  // DISTRIBUTED_CACHE_SERVER_IN_BACKOFF
+    908,  // DISTRIBUTED_CACHE_SERVER_SLOW_DOWN
+    999,  // KEEPER_EXCEPTION
+    1000, // POCO_EXCEPTION
+    1019, // QUERY_SLOT_ACQUISITION_TIMEOUT
+];
+
+/// A statement lost a race with another writer's DDL.
+pub(crate) const RACE: &[u32] = &[
+    57,  // TABLE_ALREADY_EXISTS
+    60,  // UNKNOWN_TABLE
+    82,  // DATABASE_ALREADY_EXISTS
+    218, // TABLE_IS_DROPPED
+];
+
+/// A table or the database is gone.
+pub(crate) const MISSING_OBJECT: &[u32] = &[
+    60,  // UNKNOWN_TABLE
+    81,  // UNKNOWN_DATABASE
+    218, // TABLE_IS_DROPPED
+];
+
+/// A query reached one of the account's limits, and may pass in smaller pieces.
+pub(crate) const TOO_LARGE: &[u32] = &[
+    158, // TOO_MANY_ROWS
+    160, // TOO_SLOW
+    191, // SET_SIZE_LIMIT_EXCEEDED
+    241, // MEMORY_LIMIT_EXCEEDED
+    307, // TOO_MANY_BYTES
+    396, // TOO_MANY_ROWS_OR_BYTES
+];
+
+/// The account is not the right one.
+const WRONG_ACCOUNT: &[u32] = &[
+    192, // UNKNOWN_USER
+    194, // REQUIRED_PASSWORD
+    516, // AUTHENTICATION_FAILED
+];
+
+pub(crate) fn has_code(error: &Error, codes: &[u32]) -> bool {
+    error.code().is_some_and(|code| codes.contains(&code))
+}
+
+pub(crate) fn classify(error: ClientError) -> Error {
+    let kind = match &error {
+        ClientError::BadResponse(answer) => return server_error(answer).unwrap_or_else(|| proxy_page::error(answer)),
+        ClientError::InvalidParams(_) | ClientError::Unsupported(_) | ClientError::Compression(_) => {
+            ErrorKind::Rejected
+        }
+        _ => ErrorKind::Unavailable,
+    };
+    // The client's own message stops at the first cause, and the last one says the most.
+    let message = match successors(error.source(), |&cause| cause.source()).skip(1).last() {
+        Some(cause) => format!("the request to ClickHouse failed: {error}: {cause}"),
+        None => format!("the request to ClickHouse failed: {error}"),
+    };
+    Error::new(kind, message).with_source(error)
+}
+
+/// The error in an answer that is ClickHouse's own, or a proxy's page that quotes it.
+fn server_error(answer: &str) -> Option<Error> {
+    let text = &answer[answer.find("Code: ")?..];
+    let (code, rest) =
+        text["Code: ".len()..].split_at(text["Code: ".len()..].bytes().take_while(u8::is_ascii_digit).count());
+    let code = code.parse().ok()?;
+    // A proxy's page may have a "Code" of its own.
+    if !(rest.is_empty() && text == answer || rest.lines().next()?.contains("Exception: ")) {
+        return None;
+    }
+
+    // What follows the server's message is a proxy's, and may repeat the request's headers.
+    let lower_case = text.to_ascii_lowercase();
+    let end = ["(version ", "x-clickhouse-", "authorization"].iter().filter_map(|end| lower_case.find(end)).min();
+    let mut message = format!("ClickHouse answered: {:.2000}", text[..end.unwrap_or(text.len())].trim_end());
+    if WRONG_ACCOUNT.contains(&code) || code == ACCESS_DENIED && text.contains(" default: ") {
+        message += "\nThe client ignores credentials in its URL: give them to `with_user` and `with_password`.";
+    }
+    // An account that may only read has this code too.
+    let is_transient = TRANSIENT.contains(&code) && !(code == READONLY && text.contains("in readonly mode"));
+    let kind = if is_transient { ErrorKind::Unavailable } else { ErrorKind::Rejected };
+    Some(Error::new(kind, message).with_code(Some(code)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn classified(answer: &str) -> Error {
+        classify(ClientError::BadResponse(answer.to_owned()))
+    }
+
+    #[test]
+    fn the_servers_code_decides_whether_to_retry() {
+        let cases = [
+            ("Code: 252. DB::Exception: Too many parts", true, Some(252)),
+            ("Code: 198. DB::NetException: Not found address of host", true, Some(198)),
+            ("Code: 60", false, Some(60)),
+            ("Code: 164. DB::Exception: Cannot execute query in readonly mode", false, Some(164)),
+            ("<html>Error Code: 503</html>", true, None),
+        ];
+        for (text, is_transient, code) in cases {
+            assert_eq!((classified(text).is_transient(), classified(text).code()), (is_transient, code), "{text}");
+        }
+    }
+
+    #[test]
+    fn only_the_servers_own_words_are_shown() {
+        for page in [
+            "key hunter2\nCode: 60. DB::Exception: No table. (UNKNOWN_TABLE) (version 26.1) key hunter2",
+            "Code: 60. DB::Exception: No table.\nX-ClickHouse-Key: hunter2",
+        ] {
+            let message = classified(page).to_string();
+            assert!(message.contains("No table.") && !message.contains("hunter2"), "{message}");
+        }
+    }
+}

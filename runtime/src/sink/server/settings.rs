@@ -1,0 +1,87 @@
+//! The settings that the guarantees depend on. Each request sends them, so that no profile weakens them.
+
+pub(crate) type Setting = (&'static str, &'static str);
+
+/// Every supported server knows these.
+pub(crate) const ALWAYS: &[Setting] = &[
+    // The HTTP status is sent only once the outcome is known.
+    ("wait_end_of_query", "1"),
+    ("send_progress_in_http_headers", "0"),
+    ("http_write_exception_in_output_format", "0"),
+    // Reaching a limit is an error, and never gives a partial result.
+    ("timeout_overflow_mode", "throw"),
+    ("read_overflow_mode", "throw"),
+    ("result_overflow_mode", "throw"),
+    ("group_by_overflow_mode", "throw"),
+    ("set_overflow_mode", "throw"),
+    ("limit", "0"),
+    ("offset", "0"),
+    ("distinct_overflow_mode", "throw"),
+    ("sort_overflow_mode", "throw"),
+    ("use_query_cache", "0"),
+    // `FINAL` counts a commit once, even if it was written in two months.
+    ("do_not_merge_across_partitions_select_final", "0"),
+    // The other JSON parser rounds floats wrongly, and stored columns would keep those values.
+    ("allow_simdjson", "1"),
+];
+
+pub(crate) const REPLICATED: &[Setting] = &[
+    // On Cloud, and with a sequential quorum, a look-up sees what other replicas have acknowledged.
+    ("select_sequential_consistency", "1"),
+    // A column is on every active replica before a view reads it.
+    ("alter_sync", "2"),
+    ("replication_wait_for_inactive_replica_timeout", "0"),
+];
+
+/// For inserts. A server is sent only those that it knows, as any other is an error.
+pub(crate) const INSERT: &[Setting] = &[
+    // The reply comes once every table, on every shard, has the rows.
+    ("async_insert", "0"),
+    ("distributed_foreground_insert", "1"),
+    ("skip_unavailable_shards", "0"),
+    ("insert_shard_id", "0"),
+    ("materialized_views_ignore_errors", "0"),
+    ("ignore_materialized_views_with_dropped_target_table", "0"),
+    // A body that breaks off stores nothing.
+    ("input_format_allow_errors_num", "0"),
+    ("input_format_allow_errors_ratio", "0"),
+    ("input_format_connection_handling", "0"),
+    // Every table drops a repeated insert.
+    ("insert_deduplicate", "1"),
+    ("deduplicate_insert", "enable"),
+    ("deduplicate_blocks_in_dependent_materialized_views", "1"),
+    // An insert is one block in each table, so it takes one entry of the deduplication window.
+    ("max_block_size", "65536"),
+    ("max_insert_block_size", "1048576"),
+    ("max_insert_block_size_bytes", "0"),
+    ("min_insert_block_size_rows", "1000000000"),
+    ("min_insert_block_size_bytes", "4000000000"),
+    ("min_insert_block_size_rows_for_materialized_views", "0"),
+    ("min_insert_block_size_bytes_for_materialized_views", "0"),
+    ("input_format_max_block_size_bytes", "0"),
+    ("input_format_max_block_wait_ms", "0"),
+    ("use_strict_insert_block_limits", "0"),
+    ("max_insert_threads", "1"),
+];
+
+/// For statements that copy rows. They stream in small blocks, and must never be taken for a retry.
+pub(crate) const COPY: &[Setting] = &[
+    ("async_insert", "0"),
+    ("skip_unavailable_shards", "0"),
+    ("deduplicate_insert", "disable"),
+    ("deduplicate_insert_select", "disable"),
+    ("max_block_size", "8192"),
+    ("max_threads", "2"),
+    // A mutation or a swap `ON CLUSTER` fails if it fails on any server, and may take as long as on one.
+    ("distributed_ddl_output_mode", "throw"),
+    ("distributed_ddl_task_timeout", "3600"),
+    // A rebuild removes the months that its own tables do not have.
+    ("allow_replace_partition_from_empty_source", "1"),
+    ("min_insert_block_size_bytes", "33554432"),
+];
+
+/// Settings that only make an insert faster. The user's client overrides them.
+pub(crate) fn for_speed(repeats_aggregates: bool) -> [Setting; 2] {
+    // Merging a block on insert pays only if it spares the state table many rows.
+    [("optimize_on_insert", if repeats_aggregates { "1" } else { "0" }), ("parallel_view_processing", "1")]
+}

@@ -1,0 +1,7 @@
+//! Stores inserts, and repairs a table that acknowledged a retry without storing it.
+
+pub(crate) mod delivery;
+pub(crate) mod preflight;
+pub(crate) mod refused;
+mod repair;
+mod unconfirmed;
