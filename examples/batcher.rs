@@ -40,8 +40,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-/// A subscription sends on without waiting, and moves its checkpoint as the receipts come in. A lane has
-/// no gaps, so the checkpoint never passes a commit that is not stored.
+/// A subscription keeps sending without waiting for each commit, and moves its checkpoint as the receipts resolve. A
+/// lane stores its commits without gaps, so the checkpoint never passes a commit that is not stored.
 async fn follow_a_stream(batcher: &Batcher<Meter>) -> Result<u64, Box<dyn Error>> {
     let (receipts, mut unacknowledged) = mpsc::channel(10_000);
     let send = async move {

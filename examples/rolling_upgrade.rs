@@ -1,4 +1,4 @@
-//! Two releases of an application share the tables, and the flat view stays the newer one's.
+//! Two releases of an application share the tables, and the flat view keeps the newer release's definition.
 //!
 //! `cargo run --example rolling_upgrade`
 

@@ -35,7 +35,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     follower.caught_up().await?;
     show("Rebuilt").await?;
 
-    // The store is the truth, so it forgets first.
+    // Delete from the event store first: it is the source of truth, and a rebuild would copy the account back.
     sqlx::query("DELETE FROM account_events WHERE account = 'checking'").execute(&pool).await?;
     sink.erase("", "checking").await?;
     show("Erased").await?;

@@ -1,8 +1,8 @@
 //! An event store in PostgreSQL, as a `Source`.
 //!
-//! A sequence number is handed out before its transaction commits, so event 8 can appear after event 9. A
-//! projector that remembers "after 9" never sees it. This one orders events by their transaction's id, and
-//! reads only those of transactions that are older than every running one.
+//! A sequence number is handed out before its transaction commits, so event 8 can appear after event 9. A projector
+//! that remembers "after 9" never sees event 8. This source orders events by their transaction's id, and reads only the
+//! events of transactions that are older than every running transaction.
 
 use std::collections::{HashMap, HashSet};
 use std::error::Error;
@@ -69,7 +69,7 @@ impl Source<Account> for Store {
             let is_last = events.len() < PAGE as usize && events.iter().all(|(.., is_settled)| *is_settled);
             events.retain(|(.., is_settled)| *is_settled);
             let Some(&(transaction, number, ..)) = events.last() else {
-                // An older transaction is still running, and may yet put an event before these.
+                // An older transaction is still running, and may yet commit an event that sorts before these events.
                 tokio::time::sleep(Duration::from_millis(50)).await;
                 continue;
             };
@@ -85,7 +85,7 @@ impl Source<Account> for Store {
 }
 
 impl Store {
-    /// Folds the accounts' events, and makes a commit for those with these numbers.
+    /// Folds all events of these accounts, and makes a commit for each event whose number is in `numbers`.
     async fn commits(
         &self,
         numbers: HashSet<i64>,

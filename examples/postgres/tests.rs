@@ -30,7 +30,7 @@ async fn no_event_is_lost_when_transactions_commit_out_of_the_order_of_their_num
     let follower = sink.follow(Store(pool.clone()), FollowOptions::new("accounts")).unwrap();
     follower.caught_up().await.unwrap();
 
-    // The numbers are 1 and 3 in the slow transaction, and 2 and 4 in those that commit at once.
+    // The slow transaction gets the event numbers 1 and 3. The transactions that commit at once get 2 and 4.
     let mut slow = pool.begin().await.unwrap();
     append(&mut *slow, "slow", 1, Booked { cents: 1 }).await.unwrap();
     append(&pool, "quick", 1, Booked { cents: 20 }).await.unwrap();
