@@ -1,4 +1,4 @@
-//! Reads `#[sink(..)]`. Where an attribute may stand is for `valid` to say.
+//! Parses `#[sink(..)]`. The module `valid` checks whether each attribute is allowed where it is written.
 
 use std::fmt::Display;
 use std::str::FromStr;
@@ -45,7 +45,7 @@ impl Attrs {
                     if let Err(error) = this.parse_one(input) {
                         cx.syn_error(error);
                     }
-                    // Goes on after a mistake, to report the next one too.
+                    // Skips to the next comma after a mistake, so that later mistakes are reported too.
                     while !input.is_empty() && input.parse::<Option<Token![,]>>()?.is_none() {
                         input.parse::<TokenTree>()?;
                     }
@@ -98,17 +98,17 @@ impl Attrs {
         self.get(name).is_some()
     }
 
-    /// Whether these ask for no column.
+    /// Whether the attributes ask for no column.
     pub fn skips(&self) -> bool {
         self.has("skip") || self.has("omit")
     }
 
-    /// Whether these ask for the columns of a collection's elements.
+    /// Whether the attributes ask for the columns of a collection's elements.
     pub fn reads_elements(&self) -> bool {
         self.has("column") || self.has("rows")
     }
 
-    /// Takes over what a newtype's own attributes say about the column of the field inside it.
+    /// Copies the column attributes of a newtype, `outer`, to these attributes of the field inside the newtype.
     pub fn inherit(&mut self, cx: &Ctxt, outer: &Self) {
         for key in outer.given.iter().filter(|key| COLUMN.iter().any(|name| key == name)) {
             if self.has(&key.to_string()) {

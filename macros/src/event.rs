@@ -7,7 +7,8 @@ use crate::member::Describer;
 use crate::model::{Body, Input, Tagging, Variant};
 
 pub struct Items {
-    /// The type `__Events`, which describes the events. The event type cannot, as it may be a state too.
+    /// The helper type `__Events`, which implements `Root` for the events. The event type cannot implement `Root` for
+    /// them itself, because it may be a state too.
     pub root: TokenStream,
     /// The members of the `SinkEvent` implementation.
     pub members: TokenStream,
@@ -47,7 +48,7 @@ pub fn items(
     Items { root, members }
 }
 
-/// A `Member` whose key is the end of the view's name.
+/// The `Member` expression that describes an event. Its key is the last part of the name of the event's view.
 fn description(input: &Input<'_>, describe: &Describer<'_>, variant: &Variant<'_>) -> TokenStream {
     let view = snake_case(&variant.event_name());
     let Some(fields) = &variant.fields else { return quote!(__sink::Member::new(#view, __sink::Shape::OPAQUE)) };
@@ -57,7 +58,7 @@ fn description(input: &Input<'_>, describe: &Describer<'_>, variant: &Variant<'_
     quote!(__sink::Member::new(#view, __sink::Shape::STRUCT).nest(__sink::Role::Variant, &[#(#fields),*]))
 }
 
-/// An `Event`.
+/// The `Event` expression, with the event's names and tagging.
 fn event(input: &Input<'_>, variant: &Variant<'_>) -> TokenStream {
     let tagging = tagging(input, variant);
     let Variant { name, aliases, .. } = variant;
@@ -75,7 +76,8 @@ fn tagging<'a>(input: &'a Input<'_>, variant: &Variant<'_>) -> &'a Tagging {
     }
 }
 
-/// An expression that gives a value for `self`. A variant that serde refuses to write has only a name.
+/// An expression that gives the value for the variant of `self`. For a variant that serde skips, only the name is
+/// known, so `of_unwritten` gives its value.
 fn for_each_variant<T: ToTokens + Default>(
     input: &Input<'_>,
     variants: &[Variant<'_>],

@@ -8,7 +8,8 @@ use crate::generics::{make_static, mentions};
 use crate::member::{Describer, Detail, Value};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
 
-/// The runtime's limit. A state with fewer fields, none of them nested, needs no check of it.
+/// The runtime's limit on a view's columns. A state with no more fields than this, none of them nested, cannot exceed
+/// the limit, and so needs no check.
 const MAX_COLUMNS: usize = 1000;
 
 pub fn expand(input: &Input<'_>) -> TokenStream {
@@ -22,7 +23,7 @@ pub fn expand(input: &Input<'_>) -> TokenStream {
     scope(input, &quote!(#items #checks))
 }
 
-/// The errors, and an empty implementation, so that each use of the type is not one more error.
+/// The errors, and a stub implementation, so that each use of the type does not add another error.
 pub fn fallback(input: &Input<'_>, errors: &syn::Error) -> TokenStream {
     let items = match input.derive {
         Derive::State => {
@@ -125,7 +126,7 @@ fn state_impls(input: &Input<'_>, bounds: &[TokenStream], root: &TokenStream, it
 
 /// The sizes of the layout's arrays: a node for each member, and one more for each enum's tag.
 fn capacity(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
-    // Each event has a tag of its own.
+    // Each event may need a second node, for its own tag.
     let variants = input.variants().len() * if input.derive == Derive::Event { 2 } else { 1 };
     let own = 2 + variants + input.fields().map(|field| 1 + usize::from(field.is_nested())).sum::<usize>();
     let nested = input.fields().filter(|field| field.is_nested()).filter_map(|field| {
@@ -142,7 +143,8 @@ fn capacity(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     quote!(__sink::Capacity<{ #own #(+ __sink::count_nodes(#members))* }, { #(__sink::count_bytes(#members, #prefixes))+* }>)
 }
 
-/// The constants of a state that may have more views than the flat one. Any nested type may have `rows`.
+/// The constants that list the views, for a state that may have more views than the flat view. That includes every
+/// state with a nested type, because the derive cannot see whether that type has `rows`.
 fn views(input: &Input<'_>, describe: &Describer<'_>) -> Option<TokenStream> {
     let has_history = input.attrs.has("history_views");
     let has_nested = input.fields().any(Field::is_nested) || matches!(input.body, Body::Declared);
@@ -176,7 +178,7 @@ fn event_type(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let tree = quote!(<#capacity as __sink::Columns<__Events>>::TREE);
     let mut checks = check(&input.item.ident, "check_tree", &quote!(&#tree, ::core::option::Option::None));
     for (index, variant) in variants.iter().enumerate() {
-        // Clashes between plain fields are already refused.
+        // `valid` has already refused clashes between fields that are not nested.
         if variant.fields.iter().flatten().any(Field::is_nested) {
             checks.extend(check(variant.ident, "check_tree", &quote!(&#tree, ::core::option::Option::Some(#index))));
         }
@@ -212,8 +214,9 @@ fn omitted(body: &Body<'_>) -> Option<TokenStream> {
     })
 }
 
-/// Associated consts are lazy, so what must fail in `cargo check` goes in a free `const`. A generic
-/// state has none: it is checked when it is built for a type.
+/// The compile-time checks of a state. Associated consts are evaluated lazily, so a check that must fail in
+/// `cargo check` goes in a free `const`. A generic state gets no such checks: it is checked when it is built for a
+/// concrete type.
 fn state_checks(input: &Input<'_>) -> TokenStream {
     let (ident, generics) = (&input.item.ident, &input.item.generics);
     if generics.params.len() > generics.lifetimes().count() {
@@ -274,7 +277,7 @@ fn field_type(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let (mut shape, members) = describe.body(if wrapped.is_some() { &Body::Opaque } else { &input.body });
     shape.extend(input.attrs.has("nullable").then(|| quote!(.nullable_if(true))));
     let own_shape = quote!(<Self as __crate::SinkField>::SHAPE);
-    // An enum's column is its variant's name, which asks nothing of the fields.
+    // An enum's column is its variant's name, so the enum's shape needs no bound on its fields.
     let bounds = bounds(input.fields().filter_map(Value::of), describe, is_enum);
     field_impls(input, |detail| match detail {
         Detail::Shape => (Vec::new(), shape.clone(), quote!()),
@@ -284,7 +287,7 @@ fn field_type(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     })
 }
 
-/// One implementation for each detail, from its bounds, its shape and its members.
+/// One implementation for each `Detail`. `describe` gives the implementation's bounds, shape and members.
 fn field_impls(
     input: &Input<'_>,
     describe: impl Fn(Detail) -> (Vec<TokenStream>, TokenStream, TokenStream),
@@ -300,7 +303,7 @@ fn field_impls(
     [Detail::Shape, Detail::Fields, Detail::Variants].map(one).into_iter().collect()
 }
 
-/// Checks that attributes fit their types, only where there are some that may not.
+/// The compile-time checks that attributes fit their types. Only an attribute that can fail to fit gets a check.
 fn attribute_checks(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let may_be_invalid = |value: &Value<'_>| {
         ["nullable", "low_cardinality", "scale", "precision", "expand", "column", "rows"]
@@ -346,8 +349,8 @@ fn declared<'a>(input: &Input<'a>, detail: Detail) -> Option<Value<'a>> {
     Some(Value { ty, collection: input.attrs.has("column").then_some(ty), attrs: input.attrs, detail })
 }
 
-/// A bound for each type with a parameter or, if `lazy`, for every type. An unmet `for<..>` bound only
-/// removes the implementation, so it is an error only where that implementation is used.
+/// A `where` bound for each type that mentions a generic parameter or, if `lazy`, for every type. An unmet `for<..>`
+/// bound only disables the implementation, so it is an error only where that implementation is used.
 fn bounds<'a>(values: impl IntoIterator<Item = Value<'a>>, describe: &Describer<'_>, lazy: bool) -> Vec<TokenStream> {
     let bound = |value: Value<'_>| {
         let (ty, bound) = (describe.ty(value), value.bound());

@@ -4,7 +4,7 @@ use proc_macro2::{Group, Ident, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{GenericArgument, GenericParam, Generics, PathArguments, Type};
 
-/// Whether any identifier among the tokens, at any depth, is wanted.
+/// Whether `is_wanted` accepts any identifier among the tokens, at any depth.
 pub fn mentions(tokens: TokenStream, is_wanted: &dyn Fn(&Ident) -> bool) -> bool {
     tokens.into_iter().any(|token| match token {
         TokenTree::Ident(word) => is_wanted(&word),
@@ -13,8 +13,8 @@ pub fn mentions(tokens: TokenStream, is_wanted: &dyn Fn(&Ident) -> bool) -> bool
     })
 }
 
-/// Whether the type is the named one, or a standard container of it. Other generic types do not count:
-/// an `Id<Self>` contains no `Self`.
+/// Whether the type is `name` or `Self`, or a standard container of that type. Other generic types do not count: an
+/// `Id<Self>` contains no `Self`.
 pub fn contains_type(ty: &Type, name: &Ident) -> bool {
     const CONTAINERS: [&str; 8] = ["Option", "Box", "Rc", "Arc", "Vec", "VecDeque", "HashMap", "BTreeMap"];
     match serde_derive_internals::ungroup(ty) {
@@ -57,7 +57,7 @@ pub fn has_parameter(ty: &Type, generics: &Generics) -> bool {
     !generics.params.is_empty() && mentions(ty.to_token_stream(), &|word| is_parameter(word, generics))
 }
 
-/// Whether the type is a parameter, or one's associated type, so that it may turn out to be anything.
+/// Whether the type is a type parameter or a parameter's associated type, and so may turn out to be any type.
 pub fn is_unknown(ty: &Type, generics: &Generics) -> bool {
     match serde_derive_internals::ungroup(ty) {
         Type::Reference(reference) => is_unknown(&reference.elem, generics),
@@ -75,7 +75,8 @@ fn is_parameter(word: &Ident, generics: &Generics) -> bool {
     })
 }
 
-/// The type as a free `const` can name it, if it has no type parameter. Lifetimes do not affect columns.
+/// The type with each lifetime replaced by `'static`, so that a free `const` can name it. Lifetimes do not affect
+/// columns. A type that mentions a type or const parameter is returned unchanged.
 pub fn with_static_lifetimes(ty: &Type, generics: &Generics) -> TokenStream {
     if generics.lifetimes().next().is_none() || has_parameter(ty, generics) {
         ty.to_token_stream()

@@ -11,12 +11,13 @@ use crate::attr::Attrs;
 use crate::generics::{has_parameter, is_unknown, looks_like_collection, with_static_lifetimes};
 use crate::model::{Body, Field, Place, Tagging, Variant};
 
-/// Writes descriptions. They name the runtime's hidden module as `__sink`, and its root as `__crate`.
+/// Writes the expressions that describe fields and variants. The expressions name the runtime's hidden module as
+/// `__sink`, and the runtime crate as `__crate`.
 pub struct Describer<'a> {
     generics: &'a Generics,
     /// Whether to pass on doc comments.
     with_docs: bool,
-    /// Each type's first mention, by its spelling.
+    /// The tokens of each type's first mention, keyed by the type's spelling.
     first_mentions: RefCell<HashMap<String, TokenStream>>,
 }
 
@@ -24,7 +25,7 @@ pub struct Describer<'a> {
 #[derive(Clone, Copy)]
 pub struct Value<'a> {
     pub ty: &'a Type,
-    /// With `column` or `rows`: the collection. It is `ty` itself unless `as` names the element.
+    /// With `column` or `rows`: the collection's type. It is `ty` itself, unless `as` names the element's type.
     pub collection: Option<&'a Type>,
     pub attrs: &'a Attrs,
     pub detail: Detail,
@@ -34,10 +35,11 @@ pub struct Value<'a> {
 /// themselves without a cycle between their constants.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
+    /// Only the shape.
     Shape,
-    /// A struct's fields too.
+    /// The shape, and a struct's fields.
     Fields,
-    /// An enum's variants too.
+    /// The shape, and a struct's fields or an enum's variants.
     Variants,
 }
 
@@ -65,7 +67,7 @@ impl<'a> Value<'a> {
         (!field.skipped).then_some(Self { ty, collection, attrs, detail })
     }
 
-    /// Whether `ty` is a collection, and its elements are what has columns.
+    /// Whether `ty` is the collection itself, so that its element type decides the columns.
     fn is_collection(self) -> bool {
         self.collection.is_some_and(|collection| std::ptr::eq(collection, self.ty))
     }
@@ -74,7 +76,8 @@ impl<'a> Value<'a> {
         self.detail != Detail::Shape && !self.attrs.has("scale") && !self.attrs.has("column")
     }
 
-    /// Whether `rename` may stand on a type without a column. With `expand` or `rows` it always has a use.
+    /// Whether `rename` might be on a type that has no column to name. With `expand` or `rows`, `rename` always has
+    /// something to name.
     pub fn needs_rename_check(self) -> bool {
         self.is_nested() && self.attrs.has("rename") && !self.attrs.has("expand") && !self.attrs.has("rows")
     }
@@ -119,7 +122,7 @@ impl<'a> Describer<'a> {
         quote_spanned!(span=> <#collection as __sink::Collection>::Element)
     }
 
-    /// A `Shape`.
+    /// The expression for the value's `Shape`.
     pub fn shape(&self, value: Value<'_>) -> TokenStream {
         let shape = self.element_shape(value);
         let Some(collection) = value.collection.map(|collection| self.mention(collection)) else { return shape };
@@ -152,7 +155,7 @@ impl<'a> Describer<'a> {
         shape
     }
 
-    /// A `&[Member]`.
+    /// The expression for the value's members, a `&[Member]`.
     pub fn members(&self, value: Value<'_>) -> TokenStream {
         let (ty, bound) = (self.ty(value), value.bound());
         let members = if value.is_nested() { quote!(<#ty as #bound>::NESTED.1) } else { quote!(&[]) };
@@ -163,7 +166,7 @@ impl<'a> Describer<'a> {
         quote!(&[__sink::Member::new("variant", #element).nest(__sink::Role::Flatten, #members)])
     }
 
-    /// The `Shape` of a field's value, with all that the field adds to it.
+    /// The `Shape` of a field's value, adjusted for the field's own serde attributes and for an `Option` behind `as`.
     pub fn field_shape(&self, field: &Field<'_>, value: Option<Value<'_>>) -> TokenStream {
         let Some(value) = value else { return quote!(__sink::Shape::OPAQUE) };
         let mut shape = self.shape(value);
@@ -179,7 +182,7 @@ impl<'a> Describer<'a> {
         shape
     }
 
-    /// A `Member`.
+    /// The expression for the field's `Member`.
     pub fn field(&self, field: &Field<'_>) -> TokenStream {
         let Field { key, aliases, .. } = field;
         let value = Value::of(field);
@@ -250,7 +253,8 @@ impl<'a> Describer<'a> {
     }
 }
 
-/// `as` replaces a type, but an `Option` of it stays Nullable. So does a type that may turn out to be one.
+/// `as` replaces a field's type, but the column stays Nullable if the original type is an `Option`. It is also Nullable
+/// if the original type `is_unknown`, because a type parameter may turn out to be an `Option`.
 fn nullable_if_option(ty: &TokenStream, is_unknown: bool) -> TokenStream {
     if is_unknown {
         return quote!(.nullable_if(true));

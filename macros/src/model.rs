@@ -25,7 +25,7 @@ pub struct Input<'a> {
     pub item: &'a DeriveInput,
     pub attrs: &'a Attrs,
     pub body: Body<'a>,
-    /// The variants that serde refuses to write, with their names.
+    /// The variants that serde skips, and so refuses to serialize, with their names.
     pub unwritten: Vec<(&'a Ident, String)>,
 }
 
@@ -47,7 +47,7 @@ pub enum Body<'a> {
     /// A struct that is an event. It is read as the one variant of an enum: internally tagged if the struct
     /// has a `tag`, and otherwise untagged.
     Event(Box<Variant<'a>>, Tagging),
-    /// A tuple or unit struct, or something refused.
+    /// A tuple struct or a unit struct, or a type that the derive has reported an error for.
     Opaque,
 }
 
@@ -74,29 +74,31 @@ pub struct Field<'a> {
     pub key: String,
     pub aliases: Vec<String>,
     pub place: Place,
-    /// It is a field of a tuple, and `key` is its position from 1.
+    /// Whether this is a field of a tuple. `key` is then its position, counted from 1.
     pub is_position: bool,
     /// Serde may leave the key out.
     pub optional: bool,
-    /// A row without the key does not mean the type's zero.
+    /// Whether serde has a `default = ".."` function for the field, so that a missing key does not mean the type's
+    /// zero.
     pub has_default: bool,
-    /// A function writes it, not the type's `Serialize`.
+    /// Whether a function serializes the field, in place of the type's `Serialize`.
     pub custom: bool,
     /// The `serialize_with` function, if it is named like `clickhouse_sink::secret`.
     pub secret: Option<syn::ExprPath>,
-    /// It gets no column, by its own attributes or its variant's.
+    /// Whether the field gets no column, because of its own attributes or its variant's.
     pub skipped: bool,
 }
 
+/// Where a field's value is in the JSON.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
-    /// Under its key.
+    /// Under the field's key.
     Keyed,
-    /// Among the keys around it.
+    /// The value's keys are among the keys of the enclosing object.
     Flattened,
-    /// It is all that its variant holds.
+    /// The value is all that a newtype variant holds.
     Content,
-    /// It is all that its type holds.
+    /// The value is all that its type holds, as in a newtype struct.
     Whole,
 }
 
@@ -138,7 +140,7 @@ impl<'a> Input<'a> {
         }
     }
 
-    /// The variants of an enum, or the one that stands for a struct that is an event.
+    /// The variants of an enum. A struct that is an event counts as one variant.
     pub fn variants(&self) -> &[Variant<'a>] {
         match &self.body {
             Body::Enum { variants, .. } => variants,
@@ -153,7 +155,7 @@ impl<'a> Input<'a> {
 }
 
 impl Variant<'_> {
-    /// The name that it is stored under as an event.
+    /// The name that the variant is stored under as an event.
     pub fn event_name(&self) -> String {
         self.attrs.name.as_ref().map_or_else(|| self.name.clone(), syn::LitStr::value)
     }
@@ -174,14 +176,14 @@ impl Field<'_> {
         self.attrs.rename.as_ref().map_or_else(|| self.key.clone(), syn::LitStr::value)
     }
 
-    /// Whether the JSON that the sink writes always has its key.
+    /// Whether the JSON that the sink writes always has the field's key.
     pub fn is_always_written(&self) -> bool {
-        // Beside `skip`, a function may be `secret` without the derive knowing.
+        // On a field with `skip`, the serializing function may be `secret` without the derive knowing.
         let may_be_secret = self.custom && self.skipped;
         self.place == Place::Keyed && !(self.optional || may_be_secret || self.attrs.has("omit"))
     }
 
-    /// Whether its type's own members may become columns.
+    /// Whether the members of the field's type may become columns.
     pub fn is_nested(&self) -> bool {
         let has_members = self.place != Place::Keyed || self.attrs.has("expand") || self.attrs.has("rows");
         has_members && !self.skipped && !self.attrs.has("scale") && !self.attrs.has("column")
@@ -282,7 +284,7 @@ fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, de
         let others = if derive == Derive::Event { "`name`, `revision` and " } else { "" };
         cx.error_spanned_by(key, format!("`{key}` does not belong on a variant, which takes only {others}`skip`"));
     }
-    // An event is told by its stored name, so it needs no tag.
+    // An event is identified by its stored name, so an event's variant needs no tag.
     let is_untagged = variant.attrs.untagged() || matches!(tagging, Tagging::Untagged);
     if is_untagged && !matches!(tagging, Tagging::Untagged) && derive != Derive::Event {
         cx.error_spanned_by(
@@ -363,7 +365,8 @@ fn read_positions<'a>(cx: &Ctxt, fields: &[ast::Field<'a>]) -> Vec<Field<'a>> {
     fields
 }
 
-/// Whether a tuple has the attributes that `SinkEvent` asks for, so that the type may derive that too.
+/// Whether each field of a tuple variant has the `rename` or `skip` that `SinkEvent` requires. `SinkField` accepts
+/// those attributes, so that a type may derive both traits.
 fn names_each_position(fields: &syn::Fields) -> bool {
     fields.iter().all(|field| {
         let cx = Ctxt::new();

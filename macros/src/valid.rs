@@ -1,4 +1,5 @@
-//! The mistakes that show without knowing any type. The runtime's `const` checks find the rest.
+//! Reports the mistakes that show in the syntax alone, without resolving any type. The runtime's `const` checks find
+//! the other mistakes.
 
 use std::collections::BTreeSet;
 
@@ -102,7 +103,7 @@ fn check_event_type(cx: &Ctxt, input: &Input<'_>) {
 
 fn check_field_type(cx: &Ctxt, input: &Input<'_>) {
     let attrs = input.attrs;
-    // With `context`, the type is a state too, and that derive checks these.
+    // With `context`, the type is a state too, and the `ClickHouseSink` derive checks the state's attributes.
     let state = if attrs.has("context") { &[attr::STATE, &["rename"]].concat() } else { &Vec::new() };
     // A struct may be an event too.
     let event = if matches!(input.item.data, Data::Struct(_)) { attr::EVENT } else { &[] };
@@ -214,7 +215,7 @@ fn check_names(cx: &Ctxt, input: &Input<'_>, fields: &[Field<'_>]) {
     }
 }
 
-/// Beside `skip` or `omit`, nothing can describe a column.
+/// Refuses attributes that describe a column next to `skip` or `omit`, which say that there is no column.
 fn check_skip(cx: &Ctxt, attrs: &Attrs, harmless: &[&str]) {
     let Some(skip) = attrs.get("omit").or(attrs.get("skip")) else { return };
     for key in attrs.given.iter().filter(|key| *key != skip && !harmless.iter().any(|name| key == name)) {
