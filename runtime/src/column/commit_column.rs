@@ -1,6 +1,6 @@
 //! The columns of a commit. The tables, the views and both row formats take them from here.
 
-/// Defines the enum and its list, in the order of the history's columns.
+/// Defines `CommitColumn` and the list of its variants, in the order of the history table's columns.
 macro_rules! commit_columns {
     ($($variant:ident $name:literal $ty:literal,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,7 +46,7 @@ commit_columns! {
 }
 
 impl CommitColumn {
-    /// The columns of the history or, without the events, of the state table.
+    /// The columns of the history table if `with_events`, and otherwise the columns of the state table.
     pub(crate) fn list(with_events: bool) -> impl Iterator<Item = Self> + Clone {
         Self::ALL.iter().copied().filter(move |column| with_events || *column != Self::Events)
     }

@@ -28,8 +28,8 @@ pub(crate) const fn write(out: &mut SqlWriter<'_>, ty: ColumnType, source: &Sour
     }
 }
 
-/// Writes the list of a `rows` field's elements as JSON text. For a map, each is a tuple of key and text.
-/// The text needs [`write_repaired`].
+/// Writes the SQL for the array of a `rows` field's elements, each as JSON text. For a map, each element is a tuple of
+/// its key and its text. Pass each text through [`write_repaired`] before parsing it.
 pub(crate) const fn write_elements(
     out: &mut SqlWriter<'_>,
     nodes: &[Node],
@@ -40,10 +40,11 @@ pub(crate) const fn write_elements(
     Read::Elements(container).write_any_variant(out, nodes, field, json);
 }
 
-/// Writes the JSON text `raw`, which the server has cut out of a document, as text that it can parse.
+/// Writes SQL that makes the JSON text `raw` parsable again, after the server has extracted it from a document.
 ///
-/// The server prints such text anew, and prints the float 1e20 as an integer. Servers before 26 then
-/// refuse the whole text, as that integer has more than 64 bits. There, this gives such integers a `.0`.
+/// The server does not copy extracted JSON but prints it anew, and prints the float 1e20 as an integer. Servers before
+/// 26 then refuse the whole text, because that integer has more than 64 bits. On those servers, this SQL appends `.0`
+/// to such integers.
 pub(crate) const fn write_repaired(out: &mut SqlWriter<'_>, raw: &str) {
     out.texts(&["if(isValidJSON('[100000000000000000000]'), ", raw, ", if(isValidJSON(", raw, "), ", raw, ", "]);
     out.text(
@@ -63,7 +64,7 @@ enum Read {
 }
 
 impl Read {
-    /// The value of whichever of the nodes that share a column has one.
+    /// Reads a column that several variants may share: takes the value of the first of their nodes that has a value.
     const fn write_any_variant(self, out: &mut SqlWriter<'_>, nodes: &[Node], first: usize, json: &str) {
         if nodes[first].next == ROOT {
             return self.write_if_tags_match(out, nodes, first, json);
@@ -80,7 +81,8 @@ impl Read {
         out.text(if is_scalar { ")" } else { "])" });
     }
 
-    /// A node's value, or none unless the tag of each enum around it names its variant.
+    /// Reads a node's value if the tag of each enclosing enum names the node's variant, and otherwise gives NULL or an
+    /// empty collection.
     const fn write_if_tags_match(self, out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, json: &str) {
         let node = &nodes[index];
         let mut open_ifs = 0;
@@ -139,7 +141,7 @@ impl Read {
     }
 }
 
-/// An `Array` or a `Map` whose elements are each read as a field of their type would be.
+/// Writes an `Array` or a `Map` in which each element is read as a field of the element's type would be.
 const fn write_each_element(out: &mut SqlWriter<'_>, path: Path<'_>, ty: ColumnType, form: Form) {
     let (json, raw) = if ty.is_map() { ("e.2", "r.2") } else { ("e", "r") };
     out.text(if ty.is_map() { "CAST(arrayMap(e -> (e.1, " } else { "arrayMap(e -> " });
@@ -156,7 +158,7 @@ const fn write_each_element(out: &mut SqlWriter<'_>, path: Path<'_>, ty: ColumnT
 
 /// Ends a call whose last argument is a type's name.
 const fn end_with_type(out: &mut SqlWriter<'_>, ty: ColumnType) {
-    // The longest is `Map(String, Nullable(DateTime64(9, 'UTC')))`, or the like with `LowCardinality`.
+    // The longest type names fit: `Map(String, Nullable(DateTime64(9, 'UTC')))`, and the like with `LowCardinality`.
     let mut buffer = [0; 64];
     let mut name = SqlWriter::new(&mut buffer);
     ty.write(&mut name);

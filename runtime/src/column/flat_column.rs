@@ -82,14 +82,15 @@ impl FlatColumn {
         render(|out| expression::write(out, self.ty, &self.source, self.json_column()))
     }
 
-    /// The field's doc comment, which [`COMMENTS`](crate::ClickHouseSink::COMMENTS) makes the column's
-    /// comment. A state's own fields have one only under `#[sink(comments)]`. It is in no fingerprint.
+    /// The field's doc comment, which becomes the column's comment under [`COMMENTS`](crate::ClickHouseSink::COMMENTS).
+    /// For a state's own fields, this is `None` unless the state has `#[sink(comments)]`. Comments do not affect any
+    /// fingerprint.
     pub fn comment(&self) -> Option<String> {
         let doc = self.nodes().map(|node| node.doc.trim()).find(|doc| !doc.is_empty())?;
         Some(Vec::from_iter(doc.lines().map(str::trim)).join("\n"))
     }
 
-    /// The nodes that fill a derived column.
+    /// The nodes that a derived column reads: one for each enum variant that has the column.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &'static Node> {
         let (nodes, first) = match self.source {
             Source::Derived { nodes, first } => (nodes, nodes.get(first)),

@@ -1,7 +1,7 @@
-//! The members of a state or an event type, laid out flat: one node for each place in the JSON.
+//! The members of a state or an event type as a flat array, with one node for each place in the JSON.
 //!
-//! Each node belongs to a scope, which is what one row of a view is read from: the state, an event, or an
-//! element of a `rows` field. A scope has its own column names, and its paths start at its first node.
+//! Each node belongs to a scope. A scope is the JSON that one row of a view is read from: the state, an event, or an
+//! element of a `rows` field. Each scope has its own column names, and its JSON paths start at its first node.
 
 use std::iter::successors;
 
@@ -15,13 +15,13 @@ pub(crate) const ROOT: usize = 0;
 #[derive(Clone, Copy)]
 pub(crate) struct Node {
     pub(crate) parent: usize,
-    /// The index after its last descendant. Its descendants follow it directly.
+    /// The index after this node's last descendant. A node's descendants follow it directly in the array.
     pub(crate) end: usize,
-    /// The first node of its scope.
+    /// The index of the first node of this node's scope.
     pub(crate) scope: usize,
-    /// The key that leads here from the parent. Without one, both are the same JSON value.
+    /// The key that leads here from the parent. Without a key, this node and its parent are the same JSON value.
     pub(crate) key: Option<Names>,
-    /// The key is a position in a list.
+    /// Whether the key is a position in a JSON list.
     pub(crate) is_position: bool,
     pub(crate) wrapper: Wrapper,
     /// For a variant with a tag: the tag's key in the parent, and the values that select this variant.
@@ -33,19 +33,20 @@ pub(crate) struct Node {
     pub(crate) column: Option<(ColumnType, Form)>,
     /// The next node that fills the same column or view, in another variant.
     pub(crate) next: usize,
-    /// An earlier node fills the same column or view.
+    /// Whether an earlier node fills the same column or view.
     pub(crate) shared: bool,
     pub(crate) content: Content,
     /// Serde may leave the key out or, for a flattened `Option`, all the keys below.
     pub(crate) optional: bool,
-    /// `as` describes it, or something around it.
+    /// Whether `#[sink(as = ..)]` describes this node or one of its ancestors.
     pub(crate) declared: bool,
 }
 
 /// Where a column's value is in the JSON.
 #[derive(Clone)]
 pub(crate) enum Source {
-    /// The first of the nodes that fill the column: there is one for each enum variant that has it.
+    /// `first` is the first of the nodes that fill the column. There is one node for each enum variant that has the
+    /// column.
     Derived { nodes: &'static [Node], first: usize },
     /// The keys that lead to the value.
     Keys(Vec<String>),
@@ -57,7 +58,7 @@ pub(crate) type Names = (&'static str, &'static [&'static str]);
 /// What a node's children are.
 #[derive(Clone, Copy)]
 pub(crate) enum Content {
-    /// It has none: whatever is inside is unknown.
+    /// The node has no children: whatever is inside its JSON is unknown.
     Value,
     Fields,
     Variants,
@@ -103,7 +104,7 @@ impl Node {
     }
 }
 
-/// Writes a node's name, after those of its expanded ancestors.
+/// Writes a node's name, prefixed with the names of its expanded ancestors.
 pub(crate) const fn write_name(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize) {
     let node = &nodes[index];
     if node.prefix != ROOT {
@@ -113,7 +114,7 @@ pub(crate) const fn write_name(out: &mut SqlWriter<'_>, nodes: &[Node], index: u
     out.text(node.name);
 }
 
-/// The deepest node that contains both.
+/// The deepest node that contains both `a` and `b`.
 pub(crate) const fn common_ancestor(nodes: &[Node], mut a: usize, mut b: usize) -> usize {
     while a != b {
         if a > b {
@@ -125,7 +126,7 @@ pub(crate) const fn common_ancestor(nodes: &[Node], mut a: usize, mut b: usize) 
     a
 }
 
-/// A node's name, after those of its expanded ancestors.
+/// A node's name, prefixed with the names of its expanded ancestors.
 pub(crate) fn name(nodes: &[Node], index: usize) -> String {
     render(|out| write_name(out, nodes, index))
 }
@@ -137,7 +138,7 @@ pub(crate) fn children(nodes: &[Node], index: usize) -> impl Iterator<Item = usi
     successors(within(index + 1), move |&child| within(nodes[child].end))
 }
 
-/// The `rows` field whose elements this scope is for.
+/// If this scope is an element of a `rows` field, the index of that field and its kind of collection.
 pub(crate) const fn rows_field(nodes: &[Node], scope: usize) -> Option<(usize, Container)> {
     let parent = nodes[scope].parent;
     match nodes[parent].content {
@@ -146,7 +147,8 @@ pub(crate) const fn rows_field(nodes: &[Node], scope: usize) -> Option<(usize, C
     }
 }
 
-/// Whether the node starts a scope that has a view: any but the repeat of a `rows` field in another variant.
+/// Whether the node starts a scope that has a view. Every scope has a view, except the scopes under a `rows` field that
+/// shares the view of an earlier variant's field.
 pub(crate) const fn starts_view(nodes: &[Node], index: usize) -> bool {
     nodes[index].scope == index
         && match rows_field(nodes, index) {
@@ -155,8 +157,8 @@ pub(crate) const fn starts_view(nodes: &[Node], index: usize) -> bool {
         }
 }
 
-/// The SQL for the JSON that a scope's columns read. Without the alias `s`, a column of the same name
-/// would hide it.
+/// The SQL for the JSON text that a scope's columns read. It has the table's alias `s`, because a user's column named
+/// `state`, `item` or `payload` would otherwise shadow it.
 pub(crate) const fn json_column(nodes: &[Node], scope: usize) -> &'static str {
     match scope {
         ROOT => "s.state",

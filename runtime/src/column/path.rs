@@ -14,7 +14,7 @@ pub(super) struct Path<'a> {
 
 #[derive(Clone, Copy)]
 pub(super) enum Keys<'a> {
-    /// Those from the start of the node's scope down to the node.
+    /// The keys from the start of the node's scope down to the node.
     ToNode(&'a [Node], usize),
     Given(&'a [String]),
 }
@@ -34,7 +34,7 @@ impl Path<'_> {
         }
         match self.wrapper {
             Wrapper::None => {}
-            // An index also finds an object's member.
+            // ClickHouse's JSON functions also take an index into an object, so `1` selects the only member.
             Wrapper::AnyKey => out.text(", 1"),
             Wrapper::Key(key) => {
                 out.text(", ");
@@ -44,7 +44,8 @@ impl Path<'_> {
     }
 }
 
-/// Of a key and its aliases, it takes the first that the row has.
+/// Writes the JSON text and the keys that lead to a node. Where a key has aliases, the SQL takes the first of those
+/// names that the row has.
 const fn write_to_node(out: &mut SqlWriter<'_>, nodes: &[Node], index: usize, json: &str) {
     let node = &nodes[index];
     if node.scope == index {

@@ -12,7 +12,7 @@ pub(super) struct JsonValue<'a> {
     pub(super) ty: ColumnType,
 }
 
-/// Whether `JSONExtract` alone reads such a value.
+/// Whether `JSONExtract` reads this scalar in this form, with no further conversion.
 pub(super) const fn is_plain(scalar: Scalar, form: Form) -> bool {
     matches!(form, Form::Plain | Form::Number)
         && !matches!(scalar, Scalar::DateTime64(_) | Scalar::Date32 | Scalar::Decimal(_))
@@ -42,7 +42,7 @@ impl JsonValue<'_> {
         out.text(")");
     }
 
-    /// Seconds, from `[seconds, nanoseconds]`.
+    /// Reads `[seconds, nanoseconds]` as a decimal number of seconds.
     const fn time_delta(&self, out: &mut SqlWriter<'_>) {
         out.text(if self.ty.nullable { "CAST(" } else { "CAST(ifNull(" });
         self.call(out, "toDecimal128(JSONExtract(", ", 1, 'Nullable(Int64)'), 9)");
@@ -52,7 +52,8 @@ impl JsonValue<'_> {
         out.text(")");
     }
 
-    /// `22:13:20.5`, from that text or from `[h, m, s, ns]`. As in the text, the fraction has at least one digit.
+    /// Reads a time of day as `22:13:20.5`, from that text or from `[h, m, s, ns]`. The fraction always has at least
+    /// one digit, as it does in the `time` crate's text.
     const fn time_of_day(&self, out: &mut SqlWriter<'_>) {
         out.text(
             "arrayMap((t, x) -> if(length(t) = 4, concat(leftPad(toString(t[1]), 2, '0'), ':', \
@@ -94,7 +95,7 @@ impl JsonValue<'_> {
                 self.integer(out, None);
                 out.text(", 'UTC')");
             }
-            // These count ticks in an integer, because date arithmetic can throw.
+            // These two forms add up the ticks in an integer, because date arithmetic can throw.
             Form::SystemTime | Form::TimeCrate => {
                 out.text("reinterpret(");
                 match form {
@@ -128,9 +129,11 @@ impl JsonValue<'_> {
         out.text(")");
     }
 
-    /// Reads the list `t`, which is `[year, day of the year, h, m, s, ns]` with or without an offset's
-    /// `h, m, s`; or else the text `x`, which is `2023-11-14 22:13:20.5 +02:00:00` or RFC 3339. A cargo
-    /// feature of `time` decides which is written.
+    /// Reads a timestamp of the `time` crate, as ticks. A cargo feature of `time` decides which of two forms is
+    /// written:
+    ///
+    /// - the list `t`, which is `[year, day of the year, h, m, s, ns]`, with or without an offset's `h, m, s`;
+    /// - the text `x`, which is `2023-11-14 22:13:20.5 +02:00:00` or RFC 3339.
     const fn time_crate_ticks(&self, out: &mut SqlWriter<'_>, precision: u8) {
         self.unless_nullable(out, "ifNull(");
         out.text(
@@ -170,9 +173,9 @@ impl JsonValue<'_> {
                 name.string(out);
                 out.text("))");
             }
-            // The first string in `"Paid"` or `{"Failed":..}`. An enum of unit variants is read this way
-            // too, in case a newer writer adds one with data. The rest is not parsed again: older servers
-            // print a large float as an integer, which they then refuse.
+            // Takes the first string in `"Paid"` or `{"Failed":..}`. An enum of unit variants is read this way too, in
+            // case a newer writer adds a variant with data. The variant's data is not parsed again, because older
+            // servers print a large float as an integer, which they then refuse to parse.
             _ => {
                 name.call(out, "JSONExtract(extract(JSONExtractRaw(", r#"), '^[{]*("([^"\\\\]|\\\\.)*")'), "#);
                 name.type_name(out);
@@ -199,7 +202,7 @@ impl JsonValue<'_> {
         out.text(")");
     }
 
-    /// The value as a `String`, which is empty if there is none.
+    /// The value as a `String`, which is empty if the JSON has no such value.
     const fn string(&self, out: &mut SqlWriter<'_>) {
         self.call(out, "JSONExtract(", ", 'String')");
     }
@@ -272,7 +275,8 @@ enum Spelling {
     Current,
 }
 
-/// An array with one element for each name and alias.
+/// Writes an array with one element for each variant name and alias. With `Spelling::Current`, each alias is replaced
+/// by its variant's current name.
 const fn names(out: &mut SqlWriter<'_>, mut variants: Variants, spelling: Spelling) {
     out.text("[");
     let mut separator = "";

@@ -8,8 +8,8 @@ use crate::sql::writer::{SqlWriter, render};
 
 const STORED_PREFIX: &str = "flat_";
 
-/// `flat_<name>_<hash>`: the first 32 bytes of the name, with `_` for each that needs quotes, and the
-/// fingerprint of the type and expression.
+/// Writes `flat_<name>_<hash>`. `<name>` is the first 32 bytes of the column's name, with `_` for each byte that would
+/// need quotes. `<hash>` is the fingerprint of the column's type and expression.
 pub(crate) const fn write_stored_name(out: &mut SqlWriter<'_>, column: &FlatColumn) {
     let mut hash = Sha256::new();
     write_stored_definition(&mut SqlWriter::Hash(&mut hash), column);
@@ -17,7 +17,7 @@ pub(crate) const fn write_stored_name(out: &mut SqlWriter<'_>, column: &FlatColu
     out.text(STORED_PREFIX);
     let name = column.name().as_bytes();
     let name = if name.len() > 32 { name.split_at(32).0 } else { name };
-    // Most names need no change, and one write costs the const evaluator less than one for each byte.
+    // Most names need no change, and the const evaluator is faster with one write than with a write for each byte.
     let mut unread = name;
     while let [b'a'..=b'z' | b'_' | b'0'..=b'9' | b'A'..=b'Z', rest @ ..] = unread {
         unread = rest;
@@ -50,7 +50,7 @@ pub(crate) fn stored_definition(column: &FlatColumn) -> String {
     render(|out| write_stored_definition(out, column))
 }
 
-/// Whether some version of some state could have given a stored column this name.
+/// Whether the name has the form of a stored column's name, whichever state or release wrote it.
 pub(crate) fn is_stored_name(name: &str) -> bool {
     let hash = name.strip_prefix(STORED_PREFIX).and_then(|name| name.rsplit_once('_'));
     hash.is_some_and(|(_, hash)| Fingerprint::parse(hash).is_some())

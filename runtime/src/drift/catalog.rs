@@ -11,11 +11,11 @@ use crate::sql::writer::{list, literal};
 /// What the servers report about a schema's objects: the input of [`Drift`](crate::Drift) and
 /// [`Plan`](crate::Plan).
 ///
-/// Run [`Catalog::query`] with any client. It gives one `String` column; [`parse`](str::parse) its
-/// rows, joined by line ends, as the format `TSVRaw` has them.
+/// Run [`Catalog::query`] with any client. The result has one `String` column. Join its rows with line ends, as the
+/// format `TSVRaw` does, and [`parse`](str::parse) that text.
 #[derive(Clone, Debug)]
 pub struct Catalog {
-    /// The server that answered.
+    /// The server that answered the query.
     pub(crate) connected: Server,
     /// Every reachable server of the cluster, if the topology names one.
     pub(crate) cluster: Vec<Server>,
@@ -28,9 +28,9 @@ pub(crate) struct Server {
     pub(crate) is_cloud: bool,
     pub(crate) has_database: bool,
     pub(crate) objects: BTreeMap<String, Object>,
-    /// The views with a lineage that read our tables, and that this writer does not have.
+    /// The views that have this aggregate's prefix and mention its tables, but that this writer's schema does not have.
     pub(crate) other_views: BTreeMap<String, Object>,
-    /// How many active parts of the state table hold each column, if that was asked.
+    /// How many active parts of the state table hold each column. Empty unless the query was `query_with_parts`.
     pub(crate) parts: BTreeMap<String, u64>,
 }
 
@@ -47,7 +47,7 @@ pub(crate) struct Object {
     /// The `SELECT` of a view.
     pub(crate) select: String,
     pub(crate) has_rows: bool,
-    /// How many materialized views read it.
+    /// How many materialized views read this table.
     #[cfg_attr(not(feature = "client"), expect(dead_code))]
     pub(super) dependents: usize,
     /// Each column's type, and `MATERIALIZED` or the like.
@@ -56,19 +56,19 @@ pub(crate) struct Object {
 }
 
 impl Catalog {
-    /// The query that reads it. Any account that can select from the schema's objects can run it;
-    /// where the topology names a cluster, it also needs the `REMOTE` grant.
+    /// The query that reads the catalog. Any account that can select from the schema's objects can run it. Where the
+    /// topology names a cluster, the account also needs the `REMOTE` grant.
     pub fn query(schema: &SinkSchema) -> String {
         query(schema, false)
     }
 
-    /// Like [`query`](Self::query), and also finds the stored columns that old rows still lack, so that
-    /// a plan can offer to fill them. It needs `SELECT` on `system.parts_columns`.
+    /// Like [`query`](Self::query), and also finds the stored columns that old rows still lack, so that a plan can
+    /// offer to back-fill them. The account needs `SELECT` on `system.parts_columns`.
     pub fn query_with_parts(schema: &SinkSchema) -> String {
         query(schema, schema.is_stored())
     }
 
-    /// The server that answered, and then those of the cluster.
+    /// The server that answered, and then the servers of the cluster.
     pub(crate) fn servers(&self) -> impl Iterator<Item = &Server> {
         [&self.connected].into_iter().chain(&self.cluster)
     }
@@ -79,7 +79,7 @@ impl Catalog {
         self.servers().filter_map(|server| server.objects.get(table)).map(|table| table.dependents).max().unwrap_or(0)
     }
 
-    /// How long this table keeps a commit, if it has a TTL that can be read.
+    /// How many seconds this table keeps a commit, if it has a TTL in a form that this crate can parse.
     #[cfg(feature = "client")]
     pub(crate) fn ttl_seconds(&self, table: &str) -> Option<u64> {
         use super::clauses::{Clauses, Expiry};
@@ -199,8 +199,9 @@ impl Server {
                 _ => return None,
             }
         }
-        // The system tables are not read at one instant: an object that only one of them shows was
-        // being created or dropped. A view with a parameter never shows columns.
+        // The system tables are not read at one instant. An object that is in only one of `system.tables` and
+        // `system.columns` was being created or dropped, unless it is a view with a parameter, which never shows
+        // columns.
         server.objects.retain(|_, object| {
             !object.engine.is_empty() && (!object.columns.is_empty() || object.select.contains('{'))
         });

@@ -10,9 +10,9 @@ pub(super) struct Clauses(Vec<Token>);
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Expiry {
     Never,
-    /// So many seconds after `commit_time`.
+    /// This many seconds after `commit_time`.
     After(u64),
-    /// By a rule that cannot be compared with ours.
+    /// By a rule that cannot be compared with the TTL that this crate sets.
     Custom,
 }
 
@@ -21,13 +21,14 @@ impl Clauses {
         Self(tokenize(sql))
     }
 
-    /// The tokens after a keyword, up to any of those that end its clause.
+    /// The tokens after the first token that matches `start`, up to any of the keywords in `ends`.
     fn clause(&self, start: impl Fn(&Token) -> bool, ends: &[&str]) -> &[Token] {
         let after = self.0.iter().position(start).map_or(&[][..], |at| &self.0[at + 1..]);
         &after[..after.iter().position(|token| ends.iter().any(|end| token.is(end))).unwrap_or(after.len())]
     }
 
-    /// Without the path and name of a replica, which come first as strings, if `replicated`.
+    /// The engine's arguments. If `replicated`, this leaves out the string literals, which are the replica's path and
+    /// name.
     pub(super) fn engine_arguments(&self, replicated: bool) -> Vec<String> {
         let arguments = self.clause(|_| true, &["PARTITION", "PRIMARY", "ORDER", "SETTINGS"]).iter();
         normalize(
@@ -88,7 +89,7 @@ impl Clauses {
     }
 }
 
-/// Reads our own form, and the usual `toDateTime(commit_time) + INTERVAL 90 DAY`.
+/// The seconds in a TTL rule. Reads the form of `ddl::ttl`, and the usual `toDateTime(commit_time) + INTERVAL 90 DAY`.
 fn seconds(rule: &[String]) -> Option<u64> {
     let count: u64 = rule.iter().find_map(|word| word.parse().ok())?;
     if rule == normalize(&tokenize(&ddl::ttl(count))) {

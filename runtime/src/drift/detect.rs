@@ -18,7 +18,7 @@ impl Drift {
     }
 }
 
-/// The fixes are in the order in which to apply them.
+/// Finds each difference and its fix. The fixes are in the order in which to apply them.
 pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion) -> Findings {
     let view = catalog.connected.objects.get(schema.state_flat_view());
     let lineage = view.map(|view| FlatLineage::parse(&view.comment));
@@ -84,7 +84,7 @@ fn check_objects(cx: &mut ServerCheck<'_>) {
     if !cx.is_remote {
         stored_columns::offer_clean_up(cx);
     }
-    // The writer is about to fail. It changes nothing, so that its error describes what the operator finds.
+    // The writer is about to fail, so no fix is automatic: its error must describe the schema that the operator finds.
     if cx.needs_operator {
         cx.findings.fixes.iter_mut().for_each(|fix| fix.risk = fix.risk.left_to_operator());
     }

@@ -4,10 +4,10 @@ use std::fmt;
 
 use crate::error::{Error, ErrorKind};
 
-/// Every difference between a live schema and the expected one. It prints as one error that lists them.
+/// Every difference between a live schema and the expected schema. It prints as one error that lists them.
 ///
-/// Columns, indexes, codecs and tiering rules that an operator added are no differences, nor are
-/// ClickHouse Cloud's engines, nor is a newer writer's view.
+/// These do not count as differences: columns, indexes, codecs and tiering rules that an operator added, ClickHouse
+/// Cloud's engines, and a view that a newer writer defined.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Drift {
     pub(crate) differences: Vec<Difference>,
@@ -19,7 +19,7 @@ pub struct Difference {
     pub(crate) kind: DifferenceKind,
     pub(crate) object: String,
     pub(crate) detail: String,
-    /// The server, unless it is the one that answered.
+    /// The server that has the difference, or `None` for the server that answered the catalog's query.
     pub(crate) host: Option<String>,
     pub(crate) severity: Severity,
 }
@@ -32,29 +32,29 @@ pub enum DifferenceKind {
     MissingObject,
     /// A column is missing.
     MissingColumn,
-    /// A column has another type.
+    /// A column does not have the expected type.
     ColumnType,
-    /// A table has another engine, or the engine has other arguments.
+    /// A table does not have the expected engine, or the expected arguments of the engine.
     Engine,
-    /// A table has another sorting key.
+    /// A table does not have the expected sorting key.
     SortingKey,
-    /// A table has another partition key.
+    /// A table does not have the expected partition key.
     PartitionKey,
-    /// A table deletes rows at another time.
+    /// A table does not have the expected TTL.
     Ttl,
-    /// A table remembers another number of inserts.
+    /// A table does not have the expected deduplication window.
     DeduplicationWindow,
-    /// A materialized view reads or fills something else.
+    /// A materialized view does not have the expected `SELECT` or the expected target table.
     MaterializedView,
-    /// A table is another aggregate's, or was not made by this crate.
+    /// A table or a view belongs to another aggregate, or a table was not made by this crate.
     Owner,
     /// A table is in the storage format of a later release.
     StorageFormat,
-    /// A view is an older writer's.
+    /// A view has an older writer's definition.
     OutdatedView,
     /// A view was written by hand.
     HandWrittenView,
-    /// A view reads another table, as it does after `RENAME DATABASE`.
+    /// A view reads the wrong table, as it does after `RENAME DATABASE`.
     ViewSource,
     /// A view runs with its reader's grants, although the options ask for `definer_views`.
     ViewSecurity,
@@ -63,7 +63,7 @@ pub enum DifferenceKind {
 /// What a difference puts at risk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Severity {
-    /// Such as a setting that old and new writers disagree on during an upgrade.
+    /// Neither queries nor writes are at risk, as when old and new writers disagree on a setting during an upgrade.
     Harmless,
     BreaksQueries,
     BreaksWrites,
@@ -88,7 +88,7 @@ impl Drift {
 }
 
 impl Difference {
-    /// What it is about.
+    /// What the difference is about.
     pub fn kind(&self) -> DifferenceKind {
         self.kind
     }

@@ -26,12 +26,12 @@ pub(super) struct ServerCheck<'a> {
     /// What this writer does about the flat view of the server that answered.
     pub(super) flat_view_action: ViewAction,
     pub(super) findings: &'a mut Findings,
-    /// Whether writes are at risk in a way that no safe fix helps.
+    /// Whether a difference breaks writes and has no safe fix.
     pub(super) needs_operator: bool,
 }
 
 impl ServerCheck<'_> {
-    /// Whether the flat view is a newer writer's, so that this one must not undo what that one set up.
+    /// Whether a newer writer defined the flat view. This writer must then not undo what the newer writer set up.
     pub(super) fn is_outdated(&self) -> bool {
         self.flat_view_action == ViewAction::Leave
     }
@@ -48,7 +48,8 @@ impl ServerCheck<'_> {
         let mut difference =
             Difference { kind, object: object.to_owned(), detail: detail.into(), host: None, severity };
         if self.is_remote {
-            // The server that answered is in the cluster too, and others often have the same difference.
+            // The server that answered is a member of the cluster too, and other members often have the same
+            // difference.
             if self.findings.drift.differences.contains(&difference) {
                 return;
             }
@@ -57,7 +58,7 @@ impl ServerCheck<'_> {
         self.needs_operator |=
             severity == Severity::BreaksWrites && fix.as_ref().is_none_or(|fix| fix.risk == Risk::Destructive);
         match fix {
-            // Such statements are wrong for any server but the one that they were made for.
+            // Destructive statements are built for one server, and would be wrong on the server that answered.
             Some(fix) if fix.risk == Risk::Destructive && !self.is_reached_by_ddl() => {
                 self.findings.remarks.push(format!("{difference}: run that server's own plan there"));
             }
@@ -67,7 +68,8 @@ impl ServerCheck<'_> {
         self.findings.drift.differences.push(difference);
     }
 
-    /// Adds a fix to the plan, unless it is there already. `DdlMode::Auto` applies it if its risk is automatic.
+    /// Adds a fix to the plan, unless the plan has it already. `DdlMode::Auto` applies the fix if its `Risk` is
+    /// automatic.
     pub(super) fn offer(&mut self, reason: String, mut fix: Fix) {
         if !self.is_reached_by_ddl() {
             fix.risk = fix.risk.left_to_operator();
@@ -77,7 +79,7 @@ impl ServerCheck<'_> {
         }
     }
 
-    /// Whether a statement that is sent to the server that answered also runs on this one.
+    /// Whether a statement that is sent to the server that answered also runs on the server that is being checked.
     pub(super) fn is_reached_by_ddl(&self) -> bool {
         !self.is_remote || self.schema.options().topology.on_cluster.is_some()
     }

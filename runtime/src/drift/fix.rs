@@ -1,6 +1,6 @@
 //! The statements that fix a difference, when they run, and who may run them.
 
-/// Statements that belong together.
+/// The statements that together fix one difference.
 #[derive(Clone)]
 pub(crate) struct Fix {
     pub(crate) phase: Phase,
@@ -12,29 +12,33 @@ pub(crate) struct Fix {
 /// Fixes run in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
-    /// Before anything hides the need for a catch-up, so that one that is interrupted is not forgotten.
+    /// Creates the catch-up marker. It comes before any fix that would hide the need for a catch-up, so that an
+    /// interrupted catch-up is not forgotten.
     MarkCatchUp,
     Create,
+    /// Replaces a table whose engine or keys are wrong, and copies its rows.
     Rebuild,
     Alter,
     MaterializedView,
     View,
-    /// A sink applies only the phases before this one. It has its own catch-up, which works in pieces.
+    /// A sink applies only the phases before this one. It runs `Sink::catch_up` instead, which copies in pieces.
     CatchUp,
     UnmarkCatchUp,
     CleanUp,
 }
 
+/// Whether a fix is safe, and whether `DdlMode::Auto` or an operator applies it.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Risk {
     /// Safe, and `DdlMode::Auto` applies it.
     Automatic,
-    /// The same, but it may undo what an operator meant.
+    /// `DdlMode::Auto` applies it but logs a warning, because it may undo a change that an operator made on purpose.
     AutomaticWithWarning,
-    /// It breaks queries, but is what the application's code asks for.
+    /// It breaks queries, but `DdlMode::Auto` applies it, because the application's code asks for the change.
     AutomaticDestructive,
     /// Safe, but left to an operator.
     Offered,
+    /// It can lose data, break queries or undo someone's work, so it is left to an operator.
     Destructive,
 }
 

@@ -41,7 +41,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
     }
 }
 
-/// Returns whether the view is there and right.
+/// Returns whether the materialized view exists and has the expected definition.
 fn check_definition(cx: &mut ServerCheck<'_>, view: &MaterializedView) -> bool {
     let options = cx.schema.options();
     let create = ddl::create_materialized_view(options, view);

@@ -10,8 +10,8 @@ use crate::view::lineage::Occasion;
 
 /// The SQL that would fix a live schema, in order. It prints as a script for review.
 ///
-/// Besides fixing each [`Difference`](crate::Difference), it offers to fill stored columns in old rows
-/// and to drop those that nothing reads.
+/// Besides fixing each [`Difference`](crate::Difference), a plan offers to back-fill stored columns in old rows, and to
+/// drop the stored columns that nothing reads.
 ///
 /// ```
 /// # use clickhouse_sink::{Catalog, Plan, SinkSchema};
@@ -53,7 +53,8 @@ impl Plan {
         &self.steps
     }
 
-    /// Whether there is no SQL to run. Some drift, such as another aggregate's tables, has none.
+    /// Whether there is no SQL to run. A plan can be empty despite drift, as when the tables belong to another
+    /// aggregate.
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }
@@ -65,13 +66,13 @@ impl Step {
         &self.sql
     }
 
-    /// Why it is needed.
+    /// Why the statement is needed.
     pub fn reason(&self) -> &str {
         &self.reason
     }
 
-    /// Whether it can lose data, break queries or undo someone's work. The only such step that a sink runs
-    /// is the one that replaces a view with a definition that lacks some of its columns.
+    /// Whether the statement can lose data, break queries or undo someone's work. A sink runs only one kind of
+    /// destructive step itself: replacing a view with a definition that lacks some of the view's columns.
     pub fn is_destructive(&self) -> bool {
         self.destructive
     }
@@ -79,7 +80,7 @@ impl Step {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // Reasons quote the server and the user, and must not end the comment.
+        // A reason can quote text from the server or the user, which must not be able to end the SQL comment.
         let comment = |text: &str| text.replace(|c: char| c.is_control() || c == ';', " ");
         if self.steps.is_empty() && self.remarks.is_empty() {
             return f.write_str("-- Nothing to do.\n");

@@ -1,4 +1,4 @@
-//! What replicated tables need beyond a single server's: every replica of a table must be the same table.
+//! The extra checks for replicated tables, whose replicas must all have the same UUID and columns.
 
 use super::catalog::Object;
 use super::difference::{DifferenceKind as Kind, Severity};
@@ -7,7 +7,8 @@ use super::tokens::column_list_start;
 use crate::schema::ddl;
 use crate::schema::table::Table;
 
-/// Cloud replicates every table, and then ignores the deduplication window of a plain one.
+/// ClickHouse Cloud replicates every table, and so ignores the `non_replicated_deduplication_window` that a topology
+/// without replicas sets.
 pub(super) fn check_cloud(cx: &mut ServerCheck<'_>) {
     if cx.server.is_cloud && !cx.schema.options().topology.replicated {
         let detail =
@@ -26,8 +27,8 @@ pub(super) fn check_same_table(cx: &mut ServerCheck<'_>, table: &Table, live: &O
     }
 }
 
-/// The `CREATE` that makes a new replica of a table that other servers have. It must give their UUID and all
-/// their columns, also those that older writers or an operator added.
+/// The `CREATE` that makes a new replica of a table that other servers have. It must give the UUID and all the columns
+/// of the existing replicas, including the columns that older writers or an operator added.
 pub(super) fn create_like_replica(cx: &ServerCheck<'_>, table: &Table) -> Option<String> {
     let peer = replica(cx, table)?;
     let definition = &peer.create[column_list_start(&peer.create)?..];

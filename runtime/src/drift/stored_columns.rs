@@ -1,4 +1,4 @@
-//! Which stored columns a writer needs, and the optional steps that fill or drop them.
+//! Which stored columns a writer needs, and the optional steps that back-fill or drop stored columns.
 
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
@@ -8,16 +8,17 @@ use crate::schema::table::{Column, Table, TableKind};
 use crate::sql::writer::{identifier, list};
 use crate::view::lineage::ViewAction;
 
-/// The stored columns that the view reads or is about to. An outdated writer needs none.
+/// The stored columns that the flat view reads, or will read once this writer has replaced it. A writer that leaves the
+/// view alone needs no stored columns.
 pub(super) fn needed<'t>(cx: &ServerCheck<'_>, table: &'t Table) -> &'t [Column] {
     if matches!(cx.flat_view_action, ViewAction::Leave | ViewAction::Refuse) { &[] } else { &table.stored }
 }
 
-/// Offers to fill the stored columns that old rows lack, and to drop those that nothing reads.
+/// Offers to back-fill the stored columns that old rows lack, and to drop the stored columns that nothing reads.
 pub(super) fn offer_clean_up(cx: &mut ServerCheck<'_>) {
     let (schema, server) = (cx.schema, cx.server);
     let view = server.objects.get(schema.state_flat_view()).map_or("", |view| &view.select);
-    // A `Distributed` table loses a column before the tables behind it do.
+    // In reverse, so that a column is dropped from a `Distributed` table before it is dropped from the local tables.
     for table in schema.tables().iter().rev().filter(|table| table.kind == TableKind::State) {
         let Some(live) = server.objects.get(&table.name) else { continue };
         let each =

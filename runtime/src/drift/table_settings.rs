@@ -27,7 +27,7 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
         (Expiry::After(_), Expiry::Never) => true,
         _ => false,
     };
-    // A running or outdated writer must not undo what was set for a newer one.
+    // A writer that is only rechecking, or is outdated, must not undo a TTL that was set for a newer writer.
     let is_current = cx.occasion == Occasion::StartUp && !cx.is_outdated();
     let risk = match (keeps_longer && !has_tiering, is_current) {
         (true, true) if expected == Expiry::Never => Risk::AutomaticWithWarning,
@@ -36,7 +36,7 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
         (false, _) => Risk::Destructive,
     };
     let change = match expected {
-        // Each part keeps its own expiry, which must be worked out again.
+        // Each part stores its own expiry time, which the server must compute again.
         Expiry::After(seconds) => {
             format!("MODIFY TTL {} SETTINGS materialize_ttl_after_modify = 1", ddl::ttl(seconds))
         }
@@ -52,7 +52,7 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
     } else {
         ""
     };
-    // A TTL on any other table deletes rows that are still current.
+    // On a table that keeps no history, a TTL deletes rows that are still current.
     let severity = if table.kind.keeps_history() { Severity::Harmless } else { Severity::BreaksQueries };
     let fix = Fix::new(Phase::Alter, risk, [ddl::alter(cx.schema.options(), &table.name, &change)]);
     cx.report(

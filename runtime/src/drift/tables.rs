@@ -28,7 +28,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     }
 }
 
-/// Other writes go on without the followers' table.
+/// Only followers need the followers' table, so a difference in it does not stop other writes.
 fn severity(table: &Table) -> Severity {
     if table.kind == TableKind::Followers { Severity::BreaksQueries } else { Severity::BreaksWrites }
 }
@@ -49,7 +49,7 @@ fn create_missing(cx: &ServerCheck<'_>, table: &Table) -> Vec<String> {
     statements
 }
 
-/// Returns whether they are right. None of them can be altered, so the fix is a new table.
+/// Returns whether the engine and the keys are as expected. They cannot be altered, so the fix recreates the table.
 fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object, clauses: &Clauses) -> bool {
     let engine = ddl::engine(cx.schema.options(), table);
     let is_merge_tree = table.distributes.is_none();
@@ -60,7 +60,7 @@ fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object,
     let mut found = Vec::new();
     if !has_engine {
         let arguments = list(clauses.engine_arguments(is_merge_tree));
-        // Other engines may take a password.
+        // The arguments of other engines may include a password, so they are not shown.
         let shown = if live.engine.ends_with("MergeTree") || live.engine == "Distributed" { &arguments } else { ".." };
         found.push((Kind::Engine, format!("has the engine {}({shown}), not {engine}", live.engine)));
     }
@@ -78,10 +78,11 @@ fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object,
     found.is_empty()
 }
 
-/// Keeps the old table as `<name>_replaced_<the start of its UUID>`, and copies its rows.
+/// Recreates a table and copies its rows. The old table is kept as `<name>_replaced_<the start of its UUID>`.
 fn rebuild(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
     let (schema, options) = (cx.schema, cx.schema.options());
-    // Every server must arrive at the same statements, or `ON CLUSTER` would rebuild the table for each.
+    // The check of every server must give the same statements, or the plan would recreate the table `ON CLUSTER` once
+    // for each server.
     let first = cx.catalog.servers().find_map(|server| server.objects.get(&table.name)).unwrap_or(live);
     let old = format!("{}_replaced_{:.8}", table.name, first.uuid);
     let mut views = schema.materialized_views();
@@ -94,7 +95,8 @@ fn rebuild(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
         let columns = table.kind.columns().into_iter().map(|column| column.name);
         let columns = list(columns.filter(|name| live.columns.contains_key(name)));
         let (from, to) = match (&options.topology.shards, &options.topology.on_cluster) {
-            // The statements before this one ran on every shard, and this one runs on one server.
+            // The earlier statements ran on every shard, but the copy runs on one server, so it reads the whole
+            // cluster.
             (Some(cluster), Some(_)) => (
                 format!("cluster({})", list([cluster, &options.database, &old].map(|name| literal(name)))),
                 schema.table_name(table.kind),
@@ -125,7 +127,8 @@ fn check_columns(
             cx.report(Kind::MissingColumn, &table.name, severity, format!("lacks the column `{name}`"), Some(fix));
             continue;
         };
-        // An operator's `DEFAULT` is harmless; any other kind decides what is stored.
+        // A `DEFAULT` that an operator added is harmless. Any other kind, such as `MATERIALIZED`, changes what is
+        // stored.
         let kind = if kind == "DEFAULT" { "" } else { kind };
         let expected_kind = if is_stored_name(name) { "MATERIALIZED" } else { "" };
         if *ty != column.ty || kind != expected_kind {
@@ -145,7 +148,8 @@ fn check_columns(
     }
 }
 
-/// The type of a column that the engine sorts, partitions or replaces by cannot be altered either.
+/// Whether the columns that the engine sorts, partitions or replaces by have the expected types. Their types cannot be
+/// altered.
 fn has_key_types(table: &Table, live: &Object) -> bool {
     let keys = [table.kind.sorting_key(), table.kind.partition_key(), table.kind.version_column()];
     let is_key = |column: &&Column| table.distributes.is_none() && keys.iter().any(|key| key.contains(&column.name));

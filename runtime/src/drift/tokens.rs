@@ -1,4 +1,4 @@
-//! Just enough of SQL's lexical rules to read back what `system.tables` prints.
+//! A small SQL lexer: just enough to parse what `system.tables` prints.
 
 use std::iter::Peekable;
 use std::str::Chars;
@@ -18,7 +18,7 @@ impl Token {
         matches!(self, Self::Word(word) if word == keyword)
     }
 
-    /// By how much it changes the depth of brackets.
+    /// How the token changes the depth of parentheses: 1, -1 or 0.
     pub(super) fn nesting(&self) -> i32 {
         i32::from(*self == Self::Punct('(')) - i32::from(*self == Self::Punct(')'))
     }
@@ -44,7 +44,7 @@ pub(super) fn tokenize(sql: &str) -> Vec<Token> {
 
 /// Where the list of columns starts in a `CREATE TABLE`.
 pub(super) fn column_list_start(create: &str) -> Option<usize> {
-    // A name may have a bracket too, but then the text up to it ends inside quotes.
+    // A quoted name may contain a parenthesis too. The text up to that parenthesis then ends in a quoted token.
     let ends_in_bracket = |at: &usize| tokenize(&create[..=*at]).last() == Some(&Token::Punct('('));
     create.match_indices('(').map(|(at, _)| at).find(ends_in_bracket)
 }
@@ -70,7 +70,7 @@ fn unquote(chars: &mut Peekable<Chars<'_>>, quote: char) -> String {
     text
 }
 
-/// The tokens' text, without what servers spell differently: quotes, brackets, separators, and
+/// The tokens' text, without the details that servers spell differently: quotes, parentheses, separators, and
 /// `tupleElement(t, 1)` for `t.1`.
 pub(super) fn normalize(tokens: &[Token]) -> Vec<String> {
     let text = |token: &Token| match token {

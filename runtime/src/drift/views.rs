@@ -24,11 +24,11 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             }
             None if has_ttl && expected.view.has_parameter() => {}
             Some(live) => check_live(cx, expected, live),
-            // An outdated writer creates no view, since the newer one may have removed it on purpose. A
-            // server that DDL does not reach gets its views from the writers that connect to it.
+            // An outdated writer creates no view, since the newer writer may have removed the view on purpose. A server
+            // that DDL does not reach gets its views from the writers that connect to that server.
             None if cx.is_outdated() || !cx.is_reached_by_ddl() => {}
             None => {
-                // Of writers that race to create it, one wins. The others see its view in their next round.
+                // If writers race to create the view, one wins. The others see the winner's view in their next check.
                 let fix = Fix::new(Phase::View, Risk::Automatic, [expected.create(schema.options())]);
                 cx.report(Kind::MissingObject, &expected.name, Severity::BreaksQueries, "is missing", Some(fix));
             }
@@ -44,7 +44,8 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
     }
 }
 
-/// Someone may still query the view, so no sink drops it. An outdated writer cannot tell what is still wanted.
+/// Adds a `DROP VIEW` to the plan. No sink runs it, because someone may still query the view. An outdated writer offers
+/// nothing, because it cannot tell which views the newer writer wants.
 fn offer_to_drop(cx: &mut ServerCheck<'_>, name: &str, reason: &str) {
     if !cx.is_outdated() && cx.is_reached_by_ddl() {
         let drop = Fix::new(Phase::CleanUp, Risk::Destructive, [ddl::drop_view(cx.schema.options(), name)]);
@@ -71,7 +72,7 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
         ViewAction::Leave => {
             if let Some(column) = absent_stored_column(cx, &live.select) {
                 let detail = format!("reads the missing column `{column}`: start the newer writer that made it");
-                // Only the newer writer can fix this, and it must not stop this one.
+                // Only the newer writer can fix this, so the difference must not stop the outdated writer.
                 cx.report(Kind::MissingColumn, name, Severity::Harmless, detail, Some(take_over(cx, expected, live)));
             }
             return;
@@ -113,7 +114,7 @@ fn check_security_and_comments(cx: &mut ServerCheck<'_>, expected: &ExpectedView
             let reason = format!("`{name}` runs with its definer's grants, although the options lack `definer_views`");
             cx.offer(reason, Fix { risk: Risk::Destructive, ..replace(cx, expected, live) });
         }
-        // Only at start-up, or writers with different comments would overwrite each other's at every check.
+        // Only at start-up, or writers with different comments would overwrite each other's comments at every check.
         _ if cx.occasion == Occasion::StartUp && expected.comments().iter().any(has_other_comment) => {
             cx.offer(
                 format!("the comments of `{name}` are not this writer's doc comments"),
@@ -124,8 +125,8 @@ fn check_security_and_comments(cx: &mut ServerCheck<'_>, expected: &ExpectedView
     }
 }
 
-/// Returns whether the view reads the right table. A view without a lineage that this release can read, as one
-/// written by hand or by a later release, may read anything.
+/// Returns whether the view reads the right table. A view may read any table if this release cannot parse its lineage,
+/// as when it was written by hand or by a later release.
 fn check_source(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object, action: ViewAction) -> bool {
     let (source, table) = (Clauses::of(&live.select).source(), expected.view.table());
     if source == [cx.schema.database(), &table] || FlatLineage::parse(&live.comment).definitions().is_empty() {
@@ -151,8 +152,8 @@ fn replace(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &Object) -> Fix 
     Fix::new(Phase::View, Risk::Automatic, [expected.replace(cx.schema.options(), &FlatLineage::parse(&live.comment))])
 }
 
-/// The steps for an operator to replace a view that is hand-written or newer. They first add this writer's
-/// stored columns, which it leaves out while the view is not its own.
+/// The steps for an operator to replace a view that is hand-written or newer. The steps first add this writer's stored
+/// columns, because a writer does not add them while it leaves the view alone.
 fn take_over(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &Object) -> Fix {
     let tables = cx.schema.tables().into_iter();
     let add_columns = tables.flat_map(|table| ddl::add_columns(cx.schema.options(), &table, &table.stored));
@@ -166,8 +167,8 @@ fn dropped_columns(expected: &ExpectedView, live: &Object) -> Vec<String> {
     dropped.map(|name| format!("`{name}`")).collect()
 }
 
-/// A stored column that this `SELECT` reads and the state table lacks, as when an older writer recreated the
-/// table. A view names the table `s`.
+/// A stored column that this `SELECT` reads and the state table lacks, as when an older writer recreated the table. In
+/// a view's `SELECT`, the table has the alias `s`.
 fn absent_stored_column<'s>(cx: &ServerCheck<'_>, select: &'s str) -> Option<&'s str> {
     let state = cx.server.objects.get(cx.schema.state_table())?;
     let mut read = select.split(' ').filter_map(|word| word.strip_prefix("s."));

@@ -1,4 +1,4 @@
-//! An aggregate's two names, and the names of the tables that follow from them.
+//! An aggregate's `context` and `aggregate` names, and the table names that are built from them.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -33,12 +33,12 @@ pub(crate) const SUFFIXES: [&str; 12] = [
     CATCH_UP,
 ];
 
-/// No server takes a longer name, so names are compared only up to this length.
+/// ClickHouse accepts no longer name, so names are compared only up to this length.
 pub(crate) const LONGEST_NAME: usize = 256;
 
 /// A kind of aggregate: the bounded context that it lives in, and its name there.
 ///
-/// Its tables begin with `<context>_<aggregate>` in lower case, with `_` for each character outside
+/// The names of its tables begin with `<context>_<aggregate>` in lower case, with `_` for each character outside
 /// `a-z0-9_`.
 ///
 /// ```
@@ -54,7 +54,7 @@ pub struct AggregateType {
 }
 
 impl AggregateType {
-    /// From names known at run time.
+    /// Creates an aggregate type from names that are known only at run time.
     pub fn new(context: impl Into<String>, aggregate: impl Into<String>) -> Self {
         Self { context: Cow::Owned(context.into()), aggregate: Cow::Owned(aggregate.into()) }
     }
@@ -69,13 +69,13 @@ impl AggregateType {
         as_str(&self.aggregate)
     }
 
-    /// Fails, and names both, if two of these would share a table under any options.
+    /// Checks that no two of these aggregate types would share a table, whatever their options.
     ///
-    /// [`assert_distinct_tables!`](crate::assert_distinct_tables) does the same at compile time.
+    /// [`assert_distinct_tables!`](crate::assert_distinct_tables) makes this check at compile time.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Options`], for the first two that share a table.
+    /// [`ErrorKind::Options`], which names the first two types that share a table.
     pub fn check_distinct<'a>(types: impl IntoIterator<Item = &'a Self>) -> Result<()> {
         let mut seen: Vec<(&Self, Prefix)> = Vec::new();
         for ty in types {
@@ -108,7 +108,7 @@ impl fmt::Display for AggregateType {
     }
 }
 
-/// What the derive makes of `context` and `aggregate`.
+/// Builds the `AggregateType` from the derive's `context` and `aggregate` attributes, in a `const`.
 pub const fn aggregate_type(context: &'static str, aggregate: &'static str) -> AggregateType {
     AggregateType { context: Cow::Borrowed(context), aggregate: Cow::Borrowed(aggregate) }
 }
@@ -138,7 +138,7 @@ impl Prefix {
         Self { bytes, len }
     }
 
-    /// If both prefixes can give the same table name, the suffix that gives it after `self`.
+    /// If these two prefixes can give the same table name, returns the suffix that gives that name after `self`.
     const fn shared_suffix(&self, other: &Self) -> Option<&'static str> {
         let common = if self.len < other.len { self.len } else { other.len };
         let mut unread = common;
@@ -179,7 +179,7 @@ const fn write_shared(out: &mut SqlWriter<'_>, a: &AggregateType, b: &AggregateT
     out.text("`: change the `context` or `aggregate` of one");
 }
 
-/// Stops the compiler if two of these states, each given with its name in Rust, would share a table.
+/// Fails the build if two of these states would share a table. Each state is given with the name of its Rust type.
 #[track_caller]
 pub(crate) const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N]) {
     let mut prefixes = [Prefix::EMPTY; N];

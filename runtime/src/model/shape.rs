@@ -1,22 +1,22 @@
 //! The data that the derives emit: what serde writes for a type, and for each of its fields.
 //!
-//! Nothing here panics. An attribute that does not fit its type gives a shape that carries the
-//! message, so that the error can be raised once, on the user's own tokens.
+//! Building a shape never panics. An attribute that does not fit its type gives a shape that carries the error message,
+//! so that `check_shape` can raise the error once, on the user's own tokens.
 
 use super::ty::{ColumnType, Container, MAX_PRECISION, MAX_SCALE, Scalar};
 
-/// For each variant of an enum, its name and then its aliases.
+/// For each variant of an enum, the variant's name and then its aliases.
 pub type Variants = &'static [&'static [&'static str]];
 
-/// What serde writes for a type, leaving out its fields so that types may be recursive.
+/// What serde writes for a type. A shape leaves out the type's fields, so that types may be recursive.
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub(crate) kind: Kind,
     pub(crate) nullable: bool,
     low_cardinality: bool,
-    /// It comes from `#[sink(as = ..)]`, which the compiler cannot verify.
+    /// Whether the shape comes from `#[sink(as = ..)]`, which the compiler cannot verify.
     pub(crate) declared: bool,
-    /// With `#[sink(column)]`, the collection whose elements the other fields describe.
+    /// With `#[sink(column)]`, the kind of collection. The other fields of this struct then describe an element.
     container: Container,
     pub(crate) wrapper: Wrapper,
 }
@@ -30,7 +30,7 @@ pub(crate) enum Kind {
     Rows(Container),
     /// An event type. Its members are the events.
     Events,
-    /// A collection, or something skipped: JSON without a column.
+    /// JSON without a column, such as a collection or a skipped field.
     Opaque,
     /// An attribute does not suit the type; this is the error message.
     Invalid(&'static str),
@@ -39,7 +39,7 @@ pub(crate) enum Kind {
 /// How a column's value is spelled in the JSON.
 #[derive(Clone, Copy)]
 pub enum Form {
-    /// As JSON spells it; a date or a timestamp as RFC 3339 text.
+    /// The value's usual JSON form. A date or a timestamp is RFC 3339 text.
     Plain,
     /// RFC 3339 text and a time zone in brackets.
     #[cfg_attr(not(feature = "jiff"), allow(dead_code))]
@@ -55,21 +55,21 @@ pub enum Form {
     /// A time of day as the `time` crate's list of numbers, or its text.
     #[cfg_attr(not(feature = "time"), allow(dead_code))]
     TimeOfDay,
-    /// A number, for a `String` column.
+    /// A JSON number that is read into a `String` column.
     Number,
-    /// A count of seconds.
+    /// A timestamp as whole seconds since 1970.
     UnixSeconds,
-    /// A count of milliseconds.
+    /// A timestamp as milliseconds since 1970.
     UnixMillis,
-    /// An enum whose variant is named under this key.
+    /// An internally or adjacently tagged enum, whose variant's name is under this key.
     Tag(&'static str, Variants),
-    /// An externally tagged enum: its variant's name, or an object with that one key.
+    /// An externally tagged enum: the variant's name as a string, or an object with that name as its only key.
     Variant(Variants),
-    /// The same, flattened, so that other keys stand beside the variant's.
+    /// An externally tagged enum that is flattened, so that the variant's key is among the keys of other fields.
     FlattenedVariant(Variants),
 }
 
-/// The object that stands around the value of an enum with `#[sink(content)]`.
+/// The JSON object that wraps the value of an enum with `#[sink(content)]`.
 #[derive(Clone, Copy)]
 pub(crate) enum Wrapper {
     None,
@@ -88,7 +88,7 @@ pub enum Tagging {
     Internal(&'static str),
     /// `{tag: "Variant", content: ..}`
     Adjacent(&'static str, &'static str),
-    /// Not at all.
+    /// The JSON does not name the variant.
     Untagged,
 }
 
@@ -129,8 +129,8 @@ impl Shape {
         Self { low_cardinality: true, ..Self::of(Kind::Enum(tagging, variants)) }
     }
 
-    /// `Option`, `#[sink(nullable)]`, and keys that may be absent. A collection that is absent reads as
-    /// empty, so its elements stay as they are.
+    /// Makes the column Nullable if `nullable`: for an `Option`, `#[sink(nullable)]`, and a key that may be absent. The
+    /// elements of a collection do not become Nullable, because an absent collection reads as empty.
     pub const fn nullable_if(mut self, nullable: bool) -> Self {
         self.nullable |= nullable && matches!(self.container, Container::None);
         self
@@ -142,7 +142,7 @@ impl Shape {
         self
     }
 
-    /// `#[sink(nullable)]` where there must be a column to wrap.
+    /// Applies `#[sink(nullable)]` to a type that must have a column of its own.
     pub const fn nullable_column(self) -> Self {
         match self.column(false) {
             Some(_) => self.nullable_if(true),
@@ -152,7 +152,7 @@ impl Shape {
         }
     }
 
-    /// `#[sink(rename = ..)]` where there must be a column to name.
+    /// Checks that a type with `#[sink(rename = ..)]` has a column to name.
     pub const fn renamed(self) -> Self {
         match self.column(false) {
             Some(_) => self,
@@ -208,7 +208,7 @@ impl Shape {
         }
     }
 
-    /// A value whose keys stand among those of the object around it.
+    /// Checks that the value can be flattened, which puts its keys among the keys of the enclosing object.
     pub const fn flattened(self) -> Self {
         match (self.kind, self.container) {
             (Kind::Scalar(..) | Kind::Rows(_), _) | (_, Container::Array | Container::Map) => self.invalid(
@@ -286,7 +286,7 @@ impl Shape {
     }
 }
 
-/// Stops the compiler if an attribute does not fit the type.
+/// Fails the build if an attribute does not fit the type.
 #[track_caller]
 pub const fn check_shape(shape: Shape) {
     if let Kind::Invalid(message) = shape.kind {
@@ -305,21 +305,22 @@ pub struct Member {
     pub(crate) members: &'static [Member],
     /// Serde may leave the key out.
     pub(crate) optional: bool,
-    /// It is a field of a tuple, and its key is its position, from 1.
+    /// Whether the member is a field of a tuple. Its key is then its position, counted from 1.
     pub(crate) is_position: bool,
     pub(crate) doc: &'static str,
 }
 
-/// Where a member's value stands in the JSON, and what becomes of its own members.
+/// Where a member's value is in the JSON, and which columns the member's own members give.
 #[derive(Clone, Copy)]
 pub enum Role {
-    /// Under its key; at most one column.
+    /// The value is under the member's key, and gives at most one column.
     Field,
-    /// Under its key; its members become columns with its name as their prefix.
+    /// The value is under the member's key. Its members become columns, with this member's name as their prefix.
     Expand,
-    /// Among the keys around it.
+    /// The value's keys are among the keys of the enclosing object.
     Flatten,
-    /// The whole content of a variant: a struct's members, or one column named after the variant.
+    /// The value is all that a variant holds. A struct gives its fields' columns, and a scalar gives one column named
+    /// after the variant.
     Content,
     /// A variant, whose members are its fields.
     Variant,
@@ -356,22 +357,22 @@ impl Member {
         Self { optional: true, ..self }
     }
 
-    /// A field of a tuple.
+    /// Marks the member as a field of a tuple.
     pub const fn by_position(self) -> Self {
         Self { is_position: true, ..self }
     }
 
-    /// Its doc comment.
+    /// Sets the member's doc comment.
     pub const fn doc(self, doc: &'static str) -> Self {
         Self { doc, ..self }
     }
 
-    /// Gives it members of its own.
+    /// Gives the member a role, and members of its own.
     pub const fn nest(self, role: Role, members: &'static [Member]) -> Self {
         Self { role, members, ..self }
     }
 
-    /// The name of its column, or the prefix of its members' columns.
+    /// The name of the member's column, or the prefix of its members' columns.
     pub(crate) const fn name(&self) -> &'static str {
         match (self.rename, self.role, self.shape.kind) {
             (Some(name), ..) => name,

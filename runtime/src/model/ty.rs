@@ -94,15 +94,16 @@ impl Scalar {
     }
 }
 
-/// Whether 38 digits are too few: a `rust_decimal::Decimal` has up to 29 before the point.
+/// Whether a decimal of this scale needs more than 38 digits. A `rust_decimal::Decimal` has up to 29 digits before the
+/// point.
 pub(crate) const fn is_wide(scale: u8) -> bool {
     scale > 38 - 29
 }
 
-/// What a column has its values in, or what `rows` takes its elements from.
+/// The kind of collection that a `column` or `rows` field reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Container {
-    /// Nothing: there is one value.
+    /// No collection: there is one value.
     None,
     /// A JSON list.
     Array,
@@ -126,7 +127,7 @@ pub struct ColumnType {
 }
 
 impl ColumnType {
-    /// The plain type.
+    /// The type of this scalar, with no `Nullable`, `LowCardinality`, `Array` or `Map` around it.
     pub const fn new(scalar: Scalar) -> Self {
         Self { scalar, nullable: false, low_cardinality: false, container: Container::None }
     }
@@ -145,14 +146,14 @@ impl ColumnType {
         self
     }
 
-    /// Makes it an `Array` of this type.
+    /// Wraps the type in `Array`.
     #[must_use]
     pub const fn array(mut self) -> Self {
         self.container = Container::Array;
         self
     }
 
-    /// Makes it a `Map` from `String` to this type.
+    /// Wraps the type in a `Map` whose keys are `String`s.
     #[must_use]
     pub const fn map(mut self) -> Self {
         self.container = Container::Map;
@@ -174,7 +175,7 @@ impl ColumnType {
         Self { container: Container::None, ..self }
     }
 
-    /// Whether a missing key reads as a value that looks real, and not as NULL or as no elements.
+    /// Whether a missing key reads as the type's zero, which looks like a real value, and not as NULL or as empty.
     pub(crate) const fn reads_zero_if_missing(self) -> bool {
         !self.nullable && matches!(self.container, Container::None)
     }
@@ -194,7 +195,7 @@ impl ColumnType {
         self.low_cardinality
     }
 
-    /// `self == other`, which is not `const`.
+    /// A `const` replacement for `self == other`.
     pub(crate) const fn same(self, other: Self) -> bool {
         let (ours, theirs) = (self.scalar.parts(), other.scalar.parts());
         same_text(ours.0, theirs.0)

@@ -4,10 +4,11 @@ use super::options::SinkOptions;
 use super::table::{Column, MaterializedView, Table};
 use crate::sql::writer::{identifier, list, literal};
 
-/// Replicated tables also forget inserts by age, on newer servers after an hour. This is a week.
+/// The setting by which replicated tables forget an insert's deduplication token by age, and its value: a week. The
+/// default on newer servers is an hour.
 pub(crate) const WINDOW_AGE: (&str, u64) = ("replicated_deduplication_window_seconds", 604_800);
 
-/// A statement may have 256 KiB by default.
+/// Limits the size of one `ALTER`, because ClickHouse accepts at most 256 KiB in a statement by default.
 const COLUMNS_PER_ALTER: usize = 100;
 
 fn on_cluster(options: &SinkOptions) -> String {
@@ -15,7 +16,7 @@ fn on_cluster(options: &SinkOptions) -> String {
     cluster.map(|cluster| format!(" ON CLUSTER {}", literal(cluster))).unwrap_or_default()
 }
 
-/// The name as DDL gives it: with the database, and then the cluster.
+/// An object's name as DDL spells it: with the database, and followed by any `ON CLUSTER`.
 pub(super) fn subject(options: &SinkOptions, name: &str) -> String {
     options.qualified(name) + &on_cluster(options)
 }
@@ -25,7 +26,7 @@ pub(crate) fn create_database(options: &SinkOptions) -> String {
 }
 
 pub(crate) fn create_table(options: &SinkOptions, table: &Table) -> String {
-    // A new replica is refused unless it has the columns of the others from the start.
+    // The server refuses a new replica unless it is created with all the columns of the other replicas.
     let stored = table.stored.iter().filter(|_| options.topology.replicated).cloned();
     let columns = table.kind.columns().into_iter().chain(stored);
     let columns = Vec::from_iter(columns.map(|column| format!("    {} {}", column.name, column.definition)));
@@ -33,10 +34,11 @@ pub(crate) fn create_table(options: &SinkOptions, table: &Table) -> String {
     format!("CREATE TABLE IF NOT EXISTS {name} (\n{}\n)\n{}", columns.join(",\n"), storage(options, table))
 }
 
-/// A table with all the columns, codecs and indexes of another.
+/// Creates `table` with all the columns, codecs and indexes of the table `other`.
 #[cfg(feature = "client")]
 pub(crate) fn create_table_like(options: &SinkOptions, table: &Table, other: &str) -> String {
-    // With the other's engine, a replicated table could get the other's path too.
+    // A replicated table gets its own engine clause. If it copied the engine of `other`, it could get the same
+    // ZooKeeper path too.
     let storage = if options.topology.replicated { storage(options, table) } else { String::new() };
     format!("CREATE TABLE IF NOT EXISTS {} AS {}\n{storage}", subject(options, &table.name), options.qualified(other))
 }
@@ -58,7 +60,7 @@ fn storage(options: &SinkOptions, table: &Table) -> String {
     lines.join("\n")
 }
 
-/// `definition` is another replica's, from its list of columns on.
+/// Creates a new replica of a table. `definition` is an existing replica's `CREATE`, from its list of columns on.
 pub(crate) fn create_replica(options: &SinkOptions, table: &Table, uuid: &str, definition: &str) -> String {
     let uuid = if definition.contains("{uuid}") { format!(" UUID {}", literal(uuid)) } else { String::new() };
     format!("CREATE TABLE IF NOT EXISTS {}{uuid}{} {definition}", options.qualified(&table.name), on_cluster(options))
@@ -124,18 +126,18 @@ pub(crate) fn create_materialized_view(options: &SinkOptions, view: &Materialize
     )
 }
 
-/// A view whose only job is to exist.
+/// Creates the catch-up marker: a view that holds no data, and exists only while a catch-up is unfinished.
 pub(crate) fn create_marker(options: &SinkOptions, name: &str) -> String {
     format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", subject(options, name))
 }
 
-/// It drops a table of any size, and waits for the statements that still read it.
+/// Drops a table of any size, and waits for the statements that still read the table.
 #[cfg(feature = "client")]
 pub(crate) fn drop_table(options: &SinkOptions, name: &str) -> String {
     format!("DROP TABLE IF EXISTS {} SYNC SETTINGS max_table_size_to_drop = 0", subject(options, name))
 }
 
-/// Waits until each replica has the parts that the others had.
+/// Waits until each replica has the parts that the other replicas had when the statement started.
 #[cfg(feature = "client")]
 pub(crate) fn sync_replica(options: &SinkOptions, name: &str) -> String {
     format!("SYSTEM SYNC REPLICA{} {} LIGHTWEIGHT", on_cluster(options), options.qualified(name))

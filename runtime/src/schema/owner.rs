@@ -10,7 +10,7 @@ const FORMAT: u64 = 1;
 pub(crate) enum Owner {
     Aggregate(AggregateType),
     LaterFormat(u64),
-    /// The comment is not one of ours.
+    /// This crate did not write the comment.
     Unknown,
 }
 

@@ -3,7 +3,7 @@
 use crate::column::commit_column::CommitColumn;
 use crate::sql::writer::list;
 
-/// A column of `_events`: one of the commit's, or a name, a type and the expression that fills it.
+/// A column of `_events`: either a column of the commit, or the event's own, with its name, type and expression.
 enum EventColumn {
     Commit(CommitColumn),
     Own(&'static str, &'static str, &'static str),
@@ -89,7 +89,7 @@ impl TableKind {
         if self == Self::Followers { "cityHash64(name)" } else { "cityHash64(tenant_id, aggregate_id)" }
     }
 
-    /// Whether it keeps past commits, and so has monthly partitions and may have a TTL.
+    /// Whether the table keeps past commits, and so has monthly partitions and may have a TTL.
     pub(crate) fn keeps_history(self) -> bool {
         matches!(self, Self::History | Self::Events)
     }
@@ -120,7 +120,7 @@ impl TableKind {
         list(self.columns().iter().map(|column| &column.name))
     }
 
-    /// Selects this table's rows from the history, which is given as SQL.
+    /// The `SELECT` that computes this table's rows from the history. `history` is the SQL for a table or a subquery.
     pub(crate) fn select_from(self, history: &str) -> String {
         if self != Self::Events {
             return format!("SELECT {} FROM {history}", self.column_list());

@@ -1,7 +1,7 @@
 //! Replicas and shards.
 
-/// How the tables are spread over servers. DDL, drift, plan and sink all follow it; the fingerprint
-/// does not change with it.
+/// How the tables are spread over servers. The DDL, drift detection, plans and the sink all follow the topology.
+/// Fingerprints do not depend on it.
 ///
 /// ```
 /// use clickhouse_sink::{SinkOptions, Topology};
@@ -24,14 +24,14 @@ impl Topology {
         Self::default()
     }
 
-    /// Replicated tables. As it is, this suits a `Replicated` database and ClickHouse Cloud; any other
-    /// database also needs [`on_cluster`](Self::on_cluster).
+    /// Replicated tables. On its own, this suits a `Replicated` database and ClickHouse Cloud. Any other database also
+    /// needs [`on_cluster`](Self::on_cluster).
     pub fn replicated() -> Self {
         Self { replicated: true, ..Self::default() }
     }
 
-    /// Plain `_local` tables on each shard of this cluster, behind `Distributed` ones. An aggregate
-    /// lives on one shard.
+    /// Unreplicated `_local` tables on each shard of this cluster, behind `Distributed` tables. All rows of an
+    /// aggregate are on one shard.
     pub fn sharded(cluster: impl Into<String>) -> Self {
         Self { shards: Some(cluster.into()), ..Self::default() }
     }
@@ -79,7 +79,7 @@ impl Topology {
         self.shards.is_none() || self.on_cluster.is_some()
     }
 
-    /// Why this is invalid, if it is.
+    /// Why this topology is invalid, or `None` if it is valid.
     pub(crate) fn problem(&self) -> Option<&'static str> {
         if self.shards.iter().chain(&self.on_cluster).any(String::is_empty) {
             Some("the cluster's name is empty")

@@ -26,7 +26,7 @@ fn names_problem(aggregate: &AggregateType, options: &SinkOptions) -> Option<Str
     if aggregate.context().is_empty() || aggregate.aggregate().is_empty() {
         return Some("the context or the aggregate is empty: give both a name".to_owned());
     }
-    // The history's name counts even where it is off, so that it can be turned on.
+    // The history table's name is checked even with `history(false)`, so that the history can be turned on later.
     let longest = aggregate.name(STATE_EVENTS) + if options.topology.shards.is_some() { LOCAL } else { "" };
     length_problem(&longest, options)
 }

@@ -40,7 +40,7 @@ impl Fingerprint {
     }
 }
 
-/// Reads the 16 hex digits that it prints as. Any other text is an [`ErrorKind::Options`].
+/// Parses the 16 hex digits that `Display` prints. Any other text is an [`ErrorKind::Options`].
 impl FromStr for Fingerprint {
     type Err = Error;
 

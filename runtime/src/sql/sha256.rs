@@ -1,7 +1,7 @@
 //! SHA-256 for the compiler's const evaluator. Run-time code uses `sha2`.
 //!
 //! The evaluator interprets unoptimised code, in which a call such as `rotate_right`, an index or a copy
-//! costs as much as several additions. So this does as few operations as it can:
+//! costs as much as several additions. So this implementation does as few operations as it can:
 //!
 //! - Words are held in `u128`s, where sums cannot overflow.
 //! - A word that is repeated in 64 bits is rotated by a plain shift. The bits above the word are then
@@ -23,7 +23,7 @@ pub(crate) struct Sha256 {
     /// The block so far, in pairs of words.
     pairs: [u128; 8],
     filled_pairs: usize,
-    /// A 1, followed by the bytes of the pair that is not complete yet.
+    /// A marker bit, followed by the bytes of the pair that is not complete yet.
     pending: u128,
     blocks: u128,
 }

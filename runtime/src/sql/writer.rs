@@ -6,7 +6,7 @@ const HEX_DIGITS: &[u8; 16] = b"0123456789abcdef";
 
 /// Writes text to a buffer or to a hash, so that one `const fn` gives both a statement and its fingerprint.
 pub(crate) enum SqlWriter<'a> {
-    /// Fills the buffer as far as it goes, and counts every byte.
+    /// Writes to the buffer until it is full. `len` counts every byte, including the bytes that did not fit.
     Text {
         buffer: &'a mut [u8],
         len: usize,
@@ -64,7 +64,7 @@ impl<'a> SqlWriter<'a> {
         self.bytes(&[b'0' + (number % 10) as u8]);
     }
 
-    /// Text as part of a name that needs no quotes: with `_` for each character outside `A-Za-z0-9`.
+    /// Writes the text as part of a name that needs no quotes, with `_` for each character outside `A-Za-z0-9`.
     pub(crate) const fn name_part(&mut self, text: &str, lower_case: bool) {
         let mut bytes = text.as_bytes();
         while let [byte, rest @ ..] = bytes {
@@ -79,7 +79,7 @@ impl<'a> SqlWriter<'a> {
         }
     }
 
-    /// 16 lower-case hex digits.
+    /// Writes the number as 16 lower-case hex digits.
     pub(crate) const fn hex(&mut self, number: u64) {
         macro_rules! digits {
             ($digits:ident: $($shift:literal)*) => { [$($digits[(number >> $shift & 15) as usize]),*] };
@@ -100,7 +100,7 @@ impl<'a> SqlWriter<'a> {
         self.bytes(b"'");
     }
 
-    /// These literals, with commas between them.
+    /// Writes each text as a string literal, with commas between them.
     pub(crate) const fn literals(&mut self, mut texts: &[&str]) {
         while let [text, rest @ ..] = texts {
             self.literal(text);
@@ -109,8 +109,9 @@ impl<'a> SqlWriter<'a> {
         }
     }
 
-    /// Text inside quotes. Besides what SQL requires, this escapes `?`, which the official client takes for a bind slot
-    /// even inside quotes, and `;` and line ends, at which migration tools cut scripts.
+    /// Writes text that is escaped for use inside quotes. Besides what SQL requires, this escapes `?`, which the
+    /// official client takes for a bind parameter even inside quotes. It also escapes `;` and line ends, at which
+    /// migration tools split scripts.
     pub(crate) const fn escaped(&mut self, text: &str) {
         let mut plain = text.as_bytes();
         let mut unread = plain;
@@ -126,7 +127,7 @@ impl<'a> SqlWriter<'a> {
     }
 }
 
-/// What `write` writes. It runs twice: to measure, then to fill.
+/// Returns the text that `write` writes. `write` runs twice: first to measure the text, then to fill the buffer.
 pub(crate) fn render(write: impl Fn(&mut SqlWriter<'_>)) -> String {
     let mut measure = SqlWriter::new(&mut []);
     write(&mut measure);
@@ -153,7 +154,7 @@ pub(crate) fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String 
     text
 }
 
-/// `a == b`, which is not `const`.
+/// A `const` replacement for `a == b`.
 pub(crate) const fn same_text(a: &str, b: &str) -> bool {
     let (mut a, mut b) = (a.as_bytes(), b.as_bytes());
     while let ([x, a_rest @ ..], [y, b_rest @ ..]) = (a, b) {
@@ -165,10 +166,10 @@ pub(crate) const fn same_text(a: &str, b: &str) -> bool {
     a.is_empty() && b.is_empty()
 }
 
-/// The length of a message that is composed at compile time; the rest is cut.
+/// The most bytes in a message that is composed at compile time. A longer message is cut.
 pub(crate) const MAX_MESSAGE: usize = 1024;
 
-/// Stops the compiler with the first `len` bytes of the message.
+/// Fails the build, with the first `len` bytes of `message` as the error.
 #[track_caller]
 pub(crate) const fn fail(message: &[u8; MAX_MESSAGE], len: usize) -> ! {
     let mut len = if len < MAX_MESSAGE { len } else { MAX_MESSAGE };

@@ -90,9 +90,10 @@ fn parts(mut sql: &str) -> Vec<Vec<&str>> {
     while let Some(start) = [sql.find('\''), sql.find(ALIASES)].into_iter().flatten().min() {
         parts.push(vec![&sql[..start]]);
         sql = &sql[start..];
-        // A literal has no quote inside, so every second piece between quotes is one.
+        // Quotes inside a literal are escaped as `\x27`, so every second piece between quotes is a literal.
         let (mut keys, mut len) = (Vec::new(), 0);
-        // The depth of parentheses, and that of the `JSONHas` whose arguments are being passed over.
+        // `depth` is the depth of parentheses. `condition` is the depth of the `JSONHas` whose arguments are being
+        // skipped.
         let (mut depth, mut condition) = (0_usize, None);
         'part: for (index, piece) in sql.split_inclusive('\'').enumerate() {
             if index % 2 == 1 {

@@ -1,8 +1,8 @@
 //! The text of a snapshot, which is a stored format.
 //!
-//! It has `name: value` lines and then the flat view's columns. Each other view follows, from a `view:` line
-//! on. A column's line has its quoted name, its type, its expression and the quoted names of any variants,
-//! with tabs between them.
+//! The file has `name: value` lines and then the flat view's columns. Each other view follows, starting with a `view:`
+//! line. A column's line has its quoted name, its type, its expression and the quoted names of any variants, with tabs
+//! between them.
 
 use std::collections::BTreeSet;
 
@@ -32,7 +32,7 @@ pub(super) fn print<T: ClickHouseSink>() -> String {
 fn print_view(view: &View) -> String {
     let mut text = format!("\nview: {}\nfingerprint: {}\n", identifier(&view.name()), view.fingerprint());
     match (view.source.origin, view.source.parent()) {
-        // These repeat the columns of the state's views.
+        // The history views have the same columns as the views of the current state, so their columns are not listed.
         (Origin::History | Origin::StateAt, _) => return text,
         (_, Some((parent, field, container))) => {
             let json = json_column(parent.nodes, parent.scope);

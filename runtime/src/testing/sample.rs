@@ -14,11 +14,12 @@ use crate::model::ty::Scalar;
 use crate::view::event::{SinkEvent, is_object};
 use crate::view::state::ClickHouseSink;
 
-/// Panics, and lists each case, if the sample's JSON is not what the columns expect.
+/// Panics if the sample's JSON is not what the columns expect. The message lists every mismatch.
 ///
-/// A commit refuses a value that would read wrong. This also reports what reads without harm but is
-/// unlikely to be meant: an unknown key or variant, a missing key in a Nullable column, digits past a
-/// `scale`. It sees only as far as the sample goes: fill in its `Option`s, and give one for each variant.
+/// A commit refuses a value that a column would read wrong. This function also reports JSON that a commit accepts but
+/// that is unlikely to be meant: an unknown key or variant, a missing key in a Nullable column, and digits past a
+/// `scale`. It checks only what the sample contains, so fill in the sample's `Option`s, and check a sample of each
+/// variant.
 #[track_caller]
 pub fn assert_sample<T: ClickHouseSink>(sample: &T) {
     let nodes = <T::Layout as Columns<T>>::TREE.nodes;

@@ -8,11 +8,11 @@ use crate::view::state::ClickHouseSink;
 
 const ACCEPT: &str = "CLICKHOUSE_SINK_ACCEPT";
 
-/// Panics if the state's schema is not the one in this file, which you commit.
+/// Panics if the state's schema differs from the snapshot in this file. Commit the file with your code.
 ///
-/// The message lists the views, columns and variants that were added, removed and retyped, says which of those
-/// break queries or read as zero on old rows, and asks for a higher `revision`. With
-/// `CLICKHOUSE_SINK_ACCEPT=1` in the environment, it writes the file instead.
+/// The message lists the views, columns and variants that were added, removed and retyped, says which of those changes
+/// break queries or read as zero on old rows, and asks for a higher `revision`. With `CLICKHOUSE_SINK_ACCEPT=1` in the
+/// environment, the function writes the file instead of panicking.
 #[track_caller]
 pub fn assert_snapshot<T: ClickHouseSink>(path: impl AsRef<Path>) {
     let path = path.as_ref();

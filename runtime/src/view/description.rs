@@ -12,8 +12,8 @@ use crate::sql::fingerprint::Fingerprint;
 use crate::sql::sha256::Sha256;
 use crate::sql::writer::{SqlWriter, render};
 
-/// A typed view of an aggregate's current state, its history, one of its events, or a `rows` field in
-/// any of those. The derive lists them in [`VIEWS`](crate::ClickHouseSink::VIEWS).
+/// A typed view of an aggregate's current state, its history, one of its events, or a `rows` field of the state or of
+/// an event. The derive lists a state's views in [`VIEWS`](crate::ClickHouseSink::VIEWS).
 ///
 /// ```
 /// use clickhouse_sink::{ClickHouseSink, View};
@@ -33,7 +33,7 @@ pub struct View {
     aggregate: Cow<'static, AggregateType>,
     pub(crate) source: RowSource,
     columns: Cow<'static, [FlatColumn]>,
-    /// It reads the columns that the table computes on insert.
+    /// Whether the view reads the stored columns, which the table computes on insert.
     stored: bool,
 }
 
@@ -52,12 +52,12 @@ impl View {
         Self { aggregate: Cow::Borrowed(aggregate), source, columns: Cow::Borrowed(columns), stored }
     }
 
-    /// Its name, unquoted and without the database.
+    /// The view's name, unquoted and without the database.
     pub fn name(&self) -> String {
         render(|out| self.write_name(out))
     }
 
-    /// Its columns, without the system columns.
+    /// The view's columns, without the system columns.
     pub const fn columns(&self) -> &[FlatColumn] {
         match &self.columns {
             Cow::Borrowed(columns) => columns,
@@ -65,38 +65,38 @@ impl View {
         }
     }
 
-    /// The fingerprint of its [`select`](Self::select).
+    /// The fingerprint of the view's [`select`](Self::select).
     pub const fn fingerprint(&self) -> Fingerprint {
         fingerprint(&self.select_for(None))
     }
 
-    /// Its `SELECT` without the database: the text that the fingerprint hashes.
+    /// The view's `SELECT` without the database: the text that the fingerprint hashes.
     pub fn select(&self) -> String {
         render(|out| self.select_for(None).write(out))
     }
 
-    /// The name and the aliases of the events that it reads. Empty unless it is the view of an event, or of a
-    /// `rows` field in one.
+    /// The name and the aliases of the event that the view reads. Empty unless this is the view of an event, or of a
+    /// `rows` field in an event.
     pub const fn event_names(&self) -> &[&str] {
         if let Origin::Event(event) = self.source.origin { event.names } else { &[] }
     }
 
-    /// Its `SELECT` for tables in this database.
+    /// The view's `SELECT` for tables in this database.
     pub(crate) fn select_in(&self, database: &str) -> String {
         render(|out| self.select_for(Some(database)).write(out))
     }
 
-    /// The name of the table that it reads, unquoted and without the database.
+    /// The name of the table that the view reads, unquoted and without the database.
     pub(crate) fn table(&self) -> String {
         self.aggregate.name(self.source.table())
     }
 
-    /// Whether it reads the history, and not the table of current states.
+    /// Whether the view reads the history, and not the table of current states.
     pub(crate) fn reads_history(&self) -> bool {
         !matches!(self.source.origin, Origin::State)
     }
 
-    /// Whether it takes the parameter `at`. Such a view has no rows in `system.columns`.
+    /// Whether the view takes the parameter `at`. Such a view has no rows in `system.columns`.
     pub(crate) fn has_parameter(&self) -> bool {
         matches!(self.source.origin, Origin::StateAt)
     }

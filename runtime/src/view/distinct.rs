@@ -5,8 +5,8 @@ use super::valid::{Name, fail_with};
 use crate::model::aggregate::{self, AggregateType, SUFFIXES};
 use crate::sql::writer::same_text;
 
-/// Stops the compiler if two of these states would share a table or a view. Each is given with its name in
-/// Rust, and with its views unless it has only the flat one.
+/// Fails the build if two of these states would share a table or a view. Each state is given with the name of its Rust
+/// type. Its entry in `views` may be empty if it has only the flat view.
 #[track_caller]
 pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N], views: [&[View]; N]) {
     aggregate::check_distinct(states);
@@ -40,7 +40,7 @@ pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N],
     }
 }
 
-/// Whether one's prefix starts with the other's, as it must for them to share a name.
+/// Whether one aggregate's table prefix starts with the other's. Only then can the two share a name.
 const fn is_prefix_of_either(a: &AggregateType, b: &AggregateType) -> bool {
     let (a, b) = (Name::of_table(a, ""), Name::of_table(b, ""));
     let (a, b) = (a.as_str(), b.as_str());
@@ -65,10 +65,11 @@ const fn has_name(aggregate: &AggregateType, mut views: &[View], name: &str) -> 
     false
 }
 
-/// Fails the build, and names both, if two of these states would share a table or a view under any options.
+/// Fails the build if two of these states would share a table or a view, whatever their options. The error names both
+/// states.
 ///
-/// Different names can give one table: `order-item` and `order_item` do, and the history of `order`
-/// has the name of the events of `order_state`.
+/// Different names can give the same table. `order-item` and `order_item` share all their tables. The history table of
+/// `order` and the events table of `order_state` are both `<context>_order_state_events`.
 ///
 /// ```
 /// # use clickhouse_sink::ClickHouseSink;

@@ -17,7 +17,7 @@ pub trait SinkEvent: Serialize {
     /// The name that the event is stored under: its `#[sink(name = "..")]`, or serde's name for it.
     fn event_name(&self) -> &'static str;
 
-    /// Its `#[sink(revision = N)]`, or 1.
+    /// The event's `#[sink(revision = N)]`, or 1.
     fn event_revision(&self) -> u32;
 
     #[doc(hidden)]
@@ -45,13 +45,13 @@ impl_pointers!(&E, Box<E>);
 
 /// What the derive knows of an event type.
 pub struct EventType {
-    /// Tells it from other types: its path and its line.
+    /// Identifies the type, by its path and the line of its derive.
     pub id: &'static str,
-    /// In the order of their scopes in the layout.
+    /// The events, in the order of their scopes in the layout.
     pub events: &'static [Event],
-    /// Its nodes and columns.
+    /// The nodes and columns of all the events.
     pub layout: Layout,
-    /// How many views it gives, at most.
+    /// An upper bound on the number of views that the type gives.
     pub view_count: usize,
 }
 
@@ -65,8 +65,8 @@ pub struct Event {
     pub tagging: Tagging,
 }
 
-/// Whether the event that starts this scope is written as an object. That tells `{"paid": {..}}`, which is
-/// the variant `paid`, from a bare struct whose first field has the same name.
+/// Whether the event that starts this scope is written as a JSON object. If it is, `{"paid": ..}` is the variant `paid`
+/// only where that key holds an object. Otherwise the payload is a bare struct with a field of that name.
 pub(crate) const fn is_object(nodes: &[Node], scope: usize) -> bool {
     if nodes[scope].end == scope + 1 {
         return false;

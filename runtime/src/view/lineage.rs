@@ -1,4 +1,4 @@
-//! The flat view's comment, which lets old and new writers share the view. It is a stored format.
+//! The lineage in a view's comment, which lets old and new writers share the view. The comment is a stored format.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -20,7 +20,7 @@ pub struct Definition {
 }
 
 impl Definition {
-    /// A definition.
+    /// The definition with this revision and fingerprint.
     pub const fn new(revision: u32, fingerprint: Fingerprint) -> Self {
         Self { revision, fingerprint }
     }
@@ -37,13 +37,13 @@ impl fmt::Display for Definition {
     }
 }
 
-/// When a writer looks at the view.
+/// The occasion on which a writer checks the view.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Occasion {
-    /// It has just started.
+    /// The writer has just started.
     StartUp,
-    /// It has been running, and checks again.
+    /// The writer has been running, and checks the schema again.
     Recheck,
 }
 
@@ -51,15 +51,15 @@ pub enum Occasion {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ViewAction {
-    /// The view is missing.
+    /// Create the view, which is missing.
     Create,
-    /// The view is an older writer's.
+    /// Replace the view, which an older writer defined.
     Replace,
-    /// The view is this writer's.
+    /// Do nothing: the view already has this writer's definition.
     Nothing,
-    /// The view is a newer writer's, or another writer of the same revision has replaced it.
+    /// Leave the view: a newer writer defined it, or another writer of the same revision has replaced it.
     Leave,
-    /// The view was written by hand: leave it, and fail.
+    /// Leave the view and fail: the view was written by hand.
     Refuse,
 }
 
@@ -78,12 +78,12 @@ pub enum ViewAction {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FlatLineage {
     definitions: Vec<Definition>,
-    /// The whole comment, if a later release wrote it.
+    /// The whole comment, if a later release of this crate wrote it in a format that this release cannot read.
     later_format: Option<String>,
 }
 
 impl FlatLineage {
-    /// Reads any comment. One that is no lineage, or a damaged one, gives no definitions.
+    /// Parses a view's comment. A comment that is not a lineage, or is a damaged lineage, gives no definitions.
     pub fn parse(comment: &str) -> Self {
         let mut words = comment.strip_prefix(MARKER).unwrap_or_default().split_ascii_whitespace();
         match words.next().and_then(|format| format.parse::<u64>().ok()).map(|format| format.cmp(&FORMAT)) {
@@ -96,7 +96,7 @@ impl FlatLineage {
         }
     }
 
-    /// The definitions, oldest first. The last is the view's.
+    /// The definitions, oldest first. The last is the view's current definition.
     pub fn definitions(&self) -> &[Definition] {
         &self.definitions
     }
@@ -110,7 +110,7 @@ impl FlatLineage {
         Self { definitions, later_format: None }
     }
 
-    /// What a writer does about a view with this lineage, or about none.
+    /// What a writer does about a view with this lineage. Pass `None` if the view does not exist.
     pub fn decide(view: Option<&Self>, writer: Definition, occasion: Occasion) -> ViewAction {
         let Some(view) = view else { return ViewAction::Create };
         let Some(live) = view.definitions.last() else {
@@ -121,8 +121,8 @@ impl FlatLineage {
             Ordering::Greater => ViewAction::Leave,
             Ordering::Equal if *live == writer => ViewAction::Nothing,
             Ordering::Equal if view.definitions.contains(&writer) => ViewAction::Leave,
-            // A race can drop a writer from the lineage. If a recheck replaced the view, two such writers
-            // would replace each other's for ever.
+            // A race can drop a writer from the lineage. If a recheck replaced the view, two such writers would keep
+            // replacing each other's view for ever.
             Ordering::Equal if occasion == Occasion::Recheck => ViewAction::Leave,
             Ordering::Equal => ViewAction::Replace,
         }

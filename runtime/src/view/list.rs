@@ -16,7 +16,7 @@ pub struct ViewList<T: ?Sized, const N: usize>(PhantomData<T>);
 impl<T: ClickHouseSink + ?Sized, const N: usize> ViewList<T, N> {
     const BUILT: &'static Builder<N> = &Self::build();
 
-    /// The flat view, those of the history, then those of the events. Each is followed by its `rows`.
+    /// The flat view, the history views, then the event views. Each view is followed by the views of its `rows` fields.
     pub const ALL: &'static [View] = Self::BUILT.views.split_at(Self::BUILT.len).0;
 
     const fn build() -> Builder<N> {
@@ -48,7 +48,7 @@ struct Builder<const N: usize> {
 }
 
 impl<const N: usize> Builder<N> {
-    /// Adds the view of a scope, and those of the `rows` fields inside it.
+    /// Adds the view of a scope, and the views of the `rows` fields inside that scope.
     const fn add(&mut self, origin: Origin, layout: &Layout, outermost: usize, stored: bool) {
         let nodes = layout.tree.nodes;
         let mut scope = outermost;

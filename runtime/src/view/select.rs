@@ -1,7 +1,7 @@
 //! The `SELECT` of each kind of view. This text is a stored format: fingerprints hash it.
 //!
-//! Every source of rows has the alias `s`, and its JSON is read as `s.state`, `s.payload` or `s.item`. So no
-//! column of a user's can hide it.
+//! Every source of rows has the alias `s`, and its JSON is read as `s.state`, `s.payload` or `s.item`. So a user's
+//! column of the same name cannot shadow the JSON.
 
 use super::event::{Event, is_object};
 use super::source::{Origin, RowSource};
@@ -13,8 +13,9 @@ use crate::model::shape::Tagging;
 use crate::model::ty::Container;
 use crate::sql::writer::SqlWriter;
 
-/// Overrides a profile under which floats would be parsed inexactly, or a commit that was replayed in
-/// another month would count twice. The flat view is older than this, and its text cannot change.
+/// Overrides a settings profile under which floats would be parsed inexactly, or a commit that was replayed in another
+/// month would count twice. The flat view does not get these settings: its text is a stored format without them, and
+/// adding them would change every fingerprint.
 const SETTINGS: &str = " SETTINGS allow_simdjson = 1, do_not_merge_across_partitions_select_final = 0";
 
 /// Everything that decides a view's `SELECT`.
@@ -52,7 +53,7 @@ impl Select<'_> {
         }
     }
 
-    /// A table or a subquery with the source's system columns and its JSON.
+    /// Writes a table or a subquery that has the source's system columns and its JSON.
     const fn write_rows(&self, out: &mut SqlWriter<'_>, source: &RowSource) {
         match (source.parent(), source.origin) {
             (Some((parent, field, container)), _) => self.write_elements(out, &parent, field, container),
@@ -72,7 +73,8 @@ impl Select<'_> {
         out.text("` AS s FINAL");
     }
 
-    /// Groups by the table's key, so that a filter on one aggregate reaches the table.
+    /// Writes the subquery for each aggregate's state at the time `at`. It groups by the table's key, so that a
+    /// reader's filter on one aggregate reaches the table.
     const fn write_states_at(&self, out: &mut SqlWriter<'_>) {
         out.text(
             "(SELECT argMax(s.commit_id, s.version) AS commit_id, tenant_id, aggregate_id, max(s.version) AS version, \
@@ -83,7 +85,8 @@ impl Select<'_> {
         out.text(" WHERE s.commit_time <= {at:DateTime64(3, 'UTC')} GROUP BY tenant_id, aggregate_id) AS s");
     }
 
-    /// Reads the history and not `_events`, which can keep the extra events of a corrected commit.
+    /// Writes the subquery for one event's rows. It reads the history and not `_events`, which can keep events that a
+    /// corrected commit has lost.
     const fn write_events(&self, out: &mut SqlWriter<'_>, event: &Event, is_object: bool) {
         out.text(
             "(SELECT commit_id, tenant_id, aggregate_id, version, commit_time, sequence, \
@@ -149,7 +152,8 @@ const fn write_position_columns(out: &mut SqlWriter<'_>, source: &RowSource, is_
     }
 }
 
-/// The elements of an array that belong to events of these names, and then `after`.
+/// Writes a filter that keeps the elements of `array` that belong to this event or its aliases, and then writes
+/// `after`.
 const fn write_filtered(out: &mut SqlWriter<'_>, array: &str, event: &Event, after: &str) {
     // `=` is faster than `IN`.
     out.texts(&["arrayFilter((x, name) -> name ", if let [_] = event.names { "= (" } else { "IN (" }]);
@@ -157,8 +161,8 @@ const fn write_filtered(out: &mut SqlWriter<'_>, array: &str, event: &Event, aft
     out.texts(&["), ", array, ", events.1)", after]);
 }
 
-/// The event's own JSON: the variant's content if the payload is a whole enum, and otherwise the payload.
-/// The form that serde writes is cut out as text, which spares the server a parse.
+/// Writes the SQL for the event's own JSON: the variant's content if the payload is a whole enum, and otherwise the
+/// payload. A payload in exactly the form that serde writes is cut with `substring`, which spares the server a parse.
 const fn write_event_content(out: &mut SqlWriter<'_>, event: &Event, is_object: bool) {
     let name = event.variant[0];
     let brace = if is_object { "{" } else { "" };
@@ -189,8 +193,8 @@ const fn write_event_content(out: &mut SqlWriter<'_>, event: &Event, is_object: 
     out.text("json))");
 }
 
-/// Opens an `if`, which is faster than `multiIf`: if the payload starts with the prefix and `brace`, it gives
-/// what is between the prefix and the closing brace.
+/// Opens an `if`, which is faster than `multiIf`. If the payload starts with `prefix` and `brace`, the `if` gives the
+/// text between the prefix and the payload's closing brace. The caller writes the other branch.
 const fn write_cut_after(out: &mut SqlWriter<'_>, mut prefix: &[&str], brace: &str) {
     out.text("if(startsWith(json, '");
     let mut len = 0;
@@ -204,7 +208,7 @@ const fn write_cut_after(out: &mut SqlWriter<'_>, mut prefix: &[&str], brace: &s
     out.text(", -1), ");
 }
 
-/// The result of a branch of `multiIf`: the payload's member, as text.
+/// Writes the result of one branch of `multiIf`: the payload's member `key`, as JSON text.
 const fn write_member(out: &mut SqlWriter<'_>, key: &str) {
     out.text("arrayMap(r -> ");
     expression::write_repaired(out, "r");

@@ -8,7 +8,7 @@ use crate::model::aggregate::{STATE, STATE_EVENTS, STATE_FLAT};
 use crate::model::ty::Container;
 use crate::sql::writer::SqlWriter;
 
-/// What a view has one row for or, if it is of a `rows` field, what its outermost parent has.
+/// What a view has one row for. The view of a `rows` field has the origin of its outermost parent view.
 #[derive(Clone, Copy)]
 pub(crate) enum Origin {
     /// Each aggregate.
@@ -21,17 +21,17 @@ pub(crate) enum Origin {
     Event(&'static Event),
 }
 
-/// The rows of a view.
+/// Where a view's rows come from.
 #[derive(Clone, Copy)]
 pub(crate) struct RowSource {
     pub(crate) origin: Origin,
-    /// Empty for the view of the current state, which needs none.
+    /// The nodes of the state or the event type. May be empty for the flat view, which needs no nodes.
     pub(crate) nodes: &'static [Node],
     /// The scope whose columns the view shows.
     pub(crate) scope: usize,
 }
 
-/// A column that a view has before those of its fields.
+/// A column that a view has before the columns of the user's fields.
 #[derive(Clone, Copy)]
 pub(super) struct SystemColumn {
     pub(super) name: &'static str,
@@ -65,12 +65,13 @@ const EVENT_COLUMNS: &[SystemColumn] = &[
 impl RowSource {
     pub(super) const STATE: Self = Self { origin: Origin::State, nodes: &[], scope: ROOT };
 
-    /// The suffix of the table that it reads.
+    /// The suffix of the table that the view reads.
     pub(super) const fn table(&self) -> &'static str {
         if let Origin::State = self.origin { STATE } else { STATE_EVENTS }
     }
 
-    /// For the elements of a `rows` field: the rows that have the field, its node, and its kind.
+    /// For the view of a `rows` field: the source of the rows that have the field, the field's node, and its kind of
+    /// collection.
     pub(crate) const fn parent(&self) -> Option<(Self, usize, Container)> {
         if self.scope == ROOT {
             return None;
@@ -101,8 +102,8 @@ impl RowSource {
         }
     }
 
-    /// Writes the name of the column that tells this level's elements apart: `item_index` in its own view,
-    /// and `<field>_index` in the views of the `rows` inside it.
+    /// Writes the name of the column that has an element's position or key. It is `item_index` or `item_key` in the
+    /// field's own view, and `<field>_index` or `<field>_key` in the views of `rows` fields nested inside the field.
     pub(super) const fn write_position_name(&self, out: &mut SqlWriter<'_>, is_innermost: bool) {
         if let Some((_, field, container)) = self.parent() {
             if is_innermost {
@@ -115,7 +116,7 @@ impl RowSource {
     }
 }
 
-/// The end of a position column's name, and its type.
+/// The suffix of a position column's name, and the column's type.
 pub(super) const fn position_column(container: Container) -> SystemColumn {
     match container {
         Container::Map => SystemColumn { name: "_key", ty: "String" },

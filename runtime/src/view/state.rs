@@ -40,7 +40,7 @@ pub trait ClickHouseSink: Serialize {
     /// The `comments` attribute: doc comments become the columns' comments.
     const COMMENTS: bool = false;
 
-    /// Every view: the flat view first, then those that `rows`, `history_views` and `events` ask for.
+    /// Every view: the flat view first, then the views that `rows`, `history_views` and `events` ask for.
     const VIEWS: &'static [View] = if let [_, _, ..] = Self::__VIEWS {
         check_views(Self::__VIEWS);
         Self::__VIEWS
@@ -55,7 +55,7 @@ pub trait ClickHouseSink: Serialize {
     #[doc(hidden)]
     type Layout: Columns<Self>;
 
-    /// The views, unchecked. Empty if the derive can see that there is only the flat one.
+    /// The views, before `check_views` has run. Empty if the derive can see that there is only the flat view.
     #[doc(hidden)]
     const __VIEWS: &'static [View] = &[];
 
@@ -65,7 +65,7 @@ pub trait ClickHouseSink: Serialize {
     #[doc(hidden)]
     const __EVENT_TYPES: &'static [&'static EventType] = &[];
 
-    /// The omitted fields of the struct, or of each variant that has some.
+    /// The omitted fields of the struct, or of each variant that has omitted fields.
     #[doc(hidden)]
     const __OMITS: &'static [Omit] = &[];
 
@@ -76,7 +76,8 @@ pub trait ClickHouseSink: Serialize {
     }
 }
 
-/// A sum, so that reordering events or `rows` fields changes nothing.
+/// Adds the hash of each other view's name and fingerprint to the flat view's fingerprint. The result is a sum, so that
+/// reordering events or `rows` fields does not change it.
 const fn add_other_views(flat: Fingerprint, views: &[View]) -> Fingerprint {
     let (mut sum, mut index) = (flat.0, 1);
     while index < views.len() {
@@ -89,7 +90,7 @@ const fn add_other_views(flat: Fingerprint, views: &[View]) -> Fingerprint {
     Fingerprint(sum)
 }
 
-/// Stops the compiler unless the fingerprint is the pinned one.
+/// Fails the build unless the fingerprint equals `pin`, the value of the `fingerprint` attribute.
 #[track_caller]
 pub const fn check_pin(actual: Fingerprint, pin: &str, views: &[View]) {
     if !matches!(Fingerprint::parse(pin), Some(pinned) if pinned.0 == actual.0) {

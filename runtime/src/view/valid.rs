@@ -1,4 +1,4 @@
-//! The mistakes that show only once a state's views are listed. They stop the compiler.
+//! Compile-time checks for the mistakes that show only once a state's views are listed.
 
 use super::description::View;
 use super::source::{Origin, RowSource};
@@ -57,10 +57,10 @@ pub(super) const fn fail_with(parts: &[&str]) -> ! {
     fail(&message, len)
 }
 
-/// Stops the compiler if two views clash, or a column has the name of a system column.
+/// Fails the build if two views clash, or a column has the name of a system column.
 #[track_caller]
 pub const fn check_views(views: &[View]) {
-    // A set of hashes, as bits. Only a name whose bit is already set is compared with the earlier ones.
+    // A flag for each hash of a name. Only a name whose flag is already set is compared with the earlier names.
     let mut seen = [false; 4096];
     let mut index = 1;
     while index < views.len() {
@@ -85,7 +85,7 @@ pub const fn check_views(views: &[View]) {
                 check_system_columns(view, name);
                 check_variants_agree(view.source.nodes, field, name);
             }
-            // These repeat the columns of the state's views.
+            // The history views have the same columns as the views of the current state, so they need no check.
             _ => {}
         }
         index += 1;
@@ -163,7 +163,8 @@ const fn check_not_a_field(view: &View, view_name: &str, system_name: &str) {
     }
 }
 
-/// Variants share the view of a `rows` field, which reads every element by the first one's columns.
+/// Variants with a `rows` field of the same name share its view, which reads every element with the first variant's
+/// columns. So all of those fields must have the same columns.
 #[track_caller]
 const fn check_variants_agree(nodes: &'static [Node], field: usize, view_name: &str) {
     let mut other = nodes[field].next;
@@ -186,7 +187,7 @@ const fn hash_elements(nodes: &'static [Node], field: usize) -> u64 {
             write_name(out, nodes, index);
             let source = Source::Derived { nodes, first: index };
             expression::write(out, ty, &source, "");
-            // A `const fn` may not drop it.
+            // A `const fn` may not drop a `Source`, which can hold a `Vec`.
             std::mem::forget(source);
         } else if let Content::Rows(container) = nodes[index].content {
             out.number(container as u64);

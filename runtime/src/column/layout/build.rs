@@ -4,7 +4,7 @@ use super::clash::{ClashDetector, Mistake};
 use crate::column::node::{Content, Node, ROOT};
 use crate::model::shape::{Kind, Member, Role, Tagging};
 
-/// The nodes of a state or an event type, and the mistake found at each.
+/// The nodes of a state or an event type, and the mistake that was found at each node, if any.
 #[derive(Clone, Copy)]
 pub struct Tree {
     pub(crate) nodes: &'static [Node],
@@ -58,7 +58,8 @@ struct Inherited {
     scope: usize,
     prefix: usize,
     nullable: bool,
-    /// The index of the state's own member that this is nested in. An error points at that member.
+    /// The index of the state's top-level member that this member is nested in. An error points at that top-level
+    /// member.
     culprit: Option<usize>,
 }
 
@@ -99,7 +100,7 @@ impl<const N: usize> Builder<N> {
             (Kind::Invalid(message), _) => self.clashes.invalid(index, message),
             (_, Content::Value) => {}
             (_, Content::Rows(_)) => {
-                // An event keeps its old shapes for good, so every column inside one is Nullable.
+                // Stored events are never rewritten and may lack a key, so every column inside an event is Nullable.
                 let nullable = matches!(self.nodes[ROOT].content, Content::Events);
                 self.member(&member.members[0], Inherited { scope: self.len, prefix: ROOT, nullable, ..inside });
             }

@@ -24,8 +24,8 @@ enum Kind {
 }
 
 impl Mistake {
-    /// Whether the error should point at this member of the state or, for `None`, at the state. An invalid
-    /// attribute is reported by `check_shape` instead, on the field that has it.
+    /// Whether the error should point at this top-level member of the state or, for `None`, at the state itself. An
+    /// invalid attribute is never reported here: `check_shape` reports it, on the field that has the attribute.
     pub(super) const fn is_reported_on(self, member: Option<usize>) -> bool {
         match (self.kind, self.culprit, member) {
             (Kind::Invalid(_), ..) => false,
@@ -128,7 +128,7 @@ impl<const N: usize> ClashDetector<N> {
     pub(super) const fn add(&mut self, nodes: &mut [Node; N], index: usize, culprit: Option<usize>) {
         let node = nodes[index];
         self.culprits[index] = culprit;
-        // Each scope has a seed of its own, so that its keys and names clash with no other's.
+        // Each scope hashes with a seed of its own, so that its keys and names never clash with another scope's.
         let seed = SEED ^ (node.scope as u64) << 32;
         let around = if node.scope == index { seed } else { self.paths.hashes[node.parent] };
         self.paths.hashes[index] = match node.key {
@@ -137,7 +137,7 @@ impl<const N: usize> ClashDetector<N> {
         };
         let prefix = if node.prefix == ROOT { seed } else { hash(self.names.hashes[node.prefix], b"_") };
         let name = hash(prefix, node.name.as_bytes());
-        // The name of a `rows` field's view does not clash with that of a column.
+        // The name of a `rows` field's view does not clash with a column's name.
         let is_rows = matches!(node.content, Content::Rows(_));
         self.names.hashes[index] = if is_rows { step(name, "rows") } else { name };
 
@@ -162,7 +162,8 @@ impl<const N: usize> ClashDetector<N> {
         }
     }
 
-    /// The derive drops an alias that is a sibling's key, but cannot see the keys that are flattened in.
+    /// Finds the aliases that are another field's key. The derive drops an alias that is a sibling field's key, but it
+    /// cannot see the keys that flattened fields add.
     pub(super) const fn check_aliases(&mut self, nodes: &[Node]) {
         let mut index = 0;
         while index < nodes.len() {
@@ -183,7 +184,7 @@ impl<const N: usize> ClashDetector<N> {
         }
     }
 
-    /// Whether two fields give the same columns, or none.
+    /// Whether two fields give the same columns, or both give no column.
     const fn give_same_columns(&self, nodes: &[Node; N], a: usize, b: usize) -> bool {
         let (a_read, b_read) = (is_read(&nodes[a]), is_read(&nodes[b]));
         a_read == b_read
@@ -227,8 +228,8 @@ impl<const N: usize> ClashDetector<N> {
     }
 }
 
-/// Whether `index`, which shares an enum with `earlier`, is in one of its variants and is not its
-/// tag, which stands beside the keys of every variant.
+/// `index` and `earlier` are in the same enum. Returns whether `index` is a variant or is inside a variant. If not, it
+/// is the enum's tag, whose key shares an object with the keys of every variant.
 const fn is_in_variant(nodes: &[Node], earlier: usize, index: usize) -> bool {
     let is_variant = nodes[index].optional;
     is_variant || nodes[index].parent != common_ancestor(nodes, earlier, index)

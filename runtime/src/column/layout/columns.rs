@@ -19,7 +19,7 @@ pub trait Root {
     const ROOT: &'static Member;
 }
 
-/// The sizes of the arrays: `NODES` nodes, and `BYTES` bytes of the names that `expand` joins together.
+/// The sizes of the arrays: `NODES` nodes, and `BYTES` bytes for the `<field>_<inner>` names that `expand` builds.
 pub struct Capacity<const NODES: usize, const BYTES: usize>;
 
 /// Lays out the state or event type `T`. It is a trait so that nothing is evaluated until it is used.
@@ -38,7 +38,7 @@ impl<T: Root + ?Sized, const NODES: usize, const BYTES: usize> Columns<T> for Ca
     };
 }
 
-/// Each stage is a `const` of its own, so that the next can hold `'static` references into it.
+/// Each stage is a `const` of its own, so that the next stage can hold `'static` references into it.
 struct Stages<T: ?Sized, const NODES: usize, const BYTES: usize>(PhantomData<T>);
 
 impl<T: Root + ?Sized, const NODES: usize, const BYTES: usize> Stages<T, NODES, BYTES> {
@@ -55,7 +55,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The columns of the state itself. It stops the compiler if the tree has any mistake.
+    /// The columns of the state itself. Fails the build if the tree has any mistake.
     #[track_caller]
     pub(crate) const fn flat_columns(&self) -> &'static [FlatColumn] {
         if let Some((index, mistake)) = self.tree.first_mistake(0) {
@@ -79,8 +79,8 @@ impl Layout {
     }
 }
 
-/// Stops the compiler at the first clash that is reported on this nested member of the state or, for
-/// `None`, on the state as a whole.
+/// Fails the build at the first clash that is reported on this top-level member of the state or, for `None`, on the
+/// state as a whole.
 #[track_caller]
 pub const fn check_tree(tree: &Tree, member: Option<usize>) {
     let mut from = 0;
@@ -92,18 +92,19 @@ pub const fn check_tree(tree: &Tree, member: Option<usize>) {
     }
 }
 
-/// At least as many nodes as these members and all below them need.
+/// An upper bound on the nodes that these members and their descendants need.
 pub const fn count_nodes(mut members: &[Member]) -> usize {
     let mut count = 0;
     while let [member, rest @ ..] = members {
-        // An enum's tag takes a second one.
+        // A member that has members may be an enum, whose tag takes a second node.
         count += if member.members.is_empty() { 1 } else { 2 + count_nodes(member.members) };
         members = rest;
     }
     count
 }
 
-/// At least as many bytes as the joined names below need, under a prefix of this length.
+/// An upper bound on the bytes that the prefixed names of these members and their descendants need. `prefix` is the
+/// length of the prefix that these members have.
 pub const fn count_bytes(mut members: &[Member], prefix: usize) -> usize {
     let mut count = 0;
     while let [member, rest @ ..] = members {
@@ -115,7 +116,7 @@ pub const fn count_bytes(mut members: &[Member], prefix: usize) -> usize {
     count
 }
 
-/// How many `rows` fields are among these members and below them.
+/// How many `rows` fields are among these members and their descendants.
 pub const fn count_rows(mut members: &[Member]) -> usize {
     let mut count = 0;
     while let [member, rest @ ..] = members {
@@ -125,7 +126,7 @@ pub const fn count_rows(mut members: &[Member]) -> usize {
     count
 }
 
-/// Goes through the nodes that start a column, scope by scope.
+/// An iterator over the first node of each column, scope by scope.
 struct ColumnNodes<'a> {
     nodes: &'a [Node],
     scope: usize,

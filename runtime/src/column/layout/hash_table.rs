@@ -2,12 +2,12 @@
 
 pub(super) const SEED: u64 = 0xcbf2_9ce4_8422_2325;
 
-/// The hash of the path that goes on with this key.
+/// Extends the hash of a JSON path by one more key.
 pub(super) const fn step(path: u64, key: &str) -> u64 {
     hash(hash(path, &[0xff]), key.as_bytes())
 }
 
-/// FNV-1a, going on from `state`.
+/// FNV-1a, starting from the hash `state`.
 pub(super) const fn hash(mut state: u64, mut bytes: &[u8]) -> u64 {
     while let [byte, rest @ ..] = bytes {
         state = ((state ^ *byte as u64) as u128 * 0x100_0000_01b3) as u64;
@@ -16,7 +16,7 @@ pub(super) const fn hash(mut state: u64, mut bytes: &[u8]) -> u64 {
     state
 }
 
-/// Nodes by hash, with each bucket's chain threaded through `links`.
+/// Finds nodes by their hash. Each bucket is a linked list of node indices, whose next pointers are in `links`.
 pub(super) struct HashTable<const N: usize> {
     pub(super) hashes: [u64; N],
     buckets: [Option<usize>; N],
@@ -28,7 +28,7 @@ impl<const N: usize> HashTable<N> {
         Self { hashes: [SEED; N], buckets: [None; N], links: [None; N] }
     }
 
-    /// Adds a node whose hash is set, and gives the latest one before it with that hash.
+    /// Adds a node whose entry in `hashes` is already set. Returns the latest earlier node with the same hash.
     pub(super) const fn insert(&mut self, index: usize) -> Option<usize> {
         let bucket = (self.hashes[index] % N as u64) as usize;
         self.links[index] = self.buckets[bucket];

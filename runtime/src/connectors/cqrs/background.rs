@@ -1,4 +1,4 @@
-//! The mode in which a command only notes its aggregate, and a task writes what the tables lack.
+//! The background mode: a command only marks its aggregate as pending, and a task writes the missing events.
 
 use std::collections::HashMap;
 use std::mem::take;
@@ -18,15 +18,15 @@ use tracing::Instrument;
 
 use super::query::{SinkQuery, lock};
 
-/// With more aggregates than this waiting, their notes are dropped, and a sweep finds them again.
+/// When this many aggregates are pending, the list is cleared, and a sweep of the event store finds them again.
 const MAX_NOTES: usize = 100_000;
-/// Commands that come within this time share an insert.
+/// Commands that arrive within this time share an insert.
 const GATHER: Duration = Duration::from_millis(100);
-/// The pause after a failure doubles from the first of these to the second.
+/// The shortest and the longest pause after a failure. The pause doubles with each failure in a row.
 const RETRY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
-/// A query that never makes a command wait: see [`SinkQuery::in_background`]. Clones share the task, which
-/// ends when the last one is dropped.
+/// A query that never makes a command wait: see [`SinkQuery::in_background`]. Clones share the background tasks, which
+/// end when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct BackgroundQuery {
     work: Arc<Work>,
@@ -35,27 +35,27 @@ pub struct BackgroundQuery {
 
 #[derive(Debug, Default)]
 struct Work {
-    /// For each aggregate that waits, its first event that may be missing.
+    /// For each pending aggregate, the sequence number of its first event that may be missing from the tables.
     notes: Mutex<HashMap<String, usize>>,
     writes: Job,
     sweeps: Job,
 }
 
-/// Something that is asked for again and again, where one run serves all requests before it.
+/// Work that is requested repeatedly. One run serves all the requests that were made before the run started.
 #[derive(Debug, Default)]
 struct Job {
     requests: Mutex<u64>,
     requested: Notify,
-    /// The last request that a run has answered, and how.
+    /// The number of the last request that a run has answered, and that run's error, if it failed.
     answer: watch::Sender<(u64, Option<Error>)>,
 }
 
 impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'static> SinkQuery<A, E, S> {
-    /// Takes ClickHouse off the command path. A command only notes its aggregate's id, and a task loads the
-    /// events and writes those that the tables lack, retrying for as long as it takes.
+    /// Takes ClickHouse off the command path. A command only records its aggregate's id in memory. A task then loads
+    /// that aggregate's events and writes the events that the tables lack, and keeps trying for as long as it takes.
     ///
-    /// The notes are lost in a crash, so the task also sweeps once at its start, as
-    /// [`catch_up_all`](Self::catch_up_all) does. Give it the store's repository and upcasters for that.
+    /// The recorded ids are lost in a crash, so a task also sweeps the whole event store once at start-up, with
+    /// [`catch_up_all`](Self::catch_up_all). The sweep needs the store's `repository` and `upcasters`.
     ///
     /// # Panics
     ///
@@ -81,12 +81,12 @@ impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'st
 }
 
 impl BackgroundQuery {
-    /// Waits until the events of every command so far are stored, and the sweep is done. Call it before the
-    /// program ends. During an outage of ClickHouse it waits on.
+    /// Waits until the events of every command so far are stored, and the sweep is done. Call this before the program
+    /// ends. While ClickHouse is down, it keeps waiting.
     ///
     /// # Errors
     ///
-    /// If the event store fails or ClickHouse refuses. The task keeps trying.
+    /// If the event store fails or ClickHouse refuses the rows. The background task still keeps trying.
     pub async fn caught_up(&self) -> Result<()> {
         self.work.writes.wait_for(self.work.writes.request()).await?;
         let sweep = *lock(&self.work.sweeps.requests);
@@ -115,7 +115,8 @@ impl Work {
     }
 }
 
-/// An aggregate whose events cannot be loaded holds up no other.
+/// Writes the missing events of the pending aggregates. An aggregate whose events cannot be loaded stays pending, and
+/// does not hold up the other aggregates.
 async fn write_noted<A: Aggregate, E: EventStore<A>, S: ClickHouseSink>(
     query: &SinkQuery<A, E, S>,
     work: &Work,
@@ -138,7 +139,8 @@ async fn write_noted<A: Aggregate, E: EventStore<A>, S: ClickHouseSink>(
     unloaded
 }
 
-/// The application's own code runs in these tasks. If it panics, `caught_up` must say so and not wait on.
+/// Turns a panic into an error. The application's own code runs in the background tasks, and if that code panics,
+/// `caught_up` must return an error and not wait for ever.
 async fn catch_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     let message = "folding an aggregate or making its commit panicked: see the panic's message";
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(Error::new(ErrorKind::EventStore, message)))

@@ -6,7 +6,7 @@ use std::mem;
 use clickhouse_sink::{Error, ErrorKind, Result};
 use cqrs_es::{Aggregate, EventEnvelope};
 
-/// An aggregate as of one event.
+/// An aggregate's state after the event with this sequence number.
 #[derive(Default)]
 pub(super) struct Folded<A> {
     pub(super) aggregate: A,
@@ -29,7 +29,7 @@ impl<A: Aggregate> Folded<A> {
     }
 }
 
-/// The states of recent aggregates, in two generations: when the young one is full, the old one is dropped.
+/// The states of recent aggregates, in two maps. When `young` is full, it replaces `old`, whose states are dropped.
 pub(super) struct Cache<A> {
     young: HashMap<String, Folded<A>>,
     old: HashMap<String, Folded<A>>,
@@ -41,7 +41,8 @@ impl<A> Cache<A> {
         Self { young: HashMap::new(), old: HashMap::new(), size }
     }
 
-    /// Takes the state out, if it is from before this event.
+    /// Removes and returns the aggregate's cached state, if that state is from before the event with this sequence
+    /// number.
     pub(super) fn take(&mut self, id: &str, sequence: usize) -> Option<Folded<A>> {
         let has_earlier_state = |generation: &&mut HashMap<_, Folded<A>>| {
             generation.get(id).is_some_and(|folded| folded.sequence < sequence)

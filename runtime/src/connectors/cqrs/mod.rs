@@ -1,8 +1,8 @@
 //! A [`Query`](cqrs_es::Query) for applications built on [`cqrs_es`].
 //!
-//! That crate hands a query events only: no state, no time, and no way to fail. So [`SinkQuery`] folds
-//! the state itself, takes the time from a function of the event, and reports failures to a callback.
-//! It writes one version for each event, so live dispatch and a replay give the same tables.
+//! `cqrs-es` hands a query only the events: no state, no time, and no way to fail. So [`SinkQuery`] folds the state
+//! itself, takes the time from a function of the event, and reports failures to a callback. It writes one version for
+//! each event, so live dispatch and a replay give the same tables.
 
 mod background;
 mod fold;

@@ -13,19 +13,20 @@ use tracing::Instrument;
 
 use super::fold::{Cache, Folded};
 
-/// How many commits a catch-up gathers before it writes.
+/// How many commits `write_missing` gathers before it passes them to the sink.
 const CATCH_UP_BATCH: usize = 10_000;
 
-/// A stream of events ends in the same way whether it is complete or its task has died. So `catch_up_all`
-/// reads it again, at most this often, until it shows every event that was loaded and no new aggregate.
+/// The most times that `catch_up_all` reads the stream of all events. A stream ends in the same way whether it is
+/// complete or its task has died. So the sweep reads the stream again, until the stream shows every event that was
+/// loaded and no new aggregate.
 const SCANS: usize = 3;
 
 /// Writes each event of the aggregate `A` as a commit of the state `S`, which is usually `A` itself.
 ///
-/// When a dispatch returns, its events are stored or the callback has been told. Concurrent commands
-/// share inserts. While ClickHouse is down, a command waits for the sink's
-/// [`retry_for`](clickhouse_sink::SinkOptions::retry_for), so keep that short and [`catch_up`](Self::catch_up) later.
-/// With [`in_background`](Self::in_background), no command waits.
+/// When a dispatch returns, its events are stored or the `on_error` callback has been called. Concurrent commands share
+/// inserts. While ClickHouse is down, a command waits for the sink's
+/// [`retry_for`](clickhouse_sink::SinkOptions::retry_for), so keep that time short, and write the missing events later
+/// with [`catch_up`](Self::catch_up). With [`in_background`](Self::in_background), no command waits.
 pub struct SinkQuery<A: Aggregate, E, S = A> {
     sink: Sink<S>,
     batcher: Batcher<S>,
@@ -43,12 +44,12 @@ type OnError = dyn Fn(&str, Error) + Send + Sync;
 impl<A: Aggregate + ClickHouseSink, E: EventStore<A>> SinkQuery<A, E> {
     /// A query for an aggregate that is its own state.
     ///
-    /// - `store` reads the events that the framework writes. A stream is loaded only when its state is
+    /// - `store` reads the events that the framework writes. An aggregate's events are loaded only when its state is
     ///   not in the cache.
-    /// - `commit_time` must give the same time whenever it sees an event: read it from the payload or the
-    ///   metadata, never from the clock. `None` makes the event an error.
-    /// - `on_error` gets the id of each aggregate whose events were not stored. If the state has event views, it
-    ///   also hears of each event that was stored under an `event_type()` that none of them reads.
+    /// - `commit_time` must always give the same time for the same event: read the time from the payload or the
+    ///   metadata, never from the clock. If it gives `None`, the event is not stored and `on_error` is called.
+    /// - `on_error` gets the id of each aggregate whose events were not stored. If the state has event views,
+    ///   `on_error` is also called for each event that was stored under an `event_type()` that no view reads.
     ///
     /// # Panics
     ///
@@ -65,8 +66,8 @@ impl<A: Aggregate + ClickHouseSink, E: EventStore<A>> SinkQuery<A, E> {
 }
 
 impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
-    /// Like [`new`](SinkQuery::new), for an aggregate that wraps its state or is stored as something else.
-    /// Where `state` gives `None`, as for a wrapper that is still empty, the event is an error.
+    /// Like [`new`](SinkQuery::new), for an aggregate that wraps its state or is stored as another type. Where `state`
+    /// gives `None`, as for a wrapper that is still empty, the event is not stored and `on_error` is called.
     pub fn mapped(
         sink: Sink<S>,
         store: E,
@@ -87,8 +88,8 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         Self { sink, batcher, store: Arc::new(store), commit, decorate, on_error, cache }
     }
 
-    /// Sets more of each commit, such as its tenant or `deleted`. The event's metadata is in its headers
-    /// already.
+    /// Sets a function that fills in more of each commit, such as its tenant or `deleted`. The event's metadata is
+    /// already in the commit's headers.
     #[must_use]
     pub fn decorate(
         mut self,
@@ -106,8 +107,8 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         self
     }
 
-    /// Writes whichever events of these aggregates the tables lack, as after a crash or a failure, and
-    /// gives their number. An event that gives no commit goes to the callback, as it does when dispatched.
+    /// Writes the events of these aggregates that the tables lack, as after a crash or a failure, and returns how many
+    /// it wrote. An event that cannot be made into a commit is reported to `on_error`, as it is in a dispatch.
     ///
     /// # Errors
     ///
@@ -118,7 +119,8 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         self.write_missing(from_the_start(&ids), |_, error| Err(error), |_, _| {}).instrument(span).await
     }
 
-    /// [`catch_up`](Self::catch_up) for every aggregate in the repository. Give the store's upcasters.
+    /// Sweeps the repository: runs [`catch_up`](Self::catch_up) for every aggregate in it. `upcasters` must be the
+    /// event store's upcasters.
     ///
     /// # Errors
     ///
@@ -156,7 +158,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         unreadable.map_or(Ok(written), Err)
     }
 
-    /// The last event of each aggregate in the stream of all events.
+    /// The sequence number of each aggregate's last event in the stream of all events.
     async fn last_sequences(
         &self,
         repository: &impl PersistedEventRepository,
@@ -171,14 +173,15 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
             *last = event.sequence.max(*last);
         }
         if sequences.is_empty() {
-            // A store that is down can look empty in a stream, but not in a query.
+            // A store that is down can give an empty stream, but it gives an error when asked for one aggregate's
+            // events.
             repository.get_events::<A>("").await.map_err(store_failed)?;
         }
         Ok(sequences)
     }
 
-    /// Loads each aggregate, and writes its events from the given one on, where the tables lack them.
-    /// `on_loaded` gets each aggregate's last sequence number.
+    /// Loads each aggregate's events, and writes the events that the tables lack, starting at the sequence number that
+    /// is given with the aggregate's id. `on_loaded` gets each aggregate's last sequence number.
     pub(super) async fn write_missing(
         &self,
         aggregates: Vec<(&str, usize)>,
@@ -214,7 +217,8 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         self.store.load_events(id).await.map_err(store_failed)
     }
 
-    /// An event never changes, so one that gives no commit must not hold up those after it.
+    /// Makes the event's commit, or reports why it cannot. An event never changes, so an event that cannot be made into
+    /// a commit must not hold up the later events.
     fn commit_or_report(&self, folded: &Folded<A>, event: &EventEnvelope<A>) -> Option<Commit<S>> {
         let name = event.payload.event_type();
         let mut viewed = S::VIEWS.iter().flat_map(|view| view.event_names()).peekable();
@@ -297,7 +301,7 @@ fn store_failed(cause: impl std::error::Error) -> Error {
     Error::new(ErrorKind::EventStore, format!("the event store failed: {cause}"))
 }
 
-/// Clones share the cache, so one can go to the framework while another catches up.
+/// Clones share the cache, so you can give one clone to the framework and write the missing events with another.
 impl<A: Aggregate, E, S> Clone for SinkQuery<A, E, S> {
     fn clone(&self) -> Self {
         Self {

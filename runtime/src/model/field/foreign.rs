@@ -1,4 +1,4 @@
-//! Other crates' types, each behind a feature of the crate's name.
+//! The column types for other crates' types. Each crate is behind a feature of its own name.
 //!
 //! None of those crates' serde features is turned on here: that could change what an application
 //! writes to its own event store.

@@ -1,8 +1,9 @@
-//! Shorthands for the implementations. A type's generic parameters go in braces before it.
+//! Macros that implement the field traits for many types at once. A type's generic parameters go in braces before the
+//! type.
 //!
 //! `do_not_recommend` keeps the compiler from listing these types under each error.
 
-/// Types that share a shape and have no members.
+/// Implements the traits for types that all have one shape, and have no members.
 macro_rules! impl_leaf_types {
     ($shape:expr => $($({$($generics:tt)*})? $ty:ty),+ $(,)?) => {$(
         #[diagnostic::do_not_recommend]
@@ -17,7 +18,7 @@ macro_rules! impl_leaf_types {
     )+};
 }
 
-/// Collections of `T`, which have no column unless an attribute asks for one.
+/// Implements the traits for collections of `T`, which have no column unless an attribute asks for a column.
 macro_rules! impl_collections {
     ($container:expr => $({$($generics:tt)*} $ty:ty),+ $(,)?) => {$(
         impl_leaf_types!(Shape::OPAQUE => {$($generics)*} $ty);
@@ -30,7 +31,7 @@ macro_rules! impl_collections {
     )+};
 }
 
-/// Types that serde writes as the `T` inside them, or, if `nullable`, as `null`.
+/// Implements the traits for types that serde writes as the `T` inside them. If `nullable`, serde may write `null`.
 macro_rules! impl_wrapper_types {
     (nullable: $nullable:literal, #$hint:tt => $({$($bounds:tt)*} $ty:ty),+ $(,)?) => {$(
         #$hint

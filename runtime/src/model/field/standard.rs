@@ -34,7 +34,7 @@ impl_leaf_types!(plain(Scalar::String) => String, str, char, Path, PathBuf);
 impl_leaf_types!(plain(Scalar::String) => IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV6);
 impl_leaf_types!(timestamp(Form::SystemTime) => SystemTime);
 
-// A string keeps every digit, whichever kind of number it is.
+// The column is a `String`, because a string keeps every digit of both an integer and a float.
 impl_leaf_types!(Shape::scalar(Scalar::String, Form::Number) => serde_json::Number);
 
 impl_collections!(Container::Array =>
@@ -57,8 +57,8 @@ macro_rules! tuples {
 
 tuples!(A B C D E F G H I J K L M N O P);
 
-// For the common wrappers, an error names the type inside. The compiler lists those five as a hint, which is
-// shorter than the source that it would quote for fewer.
+// The five common wrappers lack `do_not_recommend`, so that an error names the type inside the wrapper. The compiler
+// then lists the five as a hint. With fewer, it would quote their source, which is longer.
 impl_wrapper_types!(nullable: true, #[automatically_derived] => {Sized} Option<T>);
 impl_wrapper_types!(nullable: false, #[automatically_derived] =>
     {?Sized} &T, {?Sized} Box<T>, {?Sized} Rc<T>, {?Sized} Arc<T>,

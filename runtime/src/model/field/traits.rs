@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::model::shape::{Form, Member, Shape};
 use crate::model::ty::{Container, Scalar};
 
-/// A type whose JSON is known, and so its flat column, or that it has none.
+/// A field type whose JSON is known, so that the derives can tell which flat column it gets, if any.
 ///
 /// It is implemented for the standard library's types, and for those of `chrono`, `jiff`,
 /// `rust_decimal`, `time`, `url` and `uuid` behind features of those names. For your own types, use
@@ -23,8 +23,10 @@ pub trait SinkField {
     const SHAPE: Shape;
 }
 
-/// A struct's fields and, if `VARIANTS`, an enum's variants. This is separate from [`SinkField`], and is
-/// asked for only where the members become columns, so that a type may contain itself.
+/// Describes a struct's fields and, if `VARIANTS`, an enum's variants.
+///
+/// This trait is separate from [`SinkField`], and the derives require it only where the members become columns. That
+/// lets a type contain itself without a cycle between constants.
 #[diagnostic::on_unimplemented(
     message = "the column for `{Self}` is not known",
     label = "this type does not implement `SinkField`",
@@ -32,7 +34,7 @@ pub trait SinkField {
     note = "types of chrono, jiff, rust_decimal, time, url and uuid need the clickhouse-sink feature of that name"
 )]
 pub trait Members<const VARIANTS: bool> {
-    /// The shape and the members, together so that an unknown type gives one error.
+    /// The shape and the members. They are one constant so that a type without this trait gives one error, not two.
     const NESTED: (Shape, &'static [Member]);
 }
 
@@ -43,7 +45,7 @@ pub trait Members<const VARIANTS: bool> {
     note = "if serde writes it as one, say which, as in `#[sink(as = Vec<Line>)]`"
 )]
 pub trait Collection {
-    /// An element, or a map's value.
+    /// The type of an element, or of a map's value.
     type Element;
     /// Whether serde writes a list or an object.
     const CONTAINER: Container;
@@ -61,11 +63,11 @@ pub trait Unscaled {
     const SHAPE: Shape;
 }
 
-/// Tells whether `T` is an `Option`, through aliases and pointers. `OptionProbe::<T>::OPTIONAL` finds the
-/// inherent constant if `T` is one, and otherwise that of [`NotOptional`].
+/// Tells whether `T` is an `Option`, even behind a type alias or a pointer. `OptionProbe::<T>::OPTIONAL` resolves to
+/// the inherent constant if `T` is an `Option`, and otherwise to the constant of [`NotOptional`].
 pub struct OptionProbe<T: ?Sized>(PhantomData<T>);
 
-/// The answer of [`OptionProbe`] for every other type.
+/// The answer of [`OptionProbe`] for every type that is not an `Option`.
 pub trait NotOptional {
     /// `false`
     const OPTIONAL: bool = false;
