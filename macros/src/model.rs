@@ -82,7 +82,7 @@ pub struct Field<'a> {
     /// zero.
     pub has_default: bool,
     /// Whether a function serializes the field, in place of the type's `Serialize`.
-    pub custom: bool,
+    pub has_serialize_with: bool,
     /// The `serialize_with` function, if it is named like `clickhouse_sink::secret`.
     pub secret: Option<syn::ExprPath>,
     /// Whether the field gets no column, because of its own attributes or its variant's.
@@ -179,7 +179,7 @@ impl Field<'_> {
     /// Whether the JSON that the sink writes always has the field's key.
     pub fn is_always_written(&self) -> bool {
         // On a field with `skip`, the serializing function may be `secret` without the derive knowing.
-        let may_be_secret = self.custom && self.skipped;
+        let may_be_secret = self.has_serialize_with && self.skipped;
         self.place == Place::Keyed && !(self.optional || may_be_secret || self.attrs.has("omit"))
     }
 
@@ -293,14 +293,14 @@ fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, de
              or say what the enum is written as with `#[sink(as = ..)]` or `#[sink(skip)]` on the enum",
         );
     }
-    let custom = variant.attrs.serialize_with().is_some();
-    if custom && !attrs.has("skip") {
+    let has_serialize_with = variant.attrs.serialize_with().is_some();
+    if has_serialize_with && !attrs.has("skip") {
         cx.error_spanned_by(ident, "a function writes this variant, so its fields are not known: add `#[sink(skip)]`");
     }
 
     let name = serde_name(variant.attrs.name());
     let mut fields = match variant.style {
-        _ if custom => None,
+        _ if has_serialize_with => None,
         Style::Tuple if derive == Derive::Event && !attrs.has("skip") => Some(read_positions(cx, &variant.fields)),
         Style::Tuple => None,
         Style::Newtype if variant.fields[0].attrs.skip_serializing() => Some(Vec::new()),
@@ -316,7 +316,7 @@ fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, de
     };
     match &mut fields {
         Some(fields) => fields.iter_mut().for_each(|field| field.skipped |= attrs.has("skip")),
-        None if derive == Derive::Field && !custom && names_each_position(&variant.original.fields) => {}
+        None if derive == Derive::Field && !has_serialize_with && names_each_position(&variant.original.fields) => {}
         None => refuse_attrs(cx, &variant.original.fields, "this variant has no columns"),
     }
     Variant { ident, attrs, name, aliases: values(variant.attrs.aliases()), is_untagged, fields }
@@ -395,7 +395,7 @@ fn read_content<'a>(
         };
         refuse_attrs(cx, [field.original], "with `content` the enum's own attributes describe the column");
         match &first {
-            Some(first) if !attrs.has("as") && (spelling(first) != spelling(&field) || field.custom) => {
+            Some(first) if !attrs.has("as") && (spelling(first) != spelling(&field) || field.has_serialize_with) => {
                 let message = "with `content`, all variants hold one type: name what they are written as with `as`";
                 cx.error_spanned_by(&field.original.ty, message);
             }
@@ -451,7 +451,7 @@ fn read_field<'a>(cx: &Ctxt, field: &ast::Field<'a>, place: Place) -> Field<'a> 
         is_position: false,
         optional: field.attrs.skip_serializing_if().is_some(),
         has_default: matches!(field.attrs.default(), serde::Default::Path(_)),
-        custom: serde_as || field.attrs.serialize_with().is_some(),
+        has_serialize_with: serde_as || field.attrs.serialize_with().is_some(),
         skipped: attrs.skips() || secret.is_some(),
         secret,
         attrs,

@@ -128,7 +128,7 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
     allow_only(cx, attrs, &[attr::FIELD, attr::COLUMN], "does not belong on a field: put it on the state");
     check_skip(cx, attrs, &["skip", "omit"]);
 
-    if field.custom && !field.skipped && !attrs.has("as") {
+    if field.has_serialize_with && !field.skipped && !attrs.has("as") {
         cx.error_spanned_by(
             field.tokens(),
             "a function writes this field, so its column is not known: \

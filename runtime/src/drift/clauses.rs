@@ -1,7 +1,7 @@
 //! Reads an engine's arguments, its TTL and its settings out of `engine_full`, and a view's source
 //! and target out of its SQL.
 
-use super::tokens::{Token, normalize, tokenize};
+use super::lexer::{Token, normalize, tokenize};
 use crate::schema::ddl;
 
 pub(super) struct Clauses(Vec<Token>);

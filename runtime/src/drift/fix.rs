@@ -17,7 +17,7 @@ pub(crate) enum Phase {
     MarkCatchUp,
     Create,
     /// Replaces a table whose engine or keys are wrong, and copies its rows.
-    Rebuild,
+    Recreate,
     Alter,
     MaterializedView,
     View,

@@ -4,7 +4,7 @@ use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
-use super::tokens::same_sql;
+use super::lexer::same_sql;
 use crate::schema::catch_up::{self, Scope};
 use crate::schema::ddl;
 use crate::schema::table::MaterializedView;

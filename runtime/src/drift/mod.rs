@@ -6,6 +6,7 @@ pub(crate) mod detect;
 pub(crate) mod difference;
 mod findings;
 pub(crate) mod fix;
+mod lexer;
 mod materialized_views;
 pub(crate) mod plan;
 mod replicas;
@@ -14,7 +15,6 @@ mod table_settings;
 mod tables;
 #[cfg(test)]
 mod tests;
-mod tokens;
 mod views;
 
 pub use self::catalog::Catalog;

@@ -3,7 +3,7 @@
 use super::catalog::Object;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
-use super::tokens::column_list_start;
+use super::lexer::column_list_start;
 use crate::schema::ddl;
 use crate::schema::table::Table;
 
@@ -19,8 +19,8 @@ pub(super) fn check_cloud(cx: &mut ServerCheck<'_>) {
 
 /// With `{uuid}` in its path, a table replicates only with tables of the same UUID.
 pub(super) fn check_same_table(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) {
-    let is_apart = |peer: &Object| peer.uuid != live.uuid && live.engine_full.contains("{uuid}");
-    if cx.schema.options().topology.on_cluster.is_some() && replica(cx, table).is_some_and(is_apart) {
+    let has_other_uuid = |peer: &Object| peer.uuid != live.uuid && live.engine_full.contains("{uuid}");
+    if cx.schema.options().topology.on_cluster.is_some() && replica(cx, table).is_some_and(has_other_uuid) {
         let detail = "has another UUID than on other servers, so it does not replicate with them: \
                       save its rows, drop it on the server that was added, and start a writer in `Auto`";
         cx.report(Kind::Engine, &table.name, Severity::BreaksWrites, detail, None);

@@ -5,7 +5,7 @@ use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
-use super::tokens::same_sql;
+use super::lexer::same_sql;
 use super::{replicas, stored_columns, table_settings};
 use crate::column::stored::is_stored_name;
 use crate::schema::catch_up::COPY_SETTINGS;
@@ -73,13 +73,13 @@ fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object,
         }
     }
     for (kind, detail) in &found {
-        cx.report(*kind, &table.name, severity(table), detail, Some(rebuild(cx, table, live)));
+        cx.report(*kind, &table.name, severity(table), detail, Some(recreate(cx, table, live)));
     }
     found.is_empty()
 }
 
 /// Recreates a table and copies its rows. The old table is kept as `<name>_replaced_<the start of its UUID>`.
-fn rebuild(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
+fn recreate(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
     let (schema, options) = (cx.schema, cx.schema.options());
     // The check of every server must give the same statements, or the plan would recreate the table `ON CLUSTER` once
     // for each server.
@@ -107,7 +107,7 @@ fn rebuild(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
         statements.push(format!("INSERT INTO {to} ({columns})\nSELECT {columns} FROM {from}\n{COPY_SETTINGS}"));
     }
     statements.extend(views.iter().map(|view| ddl::create_materialized_view(options, view)));
-    Fix::new(Phase::Rebuild, Risk::Destructive, statements)
+    Fix::new(Phase::Recreate, Risk::Destructive, statements)
 }
 
 fn check_columns(
@@ -123,7 +123,7 @@ fn check_columns(
     for column in expected {
         let name = &column.name;
         let Some((ty, kind)) = live.columns.get(name) else {
-            let fix = if can_alter { add.clone() } else { rebuild(cx, table, live) };
+            let fix = if can_alter { add.clone() } else { recreate(cx, table, live) };
             cx.report(Kind::MissingColumn, &table.name, severity, format!("lacks the column `{name}`"), Some(fix));
             continue;
         };
@@ -140,7 +140,7 @@ fn check_columns(
             };
             let modify =
                 Fix::new(Phase::Alter, Risk::Destructive, [ddl::alter(cx.schema.options(), &table.name, &change)]);
-            let fix = if can_alter { modify } else { rebuild(cx, table, live) };
+            let fix = if can_alter { modify } else { recreate(cx, table, live) };
             let (found, wanted) = (format!("{ty} {kind}"), format!("{} {expected_kind}", column.ty));
             let detail = format!("has the column `{name}` as {}, not {}", found.trim_end(), wanted.trim_end());
             cx.report(Kind::ColumnType, &table.name, severity, detail, Some(fix));

@@ -17,7 +17,7 @@ fn on_cluster(options: &SinkOptions) -> String {
 }
 
 /// An object's name as DDL spells it: with the database, and followed by any `ON CLUSTER`.
-pub(super) fn subject(options: &SinkOptions, name: &str) -> String {
+pub(super) fn object_name(options: &SinkOptions, name: &str) -> String {
     options.qualified(name) + &on_cluster(options)
 }
 
@@ -30,7 +30,7 @@ pub(crate) fn create_table(options: &SinkOptions, table: &Table) -> String {
     let stored = table.stored.iter().filter(|_| options.topology.replicated).cloned();
     let columns = table.kind.columns().into_iter().chain(stored);
     let columns = Vec::from_iter(columns.map(|column| format!("    {} {}", column.name, column.definition)));
-    let name = subject(options, &table.name);
+    let name = object_name(options, &table.name);
     format!("CREATE TABLE IF NOT EXISTS {name} (\n{}\n)\n{}", columns.join(",\n"), storage(options, table))
 }
 
@@ -40,7 +40,11 @@ pub(crate) fn create_table_like(options: &SinkOptions, table: &Table, other: &st
     // A replicated table gets its own engine clause. If it copied the engine of `other`, it could get the same
     // ZooKeeper path too.
     let storage = if options.topology.replicated { storage(options, table) } else { String::new() };
-    format!("CREATE TABLE IF NOT EXISTS {} AS {}\n{storage}", subject(options, &table.name), options.qualified(other))
+    format!(
+        "CREATE TABLE IF NOT EXISTS {} AS {}\n{storage}",
+        object_name(options, &table.name),
+        options.qualified(other)
+    )
 }
 
 /// What follows the columns in `CREATE TABLE`.
@@ -94,7 +98,7 @@ pub(crate) fn window_setting(options: &SinkOptions) -> &'static str {
 }
 
 pub(crate) fn alter(options: &SinkOptions, table: &str, change: &str) -> String {
-    format!("ALTER TABLE {} {change}", subject(options, table))
+    format!("ALTER TABLE {} {change}", object_name(options, table))
 }
 
 pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[Column]) -> Vec<String> {
@@ -102,7 +106,7 @@ pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[Colum
     let statement = |columns: &[Column]| {
         format!(
             "ALTER TABLE {}{}",
-            subject(options, &table.name),
+            object_name(options, &table.name),
             columns.iter().map(add).collect::<Vec<_>>().join(",")
         )
     };
@@ -110,7 +114,7 @@ pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[Colum
 }
 
 pub(crate) fn rename_table(options: &SinkOptions, from: &str, to: &str) -> String {
-    format!("RENAME TABLE {} TO {}", options.qualified(from), subject(options, to))
+    format!("RENAME TABLE {} TO {}", options.qualified(from), object_name(options, to))
 }
 
 pub(crate) fn materialized_view_select(options: &SinkOptions, view: &MaterializedView) -> String {
@@ -120,7 +124,7 @@ pub(crate) fn materialized_view_select(options: &SinkOptions, view: &Materialize
 pub(crate) fn create_materialized_view(options: &SinkOptions, view: &MaterializedView) -> String {
     format!(
         "CREATE MATERIALIZED VIEW IF NOT EXISTS {} TO {} AS\n{}",
-        subject(options, &view.name),
+        object_name(options, &view.name),
         options.qualified(&view.to),
         materialized_view_select(options, view)
     )
@@ -128,13 +132,13 @@ pub(crate) fn create_materialized_view(options: &SinkOptions, view: &Materialize
 
 /// Creates the catch-up marker: a view that holds no data, and exists only while a catch-up is unfinished.
 pub(crate) fn create_marker(options: &SinkOptions, name: &str) -> String {
-    format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", subject(options, name))
+    format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", object_name(options, name))
 }
 
 /// Drops a table of any size, and waits for the statements that still read the table.
 #[cfg(feature = "client")]
 pub(crate) fn drop_table(options: &SinkOptions, name: &str) -> String {
-    format!("DROP TABLE IF EXISTS {} SYNC SETTINGS max_table_size_to_drop = 0", subject(options, name))
+    format!("DROP TABLE IF EXISTS {} SYNC SETTINGS max_table_size_to_drop = 0", object_name(options, name))
 }
 
 /// Waits until each replica has the parts that the other replicas had when the statement started.
@@ -144,5 +148,5 @@ pub(crate) fn sync_replica(options: &SinkOptions, name: &str) -> String {
 }
 
 pub(crate) fn drop_view(options: &SinkOptions, name: &str) -> String {
-    format!("DROP VIEW IF EXISTS {}", subject(options, name))
+    format!("DROP VIEW IF EXISTS {}", object_name(options, name))
 }

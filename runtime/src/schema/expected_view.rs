@@ -39,7 +39,7 @@ impl ExpectedView {
     }
 
     fn statement(&self, verb: &str, options: &SinkOptions, lineage: &FlatLineage) -> String {
-        let (name, columns) = (ddl::subject(options, &self.name), self.column_list());
+        let (name, columns) = (ddl::object_name(options, &self.name), self.column_list());
         let security = if options.definer_views { " DEFINER = CURRENT_USER SQL SECURITY DEFINER" } else { "" };
         let select = self.view.select_in(&options.database);
         let lineage = literal(&lineage.followed_by(self.definition).to_string());

@@ -1,6 +1,6 @@
 //! Finds keys and columns that occur twice, and joins the columns that variants share.
 
-use super::hash_table::{HashTable, SEED, hash, step};
+use super::hash_table::{HashTable, SEED, hash, hash_path};
 use crate::column::flat_column::{MAX_COLUMNS, SYSTEM_COLUMNS};
 use crate::column::node::{Content, Node, ROOT, common_ancestor, write_name};
 use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail};
@@ -132,14 +132,14 @@ impl<const N: usize> ClashDetector<N> {
         let seed = SEED ^ (node.scope as u64) << 32;
         let around = if node.scope == index { seed } else { self.paths.hashes[node.parent] };
         self.paths.hashes[index] = match node.key {
-            Some((key, _)) => step(around, key),
+            Some((key, _)) => hash_path(around, key),
             None => around,
         };
         let prefix = if node.prefix == ROOT { seed } else { hash(self.names.hashes[node.prefix], b"_") };
         let name = hash(prefix, node.name.as_bytes());
         // The name of a `rows` field's view does not clash with a column's name.
         let is_rows = matches!(node.content, Content::Rows(_));
-        self.names.hashes[index] = if is_rows { step(name, "rows") } else { name };
+        self.names.hashes[index] = if is_rows { hash_path(name, "rows") } else { name };
 
         if node.key.is_some() {
             self.add_key(nodes, index);
@@ -169,7 +169,7 @@ impl<const N: usize> ClashDetector<N> {
         while index < nodes.len() {
             if let Some((_, mut aliases)) = nodes[index].key {
                 while let [alias, rest @ ..] = aliases {
-                    let mut other = self.paths.latest(step(self.paths.hashes[nodes[index].parent], alias));
+                    let mut other = self.paths.latest(hash_path(self.paths.hashes[nodes[index].parent], alias));
                     while let Some(owner) = other {
                         let fork = nodes[common_ancestor(nodes, owner, index)].content;
                         if owner != index && is_read(&nodes[index]) && matches!(fork, Content::Fields) {

@@ -3,7 +3,7 @@
 pub(super) const SEED: u64 = 0xcbf2_9ce4_8422_2325;
 
 /// Extends the hash of a JSON path by one more key.
-pub(super) const fn step(path: u64, key: &str) -> u64 {
+pub(super) const fn hash_path(path: u64, key: &str) -> u64 {
     hash(hash(path, &[0xff]), key.as_bytes())
 }
 

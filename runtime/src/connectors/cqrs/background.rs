@@ -19,11 +19,11 @@ use tracing::Instrument;
 use super::query::{SinkQuery, lock};
 
 /// When this many aggregates are pending, the list is cleared, and a sweep of the event store finds them again.
-const MAX_NOTES: usize = 100_000;
+const MAX_PENDING: usize = 100_000;
 /// Commands that arrive within this time share an insert.
-const GATHER: Duration = Duration::from_millis(100);
+const BATCH_DELAY: Duration = Duration::from_millis(100);
 /// The shortest and the longest pause after a failure. The pause doubles with each failure in a row.
-const RETRY: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
+const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
 /// A query that never makes a command wait: see [`SinkQuery::in_background`]. Clones share the background tasks, which
 /// end when the last clone is dropped.
@@ -36,7 +36,7 @@ pub struct BackgroundQuery {
 #[derive(Debug, Default)]
 struct Work {
     /// For each pending aggregate, the sequence number of its first event that may be missing from the tables.
-    notes: Mutex<HashMap<String, usize>>,
+    pending: Mutex<HashMap<String, usize>>,
     writes: Job,
     sweeps: Job,
 }
@@ -68,7 +68,7 @@ impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'st
         let (work, mut tasks) = (Arc::<Work>::default(), JoinSet::new());
         work.sweeps.request();
         let (query, shared) = (self.clone(), Arc::clone(&work));
-        tasks.spawn(async move { shared.writes.serve(|| write_noted(&query, &shared)).await });
+        tasks.spawn(async move { shared.writes.serve(|| write_pending(&query, &shared)).await });
         let shared = Arc::clone(&work);
         tasks.spawn(async move {
             shared
@@ -98,42 +98,42 @@ impl BackgroundQuery {
 impl<A: Aggregate> Query<A> for BackgroundQuery {
     async fn dispatch(&self, aggregate_id: &str, events: &[EventEnvelope<A>]) {
         if let Some(first) = events.first() {
-            self.work.note(aggregate_id.to_owned(), first.sequence);
+            self.work.mark_pending(aggregate_id.to_owned(), first.sequence);
             self.work.writes.request();
         }
     }
 }
 
 impl Work {
-    fn note(&self, id: String, sequence: usize) {
-        let mut notes = lock(&self.notes);
-        if notes.len() == MAX_NOTES {
-            notes.clear();
+    fn mark_pending(&self, id: String, sequence: usize) {
+        let mut pending = lock(&self.pending);
+        if pending.len() == MAX_PENDING {
+            pending.clear();
             self.sweeps.request();
         }
-        notes.entry(id).and_modify(|first| *first = sequence.min(*first)).or_insert(sequence);
+        pending.entry(id).and_modify(|first| *first = sequence.min(*first)).or_insert(sequence);
     }
 }
 
 /// Writes the missing events of the pending aggregates. An aggregate whose events cannot be loaded stays pending, and
 /// does not hold up the other aggregates.
-async fn write_noted<A: Aggregate, E: EventStore<A>, S: ClickHouseSink>(
+async fn write_pending<A: Aggregate, E: EventStore<A>, S: ClickHouseSink>(
     query: &SinkQuery<A, E, S>,
     work: &Work,
 ) -> Result<()> {
-    sleep(GATHER).await;
-    let notes = take(&mut *lock(&work.notes));
+    sleep(BATCH_DELAY).await;
+    let pending = take(&mut *lock(&work.pending));
     let mut unloaded = Ok(());
     let on_load_error = |id: &str, error: Error| {
         query.report(id, error.clone());
-        work.note(id.to_owned(), notes[id]);
+        work.mark_pending(id.to_owned(), pending[id]);
         unloaded = Err(error);
         Ok(())
     };
-    let span = tracing::info_span!("clickhouse_sink.cqrs.background", aggregates = notes.len());
-    let streams = Vec::from_iter(notes.iter().map(|(id, first)| (id.as_str(), *first)));
+    let span = tracing::info_span!("clickhouse_sink.cqrs.background", aggregates = pending.len());
+    let streams = Vec::from_iter(pending.iter().map(|(id, first)| (id.as_str(), *first)));
     if let Err(error) = catch_panic(query.write_missing(streams, on_load_error, |_, _| {}).instrument(span)).await {
-        notes.into_iter().for_each(|(id, first)| work.note(id, first));
+        pending.into_iter().for_each(|(id, first)| work.mark_pending(id, first));
         return Err(error);
     }
     unloaded
@@ -165,7 +165,7 @@ impl Job {
                 tracing::warn!(%error, "the tables are behind the event store; trying again");
                 self.requested.notify_one();
             }
-            pause = if error.is_some() { (pause * 2).clamp(RETRY[0], RETRY[1]) } else { Duration::ZERO };
+            pause = if error.is_some() { (pause * 2).clamp(BACKOFF[0], BACKOFF[1]) } else { Duration::ZERO };
             if !error.as_ref().is_some_and(Error::is_transient) {
                 self.answer.send_replace((request, error));
             }

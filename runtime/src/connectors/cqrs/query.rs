@@ -14,12 +14,12 @@ use tracing::Instrument;
 use super::fold::{Cache, Folded};
 
 /// How many commits `write_missing` gathers before it passes them to the sink.
-const CATCH_UP_BATCH: usize = 10_000;
+const COMMITS_PER_WRITE: usize = 10_000;
 
 /// The most times that `catch_up_all` reads the stream of all events. A stream ends in the same way whether it is
 /// complete or its task has died. So the sweep reads the stream again, until the stream shows every event that was
 /// loaded and no new aggregate.
-const SCANS: usize = 3;
+const MAX_SCANS: usize = 3;
 
 /// Writes each event of the aggregate `A` as a commit of the state `S`, which is usually `A` itself.
 ///
@@ -134,7 +134,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         let (mut written, mut loaded) = (0, BTreeMap::<String, usize>::new());
         // An event that cannot be read fails the call, but only after the other aggregates are written.
         let mut unreadable = None;
-        for scan in 0..SCANS {
+        for scan in 0..MAX_SCANS {
             let streamed = self.last_sequences(repository, upcasters, &mut unreadable).await?;
             if let Some((id, _)) = loaded.iter().find(|(id, last)| streamed.get(*id).unwrap_or(&0) < last) {
                 let message = format!(
@@ -201,7 +201,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
                 if event.sequence >= first {
                     commits.extend(self.commit_or_report(&folded, &event));
                 }
-                if commits.len() == CATCH_UP_BATCH {
+                if commits.len() == COMMITS_PER_WRITE {
                     written += self.sink.write_missing(&mem::take(&mut commits)).await?;
                 }
             }
