@@ -77,9 +77,9 @@ impl AggregateType {
     ///
     /// [`ErrorKind::Options`], which names the first two types that share a table.
     pub fn check_distinct<'a>(types: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        let mut seen: Vec<(&Self, Prefix)> = Vec::new();
+        let mut seen: Vec<(&Self, NameBuffer)> = Vec::new();
         for ty in types {
-            let prefix = Prefix::of(ty);
+            let prefix = NameBuffer::of_table(ty, "");
             for (other, other_prefix) in &seen {
                 if let Some(suffix) = prefix.shared_suffix(other_prefix) {
                     return Err(Error::new(ErrorKind::Options, render(|out| write_shared(out, other, ty, suffix))));
@@ -121,21 +121,32 @@ const fn as_str<'a>(text: &'a Cow<'static, str>) -> &'a str {
     }
 }
 
+/// The name of a table, a view or a column, in a fixed buffer because a `const` cannot allocate.
 #[derive(Clone, Copy)]
-struct Prefix {
-    bytes: [u8; LONGEST_NAME],
-    len: usize,
+pub(crate) struct NameBuffer {
+    pub(crate) bytes: [u8; LONGEST_NAME],
+    /// How many of the bytes are in use. A longer name is cut.
+    pub(crate) len: usize,
 }
 
-impl Prefix {
+impl NameBuffer {
     const EMPTY: Self = Self { bytes: [0; LONGEST_NAME], len: 0 };
 
-    const fn of(ty: &AggregateType) -> Self {
+    /// The name of the aggregate's table with this suffix. An empty suffix gives the prefix of all its tables.
+    pub(crate) const fn of_table(aggregate: &AggregateType, suffix: &str) -> Self {
         let mut bytes = [0; LONGEST_NAME];
         let mut out = SqlWriter::new(&mut bytes);
-        ty.write_name(&mut out, "");
-        let len = if out.len() < LONGEST_NAME { out.len() } else { LONGEST_NAME };
+        aggregate.write_name(&mut out, suffix);
+        let len = out.filled();
         Self { bytes, len }
+    }
+
+    /// The name as text. A name has only ASCII characters, so cutting it cannot split a character.
+    pub(crate) const fn as_str(&self) -> &str {
+        match str::from_utf8(self.bytes.split_at(self.len).0) {
+            Ok(name) => name,
+            Err(_) => "",
+        }
     }
 
     /// If these two prefixes can give the same table name, returns the suffix that gives that name after `self`.
@@ -182,10 +193,10 @@ const fn write_shared(out: &mut SqlWriter<'_>, a: &AggregateType, b: &AggregateT
 /// Fails the build if two of these states would share a table. Each state is given with the name of its Rust type.
 #[track_caller]
 pub(crate) const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N]) {
-    let mut prefixes = [Prefix::EMPTY; N];
+    let mut prefixes = [NameBuffer::EMPTY; N];
     let mut b = 0;
     while b < N {
-        prefixes[b] = Prefix::of(states[b].1);
+        prefixes[b] = NameBuffer::of_table(states[b].1, "");
         let mut a = 0;
         while a < b {
             if let Some(suffix) = prefixes[b].shared_suffix(&prefixes[a]) {

@@ -27,6 +27,15 @@ impl<'a> SqlWriter<'a> {
         }
     }
 
+    /// How many bytes of the buffer hold text.
+    pub(crate) const fn filled(&self) -> usize {
+        match self {
+            Self::Text { buffer, len } if *len > buffer.len() => buffer.len(),
+            Self::Text { len, .. } => *len,
+            Self::Hash(_) => 0,
+        }
+    }
+
     pub(crate) const fn bytes(&mut self, mut bytes: &[u8]) {
         match self {
             Self::Hash(hash) => hash.update(bytes),

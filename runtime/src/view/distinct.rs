@@ -1,8 +1,8 @@
 //! Checks at compile time that aggregates share no table and no view.
 
 use super::description::View;
-use super::valid::{Name, fail_with};
-use crate::model::aggregate::{self, AggregateType, SUFFIXES};
+use super::valid::{fail_with, name_of_view};
+use crate::model::aggregate::{self, AggregateType, NameBuffer, SUFFIXES};
 use crate::sql::writer::same_text;
 
 /// Fails the build if two of these states would share a table or a view. Each state is given with the name of its Rust
@@ -20,7 +20,7 @@ pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N],
         if a != b && is_prefix_of_either(states[a].1, states[b].1) {
             let mut ours = views[a];
             while let [view, rest @ ..] = ours {
-                let name = Name::of(view);
+                let name = name_of_view(view);
                 if has_name(states[b].1, views[b], name.as_str()) {
                     let fix = "`: change the `context` or `aggregate` of one";
                     fail_with(&[
@@ -42,7 +42,7 @@ pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N],
 
 /// Whether one aggregate's table prefix starts with the other's. Only then can the two share a name.
 const fn is_prefix_of_either(a: &AggregateType, b: &AggregateType) -> bool {
-    let (a, b) = (Name::of_table(a, ""), Name::of_table(b, ""));
+    let (a, b) = (NameBuffer::of_table(a, ""), NameBuffer::of_table(b, ""));
     let (a, b) = (a.as_str(), b.as_str());
     let len = if a.len() < b.len() { a.len() } else { b.len() };
     same_text(a.split_at(len).0, b.split_at(len).0)
@@ -51,13 +51,13 @@ const fn is_prefix_of_either(a: &AggregateType, b: &AggregateType) -> bool {
 const fn has_name(aggregate: &AggregateType, mut views: &[View], name: &str) -> bool {
     let mut suffixes = SUFFIXES.as_slice();
     while let [suffix, rest @ ..] = suffixes {
-        if same_text(Name::of_table(aggregate, suffix).as_str(), name) {
+        if same_text(NameBuffer::of_table(aggregate, suffix).as_str(), name) {
             return true;
         }
         suffixes = rest;
     }
     while let [view, rest @ ..] = views {
-        if same_text(Name::of(view).as_str(), name) {
+        if same_text(name_of_view(view).as_str(), name) {
             return true;
         }
         views = rest;

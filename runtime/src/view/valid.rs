@@ -4,48 +4,24 @@ use super::description::View;
 use super::source::{Origin, RowSource};
 use crate::column::expression;
 use crate::column::node::{Content, Node, ROOT, Source, write_name};
-use crate::model::aggregate::{AggregateType, LONGEST_NAME};
+use crate::model::aggregate::{LONGEST_NAME, NameBuffer};
 use crate::sql::sha256::Sha256;
 use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail, same_text};
 
-/// A name that was written at compile time.
-pub(super) struct Name {
-    bytes: [u8; LONGEST_NAME],
-    len: usize,
+pub(super) const fn name_of_view(view: &View) -> NameBuffer {
+    let mut bytes = [0; LONGEST_NAME];
+    let mut out = SqlWriter::new(&mut bytes);
+    view.write_name(&mut out);
+    let len = out.filled();
+    NameBuffer { bytes, len }
 }
 
-impl Name {
-    pub(super) const fn of(view: &View) -> Self {
-        let mut bytes = [0; LONGEST_NAME];
-        let mut out = SqlWriter::new(&mut bytes);
-        view.write_name(&mut out);
-        let len = out.len();
-        Self { bytes, len }
-    }
-
-    pub(super) const fn of_table(aggregate: &AggregateType, suffix: &str) -> Self {
-        let mut bytes = [0; LONGEST_NAME];
-        let mut out = SqlWriter::new(&mut bytes);
-        aggregate.write_name(&mut out, suffix);
-        let len = out.len();
-        Self { bytes, len }
-    }
-
-    const fn of_position(level: &RowSource, is_innermost: bool) -> Self {
-        let mut bytes = [0; LONGEST_NAME];
-        let mut out = SqlWriter::new(&mut bytes);
-        level.write_position_name(&mut out, is_innermost);
-        let len = out.len();
-        Self { bytes, len }
-    }
-
-    /// A name has only ASCII characters.
-    pub(super) const fn as_str(&self) -> &str {
-        match str::from_utf8(self.bytes.split_at(if self.len < LONGEST_NAME { self.len } else { LONGEST_NAME }).0) {
-            Ok(name) => name,
-            Err(_) => "",
-        }
-    }
+const fn name_of_position_column(level: &RowSource, is_innermost: bool) -> NameBuffer {
+    let mut bytes = [0; LONGEST_NAME];
+    let mut out = SqlWriter::new(&mut bytes);
+    level.write_position_name(&mut out, is_innermost);
+    let len = out.filled();
+    NameBuffer { bytes, len }
 }
 
 #[track_caller]
@@ -65,7 +41,7 @@ pub const fn check_views(views: &[View]) {
     let mut index = 1;
     while index < views.len() {
         let (earlier, view) = (views.split_at(index).0, &views[index]);
-        let name = Name::of(view);
+        let name = name_of_view(view);
         let name = name.as_str();
         if was_seen(&mut seen, name) {
             check_name(earlier, name);
@@ -103,7 +79,7 @@ const fn was_seen<const N: usize>(seen: &mut [bool; N], name: &str) -> bool {
 #[track_caller]
 const fn check_name(mut earlier: &[View], name: &str) {
     while let [other, rest @ ..] = earlier {
-        if same_text(Name::of(other).as_str(), name) {
+        if same_text(name_of_view(other).as_str(), name) {
             fail_with(&[
                 "two views would have the name `",
                 name,
@@ -137,11 +113,11 @@ const fn check_system_columns(view: &View, view_name: &str) {
     }
     let (mut level, mut is_innermost) = (view.source, true);
     while let Some((parent, ..)) = level.parent() {
-        let name = Name::of_position(&level, is_innermost);
+        let name = name_of_position_column(&level, is_innermost);
         check_not_a_field(view, view_name, name.as_str());
         let mut outer = parent;
         while let Some((next, ..)) = outer.parent() {
-            if same_text(Name::of_position(&outer, false).as_str(), name.as_str()) {
+            if same_text(name_of_position_column(&outer, false).as_str(), name.as_str()) {
                 let fix = "`: give one of the `rows` fields around it a `rename`";
                 fail_with(&["the view `", view_name, "` would have two columns `", name.as_str(), fix]);
             }
