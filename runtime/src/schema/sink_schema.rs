@@ -83,15 +83,15 @@ impl SinkSchema {
     ///
     /// [`ErrorKind::Options`](crate::ErrorKind::Options) if the options are invalid or a name is too long.
     pub fn of<T: ClickHouseSink>(options: &SinkOptions) -> Result<Self> {
-        let mut schema = Self::new(T::AGGREGATE_TYPE.clone(), options, T::FLAT_COLUMNS, T::REVISION, T::STORED)?;
+        valid::check(T::AGGREGATE_TYPE, options, T::FLAT_COLUMNS)?;
         // Under a TTL, the state at a past time would silently lack the aggregates whose commits have expired.
         let is_possible = |view: &&View| {
             (options.history || !view.reads_history()) && (options.history_ttl.is_none() || !view.has_parameter())
         };
         let views = T::VIEWS.iter().filter(is_possible);
-        schema.views = views.map(|view| ExpectedView::new(view.clone(), T::REVISION, T::COMMENTS)).collect();
-        schema.views.iter().try_for_each(|view| valid::check_name(&view.name, options))?;
-        Ok(schema)
+        let views = Vec::from_iter(views.map(|view| ExpectedView::new(view.clone(), T::REVISION, T::COMMENTS)));
+        views.iter().try_for_each(|view| valid::check_name(&view.name, options))?;
+        Ok(Self::with_views(T::AGGREGATE_TYPE.clone(), options, views, T::STORED))
     }
 
     /// A schema from run-time values, for a state that cannot be derived.
@@ -108,8 +108,19 @@ impl SinkSchema {
     ) -> Result<Self> {
         let columns = columns.into();
         valid::check(&aggregate_type, options, &columns)?;
-        Ok(Self {
-            views: vec![ExpectedView::new(View::flat(aggregate_type.clone(), columns, stored), revision, false)],
+        let flat = ExpectedView::new(View::flat(aggregate_type.clone(), columns, stored), revision, false);
+        Ok(Self::with_views(aggregate_type, options, vec![flat], stored))
+    }
+
+    /// The caller has checked the names and the options. The flat view is the first of `views`.
+    fn with_views(
+        aggregate_type: AggregateType,
+        options: &SinkOptions,
+        views: Vec<ExpectedView>,
+        stored: bool,
+    ) -> Self {
+        Self {
+            views,
             state_events: aggregate_type.name(STATE_EVENTS),
             state: aggregate_type.name(STATE),
             events: aggregate_type.name(EVENTS),
@@ -119,7 +130,7 @@ impl SinkSchema {
             options: options.clone(),
             aggregate_type,
             stored,
-        })
+        }
     }
 
     /// The context and aggregate.
