@@ -10,6 +10,7 @@ mod expand;
 mod generics;
 mod member;
 mod model;
+mod system_columns;
 mod valid;
 
 use proc_macro::TokenStream;

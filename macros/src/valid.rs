@@ -10,11 +10,7 @@ use crate::attr::{self, Attrs};
 use crate::event::snake_case;
 use crate::generics::{contains_type, has_parameter};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
-
-const SYSTEM_COLUMNS: [&str; 6] = ["commit_id", "tenant_id", "aggregate_id", "version", "commit_time", "deleted"];
-/// The other system columns of an event's view. It has all of the above but `deleted`.
-const EVENT_COLUMNS: [&str; 7] =
-    ["sequence", "event_revision", "command_type", "command_id", "request_id", "correlation_id", "causation_id"];
+use crate::system_columns;
 
 pub fn check(cx: &Ctxt, input: &Input<'_>) {
     match input.derive {
@@ -198,11 +194,9 @@ fn check_names(cx: &Ctxt, input: &Input<'_>, fields: &[Field<'_>]) {
             continue;
         } else if column.is_empty() {
             "a column needs a name: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`".to_owned()
-        } else if input.derive == Derive::State && SYSTEM_COLUMNS.contains(&column.as_str()) {
+        } else if input.derive == Derive::State && system_columns::STATE.contains(&column.as_str()) {
             format!("`{column}` is a system column of the flat view: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`")
-        } else if input.derive == Derive::Event
-            && SYSTEM_COLUMNS.iter().chain(&EVENT_COLUMNS).any(|name| *name == column && column != "deleted")
-        {
+        } else if input.derive == Derive::Event && system_columns::EVENT.contains(&column.as_str()) {
             format!(
                 "`{column}` is a system column of an event's view: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`"
             )

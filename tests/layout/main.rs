@@ -1,13 +1,19 @@
-//! The runtime's imports run one way, as the diagram in `docs/contributing.md` says.
+//! The runtime's imports run one way, as the diagram in `docs/contributing.md` says, and the derive's copy of the
+//! system columns agrees with the runtime.
 
 /// The connector's source compiles here too, where only the public API is in reach.
 #[expect(dead_code, unused_imports)]
 #[path = "../../runtime/src/connectors/cqrs/mod.rs"]
 mod outside_connector;
+#[path = "../../macros/src/system_columns.rs"]
+mod system_columns;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+
+use clickhouse_sink::{ClickHouseSink, SinkEvent, SinkOptions, SinkSchema};
+use serde::Serialize;
 
 /// A folder may import from itself and from those before it.
 const FOLDERS: [&str; 11] =
@@ -80,4 +86,27 @@ fn folders_import_one_way_and_no_files_import_each_other() {
         imports.remove(&leaf.0.clone());
     }
     assert!(imports.is_empty(), "there is a cycle among {:?}", imports.keys());
+}
+
+#[test]
+fn the_derive_lists_the_system_columns_that_the_views_have() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", events = Paid)]
+    struct Order {
+        cents: u64,
+    }
+
+    #[derive(Serialize, SinkEvent)]
+    struct Paid {
+        cents: u64,
+    }
+
+    let objects = SinkSchema::of::<Order>(&SinkOptions::new("analytics")).unwrap().expected();
+    for (view, listed) in
+        [("sales_order_state_flat", system_columns::STATE), ("sales_order_event_paid", system_columns::EVENT)]
+    {
+        let columns = &objects.iter().find(|object| object.name == view).unwrap().columns;
+        let names = Vec::from_iter(columns.iter().map(|(name, _)| name.as_str()));
+        assert_eq!(names, [listed, &["cents"]].concat(), "{view}");
+    }
 }
