@@ -22,18 +22,19 @@ impl ExpectedView {
         Self { name: view.name(), definition, view, has_comments }
     }
 
-    /// The name and comment of each of its own columns, if it has comments. A view with a parameter cannot.
+    /// The name and comment of each column, without the system columns. Empty unless the state has `comments`.
+    /// Also empty for a view with a parameter, whose columns cannot have comments.
     pub(crate) fn comments(&self) -> Vec<(&str, String)> {
         let columns = self.view.columns().iter().filter(|_| self.has_comments && !self.view.has_parameter());
         columns.map(|column| (column.name(), column.comment().unwrap_or_default())).collect()
     }
 
-    /// The statement that creates it unless it exists.
+    /// The statement that creates the view unless it exists.
     pub(crate) fn create(&self, options: &SinkOptions) -> String {
         self.statement("CREATE VIEW IF NOT EXISTS", options, &FlatLineage::default())
     }
 
-    /// The statement that creates or replaces it, with this writer last in the lineage.
+    /// The statement that creates or replaces the view, with this writer last in the lineage.
     pub(crate) fn replace(&self, options: &SinkOptions, lineage: &FlatLineage) -> String {
         self.statement("CREATE OR REPLACE VIEW", options, lineage)
     }
@@ -47,7 +48,7 @@ impl ExpectedView {
         format!("{verb} {name}{columns}{security} AS (\n{select}\n)\nCOMMENT {lineage}")
     }
 
-    /// The columns are spelled out only to give them comments.
+    /// The list of columns after the view's name. It only serves to set comments, so it is empty if there are none.
     fn column_list(&self) -> String {
         let (comments, columns) = (self.comments(), self.view.all_columns());
         if comments.iter().all(|(_, comment)| comment.is_empty()) {

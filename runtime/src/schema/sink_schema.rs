@@ -40,7 +40,7 @@ use crate::view::state::ClickHouseSink;
 pub struct SinkSchema {
     aggregate_type: AggregateType,
     options: SinkOptions,
-    /// The flat view is the first.
+    /// Every view that the options allow. The flat view is the first.
     pub(crate) views: Vec<ExpectedView>,
     stored: bool,
     state_events: String,
@@ -55,12 +55,12 @@ pub struct SinkSchema {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ExpectedObject {
-    /// Its name, unquoted and without the database.
+    /// The object's name, unquoted and without the database.
     pub name: String,
-    /// What it is.
+    /// Whether it is a table, a materialized view or a view.
     pub kind: ObjectKind,
-    /// Each column's name and type, as `system.columns` shows them. A materialized view lists none.
-    /// A view with a parameter lists those that a query gets, although `system.columns` shows none.
+    /// Each column's name and type, as `system.columns` shows them. A materialized view lists no columns.
+    /// A view with a parameter lists the columns that a query gets, although `system.columns` does not show them.
     pub columns: Vec<(String, String)>,
 }
 
@@ -193,13 +193,14 @@ impl SinkSchema {
         &self.views[0].name
     }
 
-    /// `<prefix>_followers`: each follower's position and freshness. It exists only for those who follow.
+    /// `<prefix>_followers`: each follower's position and freshness. The table exists only where a follower
+    /// is used.
     pub fn followers_table(&self) -> &str {
         &self.followers
     }
 
     /// The table that commits are inserted into, unquoted and without the database: the history, or
-    /// the state table if there is none.
+    /// the state table with `history(false)`.
     pub fn target(&self) -> &str {
         if self.options.history { &self.state_events } else { &self.state }
     }
@@ -212,8 +213,8 @@ impl SinkSchema {
     /// The statements that create whichever tables, stored columns and materialized views are missing
     /// in the database. They can be run any number of times.
     ///
-    /// The [`views`](Self::views) are not among them, as each one's [lineage](FlatLineage) decides whether it may
-    /// be replaced.
+    /// The [`views`](Self::views) are not among these statements, because each view's [lineage](FlatLineage)
+    /// decides whether that view may be replaced.
     pub fn ddl(&self) -> Vec<String> {
         let (options, tables) = (&self.options, self.tables());
         let created = tables.iter().map(|table| ddl::create_table(options, table));
@@ -238,18 +239,18 @@ impl SinkSchema {
     }
 
     /// The statement that creates or replaces the flat view, with this writer last in the lineage.
-    /// Ask [`FlatLineage::decide`] first whether it should run.
+    /// Ask [`FlatLineage::decide`] first whether the statement should run.
     pub fn flat_view(&self, lineage: &FlatLineage) -> String {
         self.views[0].replace(&self.options, lineage)
     }
 
-    /// The flat view, and then each other view of the state that the options allow: none of the history with
-    /// `history(false)`, and no `_state_at` under a TTL.
+    /// The flat view, and then each other view of the state that the options allow. With `history(false)` there are no
+    /// views of the history or of events, and with a `history_ttl` there is no `_state_at`.
     pub fn views(&self) -> impl ExactSizeIterator<Item = &View> {
         self.views.iter().map(|expected| &expected.view)
     }
 
-    /// Like [`flat_view`](Self::flat_view), for any of the [`views`](Self::views). Each has its own lineage,
+    /// Like [`flat_view`](Self::flat_view), for any of the [`views`](Self::views). Each view has its own lineage,
     /// in which this writer is `Definition::new(schema.revision(), view.fingerprint())`.
     pub fn view_sql(&self, view: &View, lineage: &FlatLineage) -> String {
         ExpectedView::new(view.clone(), self.revision(), self.views[0].has_comments).replace(&self.options, lineage)
@@ -279,7 +280,7 @@ impl SinkSchema {
         self.aggregate_type.name(CATCH_UP)
     }
 
-    /// The table that users query.
+    /// The name of the table that users query. With shards, that is the `Distributed` table.
     pub(crate) fn table_name(&self, kind: TableKind) -> &str {
         match kind {
             TableKind::History => &self.state_events,
@@ -289,7 +290,7 @@ impl SinkSchema {
         }
     }
 
-    /// The table that has the rows on each server.
+    /// The name of the table that has the rows on each server. With shards, that is the `_local` table.
     pub(crate) fn local_name(&self, kind: TableKind) -> String {
         self.table_name(kind).to_owned() + if self.options.topology.shards.is_some() { LOCAL } else { "" }
     }
@@ -303,7 +304,7 @@ impl SinkSchema {
         }
     }
 
-    /// In the order of their creation.
+    /// Every table, in the order in which to create them.
     pub(crate) fn tables(&self) -> Vec<Table> {
         let table = |kind, name, distributes| {
             let stored = self.columns().iter().filter(|_| self.stored && kind == TableKind::State).map(|column| {
