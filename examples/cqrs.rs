@@ -76,7 +76,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     // As after a crash: an event is in the store, and no query has seen it.
     CqrsFramework::new(store, vec![], ()).execute_with_metadata("checking", 500, metadata()?).await?;
-    println!("Caught up on {} event.", query.catch_up(["savings", "checking"]).await?);
+    println!("Wrote {} missing event.", query.catch_up(["savings", "checking"]).await?);
 
     let balances = "SELECT aggregate_id, version, balance_cents FROM $db.bank_account_state_flat ORDER BY 1";
     println!("{}", database.try_query(balances, "PrettyCompactNoEscapes").await?);

@@ -196,13 +196,14 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
     let is_state = derive == Derive::State;
     let refusal = match &container.data {
         _ if derive == Derive::Event && (serde.type_into().is_some() || serde.remote().is_some()) => {
-            "serde writes another type in this one's place: derive `SinkEvent` on that type"
+            "serde writes this type as another type: derive `SinkEvent` on that other type"
         }
         _ if serde.type_into().is_some() && is_state => {
-            "serde writes another type in this one's place: name it with `#[sink(as = ..)]`"
+            "serde writes this type as another type: name that other type with `#[sink(as = ..)]`"
         }
         _ if serde.type_into().is_some() => {
-            "serde writes another type in this one's place: name it with `#[sink(as = ..)]`, or add `#[sink(skip)]`"
+            "serde writes this type as another type: \
+             name that other type with `#[sink(as = ..)]`, or add `#[sink(skip)]`"
         }
         _ if serde.remote().is_some() && is_state => {
             "a `remote` definition is not a state: derive `SinkField` here, and `ClickHouseSink` on a wrapper"

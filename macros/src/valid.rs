@@ -34,7 +34,10 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
         .map(|name| format!("{name} = \"..\""))
         .collect();
     if !missing.is_empty() {
-        let message = format!("add `#[sink({})]`: the tables are named by it, not by the type", missing.join(", "));
+        let message = format!(
+            "add `#[sink({})]`: the tables are named after `context` and `aggregate`, not after the type",
+            missing.join(", ")
+        );
         cx.error_spanned_by(&item.ident, message);
     }
 
@@ -46,7 +49,7 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
     if let (Some(pin), true) = (attrs.get("fingerprint"), is_generic) {
         cx.error_spanned_by(
             pin,
-            "a generic state has a fingerprint for each type: remove the pin, \
+            "a generic state has a fingerprint for each type: remove `fingerprint`, \
              and compare `FLAT_FINGERPRINT` of the types that you use in a test",
         );
     }
@@ -90,7 +93,9 @@ fn check_event_type(cx: &Ctxt, input: &Input<'_>) {
         for variant in variants {
             let view = snake_case(&variant.event_name());
             if !views.insert(view.clone()) {
-                let message = format!("two events give the view `_event_{view}`: give one `#[sink(name = \"..\")]`");
+                let message = format!(
+                    "two events give the view `_event_{view}`: give one of the events `#[sink(name = \"..\")]`"
+                );
                 cx.error_spanned_by(variant.ident, message);
             }
         }
@@ -158,7 +163,7 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
         if field.place != Place::Keyed {
             cx.error_spanned_by(expand, "`expand` needs a field with a key of its own: remove it");
         } else if attrs.has("scale") {
-            cx.error_spanned_by(expand, "a decimal has no fields to `expand`: remove it, or `scale`");
+            cx.error_spanned_by(expand, "a decimal has no fields to `expand`: remove `expand` or `scale`");
         }
     }
     if let Some(rows) = attrs.get("rows") {
@@ -173,7 +178,10 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
             );
         }
     } else if let (Some(column), true) = (attrs.get("column"), attrs.has("expand")) {
-        cx.error_spanned_by(column, "a collection has no fields to `expand`: use `rows` in place of both");
+        cx.error_spanned_by(
+            column,
+            "a collection has no fields to `expand`: use `rows` in place of `column` and `expand`",
+        );
     }
     if let (Some(rename), Place::Whole) = (attrs.get("rename"), field.place) {
         cx.error_spanned_by(rename, "a newtype's column is named by the field that holds it: put `rename` there");
@@ -189,7 +197,7 @@ fn check_names(cx: &Ctxt, input: &Input<'_>, fields: &[Field<'_>]) {
     for field in fields.iter().filter(|field| field.place == Place::Keyed) {
         let column = field.column_name();
         let message = if !keys.insert(&field.key) {
-            format!("serde writes the key `{}` twice: give one `#[serde(rename = \"..\")]`", field.key)
+            format!("serde writes the key `{}` twice: give one of the fields `#[serde(rename = \"..\")]`", field.key)
         } else if field.skipped || field.attrs.has("expand") || field.attrs.has("rows") {
             continue;
         } else if column.is_empty() {
@@ -201,7 +209,10 @@ fn check_names(cx: &Ctxt, input: &Input<'_>, fields: &[Field<'_>]) {
                 "`{column}` is a system column of an event's view: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`"
             )
         } else if !columns.insert(column.clone()) {
-            format!("two fields give the column `{column}`: give one `#[sink(rename = \"..\")]` or `#[sink(skip)]`")
+            format!(
+                "two fields give the column `{column}`: \
+                 give one of the fields `#[sink(rename = \"..\")]` or `#[sink(skip)]`"
+            )
         } else {
             continue;
         };

@@ -54,9 +54,11 @@ fn check_owners(cx: &mut ServerCheck<'_>) {
         let Some(live) = cx.server.objects.get(&table.name) else { continue };
         let (kind, detail, fix) = match owner::parse(&live.comment) {
             Owner::Aggregate(owner) if owner == *schema.aggregate_type() => continue,
-            Owner::Aggregate(owner) => {
-                (Kind::Owner, format!("belongs to {owner}: change the `context` or `aggregate` of one"), None)
-            }
+            Owner::Aggregate(owner) => (
+                Kind::Owner,
+                format!("belongs to {owner}: change the `context` or `aggregate` of one of the two aggregates"),
+                None,
+            ),
             Owner::LaterFormat(format) => {
                 (Kind::StorageFormat, format!("is in storage format {format}: upgrade clickhouse-sink"), None)
             }

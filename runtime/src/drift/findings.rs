@@ -60,7 +60,9 @@ impl ServerCheck<'_> {
         match fix {
             // Destructive statements are built for one server, and would be wrong on the server that answered.
             Some(fix) if fix.risk == Risk::Destructive && !self.is_reached_by_ddl() => {
-                self.findings.remarks.push(format!("{difference}: run that server's own plan there"));
+                self.findings
+                    .remarks
+                    .push(format!("{difference}: connect to that server, and run the plan that it gives"));
             }
             Some(fix) => self.offer(difference.to_string(), fix),
             None => self.findings.remarks.push(difference.to_string()),

@@ -59,7 +59,7 @@ fn check_definition(cx: &mut ServerCheck<'_>, view: &MaterializedView) -> bool {
         found.push(format!("does not fill `{}`", view.to));
     }
     if !same_sql(&live.select, &ddl::materialized_view_select(options, view)) {
-        found.push(format!("does not read every commit of `{}` as it is", view.from));
+        found.push(format!("does not have the expected `SELECT` from `{}`", view.from));
     }
     let replace = Fix::new(Phase::MaterializedView, Risk::Destructive, [ddl::drop_view(options, &view.name), create]);
     for detail in &found {

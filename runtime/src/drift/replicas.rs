@@ -21,7 +21,7 @@ pub(super) fn check_cloud(cx: &mut ServerCheck<'_>) {
 pub(super) fn check_same_table(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) {
     let has_other_uuid = |peer: &Object| peer.uuid != live.uuid && live.engine_full.contains("{uuid}");
     if cx.schema.options().topology.on_cluster.is_some() && replica(cx, table).is_some_and(has_other_uuid) {
-        let detail = "has another UUID than on other servers, so it does not replicate with them: \
+        let detail = "has a different UUID from its replicas, so it does not replicate with them: \
                       save its rows, drop it on the server that was added, and start a writer in `Auto`";
         cx.report(Kind::Engine, &table.name, Severity::BreaksWrites, detail, None);
     }

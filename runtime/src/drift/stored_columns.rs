@@ -29,7 +29,8 @@ pub(super) fn offer_clean_up(cx: &mut ServerCheck<'_>) {
         let unfilled: Vec<_> = needed(cx, table).iter().map(|column| &column.name).filter(is_unfilled).collect();
         if live.has_rows && table.distributes.is_none() && !unfilled.is_empty() {
             let fill = ddl::alter(schema.options(), &table.name, &each("MATERIALIZE COLUMN", &unfilled));
-            let reason = format!("old rows of `{}` compute stored columns on each read", table.name);
+            let reason =
+                format!("old rows of `{}` compute stored columns on each read until they are back-filled", table.name);
             cx.offer(reason, Fix::new(Phase::CleanUp, Risk::Offered, [fill]));
         }
 

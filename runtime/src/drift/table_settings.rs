@@ -45,7 +45,7 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
     let describe = |expiry| match expiry {
         Expiry::Never => "forever".to_owned(),
         Expiry::After(seconds) => format!("for {seconds} seconds"),
-        Expiry::Custom => "by a TTL of its own".to_owned(),
+        Expiry::Custom => "by a custom TTL".to_owned(),
     };
     let hint = if table.kind.keeps_history() && expected == Expiry::Never {
         " (if that TTL is meant, give it to `history_ttl`, or set `manual_ttl(true)`)"

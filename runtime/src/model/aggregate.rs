@@ -187,7 +187,7 @@ const fn write_shared(out: &mut SqlWriter<'_>, a: &AggregateType, b: &AggregateT
     out.texts(&[a.context(), "/", a.aggregate(), " and ", b.context(), "/", b.aggregate()]);
     out.text(" would share the table `");
     b.write_name(out, suffix_of_b);
-    out.text("`: change the `context` or `aggregate` of one");
+    out.text("`: change the `context` or `aggregate` of one of the two aggregates");
 }
 
 /// Fails the build if two of these states would share a table. Each state is given with the name of its Rust type.

@@ -204,7 +204,9 @@ impl Shape {
     pub const fn whole_state(self) -> Self {
         match self.kind {
             _ if self.has_members() => self,
-            _ => self.invalid("a state is written as a struct with named fields or as an enum: name one in `as`"),
+            _ => {
+                self.invalid("`as` on a state must name a struct with named fields or an enum: change the type in `as`")
+            }
         }
     }
 
@@ -223,8 +225,10 @@ impl Shape {
     pub const fn column_of(self, container: Container) -> Self {
         match (self.column(false), self.container) {
             (Some(_), Container::None) => Self { container, ..self },
-            _ => self
-                .invalid("`column` is for a list, set or map of scalars: use `rows` for one of structs, or remove it"),
+            _ => self.invalid(
+                "`column` is for a list, set or map of scalars: \
+                 use `rows` for a collection of structs, or remove `column`",
+            ),
         }
     }
 
@@ -234,7 +238,8 @@ impl Shape {
             return Self::of(Kind::Rows(container));
         }
         self.invalid(
-            "`rows` is for a list, set or map of structs or enums: use `column` for one of scalars, or remove it",
+            "`rows` is for a list, set or map of structs or enums: \
+             use `column` for a collection of scalars, or remove `rows`",
         )
     }
 

@@ -40,7 +40,7 @@ fn length_problem(name: &str, options: &SinkOptions) -> Option<String> {
     let bytes: usize = name.bytes().chain(options.database.bytes()).map(on_disk).sum();
     (bytes > MAX_NAME_BYTES).then(|| {
         format!(
-            "the name `{name}` is too long: with the database's it takes {bytes} bytes on disk, and ClickHouse \
+            "the name `{name}` is too long: with the database's name it takes {bytes} bytes on disk, and ClickHouse \
              allows {MAX_NAME_BYTES}; shorten the database, the context or the aggregate"
         )
     })
@@ -56,7 +56,7 @@ fn columns_problem(columns: &[FlatColumn]) -> Option<String> {
         let problem = match column.ty.scalar {
             _ if name.is_empty() => "has no name",
             _ if SYSTEM_COLUMNS.contains(&name) => "has the name of a system column: rename it",
-            _ if !names.insert(name) => "occurs twice: rename one",
+            _ if !names.insert(name) => "occurs twice: rename one of the two columns",
             Scalar::String => return None,
             _ if column.ty.low_cardinality => "is `LowCardinality`, which is for strings",
             Scalar::Decimal(scale) if scale > MAX_SCALE => "has a scale over 28",

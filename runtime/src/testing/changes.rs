@@ -51,13 +51,18 @@ fn column_changes(old: &Section<'_>, new: &Section<'_>) -> Vec<String> {
         let blank = if ty.starts_with("Array(") || ty.starts_with("Map(") { "as EMPTY" } else { blank };
         let covers = |old: &Column<'_>| old.ty == *ty && reads_all_keys_of(expression, old.expression);
         changes.extend(match old.column(name) {
-            None if old.columns.iter().any(covers) => Some(format!("added {name} {ty}: reads old rows through its alias, or the same key")),
+            None if old.columns.iter().any(covers) => {
+                Some(format!("added {name} {ty}: reads old rows through its alias, or the same key"))
+            }
             None => Some(format!("added {name} {ty}: reads {blank} on old rows that lack its key")),
             Some(old) if old.ty != *ty => Some(format!(
-                "retyped {name} from {} to {ty}: may BREAK queries, and an old value that does not fit reads {blank}, or as another",
+                "retyped {name} from {} to {ty}: may BREAK queries, \
+                 and an old value that does not fit reads {blank}, or as a different value",
                 old.ty
             )),
-            Some(old) if old.expression != *expression && covers(old) => Some(format!("{name} reads another key, and old rows through its alias")),
+            Some(old) if old.expression != *expression && covers(old) => {
+                Some(format!("{name} reads another key, and old rows through its alias"))
+            }
             Some(old) if old.expression != *expression => Some(format!(
                 "{name} reads another key or form: it reads {blank} on old rows unless a `#[serde(alias)]` covers them"
             )),

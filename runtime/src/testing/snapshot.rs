@@ -35,7 +35,10 @@ pub fn assert_snapshot<T: ClickHouseSink>(path: impl AsRef<Path>) {
     };
     let raise = match old.flat.get("revision").parse::<u32>() {
         Ok(revision) if T::REVISION <= revision && old.all("fingerprint") != new.all("fingerprint") => {
-            format!("raise `revision` to {}, so that older writers yield, and ", revision as u64 + 1)
+            format!(
+                "raise `revision` to {}, so that older writers leave the new views in place, and ",
+                revision as u64 + 1
+            )
         }
         _ => String::new(),
     };

@@ -22,7 +22,7 @@ pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N],
             while let [view, rest @ ..] = ours {
                 let name = name_of_view(view);
                 if has_name(states[b].1, views[b], name.as_str()) {
-                    let fix = "`: change the `context` or `aggregate` of one";
+                    let fix = "`: change the `context` or `aggregate` of one of the two aggregates";
                     fail_with(&[
                         "`",
                         states[a].0,

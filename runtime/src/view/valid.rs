@@ -96,7 +96,11 @@ const fn check_event_name(mut earlier: &[View], name: &str) {
         let mut names = other.event_names();
         while let [other_name, rest @ ..] = names {
             if same_text(other_name, name) {
-                fail_with(&["two views would read the events named `", name, "`: change one's `name` or `alias`"]);
+                fail_with(&[
+                    "two views would read the events named `",
+                    name,
+                    "`: change the `name` or `alias` of one of the two events",
+                ]);
             }
             names = rest;
         }
@@ -146,7 +150,7 @@ const fn check_variants_agree(nodes: &'static [Node], field: usize, view_name: &
     let mut other = nodes[field].next;
     while other != ROOT {
         if hash_elements(nodes, other) != hash_elements(nodes, field) {
-            let fix = "`: give their `rows` fields the same type, or give one a `rename`";
+            let fix = "`: give their `rows` fields the same type, or give one of those fields a `rename`";
             fail_with(&["variants disagree on the columns of the view `", view_name, fix]);
         }
         other = nodes[other].next;

@@ -44,14 +44,18 @@ impl Mistake {
     }
 
     const fn describe(self, out: &mut SqlWriter<'_>, nodes: &[Node], index: usize) {
-        const FIX: &str = ": give one `#[sink(rename = \"..\")]` or `#[sink(skip)]`";
+        const FIX: &str = ": give one of the fields `#[sink(rename = \"..\")]` or `#[sink(skip)]`";
         let key = match nodes[index].key {
             Some((key, _)) => key,
             None => "",
         };
         let (before, after) = match self.kind {
             Kind::KeyTwice => {
-                return out.texts(&["serde writes the key `", key, "` twice: give one `#[serde(rename = \"..\")]`"]);
+                return out.texts(&[
+                    "serde writes the key `",
+                    key,
+                    "` twice: give one of the fields `#[serde(rename = \"..\")]`",
+                ]);
             }
             Kind::AliasIsKey => {
                 return out.texts(&[
@@ -77,7 +81,8 @@ impl Mistake {
             Kind::Disagrees(_) => ("variants disagree on the type of the column `", "`, "),
             Kind::SystemColumn => (
                 "`",
-                "` is a system column of the flat view: give the field of that name `#[sink(rename = \"..\")]` or `#[sink(skip)]`",
+                "` is a system column of the flat view: \
+                 give the field of that name `#[sink(rename = \"..\")]` or `#[sink(skip)]`",
             ),
         };
         out.text(before);

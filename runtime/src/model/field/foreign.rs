@@ -55,7 +55,7 @@ mod decimal {
     #[diagnostic::on_unimplemented(
         message = "a `Decimal` needs a scale",
         label = "put `#[sink(scale = N)]` on the field that is the `Decimal`, for N digits after the point",
-        note = "there is no default, as none both holds every value and survives `price * quantity`",
+        note = "there is no default, as no scale both holds every value and leaves room for `price * quantity`",
         note = "a newtype can say it once: `struct Money(#[sink(scale = 2)] Decimal);`"
     )]
     pub trait HasScale {}

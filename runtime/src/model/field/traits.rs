@@ -15,7 +15,8 @@ use crate::model::ty::{Container, Scalar};
 #[diagnostic::on_unimplemented(
     message = "the column for `{Self}` is not known",
     label = "this type does not implement `SinkField`",
-    note = "derive `SinkField` on it (a struct's fields then get columns with `#[sink(expand)]`), or mark the field `#[sink(as = String)]` or `#[sink(skip)]`",
+    note = "derive `SinkField` on it (a struct's fields then get columns with `#[sink(expand)]`), \
+     or mark the field `#[sink(as = String)]` or `#[sink(skip)]`",
     note = "types of chrono, jiff, rust_decimal, time, url and uuid need the clickhouse-sink feature of that name"
 )]
 pub trait SinkField {
@@ -30,7 +31,8 @@ pub trait SinkField {
 #[diagnostic::on_unimplemented(
     message = "the column for `{Self}` is not known",
     label = "this type does not implement `SinkField`",
-    note = "derive `SinkField` on it (a struct's fields then get columns with `#[sink(expand)]`), or mark the field `#[sink(as = String)]` or `#[sink(skip)]`",
+    note = "derive `SinkField` on it (a struct's fields then get columns with `#[sink(expand)]`), \
+     or mark the field `#[sink(as = String)]` or `#[sink(skip)]`",
     note = "types of chrono, jiff, rust_decimal, time, url and uuid need the clickhouse-sink feature of that name"
 )]
 pub trait Members<const VARIANTS: bool> {
@@ -42,7 +44,7 @@ pub trait Members<const VARIANTS: bool> {
 #[diagnostic::on_unimplemented(
     message = "`column` and `rows` are for lists, sets and maps, and `{Self}` is not one",
     label = "not a collection of the standard library",
-    note = "if serde writes it as one, say which, as in `#[sink(as = Vec<Line>)]`"
+    note = "if serde writes the type as a collection, name that collection, as in `#[sink(as = Vec<Line>)]`"
 )]
 pub trait Collection {
     /// The type of an element, or of a map's value.
