@@ -1,4 +1,5 @@
-//! The mistakes that show without knowing any type. The runtime's `const` checks find the rest.
+//! Reports the mistakes that show in the syntax alone, without resolving any type. The runtime's `const` checks find
+//! the other mistakes.
 
 use std::collections::BTreeSet;
 
@@ -9,11 +10,7 @@ use crate::attr::{self, Attrs};
 use crate::event::snake_case;
 use crate::generics::{contains_type, has_parameter};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
-
-const SYSTEM_COLUMNS: [&str; 6] = ["commit_id", "tenant_id", "aggregate_id", "version", "commit_time", "deleted"];
-/// The other system columns of an event's view. It has all of the above but `deleted`.
-const EVENT_COLUMNS: [&str; 7] =
-    ["sequence", "event_revision", "command_type", "command_id", "request_id", "correlation_id", "causation_id"];
+use crate::system_columns;
 
 pub fn check(cx: &Ctxt, input: &Input<'_>) {
     match input.derive {
@@ -37,7 +34,10 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
         .map(|name| format!("{name} = \"..\""))
         .collect();
     if !missing.is_empty() {
-        let message = format!("add `#[sink({})]`: the tables are named by it, not by the type", missing.join(", "));
+        let message = format!(
+            "add `#[sink({})]`: the tables are named after `context` and `aggregate`, not after the type",
+            missing.join(", ")
+        );
         cx.error_spanned_by(&item.ident, message);
     }
 
@@ -49,7 +49,7 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
     if let (Some(pin), true) = (attrs.get("fingerprint"), is_generic) {
         cx.error_spanned_by(
             pin,
-            "a generic state has a fingerprint for each type: remove the pin, \
+            "a generic state has a fingerprint for each type: remove `fingerprint`, \
              and compare `FLAT_FINGERPRINT` of the types that you use in a test",
         );
     }
@@ -93,7 +93,9 @@ fn check_event_type(cx: &Ctxt, input: &Input<'_>) {
         for variant in variants {
             let view = snake_case(&variant.event_name());
             if !views.insert(view.clone()) {
-                let message = format!("two events give the view `_event_{view}`: give one `#[sink(name = \"..\")]`");
+                let message = format!(
+                    "two events give the view `_event_{view}`: give one of the events `#[sink(name = \"..\")]`"
+                );
                 cx.error_spanned_by(variant.ident, message);
             }
         }
@@ -102,7 +104,7 @@ fn check_event_type(cx: &Ctxt, input: &Input<'_>) {
 
 fn check_field_type(cx: &Ctxt, input: &Input<'_>) {
     let attrs = input.attrs;
-    // With `context`, the type is a state too, and that derive checks these.
+    // With `context`, the type is a state too, and the `ClickHouseSink` derive checks the state's attributes.
     let state = if attrs.has("context") { &[attr::STATE, &["rename"]].concat() } else { &Vec::new() };
     // A struct may be an event too.
     let event = if matches!(input.item.data, Data::Struct(_)) { attr::EVENT } else { &[] };
@@ -127,7 +129,7 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
     allow_only(cx, attrs, &[attr::FIELD, attr::COLUMN], "does not belong on a field: put it on the state");
     check_skip(cx, attrs, &["skip", "omit"]);
 
-    if field.custom && !field.skipped && !attrs.has("as") {
+    if field.has_serialize_with && !field.skipped && !attrs.has("as") {
         cx.error_spanned_by(
             field.tokens(),
             "a function writes this field, so its column is not known: \
@@ -161,7 +163,7 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
         if field.place != Place::Keyed {
             cx.error_spanned_by(expand, "`expand` needs a field with a key of its own: remove it");
         } else if attrs.has("scale") {
-            cx.error_spanned_by(expand, "a decimal has no fields to `expand`: remove it, or `scale`");
+            cx.error_spanned_by(expand, "a decimal has no fields to `expand`: remove `expand` or `scale`");
         }
     }
     if let Some(rows) = attrs.get("rows") {
@@ -176,7 +178,10 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
             );
         }
     } else if let (Some(column), true) = (attrs.get("column"), attrs.has("expand")) {
-        cx.error_spanned_by(column, "a collection has no fields to `expand`: use `rows` in place of both");
+        cx.error_spanned_by(
+            column,
+            "a collection has no fields to `expand`: use `rows` in place of `column` and `expand`",
+        );
     }
     if let (Some(rename), Place::Whole) = (attrs.get("rename"), field.place) {
         cx.error_spanned_by(rename, "a newtype's column is named by the field that holds it: put `rename` there");
@@ -192,21 +197,22 @@ fn check_names(cx: &Ctxt, input: &Input<'_>, fields: &[Field<'_>]) {
     for field in fields.iter().filter(|field| field.place == Place::Keyed) {
         let column = field.column_name();
         let message = if !keys.insert(&field.key) {
-            format!("serde writes the key `{}` twice: give one `#[serde(rename = \"..\")]`", field.key)
+            format!("serde writes the key `{}` twice: give one of the fields `#[serde(rename = \"..\")]`", field.key)
         } else if field.skipped || field.attrs.has("expand") || field.attrs.has("rows") {
             continue;
         } else if column.is_empty() {
             "a column needs a name: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`".to_owned()
-        } else if input.derive == Derive::State && SYSTEM_COLUMNS.contains(&column.as_str()) {
+        } else if input.derive == Derive::State && system_columns::STATE.contains(&column.as_str()) {
             format!("`{column}` is a system column of the flat view: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`")
-        } else if input.derive == Derive::Event
-            && SYSTEM_COLUMNS.iter().chain(&EVENT_COLUMNS).any(|name| *name == column && column != "deleted")
-        {
+        } else if input.derive == Derive::Event && system_columns::EVENT.contains(&column.as_str()) {
             format!(
                 "`{column}` is a system column of an event's view: add `#[sink(rename = \"..\")]` or `#[sink(skip)]`"
             )
         } else if !columns.insert(column.clone()) {
-            format!("two fields give the column `{column}`: give one `#[sink(rename = \"..\")]` or `#[sink(skip)]`")
+            format!(
+                "two fields give the column `{column}`: \
+                 give one of the fields `#[sink(rename = \"..\")]` or `#[sink(skip)]`"
+            )
         } else {
             continue;
         };
@@ -214,7 +220,7 @@ fn check_names(cx: &Ctxt, input: &Input<'_>, fields: &[Field<'_>]) {
     }
 }
 
-/// Beside `skip` or `omit`, nothing can describe a column.
+/// Refuses attributes that describe a column next to `skip` or `omit`, which say that there is no column.
 fn check_skip(cx: &Ctxt, attrs: &Attrs, harmless: &[&str]) {
     let Some(skip) = attrs.get("omit").or(attrs.get("skip")) else { return };
     for key in attrs.given.iter().filter(|key| *key != skip && !harmless.iter().any(|name| key == name)) {

@@ -18,7 +18,7 @@ impl Drift {
     }
 }
 
-/// The fixes are in the order in which to apply them.
+/// Finds each difference and its fix. The fixes are in the order in which to apply them.
 pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion) -> Findings {
     let view = catalog.connected.objects.get(schema.state_flat_view());
     let lineage = view.map(|view| FlatLineage::parse(&view.comment));
@@ -54,9 +54,11 @@ fn check_owners(cx: &mut ServerCheck<'_>) {
         let Some(live) = cx.server.objects.get(&table.name) else { continue };
         let (kind, detail, fix) = match owner::parse(&live.comment) {
             Owner::Aggregate(owner) if owner == *schema.aggregate_type() => continue,
-            Owner::Aggregate(owner) => {
-                (Kind::Owner, format!("belongs to {owner}: change the `context` or `aggregate` of one"), None)
-            }
+            Owner::Aggregate(owner) => (
+                Kind::Owner,
+                format!("belongs to {owner}: change the `context` or `aggregate` of one of the two aggregates"),
+                None,
+            ),
             Owner::LaterFormat(format) => {
                 (Kind::StorageFormat, format!("is in storage format {format}: upgrade clickhouse-sink"), None)
             }
@@ -84,7 +86,7 @@ fn check_objects(cx: &mut ServerCheck<'_>) {
     if !cx.is_remote {
         stored_columns::offer_clean_up(cx);
     }
-    // The writer is about to fail. It changes nothing, so that its error describes what the operator finds.
+    // The writer is about to fail, so no fix is automatic: its error must describe the schema that the operator finds.
     if cx.needs_operator {
         cx.findings.fixes.iter_mut().for_each(|fix| fix.risk = fix.risk.left_to_operator());
     }

@@ -4,7 +4,7 @@ use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
-use super::tokens::same_sql;
+use super::lexer::same_sql;
 use crate::schema::catch_up::{self, Scope};
 use crate::schema::ddl;
 use crate::schema::table::MaterializedView;
@@ -41,7 +41,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
     }
 }
 
-/// Returns whether the view is there and right.
+/// Returns whether the materialized view exists and has the expected definition.
 fn check_definition(cx: &mut ServerCheck<'_>, view: &MaterializedView) -> bool {
     let options = cx.schema.options();
     let create = ddl::create_materialized_view(options, view);
@@ -59,7 +59,7 @@ fn check_definition(cx: &mut ServerCheck<'_>, view: &MaterializedView) -> bool {
         found.push(format!("does not fill `{}`", view.to));
     }
     if !same_sql(&live.select, &ddl::materialized_view_select(options, view)) {
-        found.push(format!("does not read every commit of `{}` as it is", view.from));
+        found.push(format!("does not have the expected `SELECT` from `{}`", view.from));
     }
     let replace = Fix::new(Phase::MaterializedView, Risk::Destructive, [ddl::drop_view(options, &view.name), create]);
     for detail in &found {

@@ -1,13 +1,14 @@
-//! What replicated tables need beyond a single server's: every replica of a table must be the same table.
+//! The extra checks for replicated tables, whose replicas must all have the same UUID and columns.
 
 use super::catalog::Object;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
-use super::tokens::column_list_start;
+use super::lexer::column_list_start;
 use crate::schema::ddl;
 use crate::schema::table::Table;
 
-/// Cloud replicates every table, and then ignores the deduplication window of a plain one.
+/// ClickHouse Cloud replicates every table, and so ignores the `non_replicated_deduplication_window` that a topology
+/// without replicas sets.
 pub(super) fn check_cloud(cx: &mut ServerCheck<'_>) {
     if cx.server.is_cloud && !cx.schema.options().topology.replicated {
         let detail =
@@ -18,16 +19,16 @@ pub(super) fn check_cloud(cx: &mut ServerCheck<'_>) {
 
 /// With `{uuid}` in its path, a table replicates only with tables of the same UUID.
 pub(super) fn check_same_table(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) {
-    let is_apart = |peer: &Object| peer.uuid != live.uuid && live.engine_full.contains("{uuid}");
-    if cx.schema.options().topology.on_cluster.is_some() && replica(cx, table).is_some_and(is_apart) {
-        let detail = "has another UUID than on other servers, so it does not replicate with them: \
+    let has_other_uuid = |peer: &Object| peer.uuid != live.uuid && live.engine_full.contains("{uuid}");
+    if cx.schema.options().topology.on_cluster.is_some() && replica(cx, table).is_some_and(has_other_uuid) {
+        let detail = "has a different UUID from its replicas, so it does not replicate with them: \
                       save its rows, drop it on the server that was added, and start a writer in `Auto`";
         cx.report(Kind::Engine, &table.name, Severity::BreaksWrites, detail, None);
     }
 }
 
-/// The `CREATE` that makes a new replica of a table that other servers have. It must give their UUID and all
-/// their columns, also those that older writers or an operator added.
+/// The `CREATE` that makes a new replica of a table that other servers have. It must give the UUID and all the columns
+/// of the existing replicas, including the columns that older writers or an operator added.
 pub(super) fn create_like_replica(cx: &ServerCheck<'_>, table: &Table) -> Option<String> {
     let peer = replica(cx, table)?;
     let definition = &peer.create[column_list_start(&peer.create)?..];

@@ -5,7 +5,7 @@ use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
-use super::tokens::same_sql;
+use super::lexer::same_sql;
 use super::{replicas, stored_columns, table_settings};
 use crate::column::stored::is_stored_name;
 use crate::schema::catch_up::COPY_SETTINGS;
@@ -28,7 +28,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     }
 }
 
-/// Other writes go on without the followers' table.
+/// Only followers need the followers' table, so a difference in it does not stop other writes.
 fn severity(table: &Table) -> Severity {
     if table.kind == TableKind::Followers { Severity::BreaksQueries } else { Severity::BreaksWrites }
 }
@@ -49,7 +49,7 @@ fn create_missing(cx: &ServerCheck<'_>, table: &Table) -> Vec<String> {
     statements
 }
 
-/// Returns whether they are right. None of them can be altered, so the fix is a new table.
+/// Returns whether the engine and the keys are as expected. They cannot be altered, so the fix recreates the table.
 fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object, clauses: &Clauses) -> bool {
     let engine = ddl::engine(cx.schema.options(), table);
     let is_merge_tree = table.distributes.is_none();
@@ -60,7 +60,7 @@ fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object,
     let mut found = Vec::new();
     if !has_engine {
         let arguments = list(clauses.engine_arguments(is_merge_tree));
-        // Other engines may take a password.
+        // The arguments of other engines may include a password, so they are not shown.
         let shown = if live.engine.ends_with("MergeTree") || live.engine == "Distributed" { &arguments } else { ".." };
         found.push((Kind::Engine, format!("has the engine {}({shown}), not {engine}", live.engine)));
     }
@@ -73,15 +73,16 @@ fn check_engine_and_keys(cx: &mut ServerCheck<'_>, table: &Table, live: &Object,
         }
     }
     for (kind, detail) in &found {
-        cx.report(*kind, &table.name, severity(table), detail, Some(rebuild(cx, table, live)));
+        cx.report(*kind, &table.name, severity(table), detail, Some(recreate(cx, table, live)));
     }
     found.is_empty()
 }
 
-/// Keeps the old table as `<name>_replaced_<the start of its UUID>`, and copies its rows.
-fn rebuild(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
+/// Recreates a table and copies its rows. The old table is kept as `<name>_replaced_<the start of its UUID>`.
+fn recreate(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
     let (schema, options) = (cx.schema, cx.schema.options());
-    // Every server must arrive at the same statements, or `ON CLUSTER` would rebuild the table for each.
+    // The check of every server must give the same statements, or the plan would recreate the table `ON CLUSTER` once
+    // for each server.
     let first = cx.catalog.servers().find_map(|server| server.objects.get(&table.name)).unwrap_or(live);
     let old = format!("{}_replaced_{:.8}", table.name, first.uuid);
     let mut views = schema.materialized_views();
@@ -94,7 +95,8 @@ fn rebuild(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
         let columns = table.kind.columns().into_iter().map(|column| column.name);
         let columns = list(columns.filter(|name| live.columns.contains_key(name)));
         let (from, to) = match (&options.topology.shards, &options.topology.on_cluster) {
-            // The statements before this one ran on every shard, and this one runs on one server.
+            // The earlier statements ran on every shard, but the copy runs on one server, so it reads the whole
+            // cluster.
             (Some(cluster), Some(_)) => (
                 format!("cluster({})", list([cluster, &options.database, &old].map(|name| literal(name)))),
                 schema.table_name(table.kind),
@@ -105,7 +107,7 @@ fn rebuild(cx: &ServerCheck<'_>, table: &Table, live: &Object) -> Fix {
         statements.push(format!("INSERT INTO {to} ({columns})\nSELECT {columns} FROM {from}\n{COPY_SETTINGS}"));
     }
     statements.extend(views.iter().map(|view| ddl::create_materialized_view(options, view)));
-    Fix::new(Phase::Rebuild, Risk::Destructive, statements)
+    Fix::new(Phase::Recreate, Risk::Destructive, statements)
 }
 
 fn check_columns(
@@ -121,11 +123,12 @@ fn check_columns(
     for column in expected {
         let name = &column.name;
         let Some((ty, kind)) = live.columns.get(name) else {
-            let fix = if can_alter { add.clone() } else { rebuild(cx, table, live) };
+            let fix = if can_alter { add.clone() } else { recreate(cx, table, live) };
             cx.report(Kind::MissingColumn, &table.name, severity, format!("lacks the column `{name}`"), Some(fix));
             continue;
         };
-        // An operator's `DEFAULT` is harmless; any other kind decides what is stored.
+        // A `DEFAULT` that an operator added is harmless. Any other kind, such as `MATERIALIZED`, changes what is
+        // stored.
         let kind = if kind == "DEFAULT" { "" } else { kind };
         let expected_kind = if is_stored_name(name) { "MATERIALIZED" } else { "" };
         if *ty != column.ty || kind != expected_kind {
@@ -137,7 +140,7 @@ fn check_columns(
             };
             let modify =
                 Fix::new(Phase::Alter, Risk::Destructive, [ddl::alter(cx.schema.options(), &table.name, &change)]);
-            let fix = if can_alter { modify } else { rebuild(cx, table, live) };
+            let fix = if can_alter { modify } else { recreate(cx, table, live) };
             let (found, wanted) = (format!("{ty} {kind}"), format!("{} {expected_kind}", column.ty));
             let detail = format!("has the column `{name}` as {}, not {}", found.trim_end(), wanted.trim_end());
             cx.report(Kind::ColumnType, &table.name, severity, detail, Some(fix));
@@ -145,7 +148,8 @@ fn check_columns(
     }
 }
 
-/// The type of a column that the engine sorts, partitions or replaces by cannot be altered either.
+/// Whether the columns that the engine sorts, partitions or replaces by have the expected types. Their types cannot be
+/// altered.
 fn has_key_types(table: &Table, live: &Object) -> bool {
     let keys = [table.kind.sorting_key(), table.kind.partition_key(), table.kind.version_column()];
     let is_key = |column: &&Column| table.distributes.is_none() && keys.iter().any(|key| key.contains(&column.name));

@@ -1,4 +1,4 @@
-//! An aggregate's two names, and the names of the tables that follow from them.
+//! An aggregate's `context` and `aggregate` names, and the table names that are built from them.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -33,12 +33,12 @@ pub(crate) const SUFFIXES: [&str; 12] = [
     CATCH_UP,
 ];
 
-/// No server takes a longer name, so names are compared only up to this length.
+/// ClickHouse accepts no longer name, so names are compared only up to this length.
 pub(crate) const LONGEST_NAME: usize = 256;
 
 /// A kind of aggregate: the bounded context that it lives in, and its name there.
 ///
-/// Its tables begin with `<context>_<aggregate>` in lower case, with `_` for each character outside
+/// The names of its tables begin with `<context>_<aggregate>` in lower case, with `_` for each character outside
 /// `a-z0-9_`.
 ///
 /// ```
@@ -54,7 +54,7 @@ pub struct AggregateType {
 }
 
 impl AggregateType {
-    /// From names known at run time.
+    /// Creates an aggregate type from names that are known only at run time.
     pub fn new(context: impl Into<String>, aggregate: impl Into<String>) -> Self {
         Self { context: Cow::Owned(context.into()), aggregate: Cow::Owned(aggregate.into()) }
     }
@@ -69,17 +69,17 @@ impl AggregateType {
         as_str(&self.aggregate)
     }
 
-    /// Fails, and names both, if two of these would share a table under any options.
+    /// Checks that no two of these aggregate types would share a table, whatever their options.
     ///
-    /// [`assert_distinct_tables!`](crate::assert_distinct_tables) does the same at compile time.
+    /// [`assert_distinct_tables!`](crate::assert_distinct_tables) makes this check at compile time.
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Options`], for the first two that share a table.
+    /// [`ErrorKind::Options`], which names the first two types that share a table.
     pub fn check_distinct<'a>(types: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        let mut seen: Vec<(&Self, Prefix)> = Vec::new();
+        let mut seen: Vec<(&Self, NameBuffer)> = Vec::new();
         for ty in types {
-            let prefix = Prefix::of(ty);
+            let prefix = NameBuffer::of_table(ty, "");
             for (other, other_prefix) in &seen {
                 if let Some(suffix) = prefix.shared_suffix(other_prefix) {
                     return Err(Error::new(ErrorKind::Options, render(|out| write_shared(out, other, ty, suffix))));
@@ -108,7 +108,7 @@ impl fmt::Display for AggregateType {
     }
 }
 
-/// What the derive makes of `context` and `aggregate`.
+/// Builds the `AggregateType` from the derive's `context` and `aggregate` attributes, in a `const`.
 pub const fn aggregate_type(context: &'static str, aggregate: &'static str) -> AggregateType {
     AggregateType { context: Cow::Borrowed(context), aggregate: Cow::Borrowed(aggregate) }
 }
@@ -121,24 +121,35 @@ const fn as_str<'a>(text: &'a Cow<'static, str>) -> &'a str {
     }
 }
 
+/// The name of a table, a view or a column, in a fixed buffer because a `const` cannot allocate.
 #[derive(Clone, Copy)]
-struct Prefix {
-    bytes: [u8; LONGEST_NAME],
-    len: usize,
+pub(crate) struct NameBuffer {
+    pub(crate) bytes: [u8; LONGEST_NAME],
+    /// How many of the bytes are in use. A longer name is cut.
+    pub(crate) len: usize,
 }
 
-impl Prefix {
+impl NameBuffer {
     const EMPTY: Self = Self { bytes: [0; LONGEST_NAME], len: 0 };
 
-    const fn of(ty: &AggregateType) -> Self {
+    /// The name of the aggregate's table with this suffix. An empty suffix gives the prefix of all its tables.
+    pub(crate) const fn of_table(aggregate: &AggregateType, suffix: &str) -> Self {
         let mut bytes = [0; LONGEST_NAME];
         let mut out = SqlWriter::new(&mut bytes);
-        ty.write_name(&mut out, "");
-        let len = if out.len() < LONGEST_NAME { out.len() } else { LONGEST_NAME };
+        aggregate.write_name(&mut out, suffix);
+        let len = out.filled();
         Self { bytes, len }
     }
 
-    /// If both prefixes can give the same table name, the suffix that gives it after `self`.
+    /// The name as text. A name has only ASCII characters, so cutting it cannot split a character.
+    pub(crate) const fn as_str(&self) -> &str {
+        match str::from_utf8(self.bytes.split_at(self.len).0) {
+            Ok(name) => name,
+            Err(_) => "",
+        }
+    }
+
+    /// If these two prefixes can give the same table name, returns the suffix that gives that name after `self`.
     const fn shared_suffix(&self, other: &Self) -> Option<&'static str> {
         let common = if self.len < other.len { self.len } else { other.len };
         let mut unread = common;
@@ -176,16 +187,16 @@ const fn write_shared(out: &mut SqlWriter<'_>, a: &AggregateType, b: &AggregateT
     out.texts(&[a.context(), "/", a.aggregate(), " and ", b.context(), "/", b.aggregate()]);
     out.text(" would share the table `");
     b.write_name(out, suffix_of_b);
-    out.text("`: change the `context` or `aggregate` of one");
+    out.text("`: change the `context` or `aggregate` of one of the two aggregates");
 }
 
-/// Stops the compiler if two of these states, each given with its name in Rust, would share a table.
+/// Fails the build if two of these states would share a table. Each state is given with the name of its Rust type.
 #[track_caller]
 pub(crate) const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N]) {
-    let mut prefixes = [Prefix::EMPTY; N];
+    let mut prefixes = [NameBuffer::EMPTY; N];
     let mut b = 0;
     while b < N {
-        prefixes[b] = Prefix::of(states[b].1);
+        prefixes[b] = NameBuffer::of_table(states[b].1, "");
         let mut a = 0;
         while a < b {
             if let Some(suffix) = prefixes[b].shared_suffix(&prefixes[a]) {

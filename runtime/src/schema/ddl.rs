@@ -4,10 +4,11 @@ use super::options::SinkOptions;
 use super::table::{Column, MaterializedView, Table};
 use crate::sql::writer::{identifier, list, literal};
 
-/// Replicated tables also forget inserts by age, on newer servers after an hour. This is a week.
+/// The setting by which replicated tables forget an insert's deduplication token by age, and its value: a week. The
+/// default on newer servers is an hour.
 pub(crate) const WINDOW_AGE: (&str, u64) = ("replicated_deduplication_window_seconds", 604_800);
 
-/// A statement may have 256 KiB by default.
+/// Limits the size of one `ALTER`, because ClickHouse accepts at most 256 KiB in a statement by default.
 const COLUMNS_PER_ALTER: usize = 100;
 
 fn on_cluster(options: &SinkOptions) -> String {
@@ -15,8 +16,8 @@ fn on_cluster(options: &SinkOptions) -> String {
     cluster.map(|cluster| format!(" ON CLUSTER {}", literal(cluster))).unwrap_or_default()
 }
 
-/// The name as DDL gives it: with the database, and then the cluster.
-pub(super) fn subject(options: &SinkOptions, name: &str) -> String {
+/// An object's name as DDL spells it: with the database, and followed by any `ON CLUSTER`.
+pub(super) fn object_name(options: &SinkOptions, name: &str) -> String {
     options.qualified(name) + &on_cluster(options)
 }
 
@@ -25,20 +26,25 @@ pub(crate) fn create_database(options: &SinkOptions) -> String {
 }
 
 pub(crate) fn create_table(options: &SinkOptions, table: &Table) -> String {
-    // A new replica is refused unless it has the columns of the others from the start.
+    // The server refuses a new replica unless it is created with all the columns of the other replicas.
     let stored = table.stored.iter().filter(|_| options.topology.replicated).cloned();
     let columns = table.kind.columns().into_iter().chain(stored);
     let columns = Vec::from_iter(columns.map(|column| format!("    {} {}", column.name, column.definition)));
-    let name = subject(options, &table.name);
+    let name = object_name(options, &table.name);
     format!("CREATE TABLE IF NOT EXISTS {name} (\n{}\n)\n{}", columns.join(",\n"), storage(options, table))
 }
 
-/// A table with all the columns, codecs and indexes of another.
+/// Creates `table` with all the columns, codecs and indexes of the table `other`.
 #[cfg(feature = "client")]
 pub(crate) fn create_table_like(options: &SinkOptions, table: &Table, other: &str) -> String {
-    // With the other's engine, a replicated table could get the other's path too.
+    // A replicated table gets its own engine clause. If it copied the engine of `other`, it could get the same
+    // ZooKeeper path too.
     let storage = if options.topology.replicated { storage(options, table) } else { String::new() };
-    format!("CREATE TABLE IF NOT EXISTS {} AS {}\n{storage}", subject(options, &table.name), options.qualified(other))
+    format!(
+        "CREATE TABLE IF NOT EXISTS {} AS {}\n{storage}",
+        object_name(options, &table.name),
+        options.qualified(other)
+    )
 }
 
 /// What follows the columns in `CREATE TABLE`.
@@ -58,7 +64,7 @@ fn storage(options: &SinkOptions, table: &Table) -> String {
     lines.join("\n")
 }
 
-/// `definition` is another replica's, from its list of columns on.
+/// Creates a new replica of a table. `definition` is an existing replica's `CREATE`, from its list of columns on.
 pub(crate) fn create_replica(options: &SinkOptions, table: &Table, uuid: &str, definition: &str) -> String {
     let uuid = if definition.contains("{uuid}") { format!(" UUID {}", literal(uuid)) } else { String::new() };
     format!("CREATE TABLE IF NOT EXISTS {}{uuid}{} {definition}", options.qualified(&table.name), on_cluster(options))
@@ -92,7 +98,7 @@ pub(crate) fn window_setting(options: &SinkOptions) -> &'static str {
 }
 
 pub(crate) fn alter(options: &SinkOptions, table: &str, change: &str) -> String {
-    format!("ALTER TABLE {} {change}", subject(options, table))
+    format!("ALTER TABLE {} {change}", object_name(options, table))
 }
 
 pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[Column]) -> Vec<String> {
@@ -100,7 +106,7 @@ pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[Colum
     let statement = |columns: &[Column]| {
         format!(
             "ALTER TABLE {}{}",
-            subject(options, &table.name),
+            object_name(options, &table.name),
             columns.iter().map(add).collect::<Vec<_>>().join(",")
         )
     };
@@ -108,7 +114,7 @@ pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[Colum
 }
 
 pub(crate) fn rename_table(options: &SinkOptions, from: &str, to: &str) -> String {
-    format!("RENAME TABLE {} TO {}", options.qualified(from), subject(options, to))
+    format!("RENAME TABLE {} TO {}", options.qualified(from), object_name(options, to))
 }
 
 pub(crate) fn materialized_view_select(options: &SinkOptions, view: &MaterializedView) -> String {
@@ -118,29 +124,29 @@ pub(crate) fn materialized_view_select(options: &SinkOptions, view: &Materialize
 pub(crate) fn create_materialized_view(options: &SinkOptions, view: &MaterializedView) -> String {
     format!(
         "CREATE MATERIALIZED VIEW IF NOT EXISTS {} TO {} AS\n{}",
-        subject(options, &view.name),
+        object_name(options, &view.name),
         options.qualified(&view.to),
         materialized_view_select(options, view)
     )
 }
 
-/// A view whose only job is to exist.
+/// Creates the catch-up marker: a view that holds no data, and exists only while a catch-up is unfinished.
 pub(crate) fn create_marker(options: &SinkOptions, name: &str) -> String {
-    format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", subject(options, name))
+    format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", object_name(options, name))
 }
 
-/// It drops a table of any size, and waits for the statements that still read it.
+/// Drops a table of any size, and waits for the statements that still read the table.
 #[cfg(feature = "client")]
 pub(crate) fn drop_table(options: &SinkOptions, name: &str) -> String {
-    format!("DROP TABLE IF EXISTS {} SYNC SETTINGS max_table_size_to_drop = 0", subject(options, name))
+    format!("DROP TABLE IF EXISTS {} SYNC SETTINGS max_table_size_to_drop = 0", object_name(options, name))
 }
 
-/// Waits until each replica has the parts that the others had.
+/// Waits until each replica has the parts that the other replicas had when the statement started.
 #[cfg(feature = "client")]
 pub(crate) fn sync_replica(options: &SinkOptions, name: &str) -> String {
     format!("SYSTEM SYNC REPLICA{} {} LIGHTWEIGHT", on_cluster(options), options.qualified(name))
 }
 
 pub(crate) fn drop_view(options: &SinkOptions, name: &str) -> String {
-    format!("DROP VIEW IF EXISTS {}", subject(options, name))
+    format!("DROP VIEW IF EXISTS {}", object_name(options, name))
 }

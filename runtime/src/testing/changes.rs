@@ -51,13 +51,18 @@ fn column_changes(old: &Section<'_>, new: &Section<'_>) -> Vec<String> {
         let blank = if ty.starts_with("Array(") || ty.starts_with("Map(") { "as EMPTY" } else { blank };
         let covers = |old: &Column<'_>| old.ty == *ty && reads_all_keys_of(expression, old.expression);
         changes.extend(match old.column(name) {
-            None if old.columns.iter().any(covers) => Some(format!("added {name} {ty}: reads old rows through its alias, or the same key")),
+            None if old.columns.iter().any(covers) => {
+                Some(format!("added {name} {ty}: reads old rows through its alias, or the same key"))
+            }
             None => Some(format!("added {name} {ty}: reads {blank} on old rows that lack its key")),
             Some(old) if old.ty != *ty => Some(format!(
-                "retyped {name} from {} to {ty}: may BREAK queries, and an old value that does not fit reads {blank}, or as another",
+                "retyped {name} from {} to {ty}: may BREAK queries, \
+                 and an old value that does not fit reads {blank}, or as a different value",
                 old.ty
             )),
-            Some(old) if old.expression != *expression && covers(old) => Some(format!("{name} reads another key, and old rows through its alias")),
+            Some(old) if old.expression != *expression && covers(old) => {
+                Some(format!("{name} reads another key, and old rows through its alias"))
+            }
             Some(old) if old.expression != *expression => Some(format!(
                 "{name} reads another key or form: it reads {blank} on old rows unless a `#[serde(alias)]` covers them"
             )),
@@ -90,9 +95,10 @@ fn parts(mut sql: &str) -> Vec<Vec<&str>> {
     while let Some(start) = [sql.find('\''), sql.find(ALIASES)].into_iter().flatten().min() {
         parts.push(vec![&sql[..start]]);
         sql = &sql[start..];
-        // A literal has no quote inside, so every second piece between quotes is one.
+        // Quotes inside a literal are escaped as `\x27`, so every second piece between quotes is a literal.
         let (mut keys, mut len) = (Vec::new(), 0);
-        // The depth of parentheses, and that of the `JSONHas` whose arguments are being passed over.
+        // `depth` is the depth of parentheses. `condition` is the depth of the `JSONHas` whose arguments are being
+        // skipped.
         let (mut depth, mut condition) = (0_usize, None);
         'part: for (index, piece) in sql.split_inclusive('\'').enumerate() {
             if index % 2 == 1 {

@@ -1,51 +1,27 @@
-//! The mistakes that show only once a state's views are listed. They stop the compiler.
+//! Compile-time checks for the mistakes that show only once a state's views are listed.
 
 use super::description::View;
 use super::source::{Origin, RowSource};
 use crate::column::expression;
 use crate::column::node::{Content, Node, ROOT, Source, write_name};
-use crate::model::aggregate::{AggregateType, LONGEST_NAME};
+use crate::model::aggregate::{LONGEST_NAME, NameBuffer};
 use crate::sql::sha256::Sha256;
 use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail, same_text};
 
-/// A name that was written at compile time.
-pub(super) struct Name {
-    bytes: [u8; LONGEST_NAME],
-    len: usize,
+pub(super) const fn name_of_view(view: &View) -> NameBuffer {
+    let mut bytes = [0; LONGEST_NAME];
+    let mut out = SqlWriter::new(&mut bytes);
+    view.write_name(&mut out);
+    let len = out.filled();
+    NameBuffer { bytes, len }
 }
 
-impl Name {
-    pub(super) const fn of(view: &View) -> Self {
-        let mut bytes = [0; LONGEST_NAME];
-        let mut out = SqlWriter::new(&mut bytes);
-        view.write_name(&mut out);
-        let len = out.len();
-        Self { bytes, len }
-    }
-
-    pub(super) const fn of_table(aggregate: &AggregateType, suffix: &str) -> Self {
-        let mut bytes = [0; LONGEST_NAME];
-        let mut out = SqlWriter::new(&mut bytes);
-        aggregate.write_name(&mut out, suffix);
-        let len = out.len();
-        Self { bytes, len }
-    }
-
-    const fn of_position(level: &RowSource, is_innermost: bool) -> Self {
-        let mut bytes = [0; LONGEST_NAME];
-        let mut out = SqlWriter::new(&mut bytes);
-        level.write_position_name(&mut out, is_innermost);
-        let len = out.len();
-        Self { bytes, len }
-    }
-
-    /// A name has only ASCII characters.
-    pub(super) const fn as_str(&self) -> &str {
-        match str::from_utf8(self.bytes.split_at(if self.len < LONGEST_NAME { self.len } else { LONGEST_NAME }).0) {
-            Ok(name) => name,
-            Err(_) => "",
-        }
-    }
+const fn name_of_position_column(level: &RowSource, is_innermost: bool) -> NameBuffer {
+    let mut bytes = [0; LONGEST_NAME];
+    let mut out = SqlWriter::new(&mut bytes);
+    level.write_position_name(&mut out, is_innermost);
+    let len = out.filled();
+    NameBuffer { bytes, len }
 }
 
 #[track_caller]
@@ -57,15 +33,15 @@ pub(super) const fn fail_with(parts: &[&str]) -> ! {
     fail(&message, len)
 }
 
-/// Stops the compiler if two views clash, or a column has the name of a system column.
+/// Fails the build if two views clash, or a column has the name of a system column.
 #[track_caller]
 pub const fn check_views(views: &[View]) {
-    // A set of hashes, as bits. Only a name whose bit is already set is compared with the earlier ones.
+    // A flag for each hash of a name. Only a name whose flag is already set is compared with the earlier names.
     let mut seen = [false; 4096];
     let mut index = 1;
     while index < views.len() {
         let (earlier, view) = (views.split_at(index).0, &views[index]);
-        let name = Name::of(view);
+        let name = name_of_view(view);
         let name = name.as_str();
         if was_seen(&mut seen, name) {
             check_name(earlier, name);
@@ -85,7 +61,7 @@ pub const fn check_views(views: &[View]) {
                 check_system_columns(view, name);
                 check_variants_agree(view.source.nodes, field, name);
             }
-            // These repeat the columns of the state's views.
+            // The history views have the same columns as the views of the current state, so they need no check.
             _ => {}
         }
         index += 1;
@@ -103,7 +79,7 @@ const fn was_seen<const N: usize>(seen: &mut [bool; N], name: &str) -> bool {
 #[track_caller]
 const fn check_name(mut earlier: &[View], name: &str) {
     while let [other, rest @ ..] = earlier {
-        if same_text(Name::of(other).as_str(), name) {
+        if same_text(name_of_view(other).as_str(), name) {
             fail_with(&[
                 "two views would have the name `",
                 name,
@@ -120,7 +96,11 @@ const fn check_event_name(mut earlier: &[View], name: &str) {
         let mut names = other.event_names();
         while let [other_name, rest @ ..] = names {
             if same_text(other_name, name) {
-                fail_with(&["two views would read the events named `", name, "`: change one's `name` or `alias`"]);
+                fail_with(&[
+                    "two views would read the events named `",
+                    name,
+                    "`: change the `name` or `alias` of one of the two events",
+                ]);
             }
             names = rest;
         }
@@ -137,11 +117,11 @@ const fn check_system_columns(view: &View, view_name: &str) {
     }
     let (mut level, mut is_innermost) = (view.source, true);
     while let Some((parent, ..)) = level.parent() {
-        let name = Name::of_position(&level, is_innermost);
+        let name = name_of_position_column(&level, is_innermost);
         check_not_a_field(view, view_name, name.as_str());
         let mut outer = parent;
         while let Some((next, ..)) = outer.parent() {
-            if same_text(Name::of_position(&outer, false).as_str(), name.as_str()) {
+            if same_text(name_of_position_column(&outer, false).as_str(), name.as_str()) {
                 let fix = "`: give one of the `rows` fields around it a `rename`";
                 fail_with(&["the view `", view_name, "` would have two columns `", name.as_str(), fix]);
             }
@@ -163,13 +143,14 @@ const fn check_not_a_field(view: &View, view_name: &str, system_name: &str) {
     }
 }
 
-/// Variants share the view of a `rows` field, which reads every element by the first one's columns.
+/// Variants with a `rows` field of the same name share its view, which reads every element with the first variant's
+/// columns. So all of those fields must have the same columns.
 #[track_caller]
 const fn check_variants_agree(nodes: &'static [Node], field: usize, view_name: &str) {
     let mut other = nodes[field].next;
     while other != ROOT {
         if hash_elements(nodes, other) != hash_elements(nodes, field) {
-            let fix = "`: give their `rows` fields the same type, or give one a `rename`";
+            let fix = "`: give their `rows` fields the same type, or give one of those fields a `rename`";
             fail_with(&["variants disagree on the columns of the view `", view_name, fix]);
         }
         other = nodes[other].next;
@@ -186,7 +167,7 @@ const fn hash_elements(nodes: &'static [Node], field: usize) -> u64 {
             write_name(out, nodes, index);
             let source = Source::Derived { nodes, first: index };
             expression::write(out, ty, &source, "");
-            // A `const fn` may not drop it.
+            // A `const fn` may not drop a `Source`, which can hold a `Vec`.
             std::mem::forget(source);
         } else if let Content::Rows(container) = nodes[index].content {
             out.number(container as u64);

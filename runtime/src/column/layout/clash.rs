@@ -1,6 +1,6 @@
 //! Finds keys and columns that occur twice, and joins the columns that variants share.
 
-use super::hash_table::{HashTable, SEED, hash, step};
+use super::hash_table::{HashTable, SEED, hash, hash_path};
 use crate::column::flat_column::{MAX_COLUMNS, SYSTEM_COLUMNS};
 use crate::column::node::{Content, Node, ROOT, common_ancestor, write_name};
 use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail};
@@ -24,8 +24,8 @@ enum Kind {
 }
 
 impl Mistake {
-    /// Whether the error should point at this member of the state or, for `None`, at the state. An invalid
-    /// attribute is reported by `check_shape` instead, on the field that has it.
+    /// Whether the error should point at this top-level member of the state or, for `None`, at the state itself. An
+    /// invalid attribute is never reported here: `check_shape` reports it, on the field that has the attribute.
     pub(super) const fn is_reported_on(self, member: Option<usize>) -> bool {
         match (self.kind, self.culprit, member) {
             (Kind::Invalid(_), ..) => false,
@@ -44,14 +44,18 @@ impl Mistake {
     }
 
     const fn describe(self, out: &mut SqlWriter<'_>, nodes: &[Node], index: usize) {
-        const FIX: &str = ": give one `#[sink(rename = \"..\")]` or `#[sink(skip)]`";
+        const FIX: &str = ": give one of the fields `#[sink(rename = \"..\")]` or `#[sink(skip)]`";
         let key = match nodes[index].key {
             Some((key, _)) => key,
             None => "",
         };
         let (before, after) = match self.kind {
             Kind::KeyTwice => {
-                return out.texts(&["serde writes the key `", key, "` twice: give one `#[serde(rename = \"..\")]`"]);
+                return out.texts(&[
+                    "serde writes the key `",
+                    key,
+                    "` twice: give one of the fields `#[serde(rename = \"..\")]`",
+                ]);
             }
             Kind::AliasIsKey => {
                 return out.texts(&[
@@ -77,7 +81,8 @@ impl Mistake {
             Kind::Disagrees(_) => ("variants disagree on the type of the column `", "`, "),
             Kind::SystemColumn => (
                 "`",
-                "` is a system column of the flat view: give the field of that name `#[sink(rename = \"..\")]` or `#[sink(skip)]`",
+                "` is a system column of the flat view: \
+                 give the field of that name `#[sink(rename = \"..\")]` or `#[sink(skip)]`",
             ),
         };
         out.text(before);
@@ -128,18 +133,18 @@ impl<const N: usize> ClashDetector<N> {
     pub(super) const fn add(&mut self, nodes: &mut [Node; N], index: usize, culprit: Option<usize>) {
         let node = nodes[index];
         self.culprits[index] = culprit;
-        // Each scope has a seed of its own, so that its keys and names clash with no other's.
+        // Each scope hashes with a seed of its own, so that its keys and names never clash with another scope's.
         let seed = SEED ^ (node.scope as u64) << 32;
         let around = if node.scope == index { seed } else { self.paths.hashes[node.parent] };
         self.paths.hashes[index] = match node.key {
-            Some((key, _)) => step(around, key),
+            Some((key, _)) => hash_path(around, key),
             None => around,
         };
         let prefix = if node.prefix == ROOT { seed } else { hash(self.names.hashes[node.prefix], b"_") };
         let name = hash(prefix, node.name.as_bytes());
-        // The name of a `rows` field's view does not clash with that of a column.
+        // The name of a `rows` field's view does not clash with a column's name.
         let is_rows = matches!(node.content, Content::Rows(_));
-        self.names.hashes[index] = if is_rows { step(name, "rows") } else { name };
+        self.names.hashes[index] = if is_rows { hash_path(name, "rows") } else { name };
 
         if node.key.is_some() {
             self.add_key(nodes, index);
@@ -162,13 +167,14 @@ impl<const N: usize> ClashDetector<N> {
         }
     }
 
-    /// The derive drops an alias that is a sibling's key, but cannot see the keys that are flattened in.
+    /// Finds the aliases that are another field's key. The derive drops an alias that is a sibling field's key, but it
+    /// cannot see the keys that flattened fields add.
     pub(super) const fn check_aliases(&mut self, nodes: &[Node]) {
         let mut index = 0;
         while index < nodes.len() {
             if let Some((_, mut aliases)) = nodes[index].key {
                 while let [alias, rest @ ..] = aliases {
-                    let mut other = self.paths.latest(step(self.paths.hashes[nodes[index].parent], alias));
+                    let mut other = self.paths.latest(hash_path(self.paths.hashes[nodes[index].parent], alias));
                     while let Some(owner) = other {
                         let fork = nodes[common_ancestor(nodes, owner, index)].content;
                         if owner != index && is_read(&nodes[index]) && matches!(fork, Content::Fields) {
@@ -183,7 +189,7 @@ impl<const N: usize> ClashDetector<N> {
         }
     }
 
-    /// Whether two fields give the same columns, or none.
+    /// Whether two fields give the same columns, or both give no column.
     const fn give_same_columns(&self, nodes: &[Node; N], a: usize, b: usize) -> bool {
         let (a_read, b_read) = (is_read(&nodes[a]), is_read(&nodes[b]));
         a_read == b_read
@@ -227,8 +233,8 @@ impl<const N: usize> ClashDetector<N> {
     }
 }
 
-/// Whether `index`, which shares an enum with `earlier`, is in one of its variants and is not its
-/// tag, which stands beside the keys of every variant.
+/// `index` and `earlier` are in the same enum. Returns whether `index` is a variant or is inside a variant. If not, it
+/// is the enum's tag, whose key shares an object with the keys of every variant.
 const fn is_in_variant(nodes: &[Node], earlier: usize, index: usize) -> bool {
     let is_variant = nodes[index].optional;
     is_variant || nodes[index].parent != common_ancestor(nodes, earlier, index)
