@@ -53,7 +53,7 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// An error of your own, as a connector reports it.
+    /// Makes an error, for a connector that reports its own failures in this type.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self(Arc::new(Inner { kind, message: message.into(), code: None, source: None }))
     }
@@ -77,7 +77,7 @@ impl Error {
 
     /// Whether the same call may succeed later, without anything being fixed.
     ///
-    /// Writing the same commits again is safe after any error; this says whether it is worthwhile.
+    /// Writing the same commits again is safe after any error. This method says whether doing so is worthwhile.
     pub fn is_transient(&self) -> bool {
         self.kind() == ErrorKind::Unavailable
     }

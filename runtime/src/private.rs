@@ -8,8 +8,6 @@ pub use crate::model::aggregate::aggregate_type;
 pub use crate::model::field::traits::{Collection, Members, NotOptional, OptionProbe, Unscaled};
 pub use crate::model::omit::Omit;
 pub use crate::model::shape::{Member, Role, Shape, Tagging, check_shape};
-#[cfg(feature = "client")]
-pub use crate::sink::block::insert::encode_for_benchmark;
 pub use crate::view::distinct::check_distinct;
 pub use crate::view::event::{Event, EventType};
 pub use crate::view::list::ViewList;

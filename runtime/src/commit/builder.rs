@@ -48,7 +48,7 @@ use crate::view::state::ClickHouseSink;
 #[must_use]
 pub struct Commit<T> {
     pub(crate) row: OwnedRow,
-    /// Those of `T`, which [`Commit::event`] has no bound to ask for.
+    /// The state's views. They are kept here because [`Commit::event`] has no `ClickHouseSink` bound.
     views: &'static [View],
     state: PhantomData<fn() -> T>,
 }
@@ -56,8 +56,8 @@ pub struct Commit<T> {
 impl<T: ClickHouseSink> Commit<T> {
     /// The aggregate's state at this version.
     ///
-    /// `commit_time` picks the partition, so a replay must give the same one: take it from the event
-    /// store, not from the clock. It is cut to milliseconds.
+    /// `commit_time` picks the partition, so a replay must give the same time: take the time from
+    /// the event store, not from the clock. The time is cut to milliseconds.
     ///
     /// # Errors
     ///
@@ -79,7 +79,7 @@ impl<T: ClickHouseSink> Commit<T> {
 
     /// Adds an event under its own name and revision, and checks it against its view.
     ///
-    /// If the state lists `events = ..`, a type that is not among them fails the build.
+    /// If the state lists `events = ..`, an event type that is not listed fails the build.
     ///
     /// ```
     /// use clickhouse_sink::{ClickHouseSink, Commit, SinkEvent};
@@ -192,14 +192,14 @@ impl<T> Commit<T> {
         self
     }
 
-    /// Sets a header, in place of any with that name.
+    /// Sets a header, in place of any earlier header with that name.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.row.metadata_mut().headers.insert(name.into(), value.into());
         self
     }
 
-    /// Checks the size again, which the setters of ids and headers can take past the limit. A write does
-    /// the same, and refuses its whole call; this finds the one commit beforehand.
+    /// Checks the size again, since the setters of ids and headers can take a commit past the limit. A write
+    /// checks too, but refuses its whole call. This method finds the one oversized commit beforehand.
     ///
     /// # Errors
     ///
@@ -220,7 +220,7 @@ impl<T> Commit<T> {
     }
 }
 
-/// Whether the type is among those of a state's `events`, or the state lists none.
+/// Whether a state's `events` lists the type, or lists no type at all.
 const fn is_listed(ty: &EventType, mut listed: &[&EventType]) -> bool {
     let lists_none = listed.is_empty();
     while let [other, rest @ ..] = listed {
@@ -246,7 +246,7 @@ fn write_state<T: ClickHouseSink>(out: &mut Vec<u8>, state: &T) -> Result<(), St
     check(out, 0..out.len(), &expected)
 }
 
-/// The history's TTL is a `DateTime`, which spans these years.
+/// Milliseconds since 1970, for a time before 2106. The history's TTL is a `DateTime`, which spans only those years.
 fn millis(time: SystemTime) -> Option<i64> {
     let millis = i64::try_from(time.duration_since(UNIX_EPOCH).ok()?.as_millis()).ok()?;
     (millis < new_year(2106) * SECONDS_PER_DAY * 1000).then_some(millis)

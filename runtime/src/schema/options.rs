@@ -46,7 +46,6 @@ pub struct SinkOptions {
     pub(crate) retry_for: Duration,
     pub(crate) request_timeout: Duration,
     pub(crate) check_interval: Duration,
-    pub(crate) token_salt: String,
 }
 
 impl SinkOptions {
@@ -65,7 +64,6 @@ impl SinkOptions {
             retry_for: Duration::from_secs(300),
             request_timeout: Duration::from_secs(60),
             check_interval: Duration::from_secs(60),
-            token_salt: String::new(),
         }
     }
 
@@ -89,7 +87,7 @@ impl SinkOptions {
         self
     }
 
-    /// How many of the latest inserts each table remembers, to drop one that is sent again.
+    /// How many of the latest inserts each table remembers, so that it can drop a retry.
     /// The default is 1000.
     pub fn deduplication_window(mut self, inserts: u64) -> Self {
         self.deduplication_window = inserts;
@@ -105,7 +103,7 @@ impl SinkOptions {
     }
 
     /// Includes the table in which followers keep their positions in the DDL, drift and plans. A sink
-    /// includes it anyway from its first call of `follow`, so this is for migrations and for `Validate`.
+    /// includes that table anyway from its first call of `follow`, so this option is for migrations and for `Validate`.
     pub fn followed(mut self, followed: bool) -> Self {
         self.followed = followed;
         self
@@ -124,7 +122,7 @@ impl SinkOptions {
     }
 
     /// How long each insert is retried after temporary faults. The default is five minutes; zero
-    /// means one attempt. Connecting is retried for at most five seconds of it.
+    /// means one attempt. `connect` retries for at most five seconds.
     pub fn retry_for(mut self, limit: Duration) -> Self {
         self.retry_for = limit;
         self
@@ -139,13 +137,6 @@ impl SinkOptions {
     /// How often the sink checks the live schema again. The default is a minute.
     pub fn check_interval(mut self, interval: Duration) -> Self {
         self.check_interval = interval;
-        self
-    }
-
-    /// Changes every deduplication token, so that reloading deleted rows is not taken for a retry.
-    /// Use a new salt for each reload.
-    pub fn token_salt(mut self, salt: impl Into<String>) -> Self {
-        self.token_salt = salt.into();
         self
     }
 
@@ -209,32 +200,27 @@ impl SinkOptions {
         self.check_interval
     }
 
-    /// The value of [`token_salt`](Self::token_salt).
-    pub fn get_token_salt(&self) -> &str {
-        &self.token_salt
-    }
-
     /// The database and this name, both quoted for SQL.
     pub(crate) fn qualified(&self, name: &str) -> String {
         format!("{}.{}", identifier(&self.database), identifier(name))
     }
 
-    /// Rounded up, so that nothing is deleted early.
+    /// The history's TTL in seconds. It is rounded up, so that nothing is deleted early.
     pub(crate) fn ttl_seconds(&self) -> Option<u64> {
         self.history_ttl.map(|ttl| ttl.as_secs().saturating_add(u64::from(ttl.subsec_nanos() > 0)))
     }
 
-    /// Why these are invalid, if they are.
+    /// Why the options are invalid, if they are.
     pub(crate) fn problem(&self) -> Option<&'static str> {
         let problems = [
             (self.database.is_empty(), "the database's name is empty"),
             (
                 self.history_ttl.is_some() && !self.history,
-                "`history_ttl` needs the history: remove it, or `history(false)`",
+                "`history_ttl` needs the history: remove either `history_ttl` or `history(false)`",
             ),
             (
                 self.history_ttl.is_some_and(|ttl| ttl < Duration::from_secs(1)),
-                "`history_ttl` is under a second: give at least one",
+                "`history_ttl` is under a second: give at least one second",
             ),
             (
                 self.ttl_seconds().is_some_and(|ttl| ttl > u32::MAX.into()),
@@ -246,7 +232,7 @@ impl SinkOptions {
             ),
             (
                 self.history_ttl.is_some() && self.manual_ttl,
-                "`history_ttl` and `manual_ttl` exclude each other: remove one",
+                "`history_ttl` and `manual_ttl` exclude each other: remove one of the two",
             ),
             (self.request_timeout.is_zero(), "`request_timeout` is zero: give a request some time"),
             (self.check_interval.is_zero(), "`check_interval` is zero: give some time between checks"),

@@ -14,8 +14,7 @@ use super::fill::catch_up::Action;
 use super::follower::handle::Follower;
 use super::follower::options::FollowOptions;
 use super::follower::source::Source;
-use super::monitor::SchemaMonitor;
-use super::server::connection::{Connection, not_clickhouse};
+use super::server::connection::Connection;
 use super::server::failure::ACCESS_DENIED;
 use super::stats::Stats;
 use super::write::delivery::Delivery;
@@ -54,21 +53,21 @@ pub struct Sink<T> {
 
 impl<T: ClickHouseSink> Sink<T> {
     /// Checks the options, and then creates, validates or ignores the schema as its
-    /// [`DdlMode`](crate::DdlMode) says. Unless that is `None`, the sink checks again at an interval for
-    /// as long as it lives.
+    /// [`DdlMode`](crate::DdlMode) says. Unless the mode is `None`, the sink checks again at an
+    /// interval for as long as it lives.
     ///
     /// # Errors
     ///
     /// If the options are invalid, the server refuses or cannot be reached, or the schema has drift that the
     /// mode does not fix.
     pub async fn connect(client: Client, options: SinkOptions) -> Result<Self> {
-        let connection = Arc::new(Connection::new(client, SinkSchema::of::<T>(&options)?));
-        let monitor = Arc::new(SchemaMonitor::new(Arc::clone(&connection)));
-        monitor.start().await?;
-        Ok(Self { delivery: Arc::new(Delivery::new(connection, monitor)), state: PhantomData })
+        let delivery = Delivery::new(Connection::new(client, SinkSchema::of::<T>(&options)?));
+        delivery.monitor.start().await?;
+        Ok(Self { delivery: Arc::new(delivery), state: PhantomData })
     }
 
-    /// The plan for a schema that a sink may be unable to connect to. It changes nothing.
+    /// The SQL that would fix the live schema, for when drift makes [`connect`](Self::connect) fail. It changes
+    /// nothing.
     ///
     /// # Errors
     ///
@@ -81,9 +80,9 @@ impl<T: ClickHouseSink> Sink<T> {
 impl<T> Sink<T> {
     /// Stores the commits, in as many inserts as their number, size and months need.
     ///
-    /// Temporary faults are retried for [`retry_for`](SinkOptions::retry_for). After an error, or if
-    /// the future is dropped, some of the commits may be stored. Writing the same slice again is safe:
-    /// the server drops the inserts that it already has.
+    /// Temporary faults are retried for [`retry_for`](SinkOptions::retry_for), and a retry is stored once. After an
+    /// error, or if the future is dropped, some of the commits may be stored. Writing them again is safe: a commit
+    /// that was written twice counts once in every view, and in the tables under `FINAL`.
     ///
     /// Of commits in one call with the same tenant, id and version, only the last is written. To change a
     /// commit that an earlier call stored, use [`replace`](Self::replace).
@@ -109,9 +108,9 @@ impl<T> Sink<T> {
         replace(&self.delivery, &rows(commits)).await
     }
 
-    /// Looks the commits up by tenant, id and version, writes each into the tables that lack it, and returns
-    /// how many were missing. It is slower than [`write`](Self::write), and suits a catch-up from an event
-    /// store, where most commits are stored already.
+    /// Looks the commits up by tenant, id and version, writes each commit into the tables that lack it, and
+    /// returns how many were missing. It is slower than [`write`](Self::write), and suits a pass over an event
+    /// store in which most commits are stored already.
     ///
     /// # Errors
     ///
@@ -134,8 +133,8 @@ impl<T> Sink<T> {
     }
 
     /// Starts a background task that copies an event store into the tables, from the position that is saved
-    /// under the follower's name. [`DdlMode::Auto`](crate::DdlMode::Auto) creates the table for that. For the
-    /// other modes, create it with the DDL of [`SinkOptions::followed`].
+    /// under the follower's name. [`DdlMode::Auto`](crate::DdlMode::Auto) creates the table of positions.
+    /// For the other modes, create that table with the DDL of [`SinkOptions::followed`].
     ///
     /// # Errors
     ///
@@ -160,8 +159,8 @@ impl<T> Sink<T> {
     ///
     /// # Errors
     ///
-    /// If the server refuses or cannot be reached, or rows remain. It needs the grants `ALTER DELETE` and
-    /// `ALTER COMMENT COLUMN`, and on shards `on_cluster`. Calling it again is safe.
+    /// If the server refuses or cannot be reached, or rows remain. It needs the grant `ALTER DELETE`, and on
+    /// shards `on_cluster`. Calling it again is safe.
     pub async fn erase(&self, tenant_id: &str, aggregate_id: &str) -> Result<()> {
         let condition = format!("tenant_id = {} AND aggregate_id = {}", literal(tenant_id), literal(aggregate_id));
         erase(&self.delivery.connection, &condition).await
@@ -216,8 +215,8 @@ impl<T> Sink<T> {
         self.delivery.monitor.catch_up.run(Action::Find).await
     }
 
-    /// Inserts into the state and events tables what the history shows under `FINAL` and they lack. It works
-    /// in pieces of bounded size, and no write waits for it.
+    /// Copies from the history, under `FINAL`, every row that the state and events tables lack. It works in
+    /// pieces of bounded size, and no write waits for it.
     ///
     /// # Errors
     ///
@@ -227,12 +226,12 @@ impl<T> Sink<T> {
         self.delivery.monitor.catch_up.run(Action::Fill).await.map(drop)
     }
 
-    /// The schema that it writes to.
+    /// The schema that the sink writes to.
     pub fn schema(&self) -> &SinkSchema {
         &self.delivery.connection.schema
     }
 
-    /// Its counters, to export as metrics.
+    /// The sink's counters, to export as metrics.
     pub fn stats(&self) -> Stats {
         self.delivery.connection.stats.snapshot()
     }
@@ -260,9 +259,9 @@ fn rows<T>(commits: &[Commit<T>]) -> Vec<Row<'_>> {
 
 async fn plan(connection: &Connection) -> Result<Plan> {
     let attempt = || async {
-        match connection.query(&Catalog::query_with_parts(&connection.schema)).await {
+        match connection.catalog_from(&Catalog::query_with_parts(&connection.schema)).await {
             Err(error) if error.code() == Some(ACCESS_DENIED) => connection.catalog().await,
-            rows => rows?.parse().map_err(|_| not_clickhouse()),
+            catalog => catalog,
         }
     };
     Ok(Plan::new(connection.expected(), &connection.with_short_retries(attempt).await?))

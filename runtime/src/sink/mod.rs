@@ -2,12 +2,14 @@
 
 mod amend;
 pub(crate) mod batcher;
-pub(crate) mod block;
+mod block;
 mod fill;
 pub(crate) mod follower;
 pub(crate) mod handle;
 mod lock;
 mod monitor;
+mod random;
 mod server;
 pub(crate) mod stats;
+mod timers;
 mod write;

@@ -1,17 +1,17 @@
 //! Checks and fixes the live schema: at start-up, at an interval, and after the server has refused an insert.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::fill::catch_up::{Action, CatchUp};
-use super::lock::lock;
-use super::server::connection::Connection;
+use super::server::connection::{Connection, Extent};
 use super::server::failure::{BAD_ARGUMENTS, RACE, has_code};
+use super::timers::{LastPass, sleep_with_jitter};
 use crate::drift::catalog::Catalog;
 use crate::drift::detect::detect;
 use crate::drift::difference::{Drift, Severity};
@@ -20,10 +20,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::DdlMode;
 use crate::view::lineage::Occasion;
 
-/// How often one check reads the catalog and applies fixes. It needs more than three only when writers race.
+/// How often one check may read the catalog and apply fixes. It needs more than three rounds only when writers race.
 const ROUNDS: usize = 10;
 
-/// How long a write waits for a catch-up that it has started. A short one is then done when the write returns.
+/// How long a write waits for a catch-up that it has started, so that a short catch-up is done when it returns.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
 
 const NEEDS_REPLICATED_DATABASE: &str = "`Topology::replicated()` alone needs a `Replicated` database: \
@@ -32,29 +32,30 @@ const NEEDS_REPLICATED_DATABASE: &str = "`Topology::replicated()` alone needs a 
 pub(super) struct SchemaMonitor {
     connection: Arc<Connection>,
     pub(super) catch_up: Arc<CatchUp>,
-    /// When the last schema check passed. `None` makes the next write check again.
-    passed_at: Mutex<Option<Instant>>,
-    /// Locked for the length of a check, but not of the catch-up that it asks for.
+    /// Writes rely on this while it is valid, and otherwise check the schema first.
+    last_pass: LastPass,
+    /// Locked for the length of a check, but not for the catch-up that the check asks for.
     state: tokio::sync::Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
-    /// Each object's UUIDs on each host, to notice one that was dropped and created again between checks.
+    /// Each object's UUIDs on each host, to notice an object that was dropped and created again between checks.
     uuids: HashMap<(String, String), HashSet<String>>,
-    /// How many of the next checks that pass ask for a catch-up.
+    /// How many more checks will ask for a catch-up when they pass.
     catch_ups_due: u8,
 }
 
 impl SchemaMonitor {
     pub(super) fn new(connection: Arc<Connection>) -> Self {
         let catch_up = Arc::new(CatchUp::new(Arc::clone(&connection)));
-        Self { connection, catch_up, passed_at: Mutex::default(), state: tokio::sync::Mutex::default() }
+        let last_pass = LastPass::valid_for(connection.schema.options().check_interval.saturating_mul(2));
+        Self { connection, catch_up, last_pass, state: tokio::sync::Mutex::default() }
     }
 
-    /// Makes the next write check first.
+    /// Makes the next write check the schema first.
     pub(super) fn invalidate(&self) {
-        *lock(&self.passed_at) = None;
+        self.last_pass.expire();
     }
 
     pub(super) async fn start(self: &Arc<Self>) -> Result<()> {
@@ -94,14 +95,13 @@ impl SchemaMonitor {
     /// Fails if the schema would lose writes. It checks only if the periodic check has not passed lately.
     pub(super) async fn ensure_writable(&self) -> Result<()> {
         let options = self.connection.schema.options();
-        let passed_lately = || lock(&self.passed_at).is_some_and(|since| since.elapsed() / 2 < options.check_interval);
-        if options.ddl == DdlMode::None || passed_lately() {
+        if options.ddl == DdlMode::None || self.last_pass.is_valid() {
             return Ok(());
         }
         let Ok(mut state) = timeout(options.request_timeout, self.state.lock()).await else {
             return Err(Error::new(ErrorKind::Unavailable, "another check of the schema is still under way"));
         };
-        if passed_lately() {
+        if self.last_pass.is_valid() {
             return Ok(());
         }
         fail_on_drift(self.reconcile(&mut state, Occasion::Recheck).await?, Severity::BreaksWrites)?;
@@ -145,7 +145,7 @@ impl SchemaMonitor {
                     state.catch_ups_due -= 1;
                     self.catch_up.request(Action::Fill);
                 }
-                *lock(&self.passed_at) = Some(Instant::now());
+                self.last_pass.record(Instant::now());
             }
             Ok(drift)
         };
@@ -168,7 +168,7 @@ impl SchemaMonitor {
 
             let mut fixes = findings.fixes;
             fixes.retain(|fix| self.mode() == DdlMode::Auto && fix.risk.is_automatic() && fix.phase < Phase::CatchUp);
-            // The views wait for the next round, which shows that the new tables are indeed ours.
+            // The views wait for the next round, which shows that no other aggregate created the tables first.
             if fixes.iter().any(|fix| fix.phase == Phase::Create) {
                 fixes.retain(|fix| fix.phase != Phase::View);
             }
@@ -200,7 +200,7 @@ impl SchemaMonitor {
                 tracing::warn!(reason = fix.reason, "mending the schema");
             }
             for sql in &fix.statements {
-                self.connection.query(sql).await?;
+                self.connection.execute(Extent::Schema, sql).await?;
             }
         }
         Ok(())
@@ -227,7 +227,7 @@ impl SchemaMonitor {
             }
         }
         if fixes.iter().any(|fix| fix.phase == Phase::MarkCatchUp) {
-            // The second is for inserts that began before the materialized view was back, and ended late.
+            // The second catch-up is for inserts that began before the materialized view was back, and ended late.
             state.catch_ups_due = 2;
         }
     }
@@ -237,13 +237,13 @@ impl SchemaMonitor {
         topology.replicated && topology.on_cluster.is_none()
     }
 
-    /// Outside Cloud, `CREATE DATABASE` gives a plain one, in which a table's path cannot have `{uuid}`.
+    /// Outside Cloud, `CREATE DATABASE` gives a plain database, in which a table's path cannot have `{uuid}`.
     async fn refuse_plain_database(&self, catalog: &Catalog) -> Result<()> {
-        let sql = "SELECT value FROM system.server_settings WHERE name = 'default_replica_path'";
-        // An account that may not read this gets the same advice when the first table fails.
+        let sql = "SELECT 1 FROM system.server_settings WHERE name = 'default_replica_path' AND position(value, '{uuid}') > 0";
+        // An account that may not read the setting gets the same advice when the first table fails.
         if self.needs_replicated_database()
             && !catalog.connected.is_cloud
-            && self.connection.query(sql).await.is_ok_and(|path| path.contains("{uuid}"))
+            && self.connection.has_rows(Extent::Schema, sql).await.unwrap_or(false)
         {
             return Err(Error::new(ErrorKind::Options, NEEDS_REPLICATED_DATABASE));
         }
@@ -255,12 +255,11 @@ fn fail_on_drift(drift: Drift, least: Severity) -> Result<()> {
     if drift.reaches(least) { Err(drift.into()) } else { Ok(()) }
 }
 
-/// Checks at the interval until the sink is gone. Idle writers must check too, or a view that an older
-/// writer won in a race would stay.
+/// Checks at the interval until the sink is gone. An idle writer must check too: if an older writer replaced a view
+/// in a race at start-up, only a check puts the newer view back.
 async fn watch(monitor: Weak<SchemaMonitor>, interval: Duration) {
     loop {
-        // With jitter, so that writers that started together do not race at every check.
-        sleep(interval.saturating_sub((interval / 5).mul_f64(fastrand::f64()))).await;
+        sleep_with_jitter(interval).await;
         let Some(monitor) = monitor.upgrade() else { return };
         match monitor.reconcile(&mut *monitor.state.lock().await, Occasion::Recheck).await {
             Ok(drift) if drift.reaches(Severity::BreaksWrites) => {}

@@ -4,15 +4,15 @@ use std::sync::{Arc, Mutex};
 
 use super::lock::lock;
 
-/// A sink's counters since it connected, with those of its clones and batchers.
+/// A sink's counters since it connected. They include the work of its clones, batchers and followers.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Commits acknowledged, including any that the server dropped as duplicates.
+    /// Commits that were acknowledged. A commit that was written twice counts twice.
     pub commits: u64,
-    /// Their bytes before compression.
+    /// The bytes of those commits, before compression.
     pub bytes: u64,
-    /// The inserts that carried them.
+    /// The inserts that carried those commits.
     pub inserts: u64,
     /// Attempts that were made again after a fault.
     pub retries: u64,
@@ -23,7 +23,7 @@ pub struct Stats {
     pub repairs: u64,
     /// The commits now in batchers, waiting or being written.
     pub queued_commits: u64,
-    /// The memory that those take.
+    /// The memory that the queued commits take.
     pub queued_bytes: u64,
     /// Whether the sink has found that the state or events table lacks commits, which
     /// [`catch_up`](crate::Sink::catch_up) fixes.
@@ -43,7 +43,7 @@ impl Counters {
     }
 }
 
-/// Commits that count as queued until this is dropped.
+/// Commits that count as queued until this value is dropped.
 pub(super) struct Queued {
     counters: Arc<Counters>,
     commits: u64,

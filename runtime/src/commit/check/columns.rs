@@ -21,11 +21,11 @@ pub(crate) struct Expected {
     pub(crate) nodes: &'static [Node],
     /// The node that stands for the whole JSON.
     pub(crate) root: usize,
-    /// A Nullable column's value may be missing only for a lesser reason than this. `None` allows any.
+    /// A missing value of a Nullable column is refused if its absence is at least this suspect. `None` refuses none.
     pub(crate) refused_absence: Option<Absence>,
     /// The fields to remove from nested copies of the state.
     pub(crate) omits: &'static [Omit],
-    /// An omitted field that the serializer did not meet, so that it may be there under another key.
+    /// An omitted field that the serializer did not meet. The JSON may have that field under another key.
     pub(crate) unseen_omit: Option<&'static Omit>,
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn check_event(
     check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits: &[], unseen_omit: None })
 }
 
-/// The event's own JSON, as its view takes it out of the payload. An adjacent tag may have none beside it.
+/// The event's own JSON, as its view takes it out of the payload. It is `None` for an adjacent tag without content.
 pub(crate) fn event_content<'a>(payload: &'a str, event: &Event, is_object: bool) -> Option<&'a str> {
     let content = match event.tagging {
         Tagging::External => {
@@ -120,8 +120,8 @@ fn check_value(nodes: &[Node], index: usize, value: &str, is_ambiguous: bool) ->
     let node = &nodes[index];
     let Some((ty, form)) = node.column else { return Ok(None) };
     if !is_valid(ty, form, value) {
-        // The Rust types of times outrange their columns, and `as` is taken on trust. Any other value
-        // that is not valid is more likely to be another variant's.
+        // A Rust time can be outside its column's range, and an `as` can be wrong. Any other invalid value in an
+        // untagged enum more likely belongs to another variant.
         let may_be_own = node.declared || matches!(ty.scalar, Scalar::Date32 | Scalar::DateTime64(_));
         let is_harmless = reads_as_written(node, value) || is_ambiguous && !may_be_own;
         return if is_harmless { Ok(None) } else { Err(describe_invalid(&name(nodes, index), ty, form, value)) };
@@ -138,8 +138,8 @@ fn check_value(nodes: &[Node], index: usize, value: &str, is_ambiguous: bool) ->
     }
 }
 
-/// A string column returns any value's JSON, and an enum's column any name, so neither is a reason to
-/// refuse a commit.
+/// Whether the column returns an unexpected value as it is written, which is no reason to refuse a commit. A string
+/// column does so for any JSON, and an enum's column for any name.
 fn reads_as_written(node: &Node, value: &str) -> bool {
     match (node.column, scanner::string(value)) {
         (Some((ty, Form::Plain)), _) => ty.scalar == Scalar::String && value != "null",
@@ -155,19 +155,19 @@ fn reads_as_written(node: &Node, value: &str) -> bool {
 /// Removes omitted fields from each nested object that has all the keys that the state always writes.
 /// `known_members` are the offsets of the values that belong to other types' fields, which stay.
 fn omit_from_copies(json: &str, omits: &[Omit], mut known_members: Vec<usize>) -> Vec<Edit> {
-    let quoted = |keys: &[&str]| Vec::from_iter(keys.iter().flat_map(serde_json::to_vec));
+    let quoted = |keys: &[&str]| Vec::from_iter(keys.iter().flat_map(serde_json::to_string));
     let patterns = Vec::from_iter(omits.iter().map(|omit| quoted(omit.keys)));
-    if !patterns.iter().flatten().any(|key| memmem::find(json.as_bytes(), key).is_some()) {
+    if !patterns.iter().flatten().any(|key| memmem::find(json.as_bytes(), key.as_bytes()).is_some()) {
         return Vec::new();
     }
     let other_keys = Vec::from_iter(omits.iter().map(|omit| quoted(omit.other_keys)));
     known_members.sort_unstable();
-    edit::remove_members(json.as_bytes(), |members| {
-        let has = |key: &Vec<u8>| members.iter().any(|member| member.key == key);
+    edit::remove_members(json, |members| {
+        let has = |key: &String| members.iter().any(|member| member.key == key);
         let is_omitted = |member: &edit::Member<'_>| {
             let mut omits = patterns.iter().zip(&other_keys);
             omits.any(|(keys, others)| keys.iter().any(|key| key == member.key) && others.iter().all(has))
-                && known_members.binary_search(&member.value_offset).is_err()
+                && known_members.binary_search(&scanner::offset(json, member.value)).is_err()
         };
         (0..members.len()).filter(|&at| is_omitted(&members[at])).collect()
     })

@@ -42,12 +42,12 @@ fn integer(digits: &str) -> Option<i64> {
     digits.parse().ok()
 }
 
-/// The day of a year and a day of that year, from 1.
+/// The days since 1970, for a year and a day of that year that counts from 1.
 fn ordinal_date(year: i64, day: i64) -> Option<i64> {
     ((1..10_000).contains(&year) && (1..=month_start(year, 13)).contains(&day)).then(|| new_year(year) + day - 1)
 }
 
-/// The day of `2023-11-14`, and the text after it.
+/// Parses a date such as `2023-11-14`. Returns its days since 1970, and the text after the date.
 fn date(text: &[u8]) -> Option<(i64, &[u8])> {
     let &[a, b, c, d, b'-', e, f, b'-', g, h, ref rest @ ..] = text else { return None };
     let (year, month, day) = (pair(a, b)? * 100 + pair(c, d)?, pair(e, f)? as usize, pair(g, h)?);

@@ -51,8 +51,8 @@ pub(crate) fn describe_invalid(column: &str, ty: ColumnType, form: Form, value: 
     // Text stays out of errors, and so out of logs, unless it was meant for a date.
     let found = match value.as_bytes().first() {
         Some(b'"') if !matches!(ty.scalar, Scalar::Date32 | Scalar::DateTime64(_)) => "other text".to_owned(),
-        Some(b'[') => "a list that is not one".to_owned(),
-        Some(b'{') => "an object that is not one".to_owned(),
+        Some(b'[') => "a list".to_owned(),
+        Some(b'{') => "an object".to_owned(),
         _ => value.chars().take(64).collect(),
     };
     format!(
@@ -121,7 +121,7 @@ fn is_integer_in_another_form(scalar: Scalar, value: &str) -> bool {
     let string = scanner::string(value);
     let text = string.as_deref().unwrap_or(value);
     let is_whole = |float: f64| {
-        // Longer digits in a string would lose their end in the double.
+        // The server reads such a string through a double, which would lose the last digits of a large number.
         let is_exact = string.is_none() && text.contains(['.', 'e', 'E']) || float.abs() < MAX_EXACT_DOUBLE;
         float.fract() == 0.0 && is_exact && is_in_range(scalar, &format!("{:.0}", float + 0.0))
     };

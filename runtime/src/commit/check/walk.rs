@@ -13,7 +13,7 @@ pub(crate) enum Finding<'a> {
     Value {
         node: usize,
         value: &'a str,
-        /// It may belong to an untagged variant without columns, whose keys can be any.
+        /// The value may belong to an untagged variant without columns, which can have any keys.
         is_ambiguous: bool,
     },
     /// The JSON has no value for a column, or for a `rows` field.
@@ -22,7 +22,7 @@ pub(crate) enum Finding<'a> {
     Member {
         key: Cow<'a, str>,
         value: &'a str,
-        /// How many objects are around that one.
+        /// How many objects are around the object that has this member.
         depth: u8,
         field: Field,
     },
@@ -33,9 +33,9 @@ pub(crate) enum Finding<'a> {
 /// How sure it is that a missing value is a mistake.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Absence {
-    /// Serde may leave it out.
+    /// Serde may leave the value out.
     Allowed,
-    /// A derived `Serialize` always writes it.
+    /// A derived `Serialize` always writes the value.
     Unexpected,
     /// The value seems to be there, under another spelling or in another form.
     Misplaced,
@@ -45,7 +45,7 @@ pub(crate) enum Absence {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Field {
     Known,
-    /// It may belong to a flattened map.
+    /// The member may belong to a flattened map.
     Possible,
     Unknown,
 }
@@ -85,13 +85,13 @@ struct Object<'a> {
     is_object: bool,
     /// Where its members start in [`Walker::members`].
     start: usize,
-    /// Where the search for a key starts. Serde writes fields in order, so it seldom goes further.
+    /// Where the search for a key starts. Serde writes fields in order, so the key is usually there.
     cursor: usize,
-    /// It may have keys that no node names.
+    /// The object may have keys that no node names.
     is_open: bool,
 }
 
-/// What a node inherits from those around it.
+/// What a node inherits from the nodes around it.
 #[derive(Clone, Copy)]
 struct Within {
     depth: u8,
@@ -250,7 +250,7 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
         });
     }
 
-    /// Reports one column or `rows` field at or below the node: one that would read zero, if there is one.
+    /// Reports one column or `rows` field at or below the node. It prefers a column that would read zero.
     fn report_missing(&mut self, index: usize, absence: Absence) {
         let nodes = self.nodes;
         let is_read = |node: &Node| node.column.is_some() || matches!(node.content, Content::Rows(_));

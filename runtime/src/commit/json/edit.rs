@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-/// Replaces these bytes with this text.
+use super::scanner;
+
+/// Replaces the bytes in `range` with `text`.
 pub(crate) struct Edit {
     pub(crate) range: Range<usize>,
     pub(crate) text: String,
 }
 
-/// Applies edits whose ranges count from `start`. An edit inside another's range is dropped.
+/// Applies edits whose ranges count from `start`. An edit inside the range of another edit is dropped.
 pub(crate) fn apply(buffer: &mut Vec<u8>, start: usize, mut edits: Vec<Edit>) {
     if edits.is_empty() {
         return;
@@ -26,60 +28,58 @@ pub(crate) fn apply(buffer: &mut Vec<u8>, start: usize, mut edits: Vec<Edit>) {
     buffer.extend_from_slice(&json[copied..]);
 }
 
-/// A member of an object, without the commas around it.
+/// A member of an object. Both parts are slices of the JSON.
 pub(crate) struct Member<'a> {
-    /// As written: with its quotes and escapes.
-    pub(crate) key: &'a [u8],
-    pub(crate) value: &'a [u8],
-    pub(crate) value_offset: usize,
-    range: Range<usize>,
+    /// The key as it is written, with its quotes and escapes.
+    pub(crate) key: &'a str,
+    pub(crate) value: &'a str,
 }
 
 /// The edits that remove members from the objects in `json`, found in one pass.
 ///
 /// `choose` gets each object's members, and returns the positions of the members to remove, in ascending order.
-pub(crate) fn remove_members(json: &[u8], mut choose: impl FnMut(&[Member<'_>]) -> Vec<usize>) -> Vec<Edit> {
+pub(crate) fn remove_members(json: &str, mut choose: impl FnMut(&[Member<'_>]) -> Vec<usize>) -> Vec<Edit> {
     /// An object or a list that is not closed yet.
-    struct Open {
+    struct Open<'a> {
+        bracket: &'a str,
         first_member: usize,
-        member_start: usize,
-        colon: Option<usize>,
+        /// The key whose value comes next.
+        key: Option<&'a str>,
     }
 
-    let (mut edits, mut members, mut open) = (Vec::new(), Vec::new(), Vec::<Open>::new());
-    let (mut in_string, mut is_escaped) = (false, false);
-    for (at, &byte) in json.iter().enumerate() {
-        match (byte, open.last_mut()) {
-            _ if in_string => (in_string, is_escaped) = (is_escaped || byte != b'"', !is_escaped && byte == b'\\'),
-            (b'"', _) => in_string = true,
-            (b'{' | b'[', _) => open.push(Open { first_member: members.len(), member_start: at + 1, colon: None }),
-            (b':', Some(inner)) => inner.colon = Some(at),
-            (b',' | b'}' | b']', Some(inner)) => {
-                if let Some(colon) = inner.colon.take() {
-                    let value = json[colon + 1..at].trim_ascii_start();
-                    let key = json[inner.member_start..colon].trim_ascii();
-                    members.push(Member { key, value, value_offset: at - value.len(), range: inner.member_start..at });
-                }
-                inner.member_start = at + 1;
-                if byte != b',' {
-                    let first = inner.first_member;
-                    open.pop();
-                    edits.extend(removals(&members[first..], choose(&members[first..])));
-                    members.truncate(first);
-                }
+    let (mut edits, mut members, mut open) = (Vec::new(), Vec::new(), Vec::new());
+    for token in scanner::tokens(json) {
+        let mut value = token;
+        if let "{" | "[" = token {
+            open.push(Open { bracket: token, first_member: members.len(), key: None });
+            continue;
+        }
+        if let Some(Open { bracket, first_member, .. }) = open.pop_if(|_| matches!(token, "}" | "]")) {
+            edits.extend(removals(json, &members[first_member..], choose(&members[first_member..])));
+            members.truncate(first_member);
+            value = &json[scanner::offset(json, bracket)..=scanner::offset(json, token)];
+        }
+        if let Some(object) = open.last_mut().filter(|open| open.bracket == "{") {
+            match object.key.take() {
+                Some(key) => members.push(Member { key, value }),
+                None => object.key = Some(value),
             }
-            _ => {}
         }
     }
     edits
 }
 
-/// Each member goes with the comma before it or, if no member stays before it, with the one after it.
-fn removals(members: &[Member<'_>], positions: Vec<usize>) -> impl Iterator<Item = Edit> {
-    positions.into_iter().enumerate().map(|(removed_before, position)| {
-        let Range { start, end } = members[position].range;
-        let has_next = position + 1 < members.len();
-        let range = if position > removed_before { start - 1..end } else { start..end + usize::from(has_next) };
+/// Each member is removed with the comma before it or, if no earlier member stays, with the comma after it.
+fn removals(json: &str, members: &[Member<'_>], positions: Vec<usize>) -> impl Iterator<Item = Edit> {
+    let start = |member: &Member<'_>| scanner::offset(json, member.key);
+    let end = |member: &Member<'_>| scanner::offset(json, member.value) + member.value.len();
+    positions.into_iter().enumerate().map(move |(removed_before, position)| {
+        let member = &members[position];
+        let range = if position > removed_before {
+            end(&members[position - 1])..end(member)
+        } else {
+            start(member)..members.get(position + 1).map_or(end(member), start)
+        };
         Edit { range, text: String::new() }
     })
 }
@@ -106,10 +106,11 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for round in 0..3000 {
             let value = random(&mut rng, 4);
-            let mut json = if round % 2 == 0 { format!("{value}") } else { format!("{value:#}") }.into_bytes();
+            let json = if round % 2 == 0 { format!("{value}") } else { format!("{value:#}") };
             let edits = remove_members(&json, |members| {
-                (0..members.len()).filter(|&at| members[at].key.starts_with(b"\"x")).collect()
+                (0..members.len()).filter(|&at| members[at].key.starts_with("\"x")).collect()
             });
+            let mut json = json.into_bytes();
             apply(&mut json, 0, edits);
             assert_eq!(serde_json::from_slice::<Value>(&json).unwrap(), without_x(value));
         }

@@ -1,7 +1,7 @@
-//! Looks into JSON text without building a tree. Every value is a slice of that text.
+//! Looks into JSON text without building a tree. Every token and value is a slice of that text.
 //!
-//! The text is what [`writer::write`](super::json::write) wrote, so it is valid and is not validated again.
-//! That makes this several times faster than `serde_json`'s `RawValue`, and every commit pays for it.
+//! The text comes from `serde_json`, so it is valid and is not validated again. That makes this scanner several times
+//! faster than `serde_json`'s `RawValue`, which matters because every commit is scanned.
 
 use std::borrow::Cow;
 
@@ -25,17 +25,18 @@ fn unescape(value: &str) -> Option<Cow<'_, str>> {
 /// The key and value of every member, if the value is an object.
 #[inline]
 pub(crate) fn members(value: &str) -> Option<impl Iterator<Item = (Cow<'_, str>, &str)>> {
-    let mut values = Values::inside(value, b'{')?;
+    let mut scanner = Scanner::inside(value, b'{')?;
     Some(std::iter::from_fn(move || {
-        let key = values.next()?;
-        let key = if values.had_escape { unescape(key)? } else { Cow::Borrowed(key.get(1..key.len() - 1)?) };
-        Some((key, values.next()?))
+        let key = scanner.value()?;
+        let key = if scanner.had_escape { unescape(key)? } else { Cow::Borrowed(key.get(1..key.len() - 1)?) };
+        Some((key, scanner.value()?))
     }))
 }
 
 /// The elements, if the value is a list.
 pub(crate) fn elements(value: &str) -> Option<impl Iterator<Item = &str>> {
-    Values::inside(value, b'[')
+    let mut scanner = Scanner::inside(value, b'[')?;
+    Some(std::iter::from_fn(move || scanner.value()))
 }
 
 /// The value under this key of an object.
@@ -45,7 +46,13 @@ pub(crate) fn member<'a>(object: &'a str, key: &str) -> Option<&'a str> {
 
 /// The first key of an object.
 pub(crate) fn first_key(object: &str) -> Option<Cow<'_, str>> {
-    string(Values::inside(object, b'{')?.next()?)
+    string(Scanner::inside(object, b'{')?.token()?)
+}
+
+/// Each bracket, string, number and word in turn, without the commas, colons and white space between them.
+pub(super) fn tokens(json: &str) -> impl Iterator<Item = &str> {
+    let mut scanner = Scanner { json, at: 0, had_escape: false };
+    std::iter::from_fn(move || scanner.token())
 }
 
 /// Where a value starts in the text that it is a slice of.
@@ -53,18 +60,67 @@ pub(crate) fn offset(json: &str, value: &str) -> usize {
     value.as_ptr().addr() - json.as_ptr().addr()
 }
 
-/// The elements of a list, or the keys and values of an object in turn.
-struct Values<'a> {
+struct Scanner<'a> {
     json: &'a str,
+    /// The index of the first byte that is not read yet.
     at: usize,
-    /// The last value had a backslash in a string.
+    /// Whether the last token was a string with a backslash.
     had_escape: bool,
 }
 
-impl<'a> Values<'a> {
+impl<'a> Scanner<'a> {
+    /// A scanner that has read the opening bracket, if the JSON starts with that bracket.
     #[inline]
     fn inside(json: &'a str, bracket: u8) -> Option<Self> {
         (json.as_bytes().first() == Some(&bracket)).then_some(Self { json, at: 1, had_escape: false })
+    }
+
+    #[inline(always)]
+    fn token(&mut self) -> Option<&'a str> {
+        let start = self.skip_token()?;
+        self.json.get(start..self.at)
+    }
+
+    /// The next key or whole value. It is `None` at a closing bracket.
+    #[inline(always)]
+    fn value(&mut self) -> Option<&'a str> {
+        let start = self.skip_token()?;
+        match self.json.as_bytes()[start] {
+            b'{' | b'[' => self.skip_content()?,
+            b'}' | b']' => return None,
+            _ => {}
+        }
+        self.json.get(start..self.at)
+    }
+
+    /// Moves past the next token, and returns the index of its first byte.
+    #[inline(always)]
+    fn skip_token(&mut self) -> Option<usize> {
+        let (bytes, mut start) = (self.json.as_bytes(), self.at);
+        // Only a `RawValue` has white space.
+        while let b',' | b':' | ..=b' ' = bytes.get(start)? {
+            start += 1;
+        }
+        self.had_escape = false;
+        self.at = match bytes[start] {
+            b'"' => self.string_end(start + 1)?,
+            b'{' | b'[' | b'}' | b']' => start + 1,
+            _ => start + bytes[start..].iter().take_while(|byte| !matches!(byte, b',' | b'}' | b']' | ..=b' ')).count(),
+        };
+        Some(start)
+    }
+
+    /// After an opening bracket, moves past the bracket that closes it.
+    fn skip_content(&mut self) -> Option<()> {
+        let mut depth = 1;
+        while depth > 0 {
+            match self.json.as_bytes()[self.skip_token()?] {
+                b'{' | b'[' => depth += 1,
+                b'}' | b']' => depth -= 1,
+                _ => {}
+            }
+        }
+        Some(())
     }
 
     /// The index after the closing quote of the string whose text starts at `at`.
@@ -90,43 +146,6 @@ impl<'a> Values<'a> {
                 _ => at += 1,
             }
         }
-    }
-
-    /// The index after the closing bracket of the list or object whose content starts at `at`.
-    fn container_end(&mut self, mut at: usize) -> Option<usize> {
-        let mut depth = 1;
-        while depth > 0 {
-            at += 1;
-            match self.json.as_bytes().get(at - 1)? {
-                b'"' => at = self.string_end(at)?,
-                b'{' | b'[' => depth += 1,
-                b'}' | b']' => depth -= 1,
-                _ => {}
-            }
-        }
-        Some(at)
-    }
-}
-
-impl<'a> Iterator for Values<'a> {
-    type Item = &'a str;
-
-    #[inline(always)]
-    fn next(&mut self) -> Option<&'a str> {
-        let bytes = self.json.as_bytes();
-        let mut start = self.at;
-        // Only a `RawValue` has white space.
-        while let b',' | b':' | ..=b' ' = bytes.get(start)? {
-            start += 1;
-        }
-        self.had_escape = false;
-        self.at = match bytes[start] {
-            b'"' => self.string_end(start + 1)?,
-            b'{' | b'[' => self.container_end(start + 1)?,
-            b'}' | b']' => return None,
-            _ => start + bytes[start..].iter().position(|byte| matches!(byte, b',' | b'}' | b']' | ..=b' '))?,
-        };
-        self.json.get(start..self.at)
     }
 }
 

@@ -35,14 +35,14 @@ thread_local! {
 ///
 /// # Errors
 ///
-/// Those of the value's own `Serialize`.
+/// The errors of the value's own `Serialize`.
 pub fn secret<T: Serialize + ?Sized, S: Serializer>(value: &T, serializer: S) -> Result<S::Ok, S::Error> {
     // The value is withheld here and not in the sink's serializer, because `flatten`, internal tags and
     // `serde_json::to_value` stand between the two and would drop the newtype's name.
     if IS_IN_COMMIT.get() { serializer.serialize_newtype_struct(SECRET, &()) } else { value.serialize(serializer) }
 }
 
-/// While this exists, [`secret`] withholds values on this thread.
+/// While this value exists, [`secret`] withholds values on this thread.
 pub(crate) struct WithholdSecrets {
     was_in_commit: bool,
 }
@@ -61,7 +61,7 @@ impl Drop for WithholdSecrets {
     }
 }
 
-/// Holds if the function `Self` is `Ours`.
+/// Is implemented only if the function `Self` is the function `Ours`.
 #[diagnostic::on_unimplemented(
     message = "a function writes this field, and it is not `clickhouse_sink::secret`",
     label = "the column is not known",

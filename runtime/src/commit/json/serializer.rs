@@ -35,7 +35,7 @@ impl Context {
 #[derive(Clone, Copy)]
 struct Position<'a> {
     context: &'a Context,
-    /// How many objects further in the omitted fields are. `None` if they are not inside this value.
+    /// How many objects deeper than this value the omitted fields are. `None` if they are not inside this value.
     omit_depth: Option<u8>,
     /// The value is a member of an object, and can be removed with its key.
     is_member: bool,
@@ -58,7 +58,7 @@ impl Position<'_> {
         Self { omit_depth: None, is_member: false, ..self }
     }
 
-    /// Whether this object's member is omitted. It counts those that are.
+    /// Whether this object's member is omitted. An omitted member is counted.
     #[inline]
     fn omits(self, key: &str) -> bool {
         let omits = self.omit_depth == Some(0) && self.context.omit.keys.contains(&key);
@@ -127,7 +127,7 @@ macro_rules! forward {
     )*};
 }
 
-/// `serde_json` writes `null` for these, which a float column reads as 0.
+/// The text for NaN or an infinity. `serde_json` would write `null`, which a float column reads as 0.
 fn non_finite_text(float: f64) -> &'static str {
     match float {
         f64::INFINITY => "inf",
@@ -284,7 +284,7 @@ compounds! {
 pub(crate) struct Map<'a, S> {
     inner: S,
     at: Position<'a>,
-    /// The keys written so far, if one could be repeated or omitted.
+    /// The keys written so far, if a key could be repeated or omitted.
     seen: Option<HashSet<String>>,
     skips_value: bool,
 }

@@ -8,17 +8,17 @@ use std::io::{self, Write};
 use serde::Serialize;
 use serde_json::ser::{CompactFormatter, Formatter};
 
-use super::edit;
 use super::secret::WithholdSecrets;
 use super::serializer::{Adapter, Context, MAX_BYTES, TOO_LARGE};
+use super::{edit, scanner};
 use crate::model::omit::Omit;
 
 const MAX_DEPTH: usize = 512;
 
-/// Stands for the value of a secret member until the member is removed. JSON never contains this byte.
-const SECRET_MARK: &[u8] = b"\0";
+/// Stands for the value of a secret member until the member is removed. It is not a JSON value.
+const SECRET_MARK: &str = "#";
 
-/// Appends the value's JSON, and returns whether it met every omitted field.
+/// Appends the value's JSON, and returns whether the serializer met every omitted field.
 pub(crate) fn write<T: Serialize + ?Sized>(
     out: &mut Vec<u8>,
     value: &T,
@@ -35,7 +35,7 @@ pub(crate) fn write<T: Serialize + ?Sized>(
 }
 
 fn remove_secrets(out: &mut Vec<u8>, start: usize) {
-    let edits = edit::remove_members(&out[start..], |members| {
+    let edits = edit::remove_members(&String::from_utf8_lossy(&out[start..]), |members| {
         (0..members.len()).filter(|&at| members[at].value == SECRET_MARK).collect()
     });
     edit::apply(out, start, edits);
@@ -72,7 +72,7 @@ fn too_large() -> io::Error {
 struct ClickHouseFormatter<'a> {
     context: &'a Context,
     depth: usize,
-    /// `serde_json` quotes a number that is a key by itself.
+    /// Whether a key is being written. `serde_json` itself quotes a number that is a key.
     in_key: bool,
 }
 
@@ -98,7 +98,7 @@ impl Formatter for ClickHouseFormatter<'_> {
     fn write_null<W: Write + ?Sized>(&mut self, out: &mut W) -> io::Result<()> {
         if self.context.is_secret_next.take() {
             self.context.has_secrets.set(true);
-            return out.write_all(SECRET_MARK);
+            return out.write_all(SECRET_MARK.as_bytes());
         }
         out.write_all(b"null")
     }
@@ -113,8 +113,8 @@ impl Formatter for ClickHouseFormatter<'_> {
 
     #[inline]
     fn write_f32<W: Write + ?Sized>(&mut self, out: &mut W, value: f32) -> io::Result<()> {
-        // ClickHouse reads an `f32` through a double. This is the one whose shortest spelling then
-        // rounds to its neighbour.
+        // ClickHouse reads an `f32` through a double. This is the only `f32` whose shortest spelling
+        // then rounds to its neighbour.
         if value.abs() == 7.038_531e-26 {
             return CompactFormatter.write_f64(out, value.into());
         }
@@ -131,31 +131,27 @@ impl Formatter for ClickHouseFormatter<'_> {
     }
 
     /// A `RawValue` is valid JSON that has bypassed every other method.
-    fn write_raw_fragment<W: Write + ?Sized>(&mut self, out: &mut W, mut json: &str) -> io::Result<()> {
+    fn write_raw_fragment<W: Write + ?Sized>(&mut self, out: &mut W, json: &str) -> io::Result<()> {
         if json.len() > MAX_BYTES {
             return Err(too_large());
         }
-        while let Some(&first) = json.as_bytes().first() {
-            let mut len = 1;
-            match first {
-                b'[' | b'{' => self.open(out, first)?,
-                b']' | b'}' => self.close(out, first)?,
-                b'"' => {
-                    // Parsing it refuses half a surrogate pair, as ClickHouse would.
-                    let mut strings = serde_json::Deserializer::from_str(json).into_iter::<String>();
-                    strings.next().transpose()?;
-                    len = strings.byte_offset();
-                    out.write_all(&json.as_bytes()[..len])?;
+        let mut written = 0;
+        for token in scanner::tokens(json) {
+            let start = scanner::offset(json, token);
+            out.write_all(&json.as_bytes()[written..start])?;
+            written = start + token.len();
+            match token.as_bytes()[0] {
+                bracket @ (b'[' | b'{') => self.open(out, bracket)?,
+                bracket @ (b']' | b'}') => self.close(out, bracket)?,
+                b'-' | b'0'..=b'9' => self.write_number_str(out, token)?,
+                _ => {
+                    // Parsing a string refuses half a surrogate pair, as ClickHouse would.
+                    serde_json::from_str::<serde_json::Value>(token)?;
+                    out.write_all(token.as_bytes())?;
                 }
-                b'-' | b'0'..=b'9' => {
-                    len = json.find(|c| !matches!(c, '0'..='9' | '-' | '+' | '.' | 'e' | 'E')).unwrap_or(json.len());
-                    self.write_number_str(out, &json[..len])?;
-                }
-                _ => out.write_all(&[first])?,
             }
-            json = json.get(len..).ok_or_else(|| io::Error::other("a raw value is not JSON"))?;
         }
-        Ok(())
+        if json[written..].trim().is_empty() { Ok(()) } else { Err(io::Error::other("a raw value is not JSON")) }
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use crate::sql::fingerprint::Fingerprint;
 /// The most bytes that a commit may become in the tables.
 const MAX_STORED_BYTES: usize = 64 << 20;
 
-/// About what a row of `_events` takes besides its text.
+/// About how many bytes a row of `_events` takes besides its text.
 const EVENT_ROW_BYTES: usize = 64;
 
 /// Why a commit cannot be stored. It is the source of every [`ErrorKind::Commit`] error, so that such an
@@ -26,7 +26,7 @@ impl Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-/// Borrows from one commit, or from a buffer of many.
+/// A commit's data, borrowed from one commit or from a buffer of many commits.
 #[derive(Clone, Copy)]
 pub(crate) struct Row<'a> {
     pub(crate) tenant_id: &'a str,
@@ -51,7 +51,7 @@ pub(crate) struct Metadata {
     pub(crate) request_id: String,
     pub(crate) correlation_id: String,
     pub(crate) causation_id: String,
-    /// Sorted, so that equal commits give equal bytes and tokens.
+    /// Sorted, so that equal commits are stored as equal rows.
     pub(crate) headers: BTreeMap<String, String>,
 }
 
@@ -76,6 +76,7 @@ impl Metadata {
 }
 
 impl<'a> Row<'a> {
+    /// The error that says why this commit cannot be stored.
     #[cold]
     pub(crate) fn refuse(&self, cause: impl Display) -> Error {
         let id: String = self.aggregate_id.chars().take(100).collect();
@@ -105,13 +106,13 @@ impl<'a> Row<'a> {
         self.metadata.unwrap_or(&NO_METADATA)
     }
 
-    /// The bytes of all its text.
+    /// The bytes of all the commit's text.
     #[inline]
     pub(crate) fn size(&self) -> usize {
         self.text.len() + self.tenant_id.len() + self.aggregate_id.len() + self.metadata.map_or(0, Metadata::size)
     }
 
-    /// About how many bytes it becomes in the tables, where each event's row repeats the commit's ids.
+    /// About how many bytes the commit becomes in the tables, where each event's row repeats the commit's ids.
     #[inline]
     pub(crate) fn stored_size(&self) -> usize {
         // `commit_id` has the tenant and the aggregate's id a second time.

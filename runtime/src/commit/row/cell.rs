@@ -1,4 +1,4 @@
-//! The value that a commit has in each column, and from those its row as `JSONEachRow`.
+//! The value that a commit has in each column, and the commit's row as `JSONEachRow`.
 
 use std::collections::BTreeMap;
 

@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::model::omit::Omit;
 use crate::sql::fingerprint::Fingerprint;
 
-/// Its fields are those of a [`Row`].
+/// The owned form of a [`Row`], whose documentation describes the fields.
 #[derive(Clone)]
 pub(crate) struct OwnedRow {
     pub(crate) tenant_id: String,
@@ -21,7 +21,7 @@ pub(crate) struct OwnedRow {
     pub(crate) millis: i64,
     pub(crate) deleted: bool,
     fingerprint: Fingerprint,
-    /// Boxed, as each of a commit's setters moves it.
+    /// Boxed, because each of a commit's setters moves the whole row.
     pub(crate) metadata: Option<Box<Metadata>>,
     pub(crate) text: Vec<u8>,
     pub(crate) state_len: usize,

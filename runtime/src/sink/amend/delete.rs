@@ -3,12 +3,12 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::ddl;
 use crate::schema::table::TableKind;
-use crate::sink::server::connection::Connection;
+use crate::sink::server::connection::{Connection, Extent};
 
 /// Deletes the rows that match, and waits until they are gone. Rows on a shard that DDL does not reach stay.
-pub(crate) async fn delete(connection: &Connection, kind: TableKind, condition: &str) -> Result<()> {
+pub(super) async fn delete(connection: &Connection, kind: TableKind, condition: &str) -> Result<()> {
     mutate(connection, kind, &format!("DELETE WHERE {condition}")).await?;
-    if has_rows(connection, kind, condition).await? {
+    if has_rows_on_disk(connection, kind, condition).await? {
         // A mutation does not see the rows that a lightweight `DELETE` has hidden.
         mutate(connection, kind, "APPLY DELETED MASK").await?;
     }
@@ -19,25 +19,25 @@ pub(crate) async fn delete(connection: &Connection, kind: TableKind, condition: 
 async fn mutate(connection: &Connection, kind: TableKind, change: &str) -> Result<()> {
     let schema = &connection.schema;
     let sql = ddl::alter(schema.options(), &schema.local_name(kind), change) + " SETTINGS mutations_sync = 2";
-    connection.with_retries(|| connection.long_query(&sql)).await.map(drop)
+    connection.with_retries(|| connection.execute(Extent::WholeTable, &sql)).await
 }
 
-/// Whether a row that matches is on disk, even one that a lightweight `DELETE` hides.
-pub(crate) async fn has_rows(connection: &Connection, kind: TableKind, condition: &str) -> Result<bool> {
+/// Whether any row matches, even a row that a lightweight `DELETE` hides.
+pub(super) async fn has_rows_on_disk(connection: &Connection, kind: TableKind, condition: &str) -> Result<bool> {
     let table = connection.schema.qualified(connection.schema.table_name(kind));
     let sql = format!("SELECT 1 FROM {table} WHERE {condition} LIMIT 1 SETTINGS apply_deleted_mask = 0");
-    Ok(!connection.with_retries(|| connection.long_query(&sql)).await?.is_empty())
+    connection.with_retries(|| connection.has_rows(Extent::WholeTable, &sql)).await
 }
 
-/// The error for rows that are still there after `call` has deleted them.
-pub(crate) fn rows_remain(connection: &Connection, call: &str) -> Error {
+/// The error for rows that are still there after the method `call` has deleted them.
+pub(super) fn rows_remain(connection: &Connection, call: &str) -> Error {
     let message = if !connection.schema.options().topology.ddl_reaches_all_shards() {
         format!(
             "`{call}` left rows on another shard, which DDL does not reach: add `on_cluster` to the topology, \
-             or call it on a sink for each of the other servers"
+             or call `{call}` on a sink for each of the other servers"
         )
     } else {
-        format!("`{call}` deleted rows, and they came back: stop whatever still writes them, and call it again")
+        format!("`{call}` deleted rows, and they came back: stop whatever still writes them, and call `{call}` again")
     };
     Error::new(ErrorKind::Rejected, message)
 }

@@ -1,79 +1,97 @@
 //! Replaces commits, whatever was written for their keys before.
 
-use super::delete::{delete, has_rows, rows_remain};
+use std::collections::{BTreeMap, HashSet};
+
+use super::delete::{delete, rows_remain};
 use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
 use crate::schema::catch_up::{Scope, rows_from_history};
 use crate::schema::table::TableKind;
-use crate::sink::block::insert::{last_of_each_key, month};
+use crate::sink::block::insert::{key, last_of_each_key, month};
 use crate::sink::fill::copy::copy_missing;
 use crate::sink::fill::keys::{by_key, in_pieces};
 use crate::sink::fill::lookup::live_ttls;
-use crate::sink::server::connection::{Connection, not_clickhouse};
+use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::write::delivery::Delivery;
 use crate::sql::writer::{list, literal};
 
-/// A round is repeated only if it changed something. More than three are needed only when writers race.
+/// The clean-up is repeated until it changes nothing. It needs more than three rounds only when writers race.
 const ROUNDS: usize = 8;
 
+/// A mutation lists its commits as literals, and the server's time to read those grows faster than the list.
+const COMMITS_PER_MUTATION: usize = 4096;
+
+/// Where one form of a commit is stored. A row replaces only rows with the same values in these columns.
+const PLACE: &str = "tenant_id, aggregate_id, version, toYYYYMM(commit_time)";
+type Place = (String, String, u64, i64);
+
 pub(crate) async fn replace(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()> {
-    delivery.write_again(rows).await?;
+    delivery.overwrite(rows).await?;
     let connection = &*delivery.connection;
     if !connection.schema.options().history {
         return Ok(());
     }
     let ttl = connection.with_retries(|| live_ttls(connection)).await?.events;
-    let rows = last_of_each_key(rows);
     let clean_up = |rows: Vec<_>| async move {
         let scope = by_key(&rows, ttl);
         for _ in 0..ROUNDS {
             let had_other_months = delete_other_months(connection, &scope, &rows).await?;
             if had_other_months {
-                // A call that races with this one, and has another month, may have deleted our rows.
+                // A `replace` with another month may race with this call, and may have deleted this call's rows.
                 delivery.write_missing(&rows).await?;
             }
-            let were_missing =
-                connection.with_retries(|| copy_missing(connection, &scope, connection.timeout())).await?;
+            let were_missing = connection.with_retries(|| copy_missing(connection, &scope, Extent::SomeRows)).await?;
             if !(delete_stale_events(connection, &scope).await? || were_missing || had_other_months) {
                 return Ok(());
             }
         }
         Err(rows_remain(connection, "replace"))
     };
-    in_pieces(&rows, clean_up).await.map(drop)
+    for rows in last_of_each_key(rows).chunks(COMMITS_PER_MUTATION) {
+        in_pieces(rows, clean_up).await?;
+    }
+    Ok(())
 }
 
-/// A row replaces only those in its own partition. Returns whether the history had others.
+/// Deletes the forms of these commits that the history has in other months. Returns whether there were any.
 async fn delete_other_months(connection: &Connection, scope: &Scope, rows: &[Row<'_>]) -> Result<bool> {
-    let ours = list(rows.iter().map(|row| {
-        format!("({}, {}, {}, {})", literal(row.tenant_id), literal(row.aggregate_id), row.version, month(row))
-    }));
-    let condition =
-        format!("{} AND (tenant_id, aggregate_id, version, toYYYYMM(commit_time)) NOT IN ({ours})", scope.commits);
-    let has_others = has_rows(connection, TableKind::History, &condition).await?;
-    if has_others {
-        delete(connection, TableKind::History, &condition).await?;
+    let history = connection.schema.qualified(connection.schema.state_events_table());
+    let sql = format!("SELECT DISTINCT {PLACE} FROM {history} WHERE {} SETTINGS apply_deleted_mask = 0", scope.commits);
+    let mut places: Vec<Place> = connection.with_retries(|| connection.query(Extent::WholeTable, &sql)).await?;
+    let wanted: HashSet<_> = rows.iter().map(|row| (key(row), month(row))).collect();
+    places.retain(|(tenant, id, version, month)| !wanted.contains(&((tenant, id, *version), *month)));
+    if !places.is_empty() {
+        delete(connection, TableKind::History, &is_among(&places)).await?;
     }
-    Ok(has_others)
+    Ok(!places.is_empty())
 }
 
 /// Deletes the events that the history's form of each commit does not have. Returns whether there were any.
 async fn delete_stale_events(connection: &Connection, scope: &Scope) -> Result<bool> {
-    const EVENT: &str = "cityHash64(tenant_id, aggregate_id, version, sequence, toYYYYMM(commit_time))";
     let schema = &connection.schema;
     let sql = format!(
-        "SELECT DISTINCT {EVENT} FROM {} WHERE {} AND {EVENT} GLOBAL NOT IN (SELECT {EVENT} FROM {})",
+        "SELECT {PLACE}, min(sequence) FROM {} \
+         WHERE {} AND ({PLACE}, sequence) GLOBAL NOT IN (SELECT {PLACE}, sequence FROM {}) GROUP BY ALL",
         schema.qualified(schema.events_table()),
         scope.commits,
         rows_from_history(schema, TableKind::Events, scope)
     );
-    let answer = connection.with_retries(|| connection.bounded_query(&sql)).await?;
-    if !answer.lines().all(|hash| hash.parse::<u64>().is_ok()) {
-        return Err(not_clickhouse());
+    // In each place, every event from the first stale one on is stale.
+    let mut by_first_stale = BTreeMap::<u32, Vec<Place>>::new();
+    let stale = connection.with_retries(|| connection.query(Extent::SomeRows, &sql)).await?;
+    for (tenant, id, version, month, sequence) in stale {
+        by_first_stale.entry(sequence).or_default().push((tenant, id, version, month));
     }
-    if !answer.is_empty() {
-        let condition = format!("{} AND {EVENT} IN ({})", scope.commits, list(answer.lines()));
-        delete(connection, TableKind::Events, &condition).await?;
+    let is_stale = |(sequence, places): (&u32, &Vec<Place>)| format!("sequence >= {sequence} AND {}", is_among(places));
+    let conditions = Vec::from_iter(by_first_stale.iter().map(is_stale));
+    if !conditions.is_empty() {
+        delete(connection, TableKind::Events, &conditions.join(" OR ")).await?;
     }
-    Ok(!answer.is_empty())
+    Ok(!conditions.is_empty())
+}
+
+fn is_among(places: &[Place]) -> String {
+    let tuple =
+        |(tenant, id, version, month): &Place| format!("({}, {}, {version}, {month})", literal(tenant), literal(id));
+    format!("({PLACE}) IN ({})", list(places.iter().map(tuple)))
 }

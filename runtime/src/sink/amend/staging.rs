@@ -1,4 +1,4 @@
-//! The tables that a rebuild loads before it swaps their rows in.
+//! The staging tables, which a rebuild loads before it swaps their rows into the live tables.
 //!
 //! They are named `rebuild_<hash of the live tables' name>_<hash of the follower's name>_<run>_state` and so
 //! on, which is short whatever the live tables are called.
@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::model::aggregate::{AggregateType, STATE};
 use crate::schema::options::DdlMode;
 use crate::schema::sink_schema::SinkSchema;
-use crate::sink::server::connection::Connection;
+use crate::sink::server::connection::{Connection, Extent};
 use crate::sql::fingerprint::Fingerprint;
 use crate::sql::writer::literal;
 
@@ -16,7 +16,7 @@ pub(crate) fn of_run(live: &Connection, follower: &str, run: &str) -> Result<Con
     connect(live, &format!("{}_{run}", short_hash(follower)))
 }
 
-/// A connection to each set of staging tables that exists: of this follower, or of all.
+/// A connection to each set of staging tables that exists: of this follower or, with `None`, of all followers.
 pub(crate) async fn existing(live: &Connection, follower: Option<&str>) -> Result<Vec<Connection>> {
     let context = context(live) + "_";
     let sql = format!(
@@ -24,8 +24,8 @@ pub(crate) async fn existing(live: &Connection, follower: Option<&str>) -> Resul
         literal(live.schema.database()),
         literal(&(context.clone() + &follower.map(short_hash).unwrap_or_default()))
     );
-    let names = live.query(&sql).await?;
-    let aggregates = names.lines().filter_map(|name| name.strip_prefix(&context)?.strip_suffix(STATE));
+    let names = live.query::<[String; 1]>(Extent::Schema, &sql).await?;
+    let aggregates = names.iter().filter_map(|[name]| name.strip_prefix(&context)?.strip_suffix(STATE));
     aggregates.map(|aggregate| connect(live, aggregate)).collect()
 }
 

@@ -13,19 +13,18 @@ use crate::commit::row::owned_row::OwnedRow;
 use crate::error::{Error, Result};
 use crate::sink::block::insert::{self, Insert};
 use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
-use crate::sink::server::connection::Connection;
 use crate::sink::stats::{Counters, Queued};
 use crate::sink::write::delivery::Delivery;
 
 /// The first failure in a lane.
 pub(super) type LaneFailure = OnceLock<Error>;
 
-/// The address of a lane's failure, which stands for that lane. `None` stands for all commits without a lane.
+/// Identifies a lane by the address of its [`LaneFailure`]. `None` stands for all commits without a lane.
 type LaneId = Option<usize>;
 
 pub(super) struct Batch {
     rows: RowBuffer,
-    /// One for each row.
+    /// The lane of each row.
     lane_ids: Vec<LaneId>,
     groups: BTreeMap<LaneId, Group>,
     queued: Queued,
@@ -33,7 +32,7 @@ pub(super) struct Batch {
     months: BTreeSet<i64>,
     started: Instant,
     /// The inserts of all its rows, if they were encoded ahead.
-    prepared: Option<Vec<Insert>>,
+    encoded: Option<Vec<Insert>>,
 }
 
 /// The commits of one lane in a batch. They all have the same outcome.
@@ -71,7 +70,7 @@ impl Batch {
             queued: Queued::new(stats),
             months: BTreeSet::new(),
             started: Instant::now(),
-            prepared: None,
+            encoded: None,
         }
     }
 
@@ -108,13 +107,14 @@ impl Batch {
         options.is_full(self.commits(), self.bytes(), self.months.len())
     }
 
-    pub(super) fn is_back_fill(&self, options: &BatchOptions) -> bool {
-        options.is_back_fill(self.months.len())
+    pub(super) fn is_bulk_load(&self, options: &BatchOptions) -> bool {
+        options.is_bulk_load(self.months.len())
     }
 
-    pub(super) fn prepare(self, connection: &Connection) -> Self {
-        let inserts = connection.prepare(insert::split(&self.rows.rows(), connection.schema.options()));
-        Self { prepared: Some(inserts), ..self }
+    /// Encodes the inserts ahead, while the server stores an earlier batch.
+    pub(super) fn encode(self, with_history: bool) -> Self {
+        let inserts = insert::split(&self.rows.rows(), with_history).collect();
+        Self { encoded: Some(inserts), ..self }
     }
 
     /// Writes the commits whose lanes have not failed, and tells every caller.
@@ -122,9 +122,9 @@ impl Batch {
         let mut is_accepted = self.lane_ids.iter().map(|lane_id| self.groups[lane_id].earlier_failure().is_none());
         let mut rows = self.rows.rows();
         rows.retain(|_| is_accepted.next() == Some(true));
-        let written = match self.prepared.filter(|_| rows.len() == self.rows.len()) {
+        let written = match self.encoded.filter(|_| rows.len() == self.rows.len()) {
             Some(inserts) => delivery.write_inserts(&rows, inserts.into_iter()).await,
-            None => delivery.write(&rows).await,
+            None => delivery.write_inserts(&rows, insert::split(&rows, delivery.has_history())).await,
         };
         drop(self.queued);
         pool.reclaim(self.rows);

@@ -21,7 +21,7 @@ use crate::sink::write::delivery::Delivery;
 /// the queue.
 ///
 /// Call [`shutdown`](Self::shutdown) before the program ends. Dropping the last clone also flushes, but
-/// nothing waits for that.
+/// nothing waits for that flush.
 ///
 /// ```no_run
 /// # use clickhouse_sink::{BatchOptions, Commit, Sink};
@@ -52,8 +52,8 @@ impl Drop for Inner {
 /// An ordered way into a [`Batcher`], for a producer that sends on without waiting for each commit and
 /// acknowledges its source as the [`Receipt`]s come in.
 ///
-/// A lane has no gaps: once a commit has failed, or a [`send`](Self::send) was cancelled, every later one
-/// fails too. So when a receipt is `Ok`, every earlier commit is stored too. To go on after a failure, take
+/// A lane has no gaps: once a commit has failed, or a [`send`](Self::send) was cancelled, every later
+/// commit fails too. So when a receipt is `Ok`, every earlier commit is stored too. To go on after a failure, take
 /// a new lane and start from the last receipt that was `Ok`.
 ///
 /// ```no_run
@@ -68,7 +68,7 @@ pub struct Lane<T> {
     batcher: Batcher<T>,
     /// The failure of a commit that was queued.
     failure: Arc<LaneFailure>,
-    /// A commit never reached the queue.
+    /// Whether a `send` failed or was cancelled before its commit reached the queue.
     is_broken: bool,
 }
 
@@ -89,7 +89,7 @@ impl<T> Batcher<T> {
 
     /// Waits for room in the queue, and then until the commit is stored.
     ///
-    /// If the future is dropped, the commit is written whole or not at all, and no other is affected.
+    /// If the future is dropped, the commit is written whole or not at all, and no other commit is affected.
     ///
     /// # Errors
     ///
@@ -103,11 +103,11 @@ impl<T> Batcher<T> {
         Lane { batcher: self.clone(), failure: Arc::default(), is_broken: false }
     }
 
-    /// Takes no more commits, from any clone or lane, and waits until the queued ones are written.
+    /// Takes no more commits, from any clone or lane, and waits until the queued commits are written.
     ///
     /// # Errors
     ///
-    /// If any of those fails.
+    /// If writing a queued commit fails.
     pub async fn shutdown(&self) -> Result<()> {
         self.inner.queue.close();
         wait_for(self.inner.ended.clone()).await

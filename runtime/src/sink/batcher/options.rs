@@ -17,23 +17,23 @@ impl BatchOptions {
         Self { max_commits: None, max_delay: Duration::from_millis(200), queue_bytes: 32 << 20 }
     }
 
-    /// Flushes once this many commits wait. The default is 10,000, except in a back-fill: each month is an
-    /// insert of its own, so a batch that spans many grows until it fills the queue.
+    /// Flushes once this many commits wait. The default is 10,000, except for a batch that spans more than four
+    /// months. Each month is an insert of its own, so such a batch grows until it fills the queue.
     pub fn max_commits(mut self, commits: usize) -> Self {
         self.max_commits = Some(commits);
         self
     }
 
     /// Flushes once a commit has waited this long. The default is 200 ms. With zero, a batch is whatever
-    /// came while the last one was being written.
+    /// came while the last batch was being written.
     pub fn max_delay(mut self, delay: Duration) -> Self {
         self.max_delay = delay;
         self
     }
 
     /// The memory that commits may take, waiting or being written, before callers wait for room. A batch
-    /// is flushed once it takes about half. The default is 32 MiB; a larger commit goes through alone.
-    /// The batcher reuses this memory, and frees it when it is dropped.
+    /// is flushed once it takes about half of this. The default is 32 MiB. A commit that is larger than the
+    /// queue is written alone. The batcher reuses this memory, and frees it when it is dropped.
     pub fn queue_bytes(mut self, bytes: usize) -> Self {
         self.queue_bytes = bytes;
         self
@@ -54,13 +54,14 @@ impl BatchOptions {
         self.queue_bytes
     }
 
-    pub(super) fn is_back_fill(&self, months: usize) -> bool {
+    /// Whether a batch of this many months may grow until it fills the queue.
+    pub(super) fn is_bulk_load(&self, months: usize) -> bool {
         months > 4 && self.max_commits.is_none()
     }
 
-    /// A batch usually takes a little under half of the queue, so that the next can fill while it is written.
+    /// A batch usually takes a little under half of the queue, so that the next batch can fill meanwhile.
     pub(super) fn is_full(&self, commits: usize, bytes: usize, months: usize) -> bool {
-        if self.is_back_fill(months) {
+        if self.is_bulk_load(months) {
             return bytes > self.queue_bytes / 32 * 31;
         }
         commits >= self.get_max_commits() || bytes > self.queue_bytes / 32 * 15

@@ -1,4 +1,4 @@
-//! The task that empties the queue. It writes one batch at a time, and encodes the next one meanwhile.
+//! The task that empties the queue. It writes one batch at a time, and encodes the next batch meanwhile.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -16,14 +16,14 @@ pub(super) struct Task {
 }
 
 impl Task {
-    /// Runs until the queue is closed and empty, and gives the outcome of what was flushed since it closed.
+    /// Runs until the queue is closed and empty, and returns the outcome of the flushes since the queue closed.
     pub(super) async fn run(self) -> Result<()> {
-        let (mut outcome, mut prepared) = (Ok(()), None);
+        let (mut outcome, mut encoded) = (Ok(()), None);
         loop {
-            if prepared.is_none() {
-                prepared = self.queue.next_due().await;
+            if encoded.is_none() {
+                encoded = self.queue.next_due().await;
             }
-            let Some(batch) = prepared.take() else { return outcome };
+            let Some(batch) = encoded.take() else { return outcome };
             let mut flush = pin!(async {
                 let bytes = batch.bytes();
                 let flushed = batch.flush(&self.delivery, &self.queue.pool).await;
@@ -33,9 +33,9 @@ impl Task {
             let flushed = tokio::select! {
                 flushed = &mut flush => flushed,
                 Some(next) = self.queue.next_full() => {
-                    let connection = Arc::clone(&self.delivery.connection);
-                    let (flushed, next) = tokio::join!(flush, spawn_blocking(move || next.prepare(&connection)));
-                    prepared = Some(next.map_err(|_| interrupted())?);
+                    let with_history = self.delivery.has_history();
+                    let (flushed, next) = tokio::join!(flush, spawn_blocking(move || next.encode(with_history)));
+                    encoded = Some(next.map_err(|_| interrupted())?);
                     flushed
                 }
             };

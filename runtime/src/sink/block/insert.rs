@@ -3,27 +3,30 @@
 use std::cmp::Reverse;
 use std::sync::Mutex;
 
-use super::body::Body;
+use bytes::Bytes;
+
 use super::native::{self, MAX_ROWS};
-use crate::commit::builder::Commit;
 use crate::commit::calendar::{SECONDS_PER_DAY, date};
 use crate::commit::row::borrowed_row::Row;
-use crate::schema::options::SinkOptions;
 use crate::sink::lock::lock;
+use crate::sink::random::random_u64;
 
-/// What the rows of one insert may become on the server.
+/// The most bytes that the rows of one insert may become on the server.
 const MAX_BYTES: usize = 64 << 20;
 
+/// One `INSERT`, with some of the rows of a write.
 pub(crate) struct Insert {
-    /// The positions of its rows among those of the write.
+    /// The positions of its rows among the rows of the write.
     pub(crate) positions: Vec<usize>,
+    /// The deduplication token. Every retry has the same token, so the server stores the rows once.
     pub(crate) token: String,
-    /// What its rows take in the block.
+    /// The bytes that its rows take in the block.
     pub(crate) bytes: usize,
-    /// Whether many of its rows are earlier versions of aggregates that it also has a later version of.
+    /// Whether it has at least two rows for each aggregate, on average.
     pub(crate) repeats_aggregates: bool,
-    with_events: bool,
-    body: Mutex<Option<Body>>,
+    with_history: bool,
+    /// The encoded rows, until the first attempt takes them.
+    block: Mutex<Option<Bytes>>,
 }
 
 /// What identifies a commit, in the order of the tables' sorting key.
@@ -31,7 +34,7 @@ pub(crate) fn key<'a>(row: &Row<'a>) -> (&'a str, &'a str, u64) {
     (row.tenant_id, row.aggregate_id, row.version)
 }
 
-/// The rows that a write of these would send, in the order of their keys.
+/// The rows in the order of their keys. Of rows with the same key, only the last is kept, as in a write.
 pub(crate) fn last_of_each_key<'a>(rows: &[Row<'a>]) -> Vec<Row<'a>> {
     sorted_positions(rows).into_iter().map(|position| rows[position]).collect()
 }
@@ -69,21 +72,17 @@ pub(crate) fn month(row: &Row<'_>) -> i64 {
     year * 100 + month as i64
 }
 
-/// The same rows always give the same inserts and tokens. A token is derived from the content, because the
-/// server silently drops other rows that come with a known token.
-pub(crate) fn split(rows: &[Row<'_>], options: &SinkOptions) -> impl Iterator<Item = Insert> {
-    let salt = blake3::hash(options.token_salt.as_bytes());
-    split_with(rows, options, move |body| blake3::keyed_hash(salt.as_bytes(), body).to_string())
+/// A token that the server has never seen. The server silently drops any rows that come with a token that it knows.
+pub(crate) fn new_token() -> String {
+    format!("{:016x}{:016x}", random_u64(), random_u64())
 }
 
-/// Each insert is sorted by the tables' key, so that the server need not sort it. Each holds one month, so that
-/// it is one part on the server: stored whole or not at all, and one entry in the deduplication window.
-pub(crate) fn split_with(
-    rows: &[Row<'_>],
-    options: &SinkOptions,
-    token: impl Fn(&[u8]) -> String,
-) -> impl Iterator<Item = Insert> {
-    let months = Vec::from_iter(rows.iter().map(|row| options.history.then(|| month(row))));
+/// Encodes the rows as inserts, each when the iterator reaches it.
+///
+/// An insert is sorted by the tables' key, so that the server need not sort it. It holds one month of the history, so
+/// that it becomes one part on the server: stored whole or not at all, and one entry in the deduplication window.
+pub(crate) fn split(rows: &[Row<'_>], with_history: bool) -> impl Iterator<Item = Insert> {
+    let months = Vec::from_iter(rows.iter().map(|row| with_history.then(|| month(row))));
     let sizes = Vec::from_iter(rows.iter().map(Row::stored_size));
     let mut order = sorted_positions(rows);
     order.sort_by_key(|&position| months[position]);
@@ -98,45 +97,42 @@ pub(crate) fn split_with(
             bytes += sizes[next];
             positions.push(next);
         }
-        Some(Insert::new(rows, positions, options.history, &token))
+        Some(Insert::new(rows, positions, with_history))
     })
 }
 
 impl Insert {
-    fn new(all_rows: &[Row<'_>], positions: Vec<usize>, with_events: bool, token: impl Fn(&[u8]) -> String) -> Self {
+    fn new(all_rows: &[Row<'_>], positions: Vec<usize>, with_history: bool) -> Self {
         let rows = Vec::from_iter(positions.iter().map(|&position| all_rows[position]));
-        let block = native::block(&rows, with_events);
-        let aggregates = rows.chunk_by(|a, b| a.aggregate_id == b.aggregate_id && a.tenant_id == b.tenant_id).count();
+        let block = native::block(&rows, with_history);
+        let is_same_aggregate = |a: &Row<'_>, b: &Row<'_>| {
+            a.aggregate_id == b.aggregate_id && native::is_same_text(a.tenant_id.as_bytes(), b.tenant_id.as_bytes())
+        };
         Self {
             positions,
-            token: token(&block),
-            bytes: block.len() - native::header_bytes(with_events),
-            repeats_aggregates: aggregates * 2 <= rows.len(),
-            with_events,
-            body: Mutex::new(Some(Body::Plain(block.into()))),
+            token: new_token(),
+            bytes: block.len() - native::header_bytes(with_history),
+            repeats_aggregates: rows.chunk_by(is_same_aggregate).count() * 2 <= rows.len(),
+            with_history,
+            block: Mutex::new(Some(block.into())),
         }
     }
 
+    /// Its rows, out of all the rows of the write.
     pub(crate) fn rows<'a>(&self, all_rows: &[Row<'a>]) -> Vec<Row<'a>> {
         self.positions.iter().map(|&position| all_rows[position]).collect()
     }
 
-    pub(crate) fn compress(self) -> Self {
-        let body = lock(&self.body).take().map(Body::compress);
-        Self { body: Mutex::new(body), ..self }
+    /// The bytes to send. The first attempt takes them, which frees their memory early, and a retry encodes them again.
+    pub(crate) fn take_block(&self, all_rows: &[Row<'_>]) -> Bytes {
+        let block = lock(&self.block).take();
+        block.unwrap_or_else(|| native::block(&self.rows(all_rows), self.with_history).into())
     }
 
-    /// The first attempt takes the body, which frees its memory early. A retry encodes the same bytes again.
-    pub(crate) fn take_body(&self, all_rows: &[Row<'_>]) -> Body {
-        let body = lock(&self.body).take();
-        body.unwrap_or_else(|| Body::Plain(native::block(&self.rows(all_rows), self.with_events).into()))
+    /// Whether an earlier attempt may have reached the server.
+    pub(crate) fn was_sent(&self) -> bool {
+        lock(&self.block).is_none()
     }
-}
-
-/// All that a write does to commits before the client compresses them. Returns the tokens.
-pub fn encode_for_benchmark<T>(commits: &[Commit<T>]) -> Vec<String> {
-    let rows = Vec::from_iter(commits.iter().map(|commit| commit.row.as_row()));
-    split(&rows, &SinkOptions::new("")).map(|insert| insert.token).collect()
 }
 
 #[cfg(test)]

@@ -12,19 +12,19 @@ const DICTIONARY_VERSION: u64 = 1;
 /// The dictionary is part of this block, and its indexes are `UInt16`.
 const DICTIONARY_FLAGS: u64 = 0x600 | 1;
 
-/// About what a row takes in a block beside its text.
+/// About how many bytes a row takes in a block, beside its text.
 const ROW_OVERHEAD: usize = 96;
 
-/// The most rows in a block: a `UInt16` indexes a dictionary, and the server takes them as one block.
-pub(crate) const MAX_ROWS: usize = 1 << 16;
+/// The most rows in a block. A dictionary's index is a `UInt16`, and the server would split a larger block.
+pub(super) const MAX_ROWS: usize = 1 << 16;
 
 /// The bytes that a block spends on the names and types of its columns.
-pub(crate) fn header_bytes(with_events: bool) -> usize {
+pub(super) fn header_bytes(with_events: bool) -> usize {
     CommitColumn::list(with_events).map(|column| column.name().len() + column.ty().len() + 2).sum()
 }
 
-/// The same rows always give the same bytes.
-pub(crate) fn block(rows: &[Row<'_>], with_events: bool) -> Vec<u8> {
+/// Encodes the rows. The same rows always give the same bytes, so a retry sends what the first attempt sent.
+pub(super) fn block(rows: &[Row<'_>], with_events: bool) -> Vec<u8> {
     let capacity = |row: &Row<'_>| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
     let mut block = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
     write_block(&mut block, rows, with_events);
@@ -77,7 +77,7 @@ fn write_headers(out: &mut Vec<u8>, rows: &[Row<'_>]) {
     rows.iter().flat_map(|row| row.metadata().headers.values()).for_each(|value| write_string(out, value));
 }
 
-/// All names, then all revisions, then all payloads.
+/// Writes the names of all events, then their revisions, then their payloads.
 fn write_events(out: &mut Vec<u8>, rows: &[Row<'_>]) {
     write_offsets(out, rows.iter().map(|row| row.events().len()));
     // One pass over the rows, as each read of a row's text is a cache miss.
@@ -91,12 +91,11 @@ fn write_events(out: &mut Vec<u8>, rows: &[Row<'_>]) {
     out.splice(start..start, names);
 }
 
-/// The distinct values in the order of their first use, then each row's index among them.
+/// Writes a `LowCardinality` column: its distinct values in the order of first use, then each row's index.
 fn write_dictionary(out: &mut Vec<u8>, rows: &[Row<'_>], column: CommitColumn) {
     let (mut known, mut values, mut indexes) = (HashMap::new(), Vec::new(), Vec::new());
     let is_same = |a: &Row<'_>, b: &Row<'_>| match (cell(a, column), cell(b, column)) {
-        // `==` would call `memcmp`, which on some processors is very slow for the dangling pointer of an empty text.
-        (Cell::Text([]), Cell::Text([])) => true,
+        (Cell::Text(a), Cell::Text(b)) => is_same_text(a, b),
         (a, b) => a == b,
     };
     for run in rows.chunk_by(is_same) {
@@ -115,7 +114,13 @@ fn write_dictionary(out: &mut Vec<u8>, rows: &[Row<'_>], column: CommitColumn) {
     out.append(&mut indexes);
 }
 
-/// Where each row's array ends among the elements of all rows.
+/// `a == b` calls `memcmp`, which on some processors is very slow for the dangling pointer of an empty text.
+#[inline]
+pub(super) fn is_same_text(a: &[u8], b: &[u8]) -> bool {
+    a.is_empty() && b.is_empty() || a == b
+}
+
+/// Writes where each row's array ends among the elements of all rows.
 fn write_offsets(out: &mut Vec<u8>, lengths: impl Iterator<Item = usize>) {
     let mut end = 0;
     for length in lengths {
@@ -140,7 +145,7 @@ fn write_string(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
     }
 }
 
-/// LEB128.
+/// Writes a length as LEB128.
 #[inline]
 fn write_length(out: &mut Vec<u8>, mut length: usize) {
     while length >= 0x80 {

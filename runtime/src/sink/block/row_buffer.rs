@@ -11,7 +11,7 @@ use crate::commit::row::owned_row::OwnedRow;
 use crate::sink::lock::lock;
 use crate::sql::fingerprint::Fingerprint;
 
-/// About what a row's metadata takes beside its text, most of it for the map of headers.
+/// About how many bytes a row's metadata takes beside its text. Most of them go to the map of headers.
 const METADATA_BYTES: usize = 700;
 
 /// The text is kept in chunks of this size. One growing `Vec` would be copied often, and leave gaps in the heap.
@@ -43,7 +43,7 @@ struct Entry {
 impl RowBuffer {
     /// About how much memory the row takes in a buffer.
     pub(crate) fn bytes_for(row: &Row<'_>) -> usize {
-        // Its share of the end of a chunk, where no further row of its size fits.
+        // The row's share of the unused end of a chunk, where no further row of this size fits.
         let len = row.text.len().max(1);
         let unused = (CHUNK_BYTES % len).checked_div(CHUNK_BYTES / len).unwrap_or(0);
         let metadata = row.metadata.map_or(0, |_| METADATA_BYTES);
@@ -71,7 +71,7 @@ impl RowBuffer {
 
     fn chunk_for(&mut self, bytes: usize, pool: &ChunkPool) -> usize {
         match self.chunks.last() {
-            // The first one starts small, as a buffer may get no more rows.
+            // The first chunk starts small, as the buffer may get no more rows.
             None => self.chunks.push(Vec::new()),
             Some(last) if last.len() + bytes > CHUNK_BYTES => self.chunks.push(pool.take(bytes)),
             Some(_) => {}
@@ -83,7 +83,7 @@ impl RowBuffer {
         self.entries.len()
     }
 
-    /// In the order that they were pushed.
+    /// The rows, in the order in which they were pushed.
     pub(crate) fn rows(&self) -> Vec<Row<'_>> {
         let rows = self.entries.iter().map(|entry| Row {
             tenant_id: &self.ids[entry.tenant_id.clone()],
@@ -101,8 +101,8 @@ impl RowBuffer {
     }
 }
 
-/// The chunks of buffers that were written. An allocator keeps freed memory for the thread that took it, so without
-/// reuse a producer that moves between threads would leave a queue's worth with each.
+/// Keeps the chunks of written buffers for reuse. An allocator keeps freed memory for the thread that allocated it, so
+/// without reuse a producer that moves between threads would leave a whole queue's memory with each thread.
 #[derive(Default)]
 pub(crate) struct ChunkPool(Mutex<Vec<Vec<u8>>>);
 
@@ -116,7 +116,7 @@ impl ChunkPool {
         Vec::with_capacity(bytes)
     }
 
-    /// Gives this many bytes back to the allocator, or all if it has fewer.
+    /// Gives this many bytes back to the allocator, or all chunks if the pool has fewer bytes.
     pub(crate) fn free(&self, bytes: usize) {
         let mut chunks = lock(&self.0);
         let keep = chunks.len().saturating_sub(bytes.div_ceil(CHUNK_BYTES));
@@ -124,7 +124,7 @@ impl ChunkPool {
     }
 
     pub(crate) fn reclaim(&self, buffer: RowBuffer) {
-        // The first chunk is not the pool's. To keep it would let the pool grow with each buffer.
+        // The first chunk did not come from the pool. Keeping it would let the pool grow with each buffer.
         for mut chunk in buffer.chunks.into_iter().skip(1).filter(|chunk| chunk.capacity() == CHUNK_BYTES) {
             chunk.clear();
             lock(&self.0).push(chunk);

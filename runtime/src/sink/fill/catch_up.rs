@@ -1,9 +1,9 @@
-//! Compares the whole history with the state and events tables, one range of keys at a time.
+//! The catch-up: compares the whole history with the state and events tables, one range of keys at a time.
 //!
-//! It holds no lock that a write needs, and its memory on the server is that of one range.
+//! A catch-up holds no lock that a write needs, and takes only the memory of one range on the server.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::mem::take;
+use std::sync::{Arc, Mutex};
 
 use super::copy::{copy_missing, find_missing};
 use super::key_range::{Key, KeyRange};
@@ -11,22 +11,29 @@ use super::lookup::live_ttls;
 use crate::error::Result;
 use crate::schema::ddl;
 use crate::schema::options::DdlMode;
-use crate::sink::server::connection::Connection;
+use crate::sink::lock::lock;
+use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::failure::{TOO_LARGE, has_code};
 
 const COMMITS_PER_RANGE: usize = 50_000;
 
 pub(crate) struct CatchUp {
     connection: Arc<Connection>,
-    /// Whether the next run starts from the first key.
-    is_requested: AtomicBool,
-    /// Whether a request that is not yet served was for more than a look.
-    wants_fill: AtomicBool,
-    /// Whether the view `<prefix>_catch_up` has been seen. The schema monitor creates it before it fixes what
-    /// caused a gap, and a run drops it at its end, so that after a crash the next writer knows of the gap.
-    has_marker: AtomicBool,
-    /// Where an unfinished run goes on. Locked for the length of a run.
+    requests: Mutex<Requests>,
+    /// Where an unfinished run goes on. It is locked for the length of a run.
     progress: tokio::sync::Mutex<Progress>,
+}
+
+/// What has been asked for since the last complete run.
+#[derive(Default)]
+struct Requests {
+    /// Whether a request came after the last run started, so that the next run starts from the first key.
+    needs_restart: bool,
+    /// Whether a request asked to fill the gap, and not only to find it.
+    wants_fill: bool,
+    /// Whether the view `<prefix>_catch_up` has been seen. The schema monitor creates this marker before it fixes the
+    /// cause of a gap, and a complete run drops it. So after a crash, the next writer knows of the gap.
+    has_marker: bool,
 }
 
 enum Progress {
@@ -46,39 +53,34 @@ enum RangeOutcome {
 pub(crate) enum Action {
     /// Stop at the first range with a missing row.
     Find,
+    /// Copy every missing row.
     Fill,
 }
 
 impl CatchUp {
     pub(crate) fn new(connection: Arc<Connection>) -> Self {
-        Self {
-            connection,
-            is_requested: false.into(),
-            wants_fill: false.into(),
-            has_marker: false.into(),
-            progress: Progress::Finished.into(),
-        }
+        Self { connection, requests: Mutex::default(), progress: Progress::Finished.into() }
     }
 
     pub(crate) fn request(&self, action: Action) {
-        self.wants_fill.fetch_or(action == Action::Fill, Ordering::Relaxed);
-        self.is_requested.store(true, Ordering::Relaxed);
+        let mut requests = lock(&self.requests);
+        requests.needs_restart = true;
+        requests.wants_fill |= action == Action::Fill;
     }
 
     pub(crate) fn note_marker(&self) {
-        self.has_marker.store(true, Ordering::Relaxed);
+        lock(&self.requests).has_marker = true;
     }
 
-    /// Whether a run is requested or unfinished, and none is under way.
+    /// Whether a run is requested or unfinished, and no run is under way.
     pub(crate) fn is_due(&self) -> bool {
-        let is_requested = self.is_requested.load(Ordering::Relaxed);
+        let is_requested = lock(&self.requests).needs_restart;
         self.progress.try_lock().is_ok_and(|progress| is_requested || !matches!(*progress, Progress::Finished))
     }
 
-    /// Does what is due. Only `DdlMode::Auto` fills a gap unasked; the other modes report it.
+    /// Makes the run that is due, if any. Only `DdlMode::Auto` fills a gap by itself; the other modes report the gap.
     pub(crate) async fn resume(&self) -> Result<()> {
-        let is_auto = self.connection.schema.options().ddl == DdlMode::Auto;
-        let may_fill = is_auto && self.wants_fill.load(Ordering::Relaxed);
+        let may_fill = self.connection.schema.options().ddl == DdlMode::Auto && lock(&self.requests).wants_fill;
         let has_gap = self.run(if may_fill { Action::Fill } else { Action::Find }).await?;
         if has_gap {
             tracing::warn!("the state or events table lacks commits that the history has: call `Sink::catch_up`");
@@ -86,11 +88,11 @@ impl CatchUp {
         Ok(())
     }
 
-    /// Goes through the ranges that are left. Returns whether it has stopped at a gap.
+    /// Goes through the ranges that are left. Returns whether the run stopped at a gap.
     pub(crate) async fn run(&self, action: Action) -> Result<bool> {
         let (connection, schema) = (&*self.connection, &self.connection.schema);
         let mut progress = self.progress.lock().await;
-        if self.is_requested.swap(false, Ordering::Relaxed) && schema.options().history {
+        if take(&mut lock(&self.requests).needs_restart) && schema.options().history {
             *progress = Progress::After(None);
         }
         if matches!(*progress, Progress::Finished) {
@@ -111,18 +113,15 @@ impl CatchUp {
                     connection.stats.update(|stats| stats.needs_catch_up = true);
                     return Ok(true);
                 }
-                // The cause of a refusal may have passed, as when the whole server was short of memory.
+                // Ranges grow again, as the refusal may have come from a server that was briefly short of memory.
                 RangeOutcome::Complete(next) => (*progress, size) = (next, COMMITS_PER_RANGE.min(size + size / 4 + 1)),
             }
         }
         connection.stats.update(|stats| stats.needs_catch_up = false);
-        if self.is_requested.load(Ordering::Relaxed) {
-            return Ok(false);
-        }
-        self.wants_fill.store(false, Ordering::Relaxed);
-        if schema.options().ddl == DdlMode::Auto && self.has_marker.swap(false, Ordering::Relaxed) {
+        let served = lock(&self.requests).take_served();
+        if schema.options().ddl == DdlMode::Auto && served.has_marker {
             let sql = ddl::drop_view(schema.options(), &schema.catch_up_marker());
-            connection.with_short_retries(|| connection.query(&sql)).await?;
+            connection.with_short_retries(|| connection.execute(Extent::Schema, &sql)).await?;
         }
         Ok(false)
     }
@@ -135,12 +134,32 @@ impl CatchUp {
         action: Action,
     ) -> Result<RangeOutcome> {
         let range = KeyRange::next(&self.connection, after, size).await?;
-        let (scope, timeout) = (range.scope(ttl), self.connection.long_timeout());
+        let scope = range.scope(ttl);
         if action == Action::Fill {
-            copy_missing(&self.connection, &scope, timeout).await?;
-        } else if !find_missing(&self.connection, &scope, timeout).await?.is_empty() {
+            copy_missing(&self.connection, &scope, Extent::WholeTable).await?;
+        } else if !find_missing(&self.connection, &scope, Extent::WholeTable).await?.is_empty() {
             return Ok(RangeOutcome::Gap);
         }
         Ok(RangeOutcome::Complete(range.last.map_or(Progress::Finished, |last| Progress::After(Some(last)))))
+    }
+}
+
+impl Requests {
+    /// Clears what a complete run has served. A request that came during the run keeps everything for the next run.
+    fn take_served(&mut self) -> Self {
+        if self.needs_restart { Self::default() } else { take(self) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_during_a_run_keeps_its_fill_and_the_marker() {
+        let mut requests = Requests { needs_restart: true, wants_fill: true, has_marker: true };
+        assert!(!requests.take_served().has_marker && requests.wants_fill);
+        requests.needs_restart = false;
+        assert!(requests.take_served().has_marker && !requests.wants_fill && !requests.has_marker);
     }
 }

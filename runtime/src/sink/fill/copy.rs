@@ -1,81 +1,47 @@
-//! Copies what the state and events tables lack of a bounded set of commits from the history.
+//! For a bounded set of commits, copies the rows that the state and events tables lack from the history.
 
-use std::time::Duration;
-
-use tokio::time::{Instant, sleep};
-
+use super::running_inserts::wait_for_running_inserts;
 use crate::error::Result;
 use crate::schema::catch_up::{self, Scope};
 use crate::schema::table::TableKind;
-use crate::sink::server::connection::{Connection, not_clickhouse};
-use crate::sink::server::failure::ACCESS_DENIED;
-use crate::sql::writer::{list, literal};
+use crate::sink::server::connection::{Connection, Extent};
 
 /// The most rows that one statement copies.
 const MAX_ROWS: usize = 100_000;
-/// How long to wait for inserts that cannot be seen.
-const UNSEEN_INSERTS: Duration = Duration::from_secs(1);
 
-/// For each table that lacks rows, their hashes.
-pub(crate) async fn find_missing(
+/// Each table that lacks rows, with the hashes of those rows.
+pub(super) async fn find_missing(
     connection: &Connection,
     scope: &Scope,
-    timeout: Duration,
+    extent: Extent,
 ) -> Result<Vec<(TableKind, Vec<u64>)>> {
     let mut missing = Vec::new();
     for view in connection.schema.materialized_views() {
         let sql = format!("{} LIMIT {MAX_ROWS}", catch_up::missing(&connection.schema, view.fills, scope));
-        let hashes: Result<Vec<u64>, _> = connection.copy_query(&sql, timeout).await?.lines().map(str::parse).collect();
-        let hashes = hashes.map_err(|_| not_clickhouse())?;
+        let hashes = connection.query::<[u64; 1]>(extent, &sql).await?.into_flattened();
         missing.extend((!hashes.is_empty()).then_some((view.fills, hashes)));
     }
     Ok(missing)
 }
 
-/// Returns whether any row was missing.
+/// Copies the missing rows, and returns whether there were any.
 ///
-/// A running insert reaches the history before the other tables, so its rows look missing for a moment. To
-/// double none of those, this copies only the rows that are still missing once the running inserts have ended.
-pub(crate) async fn copy_missing(connection: &Connection, scope: &Scope, timeout: Duration) -> Result<bool> {
+/// A running insert reaches the history before the other tables, so its rows look missing for a moment. To avoid
+/// storing them twice, this copies only the rows that are still missing once the running inserts have ended.
+pub(crate) async fn copy_missing(connection: &Connection, scope: &Scope, extent: Extent) -> Result<bool> {
     let mut previous = Vec::new();
     loop {
-        let missing = find_missing(connection, scope, timeout).await?;
+        let missing = find_missing(connection, scope, extent).await?;
         if missing.is_empty() || missing == previous {
             return Ok(!previous.is_empty());
         }
         wait_for_running_inserts(connection).await?;
         for (kind, hashes) in &missing {
-            connection
-                .copy_query(&catch_up::statement(&connection.schema, *kind, scope, Some(hashes)), timeout)
-                .await?;
+            connection.execute(extent, &catch_up::statement(&connection.schema, *kind, scope, Some(hashes))).await?;
         }
         if missing.iter().all(|(_, hashes)| hashes.len() < MAX_ROWS) {
             return Ok(true);
         }
         previous = missing;
     }
-}
-
-/// Waits, for at most the time of a request, until the inserts into our tables that are running now have ended.
-pub(crate) async fn wait_for_running_inserts(connection: &Connection) -> Result<()> {
-    let (schema, start) = (&connection.schema, Instant::now());
-    let topology = &schema.options().topology;
-    if topology.replicated || topology.shards.is_some() {
-        sleep(UNSEEN_INSERTS).await;
-    }
-    // Each insert into the history or the state table, and each copy from the history, names this prefix.
-    let prefix = literal(schema.qualified(schema.state_table()).trim_end_matches('`'));
-    let mut condition = format!("query_kind = 'Insert' AND position(query, {prefix}) > 0");
-    while start.elapsed() < connection.timeout() {
-        match connection.query(&format!("SELECT hex(query_id) FROM system.processes WHERE {condition}")).await {
-            Err(error) if error.code() == Some(ACCESS_DENIED) => {
-                sleep(UNSEEN_INSERTS.saturating_sub(start.elapsed())).await;
-                break;
-            }
-            Ok(ids) if ids.is_empty() => break,
-            ids => condition = format!("hex(query_id) IN ({})", list(ids?.lines().map(literal))),
-        }
-        sleep(Duration::from_millis(20)).await;
-    }
-    Ok(())
 }

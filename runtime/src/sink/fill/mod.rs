@@ -5,3 +5,4 @@ pub(crate) mod copy;
 mod key_range;
 pub(crate) mod keys;
 pub(crate) mod lookup;
+pub(crate) mod running_inserts;

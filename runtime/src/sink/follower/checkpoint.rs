@@ -1,34 +1,35 @@
 //! A follower's row in the table `_followers`. It is a stored format.
 //!
-//! Every change is conditional: it applies only if the row is still the one that this instance last saw. So
-//! no instance saves a position over a database that was dropped or restored, or over another's rebuild.
+//! Every change is conditional: it applies only if the row is still as this instance last saw it. So no
+//! instance saves a position over a database that was dropped or restored, or over another instance's rebuild.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::schema::catch_up::COPY_SETTINGS;
 use crate::schema::table::TableKind;
-use crate::sink::server::connection::{Connection, not_clickhouse};
+use crate::sink::random::random_u64;
+use crate::sink::server::connection::{Connection, Extent};
 use crate::sql::writer::literal;
 
-// Of two changes that race, the one with the higher `version` stays. So the more of the work a change asks
-// to be done again, the more it adds: losing it would leave commits out, or stale ones in.
+// When two changes race, the row with the higher `version` stays. A change that asks for more work to be done again
+// adds more to the version, because losing that change would leave commits out, or leave stale commits in.
 const POSITION_STEP: u64 = 1;
 const PHASE_STEP: u64 = 1000;
-/// Another follower's rebuild has removed this one's commits.
+/// For a restart, after another follower's rebuild has removed this follower's commits.
 const RESTART_STEP: u64 = 2000;
 const NEW_RUN_STEP: u64 = 3000;
 const GENERATION_STEP: u64 = 1 << 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Phase {
-    /// Commits go to the tables.
+    /// Commits go to the live tables.
     Following,
     /// A rebuild is yet to start.
     RebuildDue,
-    /// Commits go to the rebuild's own tables.
+    /// Commits go to the staging tables.
     Rebuilding,
-    /// Those are complete, and their rows are replacing the old ones.
+    /// The staging tables are complete, and their rows are replacing the live tables' rows.
     Swapping,
 }
 
@@ -64,7 +65,7 @@ impl Phase {
 }
 
 fn new_run() -> String {
-    format!("{:08x}", fastrand::u32(..))
+    format!("{:08x}", random_u64() as u32)
 }
 
 impl Checkpoint {
@@ -85,20 +86,23 @@ pub(super) struct Checkpoints<'a> {
 
 impl Checkpoints<'_> {
     pub(super) async fn load(&self) -> Result<Option<(Checkpoint, Freshness)>> {
-        let millis = |column| format!("toUnixTimestamp64Milli({column})");
         let sql = format!(
-            "SELECT toJSONString([toString(generation), run, toString(phase), position, toString({}), toString({})]) \
-             FROM {} FINAL WHERE name = {}",
-            millis("newest_commit_time"),
-            millis("caught_up_at"),
+            "SELECT generation, run, phase, position, toUnixTimestamp64Milli(newest_commit_time), \
+             toUnixTimestamp64Milli(caught_up_at) FROM {} FINAL WHERE name = {}",
             self.table(),
             literal(self.name)
         );
-        let row = self.connection.bounded_query(&sql).await?;
-        if row.is_empty() { Ok(None) } else { parse(&row).map(Some).ok_or_else(not_clickhouse) }
+        let row: Option<(_, _, String, _, _, _)> = self.connection.query(Extent::SomeRows, &sql).await?.pop();
+        let Some((generation, run, phase, position, newest, caught_up)) = row else { return Ok(None) };
+        let (phase, _) = PHASES.into_iter().find(|(_, name)| *name == phase).ok_or_else(|| unknown_phase(&phase))?;
+        let time = |millis: Option<u64>| Some(UNIX_EPOCH + Duration::from_millis(millis?));
+        Ok(Some((
+            Checkpoint { generation, run, phase, position },
+            Freshness { newest_commit_time: time(newest), caught_up_at: time(caught_up), last_error: String::new() },
+        )))
     }
 
-    /// Adds the first row. It loses to any that is there.
+    /// Adds the first row. Its version is 0, so it loses to any row that is there.
     pub(super) async fn create(&self) -> Result<()> {
         let first = values(&Checkpoint::start(0, Phase::Following), &Freshness::default());
         self.insert(&format!("SELECT {}, 0, {first}", literal(self.name))).await
@@ -126,8 +130,8 @@ impl Checkpoints<'_> {
         .await
     }
 
-    /// Sends the table's other followers back to the start, since a rebuild has removed their commits. One
-    /// that is swapping keeps its run, so that it finishes that swap first.
+    /// Sends the table's other followers back to the start, since a rebuild has removed their commits. A
+    /// follower that is swapping keeps its run, so that it finishes its swap first.
     pub(super) async fn restart_others(&self) -> Result<()> {
         self.insert(&format!(
             "SELECT name, version + {RESTART_STEP}, generation, if(phase = {1}, run, {0}), phase, NULL, NULL, NULL, \
@@ -144,7 +148,7 @@ impl Checkpoints<'_> {
     async fn insert(&self, select: &str) -> Result<()> {
         let sql =
             format!("INSERT INTO {} ({}) {select} {COPY_SETTINGS}", self.table(), TableKind::Followers.column_list());
-        self.connection.bounded_query(&sql).await.map(drop)
+        self.connection.execute(Extent::SomeRows, &sql).await
     }
 
     fn table(&self) -> String {
@@ -170,12 +174,8 @@ fn values(checkpoint: &Checkpoint, freshness: &Freshness) -> String {
     )
 }
 
-fn parse(row: &str) -> Option<(Checkpoint, Freshness)> {
-    let [generation, run, phase, position, newest, caught_up]: [Option<String>; 6] = serde_json::from_str(row).ok()?;
-    let phase = PHASES.iter().find(|(_, name)| Some(*name) == phase.as_deref())?.0;
-    let time = |millis: Option<String>| Some(UNIX_EPOCH + Duration::from_millis(millis?.parse().ok()?));
-    Some((
-        Checkpoint { generation: generation?.parse().ok()?, run: run?, phase, position },
-        Freshness { newest_commit_time: time(newest), caught_up_at: time(caught_up), last_error: String::new() },
-    ))
+fn unknown_phase(phase: &str) -> Error {
+    let message =
+        format!("the follower's saved phase, {phase:?}, is not known to this release: upgrade clickhouse-sink");
+    Error::new(ErrorKind::Rejected, message)
 }

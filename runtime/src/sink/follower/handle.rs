@@ -13,7 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::sink::write::delivery::Delivery;
 
 /// A background task that copies a [`Source`] into the tables. Clones share it, and it shuts down when the
-/// last one is dropped.
+/// last clone is dropped.
 ///
 /// It waits out an outage of the store or of ClickHouse, however long. Its position is saved in ClickHouse,
 /// and only once the commits before it are stored.
@@ -51,13 +51,13 @@ impl Follower {
         Ok(Self { wake_ups, stop, progress })
     }
 
-    /// Makes it read now, rather than at its next poll. This does not wait, so a command can call it.
+    /// Makes the follower read now, rather than at its next poll. This does not wait, so a command can call it.
     pub fn wake(&self) {
         self.wake_ups.send_modify(|count| *count += 1);
     }
 
     /// Waits until all that the source has at this call is stored, and any rebuild is complete. During an
-    /// outage it waits on: wrap it in a time-out if you need one.
+    /// outage the call keeps waiting, so wrap it in a time-out if you need a limit.
     ///
     /// # Errors
     ///
@@ -71,7 +71,7 @@ impl Follower {
         Err(self.status().last_error.unwrap_or_else(|| Error::new(ErrorKind::Stopped, "the follower has shut down")))
     }
 
-    /// Its position, freshness and last error.
+    /// The follower's position, freshness and last error.
     pub fn status(&self) -> FollowerStatus {
         let has_stopped = self.progress.has_changed().is_err();
         FollowerStatus { has_stopped, ..self.progress.borrow().status.clone() }
@@ -82,7 +82,7 @@ impl Follower {
     ///
     /// # Errors
     ///
-    /// The error that had stopped the follower, if one had.
+    /// The error that had already stopped the follower, if any.
     pub async fn shutdown(&self) -> Result<()> {
         self.stop.send_replace(true);
         // This returns when the task drops its end of the channel.

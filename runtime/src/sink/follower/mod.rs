@@ -3,6 +3,7 @@
 mod checkpoint;
 pub(crate) mod handle;
 pub(crate) mod options;
+mod pace;
 mod reader;
 mod rebuild;
 pub(crate) mod source;

@@ -20,13 +20,13 @@ impl FollowOptions {
     /// Raise this to rebuild the tables from the start of the store. A follower of a lower generation then
     /// stops with an error. The default is 0.
     ///
-    /// A rebuild replaces every row of the aggregate's tables, also those that other code wrote.
+    /// A rebuild replaces every row of the aggregate's tables, also the rows that other code wrote.
     pub fn generation(mut self, generation: u32) -> Self {
         self.generation = generation;
         self
     }
 
-    /// How long to wait before reading again, once the follower has caught up. The default is a second.
+    /// How long to wait before reading again, once the follower is up to date. The default is a second.
     pub fn poll_interval(mut self, interval: Duration) -> Self {
         self.poll_interval = interval;
         self
@@ -49,9 +49,9 @@ impl FollowOptions {
 
     pub(super) fn problem(&self) -> Option<&'static str> {
         if self.name.is_empty() {
-            Some("the follower's name is empty: give it one, as its position is kept under that name")
+            Some("the follower's name is empty: give the follower a name, as its position is saved under that name")
         } else if self.poll_interval.is_zero() {
-            Some("`poll_interval` is zero: give some time between polls, and call `wake` for a quick one")
+            Some("`poll_interval` is zero: give some time between polls, and call `wake` to read at once")
         } else {
             None
         }

@@ -37,7 +37,7 @@ pub trait Source<T>: Send + 'static {
     fn read(&mut self, after: Option<&str>) -> impl Future<Output = Result<Page<T>, Self::Error>> + Send;
 
     /// Whether reading again cannot help, as with an event that does not deserialize. The follower then
-    /// stops. It also stops if the error is, or was caused by, one from making a [`Commit`].
+    /// stops. It also stops if the error comes from making a [`Commit`], directly or as a cause.
     fn is_permanent(&self, error: &Self::Error) -> bool {
         let _ = error;
         false
@@ -60,8 +60,8 @@ impl<T> Page<T> {
         Self { commits, position: Some(position.into()), is_last: false }
     }
 
-    /// Like [`new`](Self::new), where the store had nothing after these commits. It spares a read, and lets
-    /// the follower catch up with a store that is never idle.
+    /// Like [`new`](Self::new), for when the store had nothing after these commits. This saves a read, and lets
+    /// the follower become up to date with a store that is never idle.
     pub fn last(commits: Vec<Commit<T>>, position: impl Into<String>) -> Self {
         Self { is_last: true, ..Self::new(commits, position) }
     }

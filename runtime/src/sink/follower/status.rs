@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use crate::error::Error;
 
-/// How far a [`Follower`](crate::Follower) has come. The table `<prefix>_followers` has the same for SQL.
+/// How far a [`Follower`](crate::Follower) has come. The table `<prefix>_followers` shows the same facts in SQL.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct FollowerStatus {
@@ -16,9 +16,9 @@ pub struct FollowerStatus {
     pub caught_up_at: Option<SystemTime>,
     /// Whether a rebuild is under way. Readers see the tables as they were before it.
     pub is_rebuilding: bool,
-    /// Whether it has ended, by [`shutdown`](crate::Follower::shutdown) or because of `last_error`.
+    /// Whether the follower has ended, by [`shutdown`](crate::Follower::shutdown) or because of `last_error`.
     pub has_stopped: bool,
-    /// The error that it is retrying or has stopped at. It is cleared when the follower gets further.
+    /// The error that the follower is retrying or has stopped at. It is cleared when the follower gets further.
     pub last_error: Option<Error>,
 }
 
@@ -26,6 +26,6 @@ pub struct FollowerStatus {
 #[derive(Default)]
 pub(super) struct Progress {
     pub(super) status: FollowerStatus,
-    /// The follower has caught up since the wake-up with this number.
+    /// The number of the last wake-up after which the follower was up to date.
     pub(super) caught_up_with: u64,
 }

@@ -11,18 +11,19 @@ use tracing::Instrument;
 
 use super::checkpoint::{Checkpoint, Phase};
 use super::options::FollowOptions;
+use super::pace::{HEARTBEAT, SYNC_INTERVAL};
 use super::reader::{Batch, Reader};
 use super::rebuild;
 use super::source::Source;
 use super::status::Progress;
-use super::tracker::{HEARTBEAT, Interruption, SYNC_INTERVAL, Tracker};
+use super::tracker::{Interruption, Tracker};
 use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::DdlMode;
 use crate::sink::amend::staging;
 use crate::sink::block::insert::Insert;
 use crate::sink::block::row_buffer::ChunkPool;
-use crate::sink::fill::copy::wait_for_running_inserts;
+use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::server::failure::{INCOMPATIBLE_COLUMNS, MISSING_OBJECT, has_code};
 use crate::sink::server::retry::Backoff;
 use crate::sink::write::delivery::Delivery;
@@ -83,7 +84,7 @@ impl Task<'_> {
                 Err(Interruption::Failed(error)) => Some(error),
             };
             if let Some(error) = error {
-                // A table is gone. The check creates it again, or fails.
+                // If a table is gone, the next schema check creates it again or fails.
                 let is_checked = self.live.connection.schema.options().ddl != DdlMode::None;
                 checks_schema |= has_code(&error, MISSING_OBJECT);
                 let may_recover =
@@ -126,7 +127,7 @@ impl Task<'_> {
         }
         let staging = staging::of_run(live, &self.options.name, &saved.run)?;
         match (saved.phase, rebuild::has_tables(&staging).await?) {
-            (Phase::Rebuilding, true) => self.copy(&rebuild::delivery_to(staging), source, wake_ups).await,
+            (Phase::Rebuilding, true) => self.copy(&Delivery::new(staging), source, wake_ups).await,
             (Phase::Rebuilding, false) => self.start_rebuild().await,
             (_, has_tables) => {
                 if has_tables {
@@ -147,7 +148,7 @@ impl Task<'_> {
         let (live, name) = (&*self.live.connection, &self.options.name);
         let phase = if rebuild::is_needed(live).await? { Phase::Rebuilding } else { Phase::Following };
         let start = Checkpoint::start(self.options.generation, phase);
-        // Listed before the checkpoint is ours, so that none can be a later rebuild's.
+        // These are listed before the new run is saved, so that none of them can belong to a later rebuild.
         let mut abandoned = staging::existing(live, Some(name)).await?;
         if phase == Phase::Rebuilding {
             rebuild::create_tables(live, &staging::of_run(live, name, &start.run)?).await?;
@@ -164,7 +165,7 @@ impl Task<'_> {
         saved
     }
 
-    /// Copies the source until a shutdown or, in a rebuild, until it has caught up.
+    /// Copies the source until a shutdown or, in a rebuild, until the staging tables are up to date.
     async fn copy<T: 'static, S: Source<T>>(
         &mut self,
         delivery: &Delivery,
@@ -176,7 +177,7 @@ impl Task<'_> {
         let reader = Reader {
             source: Arc::clone(source),
             position: self.tracker.position(),
-            connection: Arc::clone(&delivery.connection),
+            with_history: delivery.has_history(),
             pool: Arc::clone(&pool),
             poll_interval: self.options.poll_interval,
             wake_ups: wake_ups.clone(),
@@ -190,11 +191,11 @@ impl Task<'_> {
             let batch = tokio::select! {
                 biased;
                 _ = stop.wait_for(|stop| *stop) => break,
-                batch = batches.recv() => Some(batch.ok_or_else(|| Error::new(ErrorKind::EventStore, "the source panicked"))?),
+                batch = batches.recv() => Some(batch.ok_or_else(source_panicked)?),
                 () = sleep(SYNC_INTERVAL) => None,
             };
             let Some(batch) = batch else {
-                if self.tracker.is_save_due() {
+                if self.tracker.pace.is_save_due() {
                     self.tracker.sync().await?;
                 }
                 continue;
@@ -206,7 +207,7 @@ impl Task<'_> {
                 pool.free(usize::MAX);
             }
             if replace(&mut was_caught_up, batch.caught_up_with.is_some()) != was_caught_up {
-                self.tracker.make_save_due();
+                self.tracker.pace.make_save_due();
             }
             match (batch.error, batch.caught_up_with) {
                 (Some(error), _) if error.is_transient() => self.tracker.note_retry(&error),
@@ -254,7 +255,7 @@ impl Task<'_> {
 
     async fn finish_loading(&mut self) -> Result<(), Interruption> {
         self.tracker.sync().await?;
-        // By then, an instance of the old generation has seen the new one, and its last insert has ended.
+        // After this wait, an instance of the old generation has seen the new generation and sent its last insert.
         sleep(2 * SYNC_INTERVAL).await;
         wait_for_running_inserts(&self.live.connection).await?;
         self.tracker.save_phase(Phase::Swapping).await
@@ -263,4 +264,8 @@ impl Task<'_> {
     fn is_stopping(&self) -> bool {
         *self.stop.borrow() || self.stop.has_changed().is_err()
     }
+}
+
+fn source_panicked() -> Error {
+    Error::new(ErrorKind::EventStore, "the source panicked: see the panic's message")
 }

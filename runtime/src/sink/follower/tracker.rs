@@ -1,24 +1,20 @@
 //! Keeps one instance's position, its saved checkpoint and its published status in step.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::checkpoint::{Checkpoint, Checkpoints, Freshness, Phase};
 use super::options::FollowOptions;
+use super::pace::Pace;
 use super::status::Progress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::server::connection::Connection;
 
-/// No insert starts later than this after the checkpoint was last seen to be ours.
-pub(super) const SYNC_INTERVAL: Duration = Duration::from_millis(500);
-/// How often a follower with nothing to save shows that it is alive.
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
-
 /// Why a step did not go on.
 pub(super) enum Interruption {
-    /// The checkpoint is no longer the one that this instance saw, so it starts over from the new one.
+    /// Something else has changed the checkpoint, so this instance starts over from the new checkpoint.
     CheckpointChanged,
     Failed(Error),
 }
@@ -38,9 +34,8 @@ pub(super) struct Tracker<'a> {
     /// The position up to which this instance has stored commits.
     position: Option<String>,
     freshness: Freshness,
-    synced_at: Instant,
-    /// When the row was last written. `None` if there is something new to write.
-    saved_at: Option<Instant>,
+    pub(super) pace: Pace,
+    /// Whether an insert was sent since the checkpoint was last read.
     has_unsynced_insert: bool,
 }
 
@@ -57,8 +52,7 @@ impl<'a> Tracker<'a> {
             saved: Checkpoint::start(0, Phase::Following),
             position: None,
             freshness: Freshness::default(),
-            synced_at: Instant::now(),
-            saved_at: None,
+            pace: Pace::new(),
             has_unsynced_insert: false,
         }
     }
@@ -71,7 +65,7 @@ impl<'a> Tracker<'a> {
         self.position.clone()
     }
 
-    /// Goes on from the saved checkpoint. Returns whether there is one.
+    /// Goes on from the saved checkpoint. Returns whether the table has a checkpoint.
     pub(super) async fn load(&mut self) -> Result<bool> {
         let Some((checkpoint, freshness)) = self.checkpoints.load().await? else { return Ok(false) };
         self.refuse_newer_generation(&checkpoint).await?;
@@ -95,14 +89,14 @@ impl<'a> Tracker<'a> {
         Ok(())
     }
 
-    /// All commits up to this position are stored.
+    /// Notes that all commits up to this position are stored.
     pub(super) fn advance(&mut self, position: &str, newest_commit_time: Option<SystemTime>) {
         self.freshness.newest_commit_time = self.freshness.newest_commit_time.max(newest_commit_time);
         self.position = Some(position.to_owned());
-        self.make_save_due();
+        self.pace.make_save_due();
     }
 
-    /// Tells those who wait for the wake-up with this number, once the position is saved.
+    /// Saves the position, and then releases the callers of `caught_up` who wait for the wake-up with this number.
     pub(super) async fn note_caught_up(&mut self, wake_up: u64) -> Result<(), Interruption> {
         self.report(None);
         self.freshness.caught_up_at = Some(SystemTime::now());
@@ -111,30 +105,22 @@ impl<'a> Tracker<'a> {
         Ok(())
     }
 
-    pub(super) fn make_save_due(&mut self) {
-        self.saved_at = None;
-    }
-
     pub(super) async fn sync_if_stale(&mut self) -> Result<(), Interruption> {
-        if self.synced_at.elapsed() > SYNC_INTERVAL { self.sync().await } else { Ok(()) }
+        if self.pace.is_sync_due() { self.sync().await } else { Ok(()) }
     }
 
-    /// Saves the position if there is anything to save, and makes sure that the checkpoint is still ours.
+    /// Saves the position if there is anything to save, and makes sure that nothing else changed the checkpoint.
     pub(super) async fn sync(&mut self) -> Result<(), Interruption> {
-        if self.is_save_due() {
+        if self.pace.is_save_due() {
             return self.save(Checkpoint { position: self.position.clone(), ..self.saved.clone() }).await;
         }
         self.expect(self.saved.clone()).await
     }
 
-    pub(super) fn is_save_due(&self) -> bool {
-        self.saved_at.is_none_or(|saved_at| saved_at.elapsed() > HEARTBEAT)
-    }
-
     async fn save(&mut self, checkpoint: Checkpoint) -> Result<(), Interruption> {
         self.checkpoints.save(&self.saved, &checkpoint, &self.freshness).await?;
         self.expect(checkpoint).await?;
-        self.saved_at = Some(Instant::now());
+        self.pace.note_save();
         Ok(())
     }
 
@@ -146,7 +132,7 @@ impl<'a> Tracker<'a> {
             return Err(Interruption::CheckpointChanged);
         }
         self.adopt(found);
-        self.synced_at = asked_at;
+        self.pace.note_sync(asked_at);
         Ok(())
     }
 
@@ -167,13 +153,13 @@ impl<'a> Tracker<'a> {
             return Ok(());
         }
         if self.has_unsynced_insert && matches!(found.phase, Phase::Swapping | Phase::Following) {
-            // Our last insert may have arrived after the rebuild's rows, so the rebuild must run again.
+            // This instance's last insert may have arrived after the rebuild's rows, so the rebuild must run again.
             self.checkpoints.save(found, &Checkpoint::start(theirs, Phase::RebuildDue), &Freshness::default()).await?;
         }
         self.has_unsynced_insert = false;
         let message = format!(
             "the tables are at generation {theirs}, and this follower is of generation {ours}: \
-             run the newer release, or give this one a `generation` above {theirs} to rebuild with it"
+             run the newer release, or give this follower a `generation` above {theirs} to rebuild with it"
         );
         Err(Error::new(ErrorKind::Stopped, message))
     }
@@ -184,10 +170,12 @@ impl<'a> Tracker<'a> {
         self.report(Some(error));
     }
 
+    /// Sets or clears the last error, in the status and for the next save.
     pub(super) fn report(&mut self, error: Option<&Error>) {
         let text = error.map(Error::to_string).unwrap_or_default();
         if text != self.freshness.last_error {
-            (self.freshness.last_error, self.saved_at) = (text, None);
+            self.freshness.last_error = text;
+            self.pace.make_save_due();
         }
         self.progress.send_modify(|progress| progress.status.last_error = error.cloned());
     }

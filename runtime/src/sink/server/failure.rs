@@ -1,12 +1,14 @@
-//! Turns the client's errors into ours, and decides which are worth retrying.
+//! Turns the official client's errors into this crate's, and decides which are worth retrying.
 
 use std::error::Error as _;
 use std::iter::successors;
 
 use clickhouse::error::Error as ClientError;
 
-use super::proxy_page;
 use crate::error::{Error, ErrorKind};
+
+/// What the server's error message starts with.
+const CODE: &str = "Code: ";
 
 pub(crate) const BAD_ARGUMENTS: u32 = 36;
 pub(crate) const UNKNOWN_SETTING: u32 = 115;
@@ -77,7 +79,7 @@ pub(crate) const MISSING_OBJECT: &[u32] = &[
     218, // TABLE_IS_DROPPED
 ];
 
-/// A query reached one of the account's limits, and may pass in smaller pieces.
+/// A query reached one of the account's limits, and may succeed on fewer rows.
 pub(crate) const TOO_LARGE: &[u32] = &[
     158, // TOO_MANY_ROWS
     160, // TOO_SLOW
@@ -87,7 +89,7 @@ pub(crate) const TOO_LARGE: &[u32] = &[
     396, // TOO_MANY_ROWS_OR_BYTES
 ];
 
-/// The account is not the right one.
+/// The user's name or password is wrong.
 const WRONG_ACCOUNT: &[u32] = &[
     192, // UNKNOWN_USER
     194, // REQUIRED_PASSWORD
@@ -100,13 +102,13 @@ pub(crate) fn has_code(error: &Error, codes: &[u32]) -> bool {
 
 pub(crate) fn classify(error: ClientError) -> Error {
     let kind = match &error {
-        ClientError::BadResponse(answer) => return server_error(answer).unwrap_or_else(|| proxy_page::error(answer)),
+        ClientError::BadResponse(answer) => return server_error(answer).unwrap_or_else(not_clickhouse),
         ClientError::InvalidParams(_) | ClientError::Unsupported(_) | ClientError::Compression(_) => {
             ErrorKind::Rejected
         }
         _ => ErrorKind::Unavailable,
     };
-    // The client's own message stops at the first cause, and the last one says the most.
+    // The client's message names only the first cause in the chain, and the last cause says the most.
     let message = match successors(error.source(), |&cause| cause.source()).skip(1).last() {
         Some(cause) => format!("the request to ClickHouse failed: {error}: {cause}"),
         None => format!("the request to ClickHouse failed: {error}"),
@@ -114,28 +116,43 @@ pub(crate) fn classify(error: ClientError) -> Error {
     Error::new(kind, message).with_source(error)
 }
 
-/// The error in an answer that is ClickHouse's own, or a proxy's page that quotes it.
-fn server_error(answer: &str) -> Option<Error> {
-    let text = &answer[answer.find("Code: ")?..];
-    let (code, rest) =
-        text["Code: ".len()..].split_at(text["Code: ".len()..].bytes().take_while(u8::is_ascii_digit).count());
-    let code = code.parse().ok()?;
-    // A proxy's page may have a "Code" of its own.
-    if !(rest.is_empty() && text == answer || rest.lines().next()?.contains("Exception: ")) {
-        return None;
-    }
+/// The error for a reply that did not come from ClickHouse. The official client hides the reply's HTTP status, so a
+/// brief outage cannot be told from a refusal. The text is not shown, as it may repeat the request's password.
+pub(crate) fn not_clickhouse() -> Error {
+    let message = "the reply is not ClickHouse's, which is treated as a temporary fault. If the fault lasts, check that \
+                   the client's URL is the server's HTTP interface, and look in the log of any proxy before the server \
+                   for a failed login or a limit on a request's size";
+    Error::new(ErrorKind::Unavailable, message)
+}
 
-    // What follows the server's message is a proxy's, and may repeat the request's headers.
-    let lower_case = text.to_ascii_lowercase();
-    let end = ["(version ", "x-clickhouse-", "authorization"].iter().filter_map(|end| lower_case.find(end)).min();
-    let mut message = format!("ClickHouse answered: {:.2000}", text[..end.unwrap_or(text.len())].trim_end());
+/// The error that ClickHouse gave, if the reply has one. A proxy may have put text of its own around it.
+fn server_error(reply: &str) -> Option<Error> {
+    let (code, text) = reply.match_indices(CODE).find_map(|(at, _)| {
+        let (text, after_label) = (&reply[at..], &reply[at + CODE.len()..]);
+        let (code, rest) = after_label.split_at(after_label.bytes().take_while(u8::is_ascii_digit).count());
+        // The client gives the code alone if the body is unreadable. A proxy's page may have a "Code" of its own.
+        let is_servers = at == 0 && rest.is_empty() || rest.lines().next()?.contains("Exception: ");
+        is_servers.then_some((code.parse().ok()?, without_proxys_text(text)))
+    })?;
+    let mut message = format!("ClickHouse answered: {text:.2000}");
     if WRONG_ACCOUNT.contains(&code) || code == ACCESS_DENIED && text.contains(" default: ") {
         message += "\nThe client ignores credentials in its URL: give them to `with_user` and `with_password`.";
     }
-    // An account that may only read has this code too.
+    // `READONLY` is temporary for a table, and permanent for an account that may only read.
     let is_transient = TRANSIENT.contains(&code) && !(code == READONLY && text.contains("in readonly mode"));
     let kind = if is_transient { ErrorKind::Unavailable } else { ErrorKind::Rejected };
     Some(Error::new(kind, message).with_code(Some(code)))
+}
+
+/// The server ends a message with the error's name, as in `(UNKNOWN_TABLE)`. Whatever follows may be a proxy's, and may
+/// repeat the request's password. Of a message without such an end, only the first line is certain to be the server's.
+fn without_proxys_text(text: &str) -> &str {
+    let end = text.match_indices(". (").find_map(|(at, start)| {
+        let name = text[at + start.len()..].split_once(')')?.0;
+        let is_name = name.len() > 1 && name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
+        is_name.then_some(at + start.len() + name.len() + 1)
+    });
+    &text[..end.or_else(|| text.find('\n')).unwrap_or(text.len())]
 }
 
 #[cfg(test)]
@@ -154,6 +171,9 @@ mod tests {
             ("Code: 60", false, Some(60)),
             ("Code: 164. DB::Exception: Cannot execute query in readonly mode", false, Some(164)),
             ("<html>Error Code: 503</html>", true, None),
+            ("404 Not Found", true, None),
+            ("<html><title>403 Forbidden</title></html>", true, None),
+            ("Status Code: 500\nCode: 60. DB::Exception: No table", false, Some(60)),
         ];
         for (text, is_transient, code) in cases {
             assert_eq!((classified(text).is_transient(), classified(text).code()), (is_transient, code), "{text}");
@@ -169,5 +189,13 @@ mod tests {
             let message = classified(page).to_string();
             assert!(message.contains("No table.") && !message.contains("hunter2"), "{message}");
         }
+    }
+
+    #[test]
+    fn no_name_cuts_the_servers_message_short() {
+        let message = "Code: 60. DB::Exception: No table authorization_state or `x-clickhouse- (version 2)`.\n\
+                       Maybe you meant another. (UNKNOWN_TABLE)";
+        let error = classified(&format!("{message} (version 24.8.4.1 (official build))"));
+        assert_eq!(error.to_string(), format!("ClickHouse answered: {message}"));
     }
 }

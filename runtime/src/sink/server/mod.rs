@@ -2,6 +2,6 @@
 
 pub(crate) mod connection;
 pub(crate) mod failure;
-mod proxy_page;
+mod reply;
 pub(crate) mod retry;
 mod settings;

@@ -1,18 +1,17 @@
-//! Back-off with jitter.
+//! Retries after a temporary fault, with back-off and jitter.
 
-use std::error::Error as _;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::proxy_page::UnknownStatus;
 use crate::error::Result;
+use crate::sink::random::random_fraction;
 use crate::sink::stats::Counters;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// The limit for faults that may never pass, such as a wrong URL.
+/// How long a start or a check retries. Its fault, such as a wrong URL, may never pass.
 pub(crate) const SHORT_LIMIT: Duration = Duration::from_secs(5);
 
 /// The pauses between attempts.
@@ -24,14 +23,14 @@ impl Backoff {
     }
 
     pub(crate) fn next_pause(&mut self) -> Duration {
-        let pause = self.0.mul_f64(0.5 + fastrand::f64() / 2.0);
+        let pause = self.0.mul_f64(0.5 + random_fraction() / 2.0);
         self.0 = LONGEST_PAUSE.min(self.0 * 2);
         pause
     }
 }
 
-/// Makes attempts until one succeeds, one fails with an error that is not transient, or the limit has
-/// passed. It counts from the first failure, so that a slow attempt is retried too.
+/// Makes attempts until one succeeds, one fails with an error that is not transient, or the time limit has
+/// passed. The limit counts from the first failure, so that an attempt which timed out is retried too.
 pub(crate) async fn with_retries<T, F: Future<Output = Result<T>>>(
     limit: Duration,
     stats: &Counters,
@@ -43,8 +42,6 @@ pub(crate) async fn with_retries<T, F: Future<Output = Result<T>>>(
             Err(error) if error.is_transient() => error,
             outcome => return outcome,
         };
-        let is_unknown = error.source().is_some_and(|source| source.is::<UnknownStatus>());
-        let limit = if is_unknown { limit.min(SHORT_LIMIT) } else { limit };
         let left = limit.saturating_sub(first_failure.get_or_insert_with(Instant::now).elapsed());
         if left.is_zero() {
             return Err(error);
@@ -53,5 +50,51 @@ pub(crate) async fn with_retries<T, F: Future<Output = Result<T>>>(
         tracing::warn!(%error, ?pause, "trying again");
         stats.update(|stats| stats.retries += 1);
         sleep(pause).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::error::{Error, ErrorKind};
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    /// When each attempt started, if every attempt takes `duration` and fails.
+    async fn attempts(limit: Duration, duration: Duration, kind: ErrorKind) -> Vec<Duration> {
+        let (start, stats, mut starts) = (Instant::now(), Counters::default(), Vec::new());
+        let attempt = || {
+            starts.push(start.elapsed());
+            async move {
+                sleep(duration).await;
+                Err::<(), _>(Error::new(kind, "failed"))
+            }
+        };
+        assert_eq!(with_retries(limit, &stats, attempt).await.unwrap_err().kind(), kind);
+        assert_eq!(stats.snapshot().retries, starts.len() as u64 - 1);
+        starts
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn pauses_double_up_to_five_seconds_and_the_last_attempt_is_at_the_limit() {
+        let starts = attempts(5 * MINUTE, Duration::ZERO, ErrorKind::Unavailable).await;
+        let [starts @ .., last] = &starts[..] else { unreachable!() };
+        assert_eq!(*last, 5 * MINUTE);
+        let mut longest = Duration::from_millis(50);
+        for pair in starts.windows(2) {
+            assert!((longest / 2..=longest).contains(&(pair[1] - pair[0])), "{starts:?}");
+            longest = Duration::from_secs(5).min(longest * 2);
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_limit_of_zero_and_a_refusal_give_one_attempt() {
+        assert_eq!(attempts(Duration::ZERO, Duration::ZERO, ErrorKind::Unavailable).await.len(), 1);
+        assert_eq!(attempts(Duration::MAX, Duration::ZERO, ErrorKind::Rejected).await.len(), 1);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_attempt_that_takes_longer_than_the_limit_is_retried() {
+        assert_eq!(attempts(SHORT_LIMIT, MINUTE, ErrorKind::Unavailable).await.len(), 2);
     }
 }

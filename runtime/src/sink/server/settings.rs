@@ -1,13 +1,15 @@
 //! The settings that the guarantees depend on. Each request sends them, so that no profile weakens them.
 
-pub(crate) type Setting = (&'static str, &'static str);
+pub(super) type Setting = (&'static str, &'static str);
 
-/// Every supported server knows these.
-pub(crate) const ALWAYS: &[Setting] = &[
+/// For every request. All supported servers know these settings.
+pub(super) const ALWAYS: &[Setting] = &[
     // The HTTP status is sent only once the outcome is known.
     ("wait_end_of_query", "1"),
     ("send_progress_in_http_headers", "0"),
     ("http_write_exception_in_output_format", "0"),
+    // Replies are JSON, and every number in them is read as a number.
+    ("output_format_json_quote_64bit_integers", "0"),
     // Reaching a limit is an error, and never gives a partial result.
     ("timeout_overflow_mode", "throw"),
     ("read_overflow_mode", "throw"),
@@ -21,11 +23,12 @@ pub(crate) const ALWAYS: &[Setting] = &[
     ("use_query_cache", "0"),
     // `FINAL` counts a commit once, even if it was written in two months.
     ("do_not_merge_across_partitions_select_final", "0"),
-    // The other JSON parser rounds floats wrongly, and stored columns would keep those values.
+    // Without simdjson the server rounds floats wrongly, and stored columns would keep those values.
     ("allow_simdjson", "1"),
 ];
 
-pub(crate) const REPLICATED: &[Setting] = &[
+/// For every request to replicated tables.
+pub(super) const REPLICATED: &[Setting] = &[
     // On Cloud, and with a sequential quorum, a look-up sees what other replicas have acknowledged.
     ("select_sequential_consistency", "1"),
     // A column is on every active replica before a view reads it.
@@ -33,8 +36,8 @@ pub(crate) const REPLICATED: &[Setting] = &[
     ("replication_wait_for_inactive_replica_timeout", "0"),
 ];
 
-/// For inserts. A server is sent only those that it knows, as any other is an error.
-pub(crate) const INSERT: &[Setting] = &[
+/// For inserts. A server is sent only the settings that it knows, as an unknown setting is an error.
+pub(super) const INSERT: &[Setting] = &[
     // The reply comes once every table, on every shard, has the rows.
     ("async_insert", "0"),
     ("distributed_foreground_insert", "1"),
@@ -64,24 +67,24 @@ pub(crate) const INSERT: &[Setting] = &[
     ("max_insert_threads", "1"),
 ];
 
-/// For statements that copy rows. They stream in small blocks, and must never be taken for a retry.
-pub(crate) const COPY: &[Setting] = &[
+/// For statements that read, copy or delete rows. They stream in small blocks, and are never taken for a retry.
+pub(super) const COPY: &[Setting] = &[
     ("async_insert", "0"),
     ("skip_unavailable_shards", "0"),
     ("deduplicate_insert", "disable"),
     ("deduplicate_insert_select", "disable"),
     ("max_block_size", "8192"),
     ("max_threads", "2"),
-    // A mutation or a swap `ON CLUSTER` fails if it fails on any server, and may take as long as on one.
+    // A mutation or a swap `ON CLUSTER` fails if it fails on any server, and may take an hour.
     ("distributed_ddl_output_mode", "throw"),
     ("distributed_ddl_task_timeout", "3600"),
-    // A rebuild removes the months that its own tables do not have.
+    // A rebuild removes the months that its staging tables do not have.
     ("allow_replace_partition_from_empty_source", "1"),
     ("min_insert_block_size_bytes", "33554432"),
 ];
 
 /// Settings that only make an insert faster. The user's client overrides them.
-pub(crate) fn for_speed(repeats_aggregates: bool) -> [Setting; 2] {
+pub(super) fn for_speed(repeats_aggregates: bool) -> [Setting; 2] {
     // Merging a block on insert pays only if it spares the state table many rows.
     [("optimize_on_insert", if repeats_aggregates { "1" } else { "0" }), ("parallel_view_processing", "1")]
 }

@@ -4,22 +4,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use super::preflight::Preflight;
 use super::repair::Repair;
-use super::unconfirmed::{Attempt, UnconfirmedInserts};
 use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::TableKind;
-use crate::sink::block::insert::{self, Insert};
+use crate::sink::block::insert::{self, Insert, new_token};
 use crate::sink::fill::copy::copy_missing;
 use crate::sink::fill::keys::{by_key_and_time, in_pieces};
 use crate::sink::fill::lookup::{self, MissingRow};
 use crate::sink::monitor::SchemaMonitor;
-use crate::sink::server::connection::{Connection, MaterializedViews};
+use crate::sink::server::connection::{Connection, Extent, MaterializedViews};
 use crate::sink::server::failure::ACCESS_DENIED;
+use crate::sink::timers::LastPass;
+use crate::sql::writer::{list, literal};
 
 /// A write of many months is many small inserts, and the server spends most of each on creating its parts.
 const CONCURRENT_INSERTS: u64 = 4;
@@ -30,24 +30,33 @@ const REPLICA_LAG: Duration = Duration::from_secs(5);
 /// A repair is an insert too, and the server can lose its rows in the same way.
 const REPAIR_ATTEMPTS: usize = 2;
 
+/// No server restarts in less time than this.
+const FASTEST_RESTART: Duration = Duration::from_secs(1);
+
 pub(crate) struct Delivery {
     pub(crate) connection: Arc<Connection>,
     pub(crate) monitor: Arc<SchemaMonitor>,
-    preflight: Preflight,
-    unconfirmed: UnconfirmedInserts,
+    /// When the server last showed that it has loaded the materialized views.
+    views_loaded: LastPass,
 }
 
 impl Delivery {
-    pub(crate) fn new(connection: Arc<Connection>, monitor: Arc<SchemaMonitor>) -> Self {
-        let unconfirmed = UnconfirmedInserts::new(connection.schema.options().deduplication_window);
-        Self { connection, monitor, preflight: Preflight::default(), unconfirmed }
+    pub(crate) fn new(connection: Connection) -> Self {
+        let connection = Arc::new(connection);
+        let monitor = Arc::new(SchemaMonitor::new(Arc::clone(&connection)));
+        Self { connection, monitor, views_loaded: LastPass::valid_for(FASTEST_RESTART) }
+    }
+
+    pub(crate) fn has_history(&self) -> bool {
+        self.connection.schema.options().history
     }
 
     pub(crate) async fn write(&self, rows: &[Row<'_>]) -> Result<()> {
-        self.write_inserts(rows, insert::split(rows, self.connection.schema.options())).await
+        self.check_sizes(rows)?;
+        self.write_inserts(rows, insert::split(rows, self.has_history())).await
     }
 
-    /// Stores the inserts that `rows` were split into.
+    /// Stores the inserts that `rows` were split into. The caller has checked the rows' sizes.
     pub(crate) async fn write_inserts(
         &self,
         rows: &[Row<'_>],
@@ -55,25 +64,26 @@ impl Delivery {
     ) -> Result<()> {
         let write = async {
             let mut sent = 0;
-            // No more at once than the server remembers, or they could push a retry's token out.
+            // More inserts at once than the server remembers could push a retry's token out of the window.
             let at_once = self.connection.schema.options().deduplication_window.min(CONCURRENT_INSERTS) as usize;
             while let group @ [_, ..] = &Vec::from_iter(inserts.by_ref().take(at_once))[..] {
                 try_join_all(group.iter().map(|insert| self.connection.with_retries(|| self.store(rows, insert))))
                     .await?;
                 sent += group.iter().map(|insert| insert.positions.len()).sum::<usize>();
             }
-            // A commit that a later one of this call replaced was not sent, but is acknowledged too.
+            // A commit is not sent if a later commit of this call has the same key, but it is acknowledged too.
             self.connection.stats.update(|stats| stats.commits += (rows.len() - sent) as u64);
             Ok(())
         };
         self.run_write(rows, write).await
     }
 
-    /// Stores the rows even if the server has seen them before. Every attempt has a new token, so an
-    /// acknowledgement always means that these very rows are stored.
-    pub(crate) async fn write_again(&self, rows: &[Row<'_>]) -> Result<()> {
+    /// Stores the rows with a new token for every attempt, so an acknowledgement always means that these very rows are
+    /// stored. The look-up after a retry could not promise that, as it would take an earlier form of a commit for them.
+    pub(crate) async fn overwrite(&self, rows: &[Row<'_>]) -> Result<()> {
+        self.check_sizes(rows)?;
         let write = async {
-            for insert in insert::split_with(rows, self.connection.schema.options(), |_| String::new()) {
+            for insert in insert::split(rows, self.has_history()) {
                 self.connection
                     .with_retries(|| async { self.send(rows, &insert, &new_token(), MaterializedViews::Run).await })
                     .await?;
@@ -85,8 +95,9 @@ impl Delivery {
         self.run_write(rows, write).await
     }
 
-    /// Writes each row that any table lacks, whatever tokens the server remembers. Returns how many there were.
+    /// Writes each row into the tables that lack it. Returns how many rows were missing.
     pub(crate) async fn write_missing(&self, rows: &[Row<'_>]) -> Result<usize> {
+        self.check_sizes(rows)?;
         let write = async {
             let rows = insert::last_of_each_key(rows);
             let look_up = || async {
@@ -102,17 +113,20 @@ impl Delivery {
         if rows.is_empty() { Ok(0) } else { self.run_write(rows, write).await }
     }
 
-    /// Checks the rows' sizes, and runs the write in its span. A failure is logged, counted and given advice.
+    fn check_sizes(&self, rows: &[Row<'_>]) -> Result<()> {
+        let check = rows.iter().try_for_each(Row::check_size);
+        check.inspect_err(|error| self.span(rows.len()).in_scope(|| self.note_failure(error)))
+    }
+
+    /// Runs the write in its span. A failure is given advice, logged and counted.
     async fn run_write<T>(&self, rows: &[Row<'_>], write: impl Future<Output = Result<T>>) -> Result<T> {
-        let span = self.span(rows.len());
-        let outcome = match rows.iter().try_for_each(Row::check_size) {
-            Ok(()) => write.instrument(span.clone()).await.map_err(with_advice),
-            Err(error) => Err(error),
-        };
-        outcome.inspect_err(|error| {
-            tracing::error!(parent: &span, %error, "commits were not stored");
-            self.connection.stats.update(|stats| stats.failures += 1);
-        })
+        let write = async { write.await.map_err(with_advice).inspect_err(|error| self.note_failure(error)) };
+        write.instrument(self.span(rows.len())).await
+    }
+
+    fn note_failure(&self, error: &Error) {
+        tracing::error!(%error, "commits were not stored");
+        self.connection.stats.update(|stats| stats.failures += 1);
     }
 
     pub(crate) fn span(&self, commits: usize) -> tracing::Span {
@@ -121,7 +135,7 @@ impl Delivery {
 
     /// One attempt to store one of the inserts that `rows` were split into.
     pub(crate) async fn store(&self, rows: &[Row<'_>], insert: &Insert) -> Result<()> {
-        if self.unconfirmed.note_attempt(&insert.token) == Attempt::Retry {
+        if insert.was_sent() {
             let own_rows = insert.rows(rows);
             let views = self.views_for_retry(&own_rows).await?;
             self.send(rows, insert, &insert.token, views).await?;
@@ -129,7 +143,6 @@ impl Delivery {
         } else {
             self.send(rows, insert, &insert.token, MaterializedViews::Run).await?;
         }
-        self.unconfirmed.remove(&insert.token);
         self.count_insert(insert);
         self.connection.stats.update(|stats| stats.commits += insert.positions.len() as u64);
         Ok(())
@@ -145,14 +158,28 @@ impl Delivery {
 
     async fn send(&self, rows: &[Row<'_>], insert: &Insert, token: &str, views: MaterializedViews) -> Result<()> {
         self.monitor.ensure_writable().await?;
-        // The suffix is empty until rows are erased, and changes only with each erasure.
-        let suffix = self.preflight.run(&self.connection).await?;
-        self.connection.insert(rows, insert, &format!("{token}{suffix}"), views).await.inspect_err(|error| {
-            self.preflight.invalidate();
+        self.wait_for_materialized_views().await?;
+        self.connection.insert(rows, insert, token, views).await.inspect_err(|error| {
+            self.views_loaded.expire();
             if !error.is_transient() {
                 self.monitor.invalidate();
             }
         })
+    }
+
+    /// A server that has just restarted accepts inserts before it has loaded the materialized views, which then miss
+    /// the rows. A query of their columns waits until they are loaded.
+    async fn wait_for_materialized_views(&self) -> Result<()> {
+        if self.has_history() && !self.views_loaded.is_valid() {
+            let (schema, asked_at) = (&self.connection.schema, Instant::now());
+            let views = list(schema.materialized_views().iter().map(|view| literal(&view.name)));
+            let database = literal(schema.database());
+            let sql =
+                format!("SELECT max(name) FROM system.columns WHERE database = {database} AND table IN ({views})");
+            self.connection.has_rows(Extent::Schema, &sql).await?;
+            self.views_loaded.record(asked_at);
+        }
+        Ok(())
     }
 
     /// If a failed insert reached only the history, a catch-up may since have copied its events into the events
@@ -160,7 +187,7 @@ impl Delivery {
     /// events are there skips the materialized views, unless the user has some of their own to fill.
     async fn views_for_retry(&self, rows: &[Row<'_>]) -> Result<MaterializedViews> {
         let (connection, schema) = (&*self.connection, &self.connection.schema);
-        // A schema check may start a catch-up, so it comes before the look at the events.
+        // A schema check may start a catch-up, so the check comes before the look-up of the events.
         self.monitor.ensure_writable().await?;
         let can_skip = async {
             Ok(lookup::has_any_event(connection, rows).await?
@@ -197,10 +224,10 @@ impl Delivery {
         }
         self.repair(missing).await?;
         if views == MaterializedViews::Skip {
-            // The look-up compares keys only, but these commits may be corrections of ones that the tables have.
+            // The look-up compares only keys, and the tables may have earlier forms of these commits.
             self.copy_from_history(rows).await?;
         }
-        // If the sink had found a gap, it looks again, so that `needs_catch_up` clears once the retry has closed it.
+        // The retry may have closed a gap that the sink had found. Looking again then clears `needs_catch_up`.
         self.monitor.resume_catch_up().await;
         Ok(())
     }
@@ -218,7 +245,7 @@ impl Delivery {
             self.resend(&repair.into_all_tables, MaterializedViews::Run).await?;
             self.resend(&repair.into_history_only, MaterializedViews::Skip).await?;
             self.copy_from_history(&repair.from_history).await?;
-            // With replicas the repair is trusted, as a second look-up could reach one that lags.
+            // With replicas the repair is trusted, as a second look-up could reach a replica that lags.
             if self.connection.schema.options().topology.replicated {
                 break;
             }
@@ -227,9 +254,9 @@ impl Delivery {
         Ok(())
     }
 
-    /// Sends the rows with new tokens. Each is kept for its retries, since the caller looks the rows up again.
+    /// Sends the rows as new inserts. Their retries need no look-up here, since the caller looks the rows up again.
     async fn resend(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
-        for insert in insert::split_with(rows, self.connection.schema.options(), |_| new_token()) {
+        for insert in insert::split(rows, self.has_history()) {
             self.connection.with_retries(|| self.send(rows, &insert, &insert.token, views)).await?;
             self.count_insert(&insert);
         }
@@ -244,14 +271,10 @@ impl Delivery {
         let connection = &*self.connection;
         let ttl = connection.schema.options().ttl_seconds();
         let copy = |rows: Vec<_>| async move {
-            copy_missing(connection, &by_key_and_time(&rows, ttl), connection.timeout()).await
+            copy_missing(connection, &by_key_and_time(&rows, ttl), Extent::SomeRows).await
         };
         connection.with_retries(|| in_pieces(rows, copy)).await.map(drop)
     }
-}
-
-pub(crate) fn new_token() -> String {
-    format!("{:032x}", fastrand::u128(..))
 }
 
 fn with_advice(error: Error) -> Error {

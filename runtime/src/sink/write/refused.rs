@@ -4,12 +4,12 @@ use super::delivery::Delivery;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind};
 
-/// Writes halves of the rows until one row is left, and returns an error that names it. The rows before it
-/// are then stored. If the server refuses all rows alike, it is the first.
+/// Writes halves of the rows until one row is left, and returns an error that names that row's commit. The rows
+/// before it are then stored. If the server refuses all rows alike, the error names the first commit.
 pub(crate) async fn find_refused_commit(delivery: &Delivery, mut rows: &[Row<'_>], mut error: Error) -> Error {
     while rows.len() > 1 {
         let (first, second) = rows.split_at(rows.len() / 2);
-        match delivery.write_again(first).await {
+        match delivery.write(first).await {
             Ok(()) => rows = second,
             Err(refusal) if refusal.code() == error.code() => (rows, error) = (first, refusal),
             Err(other) => return other,

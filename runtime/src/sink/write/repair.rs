@@ -1,20 +1,20 @@
-//! Decides how missing rows reach the tables that lack them, without doubling them in the others.
+//! Decides how missing rows reach the tables that lack them, without storing them twice in any other table.
 
 use crate::commit::row::borrowed_row::Row;
 use crate::sink::fill::lookup::MissingRow;
 
 #[derive(Default)]
-pub(crate) struct Repair<'a> {
-    /// No table has these, so they are inserted as usual.
-    pub(crate) into_all_tables: Vec<Row<'a>>,
-    /// The materialized views have seen these already, and must not see them again.
-    pub(crate) into_history_only: Vec<Row<'a>>,
-    /// Once the history has these, a catch-up copies them into the state or events table.
-    pub(crate) from_history: Vec<Row<'a>>,
+pub(super) struct Repair<'a> {
+    /// No table has these rows, so they are inserted as usual.
+    pub(super) into_all_tables: Vec<Row<'a>>,
+    /// The materialized views have seen these rows already, and must not see them again.
+    pub(super) into_history_only: Vec<Row<'a>>,
+    /// Once the history has these rows, they are copied into the state or events table.
+    pub(super) from_history: Vec<Row<'a>>,
 }
 
 impl<'a> Repair<'a> {
-    pub(crate) fn of(missing: &[MissingRow<'a>]) -> Self {
+    pub(super) fn of(missing: &[MissingRow<'a>]) -> Self {
         let mut repair = Self::default();
         for &MissingRow { row, is_in_history, has_reached_views } in missing {
             match (is_in_history, has_reached_views) {

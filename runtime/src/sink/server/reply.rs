@@ -1,0 +1,32 @@
+//! Reads the rows of a successful reply.
+
+use serde::de::DeserializeOwned;
+
+use super::failure::not_clickhouse;
+use crate::error::Result;
+
+/// A JSON list of the columns' names, and then one list for each row. The names come even when there is no row, so
+/// a proxy's page or empty reply is never taken for a query's result.
+pub(super) const FORMAT: &str = "JSONCompactEachRowWithNames";
+
+/// Each row as a tuple or an array.
+pub(super) fn rows<R: DeserializeOwned>(reply: &[u8]) -> Result<Vec<R>> {
+    let text = String::from_utf8_lossy(reply);
+    let mut lines = text.lines();
+    serde_json::from_str::<Vec<String>>(lines.next().unwrap_or_default()).map_err(|_| not_clickhouse())?;
+    lines.map(|line| serde_json::from_str(line).map_err(|_| not_clickhouse())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_rows_differ_from_no_reply() {
+        assert_eq!(rows::<(String, u64)>(b"[\"a\", \"b\"]\n[\"x\", 7]\n").unwrap(), [("x".to_owned(), 7)]);
+        assert_eq!(rows::<[u8; 1]>(b"[\"a\"]\n").unwrap().len(), 0);
+        for page in ["", "1\n", "<html>Please sign in</html>", "[\"a\"]\nOops"] {
+            assert!(rows::<[u8; 1]>(page.as_bytes()).unwrap_err().is_transient(), "{page}");
+        }
+    }
+}
