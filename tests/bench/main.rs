@@ -4,8 +4,8 @@
 
 mod baseline;
 mod command;
+mod commit;
 mod compile;
-mod encode;
 mod measure;
 mod memory;
 mod orders;
@@ -39,8 +39,8 @@ async fn main() {
     if is_chosen("command") {
         command::run().await;
     }
-    if is_chosen("encode") {
-        encode::run().await;
+    if is_chosen("commit") {
+        commit::run().await;
     }
     if is_chosen("memory") {
         memory::run();

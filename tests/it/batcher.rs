@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clickhouse_sink::{BatchOptions, Commit, ErrorKind, Sink};
+use clickhouse_sink::{BatchOptions, Commit, ErrorKind};
 use test_server::Database;
 use tokio::task::JoinSet;
 
@@ -194,7 +194,7 @@ async fn every_column_of_a_queued_commit_is_as_in_its_json_row() {
 }
 
 #[tokio::test]
-async fn a_back_fill_takes_the_whole_queue_unless_the_size_of_a_batch_is_set() {
+async fn a_batch_of_many_months_takes_the_whole_queue_unless_the_size_of_a_batch_is_set() {
     let in_six_months = |number: u32| commit_at(&format!("order-{number}"), 1, time() + DAY * (number % 6 * 40));
     for (options, inserts) in [(untimed(), 6), (untimed().max_commits(10_000), 12)] {
         let db = Database::new();
@@ -213,9 +213,9 @@ async fn a_back_fill_takes_the_whole_queue_unless_the_size_of_a_batch_is_set() {
 }
 
 #[tokio::test]
-async fn a_batch_that_was_prepared_ahead_has_the_tokens_of_a_direct_write() {
+async fn a_batch_that_was_encoded_ahead_has_the_rows_of_a_direct_write() {
     let db = Database::new();
-    let sink = Sink::connect(db.client(), options(&db).token_salt("reload")).await.unwrap();
+    let sink = connect(&db).await;
     stop_merges(&db).await;
     let in_three_months = |number: u32| commit_at(&format!("order-{number}"), 1, time() + DAY * (number % 3 * 40));
     let commits: Vec<_> = (0..40).map(in_three_months).collect();
@@ -227,10 +227,8 @@ async fn a_batch_that_was_prepared_ahead_has_the_tokens_of_a_direct_write() {
     batcher.shutdown().await.unwrap();
     assert_eq!(counts(&db).await, [40, 40, 80]);
 
-    for commits in commits.chunks(10) {
-        sink.write(commits).await.unwrap();
-    }
-    assert_eq!(counts(&db).await, [40, 40, 80]);
+    sink.write(&commits).await.unwrap();
+    assert_eq!(db.query("SELECT count(), uniqExact(*) FROM $db.sales_order_state_events").await, "80\t40");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The library as its users see it, against a real ClickHouse.
 //!
-//! The tests in `own_server` start servers of their own, to break or configure them. The others run
+//! The tests in `own_server` run on embedded servers, which they break or configure. The others run
 //! wherever `test_server::Database` points, each in a database of its own.
 
 mod batcher;

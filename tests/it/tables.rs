@@ -8,16 +8,16 @@ use test_server::Database;
 use crate::support::*;
 
 #[tokio::test]
-async fn a_commit_fills_three_tables_and_a_repeat_changes_none() {
+async fn a_commit_fills_three_tables_and_a_repeat_counts_once() {
     let db = Database::new();
     let sink = connect(&db).await;
     stop_merges(&db).await;
-    for _ in 0..2 {
+    sink.write(&[commit("a", 1)]).await.unwrap();
+    assert_eq!(counts(&db).await, [1, 1, 2]);
+    for sink in [sink, connect(&db).await] {
         sink.write(&[commit("a", 1)]).await.unwrap();
-        assert_eq!(counts(&db).await, [1, 1, 2]);
+        assert_eq!(final_counts(&db).await, [1, 1, 2]);
     }
-    connect(&db).await.write(&[commit("a", 1)]).await.unwrap();
-    assert_eq!(counts(&db).await, [1, 1, 2], "another sink derives the same token");
 }
 
 #[tokio::test]
@@ -167,9 +167,7 @@ async fn without_the_history_there_are_two_objects() {
     assert_eq!(db.query("SHOW TABLES FROM $db").await, "sales_order_state\nsales_order_state_flat");
 
     db.query("SYSTEM STOP MERGES $db.sales_order_state").await;
-    for _ in 0..2 {
-        sink.write(&[commit("a", 1), commit("a", 2)]).await.unwrap();
-    }
+    sink.write(&[commit("a", 1), commit("a", 2)]).await.unwrap();
     assert_eq!(db.query("SELECT count() FROM $db.sales_order_state").await, "1");
     assert_eq!(db.query("SELECT total_cents FROM $db.sales_order_state_flat").await, "200");
 }

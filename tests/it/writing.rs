@@ -1,4 +1,4 @@
-//! How `write` cuts, names and reports inserts. Faults on the way are in `own_server`.
+//! How `write` splits and reports inserts. Faults on the way are in `own_server`.
 
 use std::time::Duration;
 
@@ -14,26 +14,11 @@ async fn ten_years_of_history_go_in_one_call() {
     stop_merges(&db).await;
     let mut commits: Vec<_> = (0..366).map(|step| commit_at("a", 1 + step, time() - 10 * DAY * step as u32)).collect();
     fastrand::Rng::with_seed(4).shuffle(&mut commits);
-    for _ in 0..2 {
-        sink.write(&commits).await.unwrap();
-        let [history, _, events] = counts(&db).await;
-        assert_eq!([history, events], [366, 732]);
-    }
+    sink.write(&commits).await.unwrap();
+    let [history, _, events] = counts(&db).await;
+    assert_eq!([history, events], [366, 732]);
     assert_eq!(db.query("SELECT uniqExact(_partition_id) FROM $db.sales_order_events").await, "121");
     assert_eq!(db.query("SELECT version FROM $db.sales_order_state_flat").await, "366");
-}
-
-#[tokio::test]
-async fn many_rows_are_split_and_each_insert_is_deduplicated() {
-    let db = Database::new();
-    let sink = connect_with(&db, options(&db).deduplication_window(2)).await;
-    stop_merges(&db).await;
-    let commits = commits(0..70_000);
-    for _ in 0..2 {
-        sink.write(&commits).await.unwrap();
-        assert_eq!(counts(&db).await, [70_000, 70_000, 140_000]);
-    }
-    assert_eq!(sink.stats().inserts, 4);
 }
 
 #[tokio::test]
@@ -72,7 +57,7 @@ async fn commits_that_differ_anywhere_are_not_taken_for_a_retry() {
 }
 
 #[tokio::test]
-async fn a_salt_reloads_deleted_rows() {
+async fn rows_that_were_deleted_by_hand_are_stored_when_written_again() {
     let db = Database::new();
     let sink = connect(&db).await;
     sink.write(&commits(0..3)).await.unwrap();
@@ -80,10 +65,47 @@ async fn a_salt_reloads_deleted_rows() {
         db.query(&format!("ALTER TABLE $db.sales_order_{table} DELETE WHERE version = 1 SETTINGS mutations_sync = 1"))
             .await;
     }
+    assert_eq!(counts(&db).await, [0, 0, 0]);
     sink.write(&commits(0..3)).await.unwrap();
-    assert_eq!(counts(&db).await, [0, 0, 0], "without a salt, this is a retry");
-    connect_with(&db, options(&db).token_salt("reload")).await.write(&commits(0..3)).await.unwrap();
     assert_eq!(counts(&db).await, [3, 3, 6]);
+}
+
+#[tokio::test]
+async fn a_form_that_was_written_before_wins_again_even_if_the_application_seeds_its_generator() {
+    let db = Database::new();
+    let sink = connect(&db).await;
+    for total_cents in [1, 2, 1] {
+        fastrand::seed(7);
+        write(&sink, "a", &Order { customer: String::new(), total_cents }).await;
+        assert_eq!(db.query("SELECT total_cents FROM $db.sales_order_state_flat").await, total_cents.to_string());
+    }
+}
+
+#[tokio::test]
+async fn write_missing_fills_only_the_tables_that_lack_a_commit() {
+    let db = Database::new();
+    let sink = connect(&db).await;
+    stop_merges(&db).await;
+    assert_eq!(sink.write_missing(&[]).await.unwrap(), 0);
+    sink.write(&commits(0..2)).await.unwrap();
+    let with_a_repeat = [commits(0..5), commits(4..5)].concat();
+    for (emptied, missing) in [(None, 3), (None, 0), (Some("state_events"), 5), (Some("state"), 5), (Some("events"), 5)]
+    {
+        if let Some(table) = emptied {
+            db.query(&format!("TRUNCATE TABLE $db.sales_order_{table}")).await;
+        }
+        assert_eq!(sink.write_missing(&with_a_repeat).await.unwrap(), missing, "without {emptied:?}");
+        assert_eq!(counts(&db).await, [5, 5, 10], "without {emptied:?}");
+    }
+    let oversized = commit("big", 1).header("big", "x".repeat(17 << 20));
+    assert_eq!(sink.write_missing(&[oversized]).await.unwrap_err().kind(), ErrorKind::Commit);
+}
+
+#[tokio::test]
+async fn a_servers_message_is_whole_whatever_the_table_is_called() {
+    let db = Database::new().with_suffix("_authorization");
+    let sink = connect_with(&db, options(&db).ddl(DdlMode::None)).await;
+    assert_mentions(sink.write(&commits(0..1)).await.unwrap_err(), &[db.name(), "(UNKNOWN_DATABASE)"]);
 }
 
 #[tokio::test]

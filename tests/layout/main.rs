@@ -15,9 +15,38 @@ use std::path::Path;
 use clickhouse_sink::{ClickHouseSink, SinkEvent, SinkOptions, SinkSchema};
 use serde::Serialize;
 
-/// A folder may import from itself and from those before it.
-const FOLDERS: [&str; 11] =
-    ["error", "sql", "model", "column", "view", "schema", "commit", "drift", "sink", "connectors", "testing"];
+/// A file may import from its own place in this list and from the places before it. Its place is the first entry
+/// that its path starts with.
+const PLACES: &[&str] = &[
+    "error",
+    "sql",
+    "model",
+    "column",
+    "view",
+    "schema",
+    "commit/calendar",
+    "commit/json",
+    "commit/row",
+    "commit/check",
+    "commit",
+    "drift",
+    "sink/lock",
+    "sink/random",
+    "sink/timers",
+    "sink/stats",
+    "sink/block",
+    "sink/server",
+    "sink/fill",
+    "sink/monitor",
+    "sink/write",
+    "sink/amend",
+    "sink/batcher",
+    "sink/follower",
+    "sink/handle",
+    "sink",
+    "connectors",
+    "testing",
+];
 
 type Module = Vec<String>;
 
@@ -66,7 +95,10 @@ fn paths(module: &Module, code: &str) -> Vec<Module> {
 fn folders_import_one_way_and_no_files_import_each_other() {
     let mut files = BTreeMap::new();
     read(Path::new("../../runtime/src"), &[], &mut files);
-    let rank = |module: &Module| FOLDERS.iter().position(|folder| *folder == module[0]).unwrap();
+    let rank = |module: &Module| {
+        let path = module.join("/") + "/";
+        PLACES.iter().position(|place| path.starts_with(&format!("{place}/"))).unwrap()
+    };
 
     let mut imports = BTreeMap::new();
     for (module, code) in &files {

@@ -70,8 +70,9 @@ async fn every_write_reaches_every_server(servers: &[Server], databases: &[Datab
     for_each_table(databases, "SYSTEM STOP MERGES").await;
     proxy.break_inserts([Fault::CutBody(0.5), Fault::LostReply]);
     sink.write(&commits(0..100, 1)).await.unwrap();
-    other.write(&commits(0..100, 1)).await.unwrap();
     assert_everywhere(databases, "", 100, 100).await;
+    other.write(&commits(0..100, 1)).await.unwrap();
+    assert_everywhere(databases, "FINAL", 100, 100).await;
     for_each_table(databases, "SYSTEM START MERGES").await;
 
     sink.replace(&commits(0..10, 2)).await.unwrap();

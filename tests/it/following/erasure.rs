@@ -16,7 +16,7 @@ async fn on_disk(db: &Database) -> String {
 #[tokio::test]
 async fn no_row_is_left_or_comes_back_until_it_is_written_again() {
     let db = Database::new();
-    let (sink, other) = (connect(&db).await, connect(&db).await);
+    let (sink, other) = (connect::<Order>(&db).await, connect(&db).await);
     let keys = [("it's", "a'"), ("it's", "b"), ("other", "a'")];
     let versions = |(tenant, id)| {
         [1, 2].map(|version| commit_at(id, version, time() + 40 * DAY * version as u32).tenant_id(tenant))
@@ -32,11 +32,12 @@ async fn no_row_is_left_or_comes_back_until_it_is_written_again() {
     assert_eq!(on_disk(&db).await, "other/a'");
     assert_eq!(sink.drift().await.unwrap().differences(), []);
 
+    // Only the two commits that were not erased are now stored twice. A merge would hide any further duplicate.
+    stop_merges(&db).await;
     other.write(&commits).await.unwrap();
     assert_eq!(final_counts(&db).await, [6, 3, 12]);
-    let inserted = counts(&db).await[0];
-    sink.write(&commits).await.unwrap();
-    assert!(counts(&db).await[0] <= inserted, "a retry is still dropped");
+    let [history, _, events] = counts(&db).await;
+    assert_eq!([history, events], [8, 16]);
 }
 
 #[tokio::test]

@@ -94,6 +94,32 @@ async fn a_commit_that_cannot_be_made_stops_it_after_the_pages_before() {
 }
 
 #[tokio::test]
+async fn a_source_that_panics_stops_it_after_the_pages_before() {
+    struct Panics(Journal);
+
+    impl Source<Order> for Panics {
+        type Error = &'static str;
+
+        async fn read(&mut self, after: Option<&str>) -> Result<Page<Order>, Self::Error> {
+            assert_ne!(after, Some("it's 10"), "on purpose");
+            self.0.read(after).await
+        }
+    }
+
+    let (db, journal) = (Database::new(), Journal::of(commits(0..25)));
+    let sink = connect(&db).await;
+    let follower = sink.follow(Panics(journal.clone()), orders(0)).unwrap();
+    let error = follower.caught_up().await.unwrap_err();
+    assert_eq!((error.kind(), follower.status().has_stopped), (ErrorKind::EventStore, true));
+    assert_mentions(error, &["the source panicked"]);
+    let saved = db.query("SELECT position, last_error LIKE '%panicked%' FROM $db.sales_order_followers FINAL").await;
+    assert_eq!((saved.as_str(), final_counts(&db).await), ("it's 10\t1", [10, 10, 20]));
+
+    sink.follow(journal, orders(0)).unwrap().caught_up().await.unwrap();
+    assert_eq!(final_counts(&db).await, [25, 25, 50]);
+}
+
+#[tokio::test]
 async fn a_dropped_database_leads_to_a_replay() {
     let (db, journal) = (Database::new(), Journal::of(commits(0..25)));
     let follower = connect(&db).await.follow(journal.clone(), orders(3)).unwrap();
@@ -135,9 +161,8 @@ async fn two_instances_never_save_a_position_past_what_is_stored() {
         journal.append(commits(round * 35..round * 35 + 35));
         second.wake();
         tokio::time::sleep(Duration::from_millis(60)).await;
-        let saved =
-            db.query("SELECT toUInt64OrZero(substring(position, 6)) + 0 FROM $db.sales_order_followers FINAL").await;
-        assert!(final_counts(&db).await[0] >= saved.parse().unwrap_or(0));
+        let saved = db.query("SELECT ifNull(position, 'it''s 0') FROM $db.sales_order_followers FINAL").await;
+        assert!(final_counts(&db).await[0] >= saved.strip_prefix("it's ").unwrap().parse().unwrap());
     }
     tokio::try_join!(first.caught_up(), second.caught_up()).unwrap();
     assert_eq!(final_counts(&db).await, [35, 35, 70].map(|rows| rows * rounds(10, 200)));

@@ -1,5 +1,6 @@
 //! Accounts with few grants, and profiles that would weaken the guarantees.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use clickhouse_sink::{ClickHouseSink, DdlMode, DifferenceKind, ErrorKind, Sink, SinkOptions};
@@ -11,35 +12,87 @@ use crate::view_upgrades::{EACH_VIEW, Typed, typed_commit};
 
 const PASSWORD: &str = "hunter2";
 
-/// A server with the account `app`.
-fn server(profile: &str, grants: &[&str]) -> Server {
-    let grants: String = grants.iter().map(|grant| format!("<query>GRANT {grant}</query>")).collect();
-    Server::start(&Config {
-        users: format!("<app><password>{PASSWORD}</password><profile>app</profile><grants>{grants}</grants></app>"),
-        profiles: format!("<app>{profile}</app>"),
-        ..Config::default()
-    })
+/// Settings that would each lose or double rows, if the sink did not send its own.
+const CARELESS: [(&str, u8); 14] = [
+    ("async_insert", 1),
+    ("wait_for_async_insert", 0),
+    ("insert_deduplicate", 0),
+    ("deduplicate_blocks_in_dependent_materialized_views", 0),
+    ("materialized_views_ignore_errors", 1),
+    ("ignore_materialized_views_with_dropped_target_table", 1),
+    ("max_block_size", 7),
+    ("max_insert_block_size", 7),
+    ("min_insert_block_size_rows", 1),
+    ("min_insert_block_size_bytes", 1),
+    ("min_insert_block_size_rows_for_materialized_views", 1),
+    ("max_insert_threads", 4),
+    ("offset", 1),
+    ("limit", 1),
+];
+
+/// A server with an account for each test. An account has the profile and the database of its own name.
+static SERVER: LazyLock<Server> = LazyLock::new(|| {
+    let documented = documented_grants();
+    let for_auto = [&documented[1..4], if engine_version() == "25.8" { &["DROP TABLE ON analytics.*"] } else { &[] }];
+    let views = Vec::from_iter(Typed::VIEWS.iter().map(|view| format!("SELECT ON analytics.{}", view.name())));
+    let views = Vec::from_iter(views.iter().map(String::as_str));
+    let accounts: [(_, &[_], &[_]); 9] = [
+        ("validate", &[], &documented[..1]),
+        ("auto", &[], &for_auto.concat()),
+        ("follower", &[], &documented[1..]),
+        ("careless", &CARELESS, &documented),
+        ("read_only", &[("readonly", 1)], &["ALL ON analytics.*"]),
+        ("no_simdjson", &[("allow_simdjson", 0)], &documented),
+        ("cloud", &[("cloud_mode", 1)], &documented),
+        ("view_reader", &[("readonly", 1)], &views),
+        ("with_roles", &[], &["reader, writer, other"]),
+    ];
+    let roles = [("reader", "SELECT"), ("writer", "SELECT, INSERT"), ("other", "SELECT")];
+    let element = |name: &str, content: String| format!("<{name}>{content}</{name}>");
+    let grants = |grants: &[&str], database: &str| {
+        let queries =
+            grants.iter().map(|grant| element("query", format!("GRANT {}", grant.replace("analytics", database))));
+        element("grants", queries.collect())
+    };
+    let mut config = Config::default();
+    for (name, settings, granted) in accounts {
+        config.profiles +=
+            &element(name, settings.iter().map(|(name, value)| element(name, value.to_string())).collect());
+        config.users += &element(
+            name,
+            format!("<password>{PASSWORD}</password><profile>{name}</profile>{}", grants(granted, name)),
+        );
+    }
+    for (name, granted) in roles {
+        config.roles += &element(name, grants(&[&format!("{granted} ON analytics.*")], "with_roles"));
+    }
+    Server::start(&config)
+});
+
+/// The database of an account, which has the account's name.
+fn database(account: &str) -> Database {
+    Database::on(&SERVER).named(account)
 }
 
-/// The manual's: the first is for `Validate`, and the others for `Auto`.
+/// The grants in the manual, in order: one for `Validate`, three for `Auto`, and then those for the other tasks.
 fn documented_grants() -> Vec<&'static str> {
     let privileges = |sql: &'static str| sql.strip_prefix("GRANT ")?.strip_suffix(" TO app");
     sql_in(include_str!("../../../docs/guarantees.md")).map(|sql| privileges(sql).unwrap()).collect()
 }
 
-fn as_app(client: clickhouse::Client) -> clickhouse::Client {
-    client.with_user("app").with_password(PASSWORD)
+/// The client, for the account that this database belongs to.
+fn as_owner(db: &Database, client: clickhouse::Client) -> clickhouse::Client {
+    client.with_user(db.name()).with_password(PASSWORD)
 }
 
 #[tokio::test]
 async fn validate_needs_only_select_and_insert() {
-    let server = server("", &documented_grants()[..1]);
-    let db = Database::on(&server).named("analytics");
-    let error = Sink::<Order>::connect(as_app(db.client()), options(&db)).await.unwrap_err();
+    let db = database("validate");
+    let error = Sink::<Order>::connect(as_owner(&db, db.client()), options(&db)).await.unwrap_err();
     assert_eq!((error.kind(), error.code()), (ErrorKind::Rejected, Some(497)), "{error}");
 
     connect::<Order>(&db).await;
-    let sink = Sink::connect(as_app(db.client()), options(&db).ddl(DdlMode::Validate)).await.unwrap();
+    let sink = Sink::connect(as_owner(&db, db.client()), options(&db).ddl(DdlMode::Validate)).await.unwrap();
     sink.write(&commits(0..2)).await.unwrap();
     sink.catch_up().await.unwrap();
     assert!(sink.plan().await.unwrap().is_empty());
@@ -54,40 +107,19 @@ async fn the_manuals_grants_are_enough_for_auto() {
         total_cents: u64,
     }
 
-    let mut grants = documented_grants()[1..4].to_vec();
-    grants.extend((engine_version() == "25.8").then_some("DROP TABLE ON analytics.*"));
-    let server = server("", &grants);
-    let db = Database::on(&server).named("analytics");
-    let old = Sink::connect(as_app(db.client()), options(&db).history_ttl(36_000 * DAY)).await.unwrap();
+    let db = database("auto");
+    let old = Sink::connect(as_owner(&db, db.client()), options(&db).history_ttl(36_000 * DAY)).await.unwrap();
     old.write(&commits(0..2)).await.unwrap();
     let options = options(&db).history_ttl(36_500 * DAY).deduplication_window(2000);
-    let new = Sink::<Next>::connect(as_app(db.client()), options).await.unwrap();
+    let new = Sink::<Next>::connect(as_owner(&db, db.client()), options).await.unwrap();
     assert_eq!(new.drift().await.unwrap().differences(), []);
     assert!(!new.plan().await.unwrap().is_empty());
 }
 
 #[tokio::test]
 async fn a_careless_profile_weakens_nothing() {
-    let settings = [
-        ("async_insert", 1),
-        ("wait_for_async_insert", 0),
-        ("insert_deduplicate", 0),
-        ("deduplicate_blocks_in_dependent_materialized_views", 0),
-        ("materialized_views_ignore_errors", 1),
-        ("ignore_materialized_views_with_dropped_target_table", 1),
-        ("max_block_size", 7),
-        ("max_insert_block_size", 7),
-        ("min_insert_block_size_rows", 1),
-        ("min_insert_block_size_bytes", 1),
-        ("min_insert_block_size_rows_for_materialized_views", 1),
-        ("max_insert_threads", 4),
-        ("offset", 1),
-        ("limit", 1),
-    ];
-    let profile: String = settings.iter().map(|(name, value)| format!("<{name}>{value}</{name}>")).collect();
-    let server = server(&profile, &documented_grants());
-    let (db, proxy) = (Database::on(&server).named("analytics"), Proxy::start(&server).await);
-    let sink = Sink::connect(as_app(proxy.client()), options(&db).deduplication_window(1)).await.unwrap();
+    let (db, proxy) = (database("careless"), Proxy::start(&SERVER).await);
+    let sink = Sink::connect(as_owner(&db, proxy.client()), options(&db).deduplication_window(1)).await.unwrap();
     stop_merges(&db).await;
 
     proxy.break_inserts([Fault::CutBody(0.6), Fault::LostReply]);
@@ -99,21 +131,23 @@ async fn a_careless_profile_weakens_nothing() {
 
 #[tokio::test]
 async fn an_account_that_may_only_read_fails_at_once() {
-    let server = server("<readonly>1</readonly>", &["ALL ON analytics.*"]);
-    let db = Database::on(&server).named("analytics");
-    let error = Sink::<Order>::connect(as_app(db.client()), options(&db)).await.unwrap_err();
+    let db = database("read_only");
+    let error = Sink::<Order>::connect(as_owner(&db, db.client()), options(&db)).await.unwrap_err();
     assert_eq!((error.kind(), error.code()), (ErrorKind::Rejected, Some(164)), "{error}");
 }
 
 #[tokio::test]
 async fn no_error_shows_a_password() {
-    let mut server = server("", &["SELECT ON analytics.*"]);
-    let db = Database::on(&server).named("analytics");
+    let app = format!(
+        "<app><password>{PASSWORD}</password><profile>default</profile><grants><query>GRANT SELECT ON app.*</query></grants></app>"
+    );
+    let mut server = Server::start(&Config { users: app, ..Config::default() });
+    let db = Database::on(&server).named("app");
     let address = server.address();
     let with_url = |url: String| clickhouse::Client::default().with_url(url);
     let clients = || {
         [
-            as_app(db.client()),
+            as_owner(&db, db.client()),
             db.client().with_user("nobody").with_password(PASSWORD),
             db.client().with_password(format!("{PASSWORD}\n")),
             with_url(format!("http://nobody:{PASSWORD}@{address}/missing")),
@@ -141,9 +175,8 @@ async fn stored_floats_are_exact_under_a_profile_without_simdjson() {
         weight: f64,
     }
 
-    let server = server("<allow_simdjson>0</allow_simdjson>", &documented_grants());
-    let db = Database::on(&server).named("analytics");
-    let sink = Sink::connect(as_app(db.client()), options(&db)).await.unwrap();
+    let db = database("no_simdjson");
+    let sink = Sink::connect(as_owner(&db, db.client()), options(&db)).await.unwrap();
     let mut rng = fastrand::Rng::with_seed(1);
     let commit = |_| {
         let weight = rng.f64() * 1e9;
@@ -160,19 +193,10 @@ async fn stored_floats_are_exact_under_a_profile_without_simdjson() {
 
 #[tokio::test]
 async fn an_insert_has_the_clients_role_and_several_are_refused() {
-    let role = |name, grant| format!("<{name}><grants><query>GRANT {grant} ON analytics.*</query></grants></{name}>");
-    let server = Server::start(&Config {
-        roles: [role("reader", "SELECT"), role("writer", "SELECT, INSERT"), role("other", "SELECT")].concat(),
-        users: format!(
-            "<app><password>{PASSWORD}</password><profile>default</profile>\
-             <grants><query>GRANT reader, writer, other</query></grants></app>"
-        ),
-        ..Config::default()
-    });
-    let db = Database::on(&server).named("analytics");
+    let db = database("with_roles");
     connect::<Order>(&db).await;
     let write_as = async |roles: &[&str]| {
-        let client = as_app(db.client()).with_roles(roles.iter().copied());
+        let client = as_owner(&db, db.client()).with_roles(roles.iter().copied());
         Sink::connect(client, options(&db).ddl(DdlMode::Validate)).await?.write(&commits(0..1)).await
     };
     assert_eq!(write_as(&["reader"]).await.unwrap_err().code(), Some(497));
@@ -185,25 +209,22 @@ async fn an_insert_has_the_clients_role_and_several_are_refused() {
 
 #[tokio::test]
 async fn a_refusal_says_that_credentials_in_the_url_are_ignored() {
-    let server = server("", &documented_grants());
-    let client = clickhouse::Client::default().with_url(format!("http://app:{PASSWORD}@{}", server.address()));
-    let error = Sink::<Order>::connect(client.with_user("app"), SinkOptions::new("analytics")).await.unwrap_err();
+    let client = clickhouse::Client::default().with_url(format!("http://auto:{PASSWORD}@{}", SERVER.address()));
+    let error = Sink::<Order>::connect(client.with_user("auto"), SinkOptions::new("analytics")).await.unwrap_err();
     assert_mentions(error, &["ignores credentials in its URL"]);
 }
 
 #[tokio::test]
 async fn a_single_topology_is_refused_on_cloud() {
-    let server = server("<cloud_mode>1</cloud_mode>", &documented_grants());
-    let db = Database::on(&server).named("analytics");
-    let error = Sink::<Order>::connect(as_app(db.client()), options(&db)).await.unwrap_err();
+    let db = database("cloud");
+    let error = Sink::<Order>::connect(as_owner(&db, db.client()), options(&db)).await.unwrap_err();
     assert_mentions(error, &["use `Topology::replicated()`"]);
     assert_eq!(db.query("EXISTS DATABASE $db").await, "0");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_client_with_a_session_serves_concurrent_writes() {
-    let server = server("", &[]);
-    let db = Database::on(&server);
+    let db = Database::embedded();
     let client = db.client().with_setting("session_id", "mine").with_setting("query_id", "mine");
     let sink = Sink::connect(client, options(&db)).await.unwrap();
     let write =
@@ -214,11 +235,9 @@ async fn a_client_with_a_session_serves_concurrent_writes() {
 
 #[tokio::test]
 async fn with_definer_views_an_account_reads_the_views_and_not_the_json() {
-    let grants = Vec::from_iter(Typed::VIEWS.iter().map(|view| format!("SELECT ON analytics.{}", view.name())));
-    let server = server("<readonly>1</readonly>", &Vec::from_iter(grants.iter().map(String::as_str)));
-    let db = Database::on(&server).named("analytics");
+    let db = database("view_reader");
     let read = async |sql: &str| {
-        let query = as_app(db.client()).query_raw(&sql.replace("$db", "analytics"));
+        let query = as_owner(&db, db.client()).query_raw(&sql.replace("$db", db.name()));
         query.fetch_bytes("TSV").unwrap().collect().await.map_err(|error| error.to_string())
     };
     let without = connect(&db).await;
@@ -246,9 +265,8 @@ async fn with_definer_views_an_account_reads_the_views_and_not_the_json() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_manuals_grants_are_enough_to_follow_rebuild_replace_and_erase() {
-    let server = server("", &documented_grants()[1..]);
-    let db = Database::on(&server).named("analytics");
-    let sink = Sink::connect(as_app(db.client()), options(&db).definer_views(true)).await.unwrap();
+    let db = database("follower");
+    let sink = Sink::connect(as_owner(&db, db.client()), options(&db).definer_views(true)).await.unwrap();
     for generation in [0, 1] {
         let follower = sink.follow(Journal::of(commits(0..3)), orders(generation)).unwrap();
         follower.caught_up().await.unwrap();

@@ -5,14 +5,14 @@ use std::time::Duration;
 use clickhouse_sink::BatchOptions;
 use tokio::task::JoinSet;
 
-use super::{ProxiedServer, fail_at_random};
+use super::{Proxied, fail_at_random};
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn nothing_is_lost_or_stored_twice() {
     const PRODUCERS: u64 = 4;
     let (total, crashes) = (rounds(10_000, 100_000), rounds(1, 40));
-    let mut setup = ProxiedServer::start().await;
+    let mut setup = Proxied::start_own_server().await;
     let sink = setup.sink(|options| options.request_timeout(Duration::from_secs(2))).await;
 
     fail_at_random(&setup.proxy, 4, 3);

@@ -1,44 +1,36 @@
 //! Two real shards.
 
-use std::net::TcpListener;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use clickhouse_sink::{ClickHouseSink, Commit, DdlMode, DifferenceKind, Sink, SinkOptions, Topology};
 use serde::Serialize;
-use test_server::{Config, Database, Fault, Proxy, Server};
+use test_server::{Database, Fault, Proxy, Server, start_cluster};
 
-use super::lose_rows;
+use super::{lose_rows, write_with_late_retry};
 use crate::following::{Journal, orders};
 use crate::support::*;
 use crate::view_upgrades::{EACH_VIEW, Typed, typed_commit};
 
+/// The shards of every test that kills no server.
+static SERVERS: LazyLock<[Server; 2]> = LazyLock::new(|| start_cluster(1, ""));
+
+/// One database on both shards. It has no tables at first.
 struct Shards {
-    servers: [Server; 2],
-    /// The same name on each.
     dbs: [Database; 2],
     options: SinkOptions,
 }
 
 impl Shards {
-    /// The cluster `main`, and `first` of its first shard alone, with no tables.
     fn start() -> Self {
-        let ports = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-        let ports = ports.map(|listener| listener.local_addr().unwrap().port());
-        let shards =
-            ports.map(|port| format!("<shard><replica><host>127.0.0.1</host><port>{port}</port></replica></shard>"));
-        let servers = ports.map(|port| {
-            let clusters = format!("<main>{}</main><first>{}</first>", shards.concat(), shards[0]);
-            let xml = format!("<tcp_port>{port}</tcp_port><remote_servers>{clusters}</remote_servers>");
-            Server::start(&Config { xml, tcp: true, ..Config::default() })
-        });
-        let dbs = servers.each_ref().map(|server| Database::on(server).named("analytics"));
-        Self {
-            servers,
-            dbs,
-            options: SinkOptions::new("analytics")
-                .retry_for(Duration::from_secs(10))
-                .topology(Topology::sharded("main")),
-        }
+        Self::on(&SERVERS)
+    }
+
+    fn on([first, second]: &[Server; 2]) -> Self {
+        let first = Database::on(first);
+        let options = options(&first).topology(Topology::sharded("main"));
+        let second = Database::on(second).named(first.name());
+        Self { dbs: [first, second], options }
     }
 
     /// Without `ON CLUSTER`, DDL reaches one server, so each is given its own plan.
@@ -69,7 +61,7 @@ async fn rows_spread_a_retry_counts_once_and_the_view_is_whole() {
     let shards = Shards::start();
     shards.migrate::<Order>().await;
     shards.merges("STOP").await;
-    let proxy = Proxy::start(&shards.servers[0]).await;
+    let proxy = Proxy::start(&SERVERS[0]).await;
     let sink = Sink::connect(proxy.client(), shards.options.clone()).await.unwrap();
     proxy.break_inserts([Fault::LostReply, Fault::CutBody(0.5)]);
     sink.write(&commits(0..1000)).await.unwrap();
@@ -99,33 +91,42 @@ async fn a_shard_that_knows_a_token_without_its_rows_gets_them() {
     let shards = Shards::start();
     shards.migrate::<Order>().await;
     shards.merges("STOP").await;
-    let proxy = Proxy::start(&shards.servers[0]).await;
-    let sink = Sink::connect(proxy.client(), shards.options.clone().retry_for(Duration::ZERO)).await.unwrap();
-    proxy.break_inserts([Fault::LostReply]);
-    sink.write(&commits(0..100)).await.unwrap_err();
-    lose_rows(&shards.dbs[0], "state_local", "version = 1").await;
-    lose_rows(&shards.dbs[1], "state_events_local", "version = 1").await;
-    lose_rows(&shards.dbs[1], "events_local", "aggregate_id < 'order-5'").await;
-    sink.write(&commits(0..100)).await.unwrap();
+    let proxy = Proxy::start(&SERVERS[0]).await;
+    let sink = Sink::connect(proxy.client(), shards.options.clone()).await.unwrap();
+    let lose = async {
+        lose_rows(&shards.dbs[0], "state_local", "version = 1").await;
+        lose_rows(&shards.dbs[1], "state_events_local", "version = 1").await;
+        lose_rows(&shards.dbs[1], "events_local", "aggregate_id < 'order-5'").await;
+    };
+    write_with_late_retry(&proxy, &sink, &commits(0..100), lose).await;
     assert_eq!(counts(&shards.dbs[0]).await, [100, 100, 200]);
 }
 
 #[tokio::test]
-async fn a_shard_that_is_down_gives_an_error_and_no_loss() {
-    let mut shards = Shards::start();
+async fn a_shard_that_is_down_gives_an_error_or_a_retry_and_no_loss() {
+    let mut servers = start_cluster(1, "");
+    let mut shards = Shards::on(&servers);
     shards.migrate::<Order>().await;
     shards.merges("STOP").await;
-    let sink = connect_with(&shards.dbs[0], shards.options.clone().retry_for(Duration::ZERO)).await;
-    shards.servers[1].kill();
-    let error = sink.write(&commits(0..100)).await.unwrap_err();
+    let proxy = Proxy::start(&servers[0]).await;
+    let patient = Sink::connect(proxy.client(), shards.options.clone()).await.unwrap();
+    let impatient = connect_with(&shards.dbs[0], shards.options.clone().retry_for(Duration::ZERO)).await;
+    servers[1].kill();
+    let refused = Vec::from_iter(commits(0..100).into_iter().map(|commit| commit.tenant_id("refused")));
+    let error = impatient.write(&refused).await.unwrap_err();
     assert!(error.is_transient(), "{error}");
-    assert_eq!(sink.stats().commits, 0);
+    assert_eq!(impatient.stats().commits, 0);
 
-    shards.servers[1].restart();
-    shards.dbs[1].move_to(&shards.servers[1]);
-    shards.merges("STOP").await;
-    sink.write(&commits(0..100)).await.unwrap();
-    assert_eq!(counts(&shards.dbs[0]).await, [100, 100, 200]);
+    let restart = async {
+        servers[1].restart();
+        shards.dbs[1].move_to(&servers[1]);
+        shards.merges("STOP").await;
+    };
+    write_with_late_retry(&proxy, &patient, &commits(0..100), restart).await;
+    let retried = "SELECT count() FROM merge('$db', '^sales_order_(state|state_events|events)$') WHERE tenant_id = ''";
+    assert_eq!(shards.dbs[0].query(retried).await, "400");
+    impatient.write(&refused).await.unwrap();
+    assert_eq!(final_counts(&shards.dbs[0]).await, [200, 200, 400]);
 }
 
 #[tokio::test]
@@ -159,21 +160,19 @@ async fn drift_on_another_shard_is_seen_and_caught_up_on() {
 
 #[tokio::test]
 async fn the_manuals_way_to_add_a_shard_keeps_each_aggregate_whole() {
-    let mut shards = Shards::start();
-    let old = connect_with(&shards.dbs[0], shards.options.clone().topology(Topology::sharded("first"))).await;
+    let (before, shards) = (Shards::start(), Shards::start());
+    let old = connect_with(&before.dbs[0], before.options.clone().topology(Topology::sharded("first"))).await;
     let in_ten_years = |number| commit_at(&format!("order-{number}"), 1, time() + DAY * 10 * number);
     old.write(&Vec::from_iter((0..365).map(in_ten_years))).await.unwrap();
     // As the TTL would.
     for table in ["state_events", "events"] {
-        shards.dbs[0].query(&format!("ALTER TABLE $db.sales_order_{table}_local DROP PARTITION 202311")).await;
+        before.dbs[0].query(&format!("ALTER TABLE $db.sales_order_{table}_local DROP PARTITION 202311")).await;
     }
 
-    shards.dbs = shards.dbs.map(|db| db.named("analytics_2"));
-    shards.options = SinkOptions::new("analytics_2").topology(Topology::sharded("main"));
     shards.migrate::<Order>().await;
     let db = &shards.dbs[0];
     for sql in sql_in(include_str!("../../../docs/clusters.md")) {
-        db.query(sql).await;
+        db.query(&sql.replace("analytics_2", "$db").replace("analytics", before.dbs[0].name())).await;
     }
     assert_eq!(final_counts(db).await, [363, 365, 726]);
 
@@ -192,7 +191,7 @@ async fn a_view_that_reads_another_database_is_seen_on_any_server() {
     second.query("CREATE DATABASE old").await;
     second.query("CREATE TABLE old.sales_order_state AS $db.sales_order_state_local").await;
     let view = sink.schema().flat_view(&Default::default());
-    second.query(&view.replace("FROM `analytics`", "FROM old")).await;
+    second.query(&view.replace(&format!("FROM `{}`", second.name()), "FROM old")).await;
     assert_eq!(kinds(&sink.drift().await.unwrap()), [(DifferenceKind::ViewSource, "state_flat")]);
 }
 

@@ -4,20 +4,18 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use clickhouse_sink::clickhouse::Compression;
-use clickhouse_sink::{BatchOptions, ClickHouseSink, Commit, DdlMode, ErrorKind, Sink, SinkOptions};
+use clickhouse_sink::{BatchOptions, ClickHouseSink, Commit, DdlMode, ErrorKind, Sink};
 use serde::Serialize;
 use test_server::{Database, Fault};
 use tokio::time::timeout;
 use tracing::instrument::WithSubscriber;
 
-use super::{ProxiedServer, lose_rows};
+use super::{BUSY, Proxied, REFUSED, lose_rows, write_with_late_retry};
 use crate::support::*;
-
-const BUSY: Fault = Fault::Answer(503, "<html><title>503 Service Unavailable</title></html>");
 
 #[tokio::test]
 async fn each_temporary_fault_is_retried_with_the_same_bytes_and_token() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let sink = setup.sink(|options| options.request_timeout(Duration::from_secs(3))).await;
     let too_many_parts = Fault::Answer(500, "Code: 252. DB::Exception: Too many parts. (TOO_MANY_PARTS)");
     let faults = [
@@ -38,7 +36,7 @@ async fn each_temporary_fault_is_retried_with_the_same_bytes_and_token() {
         let inserts = inserts.lock().unwrap();
         let [first, .., last] = &inserts[..] else { panic!("{fault:?} was not retried") };
         assert!(first.body == last.body);
-        assert_eq!(first.parameter("insert_deduplication_token").map(str::len), Some(64));
+        assert_eq!(first.parameter("insert_deduplication_token").map(str::len), Some(32));
         assert_eq!(first.parameter("insert_deduplication_token"), last.parameter("insert_deduplication_token"));
     }
     let stats = sink.stats();
@@ -47,7 +45,7 @@ async fn each_temporary_fault_is_retried_with_the_same_bytes_and_token() {
 
 #[tokio::test]
 async fn an_insert_that_was_encoded_ahead_is_retried_with_the_same_bytes() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     setup.sink(|options| options).await;
     for (done, compression) in [(0, Compression::Lz4), (200, Compression::None)] {
         let sink = Sink::connect(setup.proxy.client().with_compression(compression), options(&setup.db)).await.unwrap();
@@ -74,11 +72,16 @@ async fn an_insert_that_was_encoded_ahead_is_retried_with_the_same_bytes() {
 
 #[tokio::test]
 async fn after_a_lost_reply_commits_of_any_shape_are_found_stored() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let eventless = Commit::new("b", u64::MAX, time(), &Order { customer: "é".repeat(9000), total_cents: 1 }).unwrap();
-    let full = commit("a'\n", 1).tenant_id("t".repeat(128)).header("a", "1").header("b", "").causation_id("c");
-    for (database, history) in [("with_history", true), ("without", false)] {
-        let sink = Sink::connect(setup.proxy.client(), SinkOptions::new(database).history(history)).await.unwrap();
+    let full = commit("\u{feff}a'\n\0\\\"\u{2028}😀", 1)
+        .tenant_id("t".repeat(128))
+        .header("a", "1")
+        .header("b", "")
+        .causation_id("c");
+    for history in [true, false] {
+        let db = Database::embedded();
+        let sink = Sink::connect(setup.proxy.client(), options(&db).history(history)).await.unwrap();
         setup.proxy.break_inserts([Fault::LostReply]);
         sink.write(&[full.clone(), eventless.clone(), commit("c", 1).deleted(true)]).await.unwrap();
         let stats = sink.stats();
@@ -88,33 +91,30 @@ async fn after_a_lost_reply_commits_of_any_shape_are_found_stored() {
 
 #[tokio::test]
 async fn after_a_lost_reply_the_largest_insert_is_found_stored() {
-    let setup = ProxiedServer::start().await;
-    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
-    let commits = commits(0..65_536);
+    let setup = Proxied::start().await;
+    let sink = setup.sink(|options| options).await;
     setup.proxy.break_inserts([Fault::LostReply]);
-    sink.write(&commits).await.unwrap_err();
-    sink.write(&commits).await.unwrap();
+    sink.write(&commits(0..65_536)).await.unwrap();
+    assert_eq!((sink.stats().inserts, sink.stats().retries), (1, 1));
     assert_eq!(counts(&setup.db).await, [65_536, 65_536, 131_072]);
 }
 
 #[tokio::test]
 async fn after_a_lost_reply_rows_that_an_operators_ttl_took_are_not_written_again() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     connect_with::<Order>(&setup.db, options(&setup.db).history_ttl(DAY)).await;
-    let sink = Sink::connect(setup.proxy.client(), options(&setup.db).ddl(DdlMode::None).retry_for(Duration::ZERO))
-        .await
-        .unwrap();
-    setup.proxy.break_inserts([Fault::LostReply]);
-    sink.write(&commits(0..1)).await.unwrap_err();
-    setup.db.query("OPTIMIZE TABLE $db.sales_order_events FINAL").await;
-    assert_eq!(counts(&setup.db).await[2], 0);
-    sink.write(&commits(0..1)).await.unwrap();
+    let sink = Sink::connect(setup.proxy.client(), options(&setup.db).ddl(DdlMode::None)).await.unwrap();
+    let expire = async {
+        setup.db.query("OPTIMIZE TABLE $db.sales_order_events FINAL").await;
+        assert_eq!(counts(&setup.db).await[2], 0);
+    };
+    write_with_late_retry(&setup.proxy, &sink, &commits(0..1), expire).await;
     assert_eq!(sink.stats().repairs, 0);
 }
 
 #[tokio::test]
 async fn a_lost_reply_behind_a_dropped_view_stores_nothing_twice() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let sink = setup.sink(|options| options).await;
     setup.db.query("DROP VIEW $db.sales_order_events_mv").await;
     setup.proxy.break_inserts([Fault::LostReply]);
@@ -124,7 +124,7 @@ async fn a_lost_reply_behind_a_dropped_view_stores_nothing_twice() {
 
 #[tokio::test]
 async fn a_catch_up_that_was_cut_short_is_finished_by_the_next_writer() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     connect(&setup.db).await.write(&commits(0..2)).await.unwrap();
     setup.db.query("DROP TABLE $db.sales_order_state").await;
     setup.proxy.decide(|request| request.body.starts_with(b"INSERT").then_some(BUSY));
@@ -136,9 +136,9 @@ async fn a_catch_up_that_was_cut_short_is_finished_by_the_next_writer() {
 
 #[tokio::test]
 async fn writes_do_not_queue_without_end_for_their_turn_to_check() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let sink = setup.sink(|options| options.retry_for(Duration::ZERO).request_timeout(Duration::from_secs(2))).await;
-    setup.proxy.break_inserts([Fault::Answer(403, "Forbidden")]);
+    setup.proxy.break_inserts([REFUSED]);
     sink.write(&commits(0..1)).await.unwrap_err();
 
     setup.proxy.decide(|_| Some(Fault::Stall));
@@ -150,32 +150,20 @@ async fn writes_do_not_queue_without_end_for_their_turn_to_check() {
 
 #[tokio::test]
 async fn retries_end_at_the_limit() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     for (limit, attempts) in [(Duration::ZERO, 1..=1), (Duration::from_millis(500), 2..=7)] {
         let sink = setup.sink(|options| options.retry_for(limit)).await;
         let inserts = setup.proxy.break_inserts([BUSY; 100]);
         let error = sink.write(&commits(0..1)).await.unwrap_err();
         assert!(error.is_transient());
-        assert_mentions(error, &["503", "again is safe"]);
+        assert_mentions(error, &["not ClickHouse's", "again is safe"]);
         assert!(attempts.contains(&inserts.lock().unwrap().len()));
     }
 }
 
 #[tokio::test]
-async fn a_proxys_refusal_is_not_retried() {
-    let setup = ProxiedServer::start().await;
-    let sink = setup.sink(|options| options).await;
-    for (status, page) in
-        [(413, "<html><title>413 Request Entity Too Large</title></html>"), (401, "Unauthorized"), (308, "")]
-    {
-        setup.proxy.break_inserts([Fault::Answer(status, page)]);
-        assert_eq!(sink.write(&commits(0..1)).await.unwrap_err().kind(), ErrorKind::Rejected, "{status}");
-    }
-}
-
-#[tokio::test]
 async fn an_error_after_200_is_an_error() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
     setup.db.query("CREATE TABLE $db.audit (failed UInt8) ENGINE = Null").await;
     let late_failure = "SELECT throwIf(sleepEachRow(0.3) = 0, 'late') AS failed FROM $db.sales_order_state_events";
@@ -189,51 +177,50 @@ async fn an_error_after_200_is_an_error() {
 }
 
 #[tokio::test]
-async fn a_url_that_is_not_clickhouses_is_refused() {
-    let setup = ProxiedServer::start().await;
+async fn a_url_that_is_not_clickhouses_is_named_as_the_cause() {
+    let setup = Proxied::start().await;
     setup.proxy.decide(|_| Some(Fault::Answer(200, "<html>Please sign in</html>")));
-    let error = Sink::<Order>::connect(setup.proxy.client(), options(&setup.db)).await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Rejected);
-    assert_mentions(error, &["not as ClickHouse does"]);
-    let unchecked = Sink::connect(setup.proxy.client(), options(&setup.db).ddl(DdlMode::None)).await.unwrap();
-    assert_mentions(unchecked.write(&commits(0..1)).await.unwrap_err(), &["not as ClickHouse does"]);
+    let options = options(&setup.db).retry_for(Duration::ZERO);
+    let error = Sink::<Order>::connect(setup.proxy.client(), options.clone()).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unavailable);
+    assert_mentions(error, &["not ClickHouse's", "the client's URL"]);
+    let unchecked = Sink::connect(setup.proxy.client(), options.ddl(DdlMode::None)).await.unwrap();
+    assert_mentions(unchecked.write(&commits(0..1)).await.unwrap_err(), &["not ClickHouse's"]);
 }
 
 #[tokio::test]
 async fn tables_that_know_a_token_without_its_rows_get_them_and_no_other_does() {
-    let mut setup = ProxiedServer::start().await;
-    setup.db = Database::on(&setup.server).with_suffix(" o'd.d\\é");
-    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
+    let setup = Proxied { db: Database::embedded().with_suffix(" o'd.d\\é"), ..Proxied::start().await };
+    let sink = setup.sink(|options| options).await;
     for subset in 1..8 {
         let commits = ["a", "b", "c"].map(|id| commit(&format!("{id}'{subset}"), 1));
-        setup.proxy.break_inserts([Fault::LostReply]);
-        sink.write(&commits).await.unwrap_err();
-        let tables = ["state_events", "state", "events"].into_iter().enumerate();
-        for (_, table) in tables.filter(|(bit, _)| subset >> bit & 1 == 1) {
-            lose_rows(&setup.db, table, &format!("aggregate_id IN ('a''{subset}', 'b''{subset}')")).await;
-        }
-        sink.write(&commits).await.unwrap();
+        let lose = async {
+            let tables = ["state_events", "state", "events"].into_iter().enumerate();
+            for (_, table) in tables.filter(|(bit, _)| subset >> bit & 1 == 1) {
+                lose_rows(&setup.db, table, &format!("aggregate_id IN ('a''{subset}', 'b''{subset}')")).await;
+            }
+        };
+        write_with_late_retry(&setup.proxy, &sink, &commits, lose).await;
         assert_eq!(counts(&setup.db).await, [3, 3, 6].map(|rows| rows * subset), "for {subset:03b}");
         assert_eq!(sink.stats().repairs, subset);
     }
 }
 
 #[tokio::test]
-async fn an_unconfirmed_insert_is_remembered_through_a_long_outage() {
-    let setup = ProxiedServer::start().await;
+async fn a_failed_write_that_is_made_again_fills_a_table_that_lost_its_rows() {
+    let setup = Proxied::start().await;
     let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
-    setup.proxy.break_inserts([Fault::LostReply].into_iter().chain([BUSY; 1100]));
-    for number in 0..=1100 {
-        sink.write(&commits(number..number + 1)).await.unwrap_err();
-    }
+    setup.proxy.break_inserts([Fault::LostReply]);
+    sink.write(&commits(0..1)).await.unwrap_err();
     lose_rows(&setup.db, "state", "version = 1").await;
-    sink.write(&commits(0..1)).await.unwrap();
-    assert_eq!(counts(&setup.db).await, [1, 1, 2]);
+    // As after a crash of both sides, this sink knows nothing of the first attempt.
+    connect(&setup.db).await.write(&commits(0..1)).await.unwrap();
+    assert_eq!(final_counts(&setup.db).await, [1, 1, 2]);
 }
 
 #[tokio::test]
 async fn a_view_that_failed_catches_up_on_the_retry() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let sink = setup.sink(|options| options).await;
     setup.db.query("ALTER TABLE $db.sales_order_events MODIFY SETTING parts_to_throw_insert = 1").await;
     sink.write(&commits(0..1)).await.unwrap();
@@ -249,10 +236,10 @@ async fn a_view_that_failed_catches_up_on_the_retry() {
 #[tokio::test]
 async fn with_the_server_down_the_queue_stays_at_its_bound_and_then_drains() {
     const BOUND: u64 = 200_000;
-    let mut setup = ProxiedServer::start().await;
+    let mut setup = Proxied::start_own_server().await;
     let sink = setup.sink(|options| options).await;
     let batcher = sink.batcher(BatchOptions::new().queue_bytes(BOUND as usize)).unwrap();
-    setup.server.kill();
+    setup.kill();
 
     let producers: tokio::task::JoinSet<_> = (0..4)
         .map(|producer| {
@@ -288,7 +275,7 @@ async fn no_byte_of_an_omitted_field_is_sent() {
         password_hash: &'static str,
     }
 
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let sent = Arc::new(Mutex::new(String::new()));
     let record = Arc::clone(&sent);
     setup.proxy.decide(move |request| {
@@ -304,7 +291,7 @@ async fn no_byte_of_an_omitted_field_is_sent() {
 
 #[tokio::test]
 async fn traces_tell_of_faults_and_show_no_password_or_state() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let path = format!("{}/{}.log", env!("CARGO_TARGET_TMPDIR"), setup.db.name());
     let log = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
     // While `tracing` knows only one subscriber, it lets any other test's thread turn an event off for all.
@@ -323,28 +310,38 @@ async fn traces_tell_of_faults_and_show_no_password_or_state() {
     std::fs::remove_file(path).unwrap();
     let spans = ["clickhouse_sink.check", "clickhouse_sink.write{table=\"sales_order_state_events\" commits=2}"];
     assert_mentions(&log, &spans);
-    assert_mentions(&log, &["mending the schema", "trying again", "stored commits=2", "commits were not stored"]);
+    assert_mentions(
+        &log,
+        &[
+            "mending the schema",
+            "trying again",
+            "treated as a temporary fault",
+            "stored commits=2",
+            "commits were not stored",
+        ],
+    );
     assert!(!log.contains("hunter2") && !log.contains("buyer of"), "{log}");
 }
 
 #[tokio::test]
-async fn a_proxys_page_is_named_by_its_status_and_never_shown() {
-    let setup = ProxiedServer::start().await;
+async fn a_proxys_page_is_retried_whatever_it_says_and_never_shown() {
+    let setup = Proxied::start().await;
     let sink = setup.sink(|options| options).await;
-    for (status, page) in [
+    let pages = [
         (401, "Please log in"),
         (403, "<html><body>Access denied by policy</body></html>"),
         (404, "no route matches"),
-        (413, r#"{"message":"Request Too Large"}"#),
+        (413, "<html><title>413 Request Entity Too Large</title></html>"),
         (302, r#"<a href="/login">Found</a>"#),
-        (308, "Permanent Redirect"),
-    ] {
+        (308, ""),
+    ];
+    for (done, (status, page)) in (0..).zip(pages) {
         let inserts = setup.proxy.break_inserts([Fault::Answer(status, page)]);
-        let error = sink.write(&commits(0..1)).await.unwrap_err();
-        assert_eq!((error.kind(), inserts.lock().unwrap().len()), (ErrorKind::Rejected, 1), "{page}");
-        assert_mentions(error, &[&format!("HTTP {status}")]);
+        sink.write(&commits(done..done + 1)).await.unwrap();
+        assert_eq!((inserts.lock().unwrap().len(), counts(&setup.db).await[0]), (2, done + 1), "{page}");
     }
 
+    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
     setup.proxy.decide(|_| Some(Fault::Answer(500, "Oops. You sent\nx-clickhouse-key: hunter2")));
     let error = sink.write(&commits(1..2)).await.unwrap_err();
     let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
@@ -353,7 +350,7 @@ async fn a_proxys_page_is_named_by_its_status_and_never_shown() {
 
 #[tokio::test]
 async fn ddl_that_times_out_after_more_than_five_seconds_is_retried() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let mut stalls = 0..1;
     setup.proxy.decide(move |request| {
         (request.body.starts_with(b"CREATE TABLE") && stalls.next().is_some()).then_some(Fault::Stall)
@@ -367,7 +364,7 @@ async fn ddl_that_times_out_after_more_than_five_seconds_is_retried() {
 fn commits_in_flight_when_the_runtime_ends_are_not_called_unsent() {
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let (_setup, sink, receipts) = runtime().block_on(async {
-        let setup = ProxiedServer::start().await;
+        let setup = Proxied::start().await;
         let sink = setup.sink(|options| options).await;
         let mut lane = sink.batcher(BatchOptions::new().max_commits(1)).unwrap().lane();
         setup.proxy.break_inserts([Fault::Stall]);
@@ -383,4 +380,41 @@ fn commits_in_flight_when_the_runtime_ends_are_not_called_unsent() {
         assert_mentions(outcome.unwrap().unwrap_err(), &["may be stored"]);
     }
     assert_eq!((sink.stats().queued_commits, sink.stats().queued_bytes), (0, 0));
+}
+
+#[tokio::test]
+async fn a_page_with_the_status_200_is_never_taken_for_a_querys_result() {
+    let setup = Proxied::start().await;
+    let sink = Sink::connect(setup.proxy.client(), options(&setup.db).retry_for(Duration::ZERO)).await.unwrap();
+    sink.write(&commits(0..1)).await.unwrap();
+    for page in ["", "0\n", "<html>Please sign in</html>"] {
+        setup.proxy.decide(move |_| Some(Fault::Answer(200, page)));
+        assert!(sink.erase("", "order-0").await.unwrap_err().is_transient(), "{page}");
+        assert!(sink.needs_catch_up().await.unwrap_err().is_transient(), "{page}");
+    }
+}
+
+#[tokio::test]
+async fn many_rows_are_split_and_each_insert_is_deduplicated() {
+    let setup = Proxied::start().await;
+    let sink = setup.sink(|options| options.deduplication_window(2)).await;
+    setup.proxy.break_inserts([Fault::LostReply; 2]);
+    sink.write(&commits(0..70_000)).await.unwrap();
+    assert_eq!(counts(&setup.db).await, [70_000, 70_000, 140_000]);
+    assert_eq!((sink.stats().inserts, sink.stats().retries, sink.stats().repairs), (2, 2, 0));
+}
+
+#[tokio::test]
+async fn each_months_insert_is_retried_and_stored_once_with_or_without_the_history() {
+    let setup = Proxied::start().await;
+    let commits = Vec::from_iter((0..6).map(|month| commit_at(&month.to_string(), 1, time() + 40 * DAY * month)));
+    let sink = setup.sink(|options| options).await;
+    setup.proxy.break_inserts([Fault::LostReply; 6]);
+    sink.write(&commits).await.unwrap();
+    assert_eq!((counts(&setup.db).await, sink.stats().retries), ([6, 6, 12], 6));
+
+    let sink = setup.sink(|options| options.history(false)).await;
+    setup.proxy.break_inserts([Fault::LostReply]);
+    sink.write(&[commit("a", 1), commit("a", 2)]).await.unwrap();
+    assert_eq!((counts(&setup.db).await, sink.stats().retries), ([6, 7, 12], 1));
 }

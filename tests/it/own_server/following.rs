@@ -9,7 +9,7 @@ use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkEve
 use serde::Serialize;
 use test_server::Fault;
 
-use super::{ProxiedServer, fail_at_random};
+use super::{BUSY, Proxied, REFUSED, fail_at_random};
 use crate::following::{Journal, first_load, orders, tables};
 use crate::support::*;
 
@@ -47,7 +47,7 @@ impl Source<Account> for Bookings {
 }
 
 /// This test's binary again, as a follower that can be killed. It ends with its standard input.
-fn spawn_follower(setup: &ProxiedServer) -> Child {
+fn spawn_follower(setup: &Proxied) -> Child {
     let mut command = Command::new(env::current_exe().unwrap());
     command
         .arg("the_typed_views_equal_a_fold")
@@ -71,7 +71,7 @@ async fn the_typed_views_equal_a_fold_of_the_store_whatever_fails() {
         return tokio::task::spawn_blocking(|| drop(io::read_to_string(io::stdin()))).await.unwrap();
     }
 
-    let mut setup = ProxiedServer::start().await;
+    let mut setup = Proxied::start_own_server().await;
     connect_with::<Account>(&setup.db, options(&setup.db).followed(true)).await;
     fail_at_random(&setup.proxy, 12, 2);
 
@@ -87,7 +87,7 @@ async fn the_typed_views_equal_a_fold_of_the_store_whatever_fails() {
             follower = spawn_follower(&setup);
         }
         if failure % 3 != 1 {
-            setup.restart_server();
+            setup.restart_and(async |_| {}).await;
         }
     }
     follower.kill().and_then(|()| follower.wait()).unwrap();
@@ -113,14 +113,14 @@ async fn the_typed_views_equal_a_fold_of_the_store_whatever_fails() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn it_outlasts_an_outage_longer_than_the_sinks_retries_and_doubles_nothing() {
-    let mut setup = ProxiedServer::start().await;
+    let mut setup = Proxied::start_own_server().await;
     let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
     let journal = Journal::of(commits(0..5));
     setup.proxy.break_inserts([Fault::LostReply]);
     let follower = sink.follow(journal.clone(), orders(0)).unwrap();
     follower.caught_up().await.unwrap();
 
-    setup.server.kill();
+    setup.kill();
     journal.append(commits(5..30));
     eventually("it retries", async || sink.stats().retries > 4).await;
     assert!(follower.status().last_error.unwrap().is_transient());
@@ -131,15 +131,15 @@ async fn it_outlasts_an_outage_longer_than_the_sinks_retries_and_doubles_nothing
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rebuild_that_is_cut_off_at_any_step_is_finished_by_the_next_start() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let direct = connect(&setup.db).await;
-    let steps = ["CREATE MATERIALIZED", "REPLACE PARTITION ID 'all'", "COMMENT COLUMN", "DROP TABLE"];
+    let steps = ["CREATE MATERIALIZED", "REPLACE PARTITION ID 'all'", "phase IN ('following'", "DROP TABLE"];
     for (generation, step) in (1..).zip(steps) {
         direct.write(&[commit("stale", generation.into())]).await.unwrap();
         let journal = Journal::of(commits(0..u64::from(generation) * 7));
         let mut is_cut = false;
         setup.proxy.decide(move |request| match is_cut {
-            true => Some(Fault::Answer(403, "Forbidden")),
+            true => Some(REFUSED),
             false => {
                 is_cut = String::from_utf8_lossy(&request.body).contains(step);
                 is_cut.then_some(Fault::LostReply)
@@ -153,14 +153,17 @@ async fn a_rebuild_that_is_cut_off_at_any_step_is_finished_by_the_next_start() {
         follower.caught_up().await.unwrap();
         follower.shutdown().await.unwrap();
         assert_eq!(tables(&setup.db).await, first_load(&journal).await, "cut at {step}");
-        assert_eq!(setup.db.query("SELECT count() FROM system.tables WHERE name LIKE 'rebuild%'").await, "0");
+        assert_eq!(
+            setup.db.query("SELECT count() FROM system.tables WHERE database = '$db' AND name LIKE 'rebuild%'").await,
+            "0"
+        );
     }
 }
 
 /// A change to a checkpoint reads the row and then writes a new one. Here another's whole rebuild comes in between.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_follower_whose_rebuild_ends_during_anothers_reads_its_store_again() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let (sink, direct) =
         (Sink::connect(setup.proxy.client(), options(&setup.db)).await.unwrap(), connect(&setup.db).await);
     direct.write(&[commit("stale", 1)]).await.unwrap();
@@ -172,7 +175,7 @@ async fn a_follower_whose_rebuild_ends_during_anothers_reads_its_store_again() {
     setup.proxy.decide(move |request| {
         let sql = String::from_utf8_lossy(&request.body).into_owned();
         let ends_the_swap = sql.contains(", 'following', ") && sql.contains("AND phase = 'swapping'");
-        ends_the_swap.then(|| sender.send(sql)).map(|_| Fault::Answer(403, "Forbidden"))
+        ends_the_swap.then(|| sender.send(sql)).map(|_| REFUSED)
     });
     follow(&sink, "first", 0..10).caught_up().await.unwrap_err();
     setup.db.query("CREATE TABLE $db.delayed AS $db.sales_order_followers").await;
@@ -183,4 +186,51 @@ async fn a_follower_whose_rebuild_ends_during_anothers_reads_its_store_again() {
     setup.db.query("INSERT INTO $db.sales_order_followers SELECT * FROM $db.delayed").await;
     follow(&direct, "first", 0..10).caught_up().await.unwrap();
     assert_eq!(final_counts(&setup.db).await, [30, 30, 60]);
+}
+
+#[tokio::test]
+async fn it_outlasts_a_proxy_that_answers_in_the_servers_place() {
+    let (setup, journal) = (Proxied::start().await, Journal::default());
+    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
+    let follower = sink.follow(journal.clone(), orders(0)).unwrap();
+    for (done, page) in (0..).zip([Fault::Answer(404, "404 page not found"), Fault::Answer(200, "Please sign in")]) {
+        setup.proxy.decide(move |_| Some(page));
+        journal.append(commits(done..done + 1));
+        eventually("it retries", async || follower.status().last_error.is_some()).await;
+        assert_mentions(follower.status().last_error.unwrap(), &["not ClickHouse's", "temporary"]);
+        setup.proxy.decide(|_| None);
+        follower.caught_up().await.unwrap();
+        assert_eq!(final_counts(&setup.db).await[0], done + 1);
+    }
+}
+
+/// The old follower cannot know whether its failed insert was stored. A direct write stands for that insert here.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_insert_of_the_old_generation_that_may_follow_the_swap_makes_a_rebuild_due() {
+    let (setup, old, right) = (Proxied::start().await, Journal::of(commits(0..5)), Journal::of(commits(10..12)));
+    let sink = Sink::connect(setup.proxy.client(), options(&setup.db)).await.unwrap();
+    let outdated = sink.follow(old.clone(), orders(0)).unwrap();
+    outdated.caught_up().await.unwrap();
+
+    let mut is_cut = false;
+    setup.proxy.decide(move |request| {
+        is_cut |= request.is_insert();
+        is_cut.then_some(BUSY)
+    });
+    old.append(commits(5..6));
+    eventually("the insert fails", async || outdated.status().last_error.is_some()).await;
+    let direct = connect(&setup.db).await;
+    let rebuild = async || {
+        let follower = direct.follow(right.clone(), orders(1)).unwrap();
+        follower.caught_up().await.unwrap();
+        follower.shutdown().await.unwrap();
+    };
+    rebuild().await;
+    direct.write(&commits(5..6)).await.unwrap();
+
+    setup.proxy.decide(|_| None);
+    assert_mentions(outdated.caught_up().await.unwrap_err(), &["generation 1"]);
+    assert_eq!(setup.db.query("SELECT generation, phase FROM $db.sales_order_followers FINAL").await, "1\trebuild due");
+    rebuild().await;
+    assert_eq!(tables(&setup.db).await, first_load(&right).await);
 }

@@ -1,4 +1,5 @@
-//! Tests that break, restart or configure their server, and so always start an embedded one.
+//! Tests that need a proxy, a restart, an account or a cluster, and so always run on embedded servers. Only a test that
+//! kills its server has one to itself.
 
 mod accounts;
 mod chaos;
@@ -7,22 +8,35 @@ mod faults;
 mod following;
 mod recovery;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clickhouse_sink::{Commit, Sink, SinkOptions};
 use test_server::{Config, Database, Fault, Proxy, Server};
 
 use crate::support::*;
-use clickhouse_sink::{Sink, SinkOptions};
 
-/// A server of its own behind a proxy.
-struct ProxiedServer {
+const BUSY: Fault = Fault::Answer(503, "<html><title>503 Service Unavailable</title></html>");
+/// An error of ClickHouse's that no retry helps with.
+const REFUSED: Fault = Fault::Answer(403, "Code: 497. DB::Exception: app: Not enough privileges. (ACCESS_DENIED)");
+
+/// A database behind a proxy.
+struct Proxied {
     db: Database,
     proxy: Proxy,
-    server: Server,
+    own_server: Option<Server>,
 }
 
-impl ProxiedServer {
+impl Proxied {
+    /// On the shared server.
     async fn start() -> Self {
+        Self { db: Database::embedded(), proxy: Proxy::start(Server::shared()).await, own_server: None }
+    }
+
+    /// On a server that the test may kill.
+    async fn start_own_server() -> Self {
         let server = Server::start(&Config::default());
-        Self { db: Database::on(&server), proxy: Proxy::start(&server).await, server }
+        Self { db: Database::on(&server), proxy: Proxy::start(&server).await, own_server: Some(server) }
     }
 
     /// A sink that goes through the proxy. Merges are off, so that duplicates show.
@@ -32,20 +46,44 @@ impl ProxiedServer {
         sink
     }
 
-    /// `kill -9`, and a start on the same data.
-    async fn restart(&mut self) {
-        self.server.restart();
-        self.db.move_to(&self.server);
-        stop_merges(&self.db).await;
-        self.proxy.move_to(&self.server);
+    fn kill(&mut self) {
+        self.own_server.as_mut().unwrap().kill();
     }
 
-    /// The same, with merges left on.
-    fn restart_server(&mut self) {
-        self.server.restart();
-        self.db.move_to(&self.server);
-        self.proxy.move_to(&self.server);
+    /// `kill -9`, and a start on the same data, with merges off.
+    async fn restart(&mut self) {
+        self.restart_and(stop_merges).await;
     }
+
+    /// `kill -9`, and a start on the same data. `prepare` runs before the proxy reaches the server again.
+    async fn restart_and(&mut self, prepare: impl AsyncFnOnce(&Database)) {
+        let server = self.own_server.as_mut().unwrap();
+        server.restart();
+        self.db.move_to(server);
+        prepare(&self.db).await;
+        self.proxy.move_to(server);
+    }
+}
+
+/// Writes the commits as one insert whose reply is lost. No retry reaches the server until `meanwhile` has run.
+async fn write_with_late_retry(proxy: &Proxy, sink: &Sink<Order>, commits: &[Commit<Order>], meanwhile: impl Future) {
+    let (is_held, mut first) = (Arc::new(AtomicBool::new(true)), Some(Fault::LostReply));
+    let holds = Arc::clone(&is_held);
+    proxy.decide(move |request| {
+        (request.is_insert() && holds.load(Ordering::Relaxed)).then(|| first.take().unwrap_or(BUSY))
+    });
+    let an_attempt_fails = async || {
+        let retries = sink.stats().retries;
+        eventually("an attempt fails", async || sink.stats().retries > retries).await;
+    };
+    let release = async {
+        an_attempt_fails().await;
+        meanwhile.await;
+        // An attempt that is under way may have looked at the tables before `meanwhile` changed them.
+        an_attempt_fails().await;
+        is_held.store(false, Ordering::Relaxed);
+    };
+    tokio::join!(release, sink.write(commits)).1.unwrap();
 }
 
 /// Of every 30 inserts, `each` lose their reply, `each` are cut off, `each` get a 503, and one stalls. Other

@@ -7,7 +7,7 @@ use std::time::Duration;
 use clickhouse_sink::{DdlMode, Sink};
 use test_server::{Fault, Request};
 
-use super::{ProxiedServer, lose_rows};
+use super::{BUSY, Proxied, lose_rows, write_with_late_retry};
 use crate::support::*;
 
 fn is_copy(request: &Request) -> bool {
@@ -15,7 +15,7 @@ fn is_copy(request: &Request) -> bool {
 }
 
 /// Fills the history on the server: three versions of each order, with one event each.
-async fn fill_history(setup: &ProxiedServer, commits: u64) {
+async fn fill_history(setup: &Proxied, commits: u64) {
     let sql = format!(
         "INSERT INTO $db.sales_order_state_events (tenant_id, aggregate_id, version, commit_time, state, events) \
          SELECT toString(intDiv(number, 3) % 2), concat('order-', toString(intDiv(number, 3))), number % 3 + 1, \
@@ -26,7 +26,7 @@ async fn fill_history(setup: &ProxiedServer, commits: u64) {
 
 #[tokio::test]
 async fn a_catch_up_goes_on_from_the_range_where_it_failed() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
     fill_history(&setup, 120_000).await;
     setup.db.query("DROP TABLE $db.sales_order_events").await;
@@ -34,7 +34,7 @@ async fn a_catch_up_goes_on_from_the_range_where_it_failed() {
     let mut copies = 0;
     setup.proxy.decide(move |request| {
         copies += usize::from(is_copy(request));
-        (is_copy(request) && copies == 2).then_some(Fault::Answer(503, "Service Unavailable"))
+        (is_copy(request) && copies == 2).then_some(BUSY)
     });
     sink.check().await.unwrap_err();
     assert_eq!(counts(&setup.db).await, [120_000, 40_000, 50_000]);
@@ -47,7 +47,7 @@ async fn a_catch_up_goes_on_from_the_range_where_it_failed() {
 
 #[tokio::test]
 async fn a_catch_up_and_a_look_up_shrink_to_the_accounts_limits() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     setup.sink(|options| options).await;
     fill_history(&setup, 150_000).await;
     let client = setup.proxy.client().with_setting("max_rows_to_read", "140000");
@@ -66,7 +66,7 @@ async fn a_catch_up_and_a_look_up_shrink_to_the_accounts_limits() {
 
 #[tokio::test]
 async fn writes_go_on_while_a_catch_up_hangs() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let sink = setup.sink(|options| options.check_interval(Duration::from_millis(50)).retry_for(Duration::ZERO)).await;
     sink.write(&commits(0..1)).await.unwrap();
     let hangs = Arc::new(AtomicBool::new(false));
@@ -84,44 +84,40 @@ async fn writes_go_on_while_a_catch_up_hangs() {
     assert_eq!(counts(&setup.db).await, [4, 4, 8]);
 }
 
-/// Leaves the second order in the history, and not in the events table.
-async fn fail_in_the_events_table(setup: &ProxiedServer, sink: &Sink<Order>) {
+/// Writes two orders. The first attempt for the second order misses the events table, as when its materialized view
+/// fails, and `meanwhile` runs before the retry.
+async fn miss_the_events_table(setup: &Proxied, sink: &Sink<Order>, meanwhile: impl Future) {
     sink.write(&commits(0..1)).await.unwrap();
-    setup.db.query("ALTER TABLE $db.sales_order_events MODIFY SETTING parts_to_throw_insert = 1").await;
-    assert_eq!(sink.write(&commits(1..2)).await.unwrap_err().code(), Some(252));
-    setup.db.query("ALTER TABLE $db.sales_order_events RESET SETTING parts_to_throw_insert").await;
-    // Whether the history took the rows before the view failed is a race on the server.
     setup.db.query("DETACH TABLE $db.sales_order_events_mv").await;
-    let unchecked = connect_with(&setup.db, options(&setup.db).ddl(DdlMode::None)).await;
-    unchecked.write(&commits(1..2)).await.unwrap();
-    setup.db.query("ATTACH TABLE $db.sales_order_events_mv").await;
-    assert_eq!(counts(&setup.db).await, [2, 2, 2]);
+    let meanwhile = async {
+        setup.db.query("ATTACH TABLE $db.sales_order_events_mv").await;
+        assert_eq!(counts(&setup.db).await, [2, 2, 2]);
+        meanwhile.await
+    };
+    write_with_late_retry(&setup.proxy, sink, &commits(1..2), meanwhile).await;
 }
 
 #[tokio::test]
 async fn a_retry_after_a_catch_up_doubles_no_event() {
-    let setup = ProxiedServer::start().await;
-    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
-    fail_in_the_events_table(&setup, &sink).await;
-    connect::<Order>(&setup.db).await.catch_up().await.unwrap();
-    sink.write(&commits(1..2)).await.unwrap();
+    let setup = Proxied::start().await;
+    let (sink, other) = (setup.sink(|options| options).await, connect::<Order>(&setup.db).await);
+    miss_the_events_table(&setup, &sink, async { other.catch_up().await.unwrap() }).await;
     assert_eq!(counts(&setup.db).await, [2, 2, 4]);
 }
 
 #[tokio::test]
 async fn a_retry_that_closes_the_gap_clears_the_flag() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     connect::<Order>(&setup.db).await;
-    let sink = setup.sink(|options| options.retry_for(Duration::ZERO).ddl(DdlMode::Validate)).await;
-    fail_in_the_events_table(&setup, &sink).await;
-    assert!(sink.needs_catch_up().await.unwrap() && sink.stats().needs_catch_up);
-    sink.write(&commits(1..2)).await.unwrap();
+    let sink = setup.sink(|options| options.ddl(DdlMode::Validate)).await;
+    let find_the_gap = async { assert!(sink.needs_catch_up().await.unwrap() && sink.stats().needs_catch_up) };
+    miss_the_events_table(&setup, &sink, find_the_gap).await;
     eventually("the flag is cleared", async || !sink.stats().needs_catch_up).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_catch_up_beside_live_writes_doubles_no_row() {
-    let setup = ProxiedServer::start().await;
+    let setup = Proxied::start().await;
     let (writer, other) = (setup.sink(|options| options).await, connect::<Order>(&setup.db).await);
     let is_done = AtomicBool::new(false);
     let write = async {
@@ -141,24 +137,22 @@ async fn a_catch_up_beside_live_writes_doubles_no_row() {
 
 #[tokio::test]
 async fn a_repair_of_the_history_doubles_nothing_in_a_definers_view() {
-    let setup = ProxiedServer::start().await;
-    let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;
+    let setup = Proxied::start().await;
+    let sink = setup.sink(|options| options).await;
     let table = "(version UInt64) ENGINE = MergeTree ORDER BY version SETTINGS non_replicated_deduplication_window = 9";
     setup.db.query(&format!("CREATE TABLE $db.audit {table}")).await;
     let view = "DEFINER = default SQL SECURITY DEFINER AS SELECT version FROM $db.sales_order_state_events";
     setup.db.query(&format!("CREATE MATERIALIZED VIEW $db.audit_mv TO $db.audit {view}")).await;
 
-    setup.proxy.break_inserts([Fault::LostReply]);
-    sink.write(&commits(0..2)).await.unwrap_err();
-    lose_rows(&setup.db, "state_events", "version = 1").await;
-    sink.write(&commits(0..2)).await.unwrap();
+    write_with_late_retry(&setup.proxy, &sink, &commits(0..2), lose_rows(&setup.db, "state_events", "version = 1"))
+        .await;
     assert_eq!((counts(&setup.db).await, sink.stats().repairs), ([2, 2, 4], 1));
     assert_eq!(setup.db.query("SELECT count() FROM $db.audit").await, "2");
 }
 
 #[tokio::test]
 async fn after_a_restart_no_insert_is_sent_before_the_materialized_views_are_loaded() {
-    let mut setup = ProxiedServer::start().await;
+    let mut setup = Proxied::start_own_server().await;
     let sink = setup.sink(|options| options).await;
     sink.write(&commits(0..1)).await.unwrap();
     tokio::join!(setup.restart(), tokio::time::sleep(Duration::from_secs(1)));

@@ -49,7 +49,7 @@ async fn read_cells<Old: ClickHouseSink, New: ClickHouseSink>(db: &Database, sta
     assert_eq!(install_and_read(db, &stored).await, parsed, "stored columns, on older rows");
 
     db.query(&format!("TRUNCATE TABLE {}", stored.qualified(stored.state_table()))).await;
-    connect_with(db, options(db).token_salt("again")).await.write(&commits).await.unwrap();
+    connect(db).await.write(&commits).await.unwrap();
     assert_eq!(install_and_read(db, &stored).await, parsed, "stored columns, filled on insert");
 
     assert_eq!(New::FLAT_FINGERPRINT, SinkSchema::of::<New>(&options(db)).unwrap().flat_fingerprint());

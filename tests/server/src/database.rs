@@ -1,15 +1,11 @@
 //! A database of one's own.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 use std::{env, thread};
 
 use clickhouse::Client;
 
-use crate::{Config, Server};
-
-/// One embedded server serves a whole test binary.
-static SHARED: LazyLock<Server> = LazyLock::new(|| Server::start(&Config::default()));
+use crate::Server;
 
 /// A name that no other test has. Nothing is created; whatever was is dropped with this value.
 pub struct Database {
@@ -24,11 +20,7 @@ impl Database {
     /// On the server at `CLICKHOUSE_URL` or, without it, on the shared embedded one.
     #[expect(clippy::new_without_default, reason = "it may start a server")]
     pub fn new() -> Self {
-        let Ok(url) = env::var("CLICKHOUSE_URL") else {
-            let mut database = Self::on(&SHARED);
-            database.is_shared = true;
-            return database;
-        };
+        let Ok(url) = env::var("CLICKHOUSE_URL") else { return Self::embedded() };
         let user = env::var("CLICKHOUSE_USER").unwrap_or_else(|_| "default".to_owned());
         Self {
             name: unique_name(),
@@ -36,6 +28,13 @@ impl Database {
             account: (user, env::var("CLICKHOUSE_PASSWORD").unwrap_or_default()),
             is_shared: true,
         }
+    }
+
+    /// On [the shared embedded server](Server::shared), whatever `CLICKHOUSE_URL` says.
+    pub fn embedded() -> Self {
+        let mut database = Self::on(Server::shared());
+        database.is_shared = true;
+        database
     }
 
     /// On a server that the test controls.

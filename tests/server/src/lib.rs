@@ -9,11 +9,13 @@
 //! Everything here panics on failure, with a message that says what is missing: a test without its
 //! server must fail.
 
+mod cluster;
 mod database;
 mod engine;
 mod proxy;
 mod server;
 
+pub use crate::cluster::start_cluster;
 pub use crate::database::Database;
 pub use crate::engine::engine_version;
 pub use crate::proxy::{Fault, Proxy, Request};

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
+use std::sync::LazyLock;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -39,7 +40,13 @@ pub struct Server {
 }
 
 impl Server {
-    /// Starts one for a test that needs control over its server.
+    /// The server that the tests of one binary share. The first call starts it.
+    pub fn shared() -> &'static Self {
+        static SHARED: LazyLock<Server> = LazyLock::new(|| Server::start(&Config::default()));
+        &SHARED
+    }
+
+    /// Starts a server for a test that kills or configures it.
     pub fn start(config: &Config) -> Self {
         let engine = Engine::chosen();
         let (folder, lock) = claim_folder();

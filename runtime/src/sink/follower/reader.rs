@@ -2,10 +2,12 @@
 
 use std::iter::successors;
 use std::mem::take;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::{Mutex, mpsc, watch};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::{sleep, timeout};
@@ -116,9 +118,16 @@ impl Batch {
     }
 }
 
+pub(super) fn source_panicked() -> Error {
+    Error::new(ErrorKind::EventStore, "the source panicked: see the panic's message")
+}
+
 /// Reads one page. Its error is transient if the follower should read again.
 async fn read<T, S: Source<T>>(source: &mut S, after: Option<&str>) -> Result<Page<T>, Error> {
-    let error = match source.read(after).await {
+    let Ok(outcome) = AssertUnwindSafe(async { source.read(after).await }).catch_unwind().await else {
+        return Err(source_panicked());
+    };
+    let error = match outcome {
         Ok(page) if page.position.as_deref() == after && !page.commits.is_empty() => {
             let message =
                 format!("the source returned commits and the same position, {after:?}: return the position after them");

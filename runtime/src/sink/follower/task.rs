@@ -12,7 +12,7 @@ use tracing::Instrument;
 use super::checkpoint::{Checkpoint, Phase};
 use super::options::FollowOptions;
 use super::pace::{HEARTBEAT, SYNC_INTERVAL};
-use super::reader::{Batch, Reader};
+use super::reader::{Batch, Reader, source_panicked};
 use super::rebuild;
 use super::source::Source;
 use super::status::Progress;
@@ -264,8 +264,4 @@ impl Task<'_> {
     fn is_stopping(&self) -> bool {
         *self.stop.borrow() || self.stop.has_changed().is_err()
     }
-}
-
-fn source_panicked() -> Error {
-    Error::new(ErrorKind::EventStore, "the source panicked: see the panic's message")
 }

@@ -1,9 +1,8 @@
-//! The client's own work, on one thread and with no server.
+//! The work of making a commit, on one thread and with no server.
 
 use std::hint::black_box;
 
 use chrono::{DateTime, Utc};
-use clickhouse_sink::__private::encode_for_benchmark;
 use clickhouse_sink::{ClickHouseSink, Commit, SinkField};
 use serde::Serialize;
 use serde_json::to_vec;
@@ -35,7 +34,7 @@ tenfold!(TwoHundred: Twenty; a b c d e f g h i j);
 pub async fn run() {
     let changes = Change::many(COMMITS.into());
     let [ours, serde] = medians(101, async |side| match side {
-        0 => timed(async { encode(changes.iter().map(Change::commit)) }).await,
+        0 => timed(async { make(changes.iter().map(Change::commit)) }).await,
         _ => {
             let json = |change: &Change| (to_vec(&change.order), to_vec(&change.added), to_vec(&change.paid));
             timed(async { drop(black_box(Vec::from_iter(changes.iter().map(json)))) }).await
@@ -43,14 +42,14 @@ pub async fn run() {
     })
     .await;
     let [wide, narrow] = medians(5, async |side| match side {
-        0 => timed(async { encode_defaults::<TwoHundred>() }).await,
-        _ => timed(async { encode_defaults::<Twenty>() }).await,
+        0 => timed(async { make_defaults::<TwoHundred>() }).await,
+        _ => timed(async { make_defaults::<Twenty>() }).await,
     })
     .await;
 
-    println!("The client's time for one commit");
+    println!("The time to make one commit");
     report(
-        "making, encoding and hashing it / `to_vec` of its parts",
+        "making and checking it / `to_vec` of its parts",
         ours / COMMITS,
         serde / COMMITS,
         Goal::AtMost(2.5),
@@ -58,11 +57,11 @@ pub async fn run() {
     report("200 fields / 20, half of them timestamps", wide / COMMITS, narrow / COMMITS, Goal::None);
 }
 
-fn encode<T>(commits: impl Iterator<Item = Commit<T>>) {
-    black_box(encode_for_benchmark(&Vec::from_iter(commits)));
+fn make<T>(commits: impl Iterator<Item = Commit<T>>) {
+    black_box(Vec::from_iter(commits));
 }
 
-fn encode_defaults<T: ClickHouseSink + Default>() {
+fn make_defaults<T: ClickHouseSink + Default>() {
     let state = T::default();
-    encode((0..COMMITS).map(|version| Commit::new("a", version.into(), DateTime::UNIX_EPOCH, &state).unwrap()));
+    make((0..COMMITS).map(|version| Commit::new("a", version.into(), DateTime::UNIX_EPOCH, &state).unwrap()));
 }
