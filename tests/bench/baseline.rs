@@ -4,7 +4,6 @@ use clickhouse::{Client, Row};
 use clickhouse_sink::ClickHouseSink;
 use serde::Serialize;
 use serde_json::to_string;
-use test_server::Database;
 
 use crate::orders::{Change, Order, TENANT};
 
@@ -12,8 +11,8 @@ use crate::orders::{Change, Order, TENANT};
 pub const BATCH: usize = 10_000;
 
 /// It skips the check of the schema, and the hashing that deduplication takes.
-pub fn bare(client: &Client, db: &Database) -> Client {
-    let client = client.clone().with_database(db.name()).with_validation(false);
+pub fn bare(client: &Client, database: &str) -> Client {
+    let client = client.clone().with_database(database).with_validation(false);
     client.with_setting("async_insert", "0").with_setting("deduplicate_insert", "disable")
 }
 

@@ -48,12 +48,7 @@ pub async fn run() {
     .await;
 
     println!("The time to make one commit");
-    report(
-        "making and checking it / `to_vec` of its parts",
-        ours / COMMITS,
-        serde / COMMITS,
-        Goal::AtMost(2.5),
-    );
+    report("making and checking it / `to_vec` of its parts", ours / COMMITS, serde / COMMITS, Goal::AtMost(2.5));
     report("200 fields / 20, half of them timestamps", wide / COMMITS, narrow / COMMITS, Goal::None);
 }
 

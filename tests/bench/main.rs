@@ -16,7 +16,7 @@ mod write;
 
 #[tokio::main]
 async fn main() {
-    if memory::run_as_child().await {
+    if memory::run_as_child().await || write::run_as_child().await {
         return;
     }
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
@@ -28,7 +28,16 @@ async fn main() {
         views::run().await;
     }
     if is_chosen("write") {
-        write::run().await;
+        write::against_the_bare_client().await;
+    }
+    if is_chosen("loads") {
+        write::other_loads().await;
+    }
+    if is_chosen("scaling") {
+        write::scaling().await;
+    }
+    if is_chosen("retry") {
+        server::look_up_after_a_retry().await;
     }
     if is_chosen("server") {
         server::run().await;

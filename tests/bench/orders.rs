@@ -95,10 +95,13 @@ impl Change {
 
     /// The aggregates take turns.
     pub fn on_aggregates(count: u64, aggregates: u64) -> Vec<Self> {
-        let id = |number| Self::random(number % aggregates).id;
-        (0..count)
-            .map(|number| Self { id: id(number), version: number / aggregates + 1, ..Self::random(number) })
-            .collect()
+        let mut changes = Self::many(count);
+        for number in aggregates..count {
+            let id = changes[(number % aggregates) as usize].id.clone();
+            let change = &mut changes[number as usize];
+            (change.id, change.version) = (id, number / aggregates + 1);
+        }
+        changes
     }
 
     /// The months take turns.

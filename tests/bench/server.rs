@@ -1,10 +1,10 @@
-//! What a load costs the server afterwards: merges, queries, disk space and a catch-up. It reads Linux's `/proc`.
+//! What a load costs the server afterwards: merges, queries, disk space, a retry and a catch-up. It reads `/proc`.
 
-use std::fs;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
+use std::{fs, process};
 
-use clickhouse_sink::{Sink, SinkOptions};
-use test_server::{Config, Database, Proxy, Server};
+use clickhouse_sink::{Commit, Sink, SinkOptions};
+use test_server::{Config, Database, Fault, Proxy, Server};
 
 use crate::baseline::{self, ReadyRow};
 use crate::measure::{Goal, medians, report, timed};
@@ -13,6 +13,12 @@ use crate::write::{COMMITS, through_batcher};
 
 const TABLES: [&str; 3] = ["$db.shop_plain_state_events", "$db.shop_plain_state", "$db.shop_plain_events"];
 const QUERY: &str = "SELECT status, sum(total_cents) FROM $db.shop_plain_state_flat GROUP BY ALL ORDER BY ALL";
+
+#[derive(serde::Serialize, clickhouse_sink::ClickHouseSink)]
+#[sink(context = "shop", aggregate = "plain")]
+struct Small {
+    total_cents: u64,
+}
 
 pub async fn run() {
     let server = Server::start(&Config::default());
@@ -27,10 +33,10 @@ pub async fn run() {
 async fn after_a_load(server: &Server, what: &str, changes: &[Change]) {
     let db = Database::on(server);
     let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
-    let (client, rows) = (baseline::bare(&db.client(), &db), Vec::from_iter(changes.iter().map(ReadyRow::of)));
+    let (client, rows) = (baseline::bare(&db.client(), db.name()), Vec::from_iter(changes.iter().map(ReadyRow::of)));
     let [our_cpu, bare_cpu, our_query, bare_query] = medians(7, async |side| {
         for_each_table(&db, "TRUNCATE TABLE {} SYNC").await;
-        let before = cpu_time(server);
+        let before = cpu_time(server.id());
         if side % 2 == 0 {
             through_batcher(&sink, changes).await
         } else {
@@ -40,7 +46,7 @@ async fn after_a_load(server: &Server, what: &str, changes: &[Change]) {
             return timed(db.query(QUERY)).await;
         }
         for_each_table(&db, "OPTIMIZE TABLE {} FINAL").await;
-        cpu_time(server) - before
+        cpu_time(server.id()) - before
     })
     .await;
     report(&format!("CPU until all is merged, {what}"), our_cpu, bare_cpu, Goal::None);
@@ -98,15 +104,38 @@ pub async fn catch_up_memory() {
     }
 }
 
+/// The largest insert, of commits that are so small that the insert itself costs the least.
+pub async fn look_up_after_a_retry() {
+    let server = &Server::start(&Config::default());
+    let (db, proxy) = (Database::on(server), Proxy::start(server).await);
+    let sink = Sink::connect(proxy.client(), SinkOptions::new(db.name())).await.unwrap();
+    let commit = |number| {
+        let commit = Commit::new(format!("order-{number}"), 1, UNIX_EPOCH, &Small { total_cents: 100 })?;
+        commit.event("Priced", 1, &1)?.event("Paid", 1, &())
+    };
+    let commits: Vec<_> = (0..65_536).map(commit).collect::<Result<_, _>>().unwrap();
+    let [insert, retried] = medians(7, async |lost_replies| {
+        for_each_table(&db, "TRUNCATE TABLE {} SYNC").await;
+        proxy.break_inserts(vec![Fault::LostReply; lost_replies]);
+        let before = cpu_time(server.id()) + cpu_time(process::id());
+        sink.write(&commits).await.unwrap();
+        cpu_time(server.id()) + cpu_time(process::id()) - before
+    })
+    .await;
+    assert_eq!((sink.stats().retries, sink.stats().repairs), (8, 0));
+    println!("The CPU time of server and client for one insert of 65,536 small commits");
+    report("with a lost reply, a retry and its look-up / without", retried, insert, Goal::AtMost(10.0));
+}
+
 async fn for_each_table(db: &Database, sql: &str) {
     for table in TABLES {
         db.query(&sql.replace("{}", table)).await;
     }
 }
 
-/// The user and system time of its process, which Linux counts in hundredths of a second.
-fn cpu_time(server: &Server) -> Duration {
-    let stat = fs::read_to_string(format!("/proc/{}/stat", server.id())).unwrap();
+/// The user and system time of a process, which Linux counts in hundredths of a second.
+fn cpu_time(process_id: u32) -> Duration {
+    let stat = fs::read_to_string(format!("/proc/{process_id}/stat")).unwrap();
     let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
     Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
 }

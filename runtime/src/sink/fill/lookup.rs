@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::copy::find_missing;
 use super::keys::{by_key_and_time, in_pieces};
 use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
@@ -71,6 +72,19 @@ pub(crate) async fn has_any_event(connection: &Connection, rows: &[Row<'_>]) -> 
         connection.has_rows(Extent::SomeRows, &sql).await
     };
     Ok(connection.schema.options().history && in_pieces(rows, has_any).await?.contains(&true))
+}
+
+/// Whether the history has all these commits, and the state and events tables have exactly the rows that the history
+/// gives them. Unlike [`missing_rows`], this compares whole rows, and sends no key back to the client.
+pub(crate) async fn are_all_stored(connection: &Connection, rows: &[Row<'_>]) -> Result<bool> {
+    let history = &connection.schema.qualified(connection.schema.state_events_table());
+    let are_stored = |rows: Vec<_>| async move {
+        let scope = by_key_and_time(&rows, connection.schema.options().ttl_seconds());
+        let sql = format!("SELECT uniqExact(tenant_id, aggregate_id, version) FROM {history} WHERE {}", scope.commits);
+        Ok(connection.query::<[usize; 1]>(Extent::SomeRows, &sql).await? == [[rows.len()]]
+            && find_missing(connection, &scope, Extent::SomeRows).await?.is_empty())
+    };
+    Ok(!in_pieces(rows, are_stored).await?.contains(&false))
 }
 
 async fn look_up<'a>(connection: &Connection, rows: Vec<Row<'a>>) -> Result<Vec<Found<'a>>> {

@@ -139,7 +139,12 @@ impl Delivery {
             let own_rows = insert.rows(rows);
             let views = self.views_for_retry(&own_rows).await?;
             self.send(rows, insert, &insert.token, views).await?;
-            self.confirm(&own_rows, views).await?;
+            // The usual retry follows a lost reply. It finds its events there, and every other row too.
+            if views == MaterializedViews::Run || !lookup::are_all_stored(&self.connection, &own_rows).await? {
+                self.confirm(&own_rows, views).await?;
+            }
+            // The retry may have closed a gap that the sink had found. Looking again then clears `needs_catch_up`.
+            self.monitor.resume_catch_up().await;
         } else {
             self.send(rows, insert, &insert.token, MaterializedViews::Run).await?;
         }
@@ -227,8 +232,6 @@ impl Delivery {
             // The look-up compares only keys, and the tables may have earlier forms of these commits.
             self.copy_from_history(rows).await?;
         }
-        // The retry may have closed a gap that the sink had found. Looking again then clears `needs_catch_up`.
-        self.monitor.resume_catch_up().await;
         Ok(())
     }
 
