@@ -4,18 +4,25 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 3 * * 1"
 
 permissions:
   contents: read
 
 jobs:
   check:
+    name: ${{ matrix.job }}
     runs-on: ubuntu-latest
-    timeout-minutes: 90
+    timeout-minutes: ${{ github.event_name == 'schedule' && 240 || 30 }}
+    strategy:
+      fail-fast: false
+      matrix:
+        job: [lint, test, older-servers, services, outside, released, oldest-rust]
     steps:
       - uses: actions/checkout@v4
         with:
-          # `.ci/released` builds the last release from the history.
+          # `.ci/released` builds the releases from the history.
           fetch-depth: 0
       - uses: actions/setup-python@v5
         with:
@@ -23,4 +30,7 @@ jobs:
           python-version: "3.11"
       # The compile-fail cases hold this compiler's wording.
       - run: rustup toolchain install 1.95 --component clippy,rustfmt && rustup default 1.95
-      - run: .ci/run
+      - name: Run the property, race and fault tests at full length
+        if: github.event_name == 'schedule'
+        run: echo FULL_LENGTH=1 >> "$GITHUB_ENV"
+      - run: .ci/run ${{ matrix.job }}

@@ -33,13 +33,13 @@ const CARELESS: [(&str, u8); 14] = [
 /// A server with an account for each test. An account has the profile and the database of its own name.
 static SERVER: LazyLock<Server> = LazyLock::new(|| {
     let documented = documented_grants();
-    let for_auto = [&documented[1..4], if engine_version() == "25.8" { &["DROP TABLE ON analytics.*"] } else { &[] }];
+    let for_auto = [&documented[..4], if engine_version() == "25.8" { &["DROP TABLE ON analytics.*"] } else { &[] }];
     let views = Vec::from_iter(Typed::VIEWS.iter().map(|view| format!("SELECT ON analytics.{}", view.name())));
     let views = Vec::from_iter(views.iter().map(String::as_str));
     let accounts: [(_, &[_], &[_]); 9] = [
         ("validate", &[], &documented[..1]),
         ("auto", &[], &for_auto.concat()),
-        ("follower", &[], &documented[1..]),
+        ("follower", &[], &documented),
         ("careless", &CARELESS, &documented),
         ("read_only", &[("readonly", 1)], &["ALL ON analytics.*"]),
         ("no_simdjson", &[("allow_simdjson", 0)], &documented),
@@ -74,10 +74,10 @@ fn database(account: &str) -> Database {
     Database::on(&SERVER).named(account)
 }
 
-/// The grants in the manual, in order: one for `Validate`, three for `Auto`, and then those for the other tasks.
+/// The grants in the manual, in order: one to write, three more for `Auto`, and then those for the other tasks.
 fn documented_grants() -> Vec<&'static str> {
-    let privileges = |sql: &'static str| sql.strip_prefix("GRANT ")?.strip_suffix(" TO app");
-    sql_in(include_str!("../../../docs/guarantees.md")).map(|sql| privileges(sql).unwrap()).collect()
+    let privileges = |code: &'static str| code.strip_prefix("GRANT ")?.strip_suffix(" TO app");
+    include_str!("../../../docs/grants.md").split('`').filter_map(privileges).collect()
 }
 
 /// The client, for the account that this database belongs to.

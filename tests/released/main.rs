@@ -1,7 +1,10 @@
-//! A writer that `.ci/released` builds twice: against the last release, and against this checkout.
+//! A writer that `.ci/released` builds against each release, and against this checkout.
 //!
-//! `writer <database> <auto | validate> <version>` writes that version of three aggregates of each kind,
-//! and prints the fingerprints, the drift, the plan and every row.
+//! `writer <database> <auto | validate> <turn> <features>` writes the next version of some aggregates, and prints the
+//! fingerprints, the drift, the plan and every row. It prints only what a writer with those features has too.
+
+#[cfg(feature = "follower")]
+mod follower;
 
 use std::error::Error;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -12,7 +15,7 @@ use serde::Serialize;
 
 #[derive(Serialize, SinkField, ClickHouseSink)]
 #[sink(context = "sales", aggregate = "order")]
-#[cfg_attr(feature = "unreleased", sink(history_views, events = Priced))]
+#[cfg_attr(feature = "typed-views", sink(history_views, events = Priced))]
 struct Order {
     #[serde(alias = "buyer")]
     customer: String,
@@ -25,7 +28,7 @@ struct Order {
 }
 
 #[derive(Serialize)]
-#[cfg_attr(feature = "unreleased", derive(clickhouse_sink::SinkEvent))]
+#[cfg_attr(feature = "typed-views", derive(clickhouse_sink::SinkEvent))]
 struct Priced {
     cents: u64,
 }
@@ -62,32 +65,38 @@ fn time(version: u64) -> SystemTime {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let [_, database, mode, version] = &Vec::from_iter(std::env::args())[..] else {
-        return Err("give a database, a mode and a version".into());
+    let [_, database, mode, turn, features] = &Vec::from_iter(std::env::args())[..] else {
+        return Err("give a database, a mode, a turn and the other writer's features".into());
     };
     let options = SinkOptions::new(database).ddl(if mode == "auto" { DdlMode::Auto } else { DdlMode::Validate });
-    let version = version.parse()?;
-    write_and_print(options.clone(), version, &order(version)).await?;
-    if cfg!(feature = "unreleased") {
-        // The views that only this side has must read what both have written.
+    let (version, with_typed_views) = (turn.parse()?, features.contains("typed-views"));
+    print_schema_and_rows(&write(options.clone(), version, &order(version)).await?, with_typed_views).await?;
+    if cfg!(feature = "typed-views") {
+        // The typed views must read what both writers have written, also if the other writer has no typed views.
         let sql = format!(
             "SELECT (SELECT sum(cents) FROM {database}.sales_order_event_priced), \
              (SELECT count() FROM {database}.sales_order_history_flat WHERE total_cents > 0)"
         );
-        let client = Client::default().with_url(std::env::var("CLICKHOUSE_URL")?);
-        let answer = client.query_raw(&sql).fetch_bytes("TSV")?.collect().await?;
-        assert_eq!(answer, format!("{}\t{}\n", 3 * (1..=version).sum::<u64>(), 3 * version));
+        assert_eq!(fetch(&sql).await?, format!("{}\t{}\n", 3 * (1..=version).sum::<u64>(), 3 * version));
     }
-    write_and_print(options, version, &Stored { order: order(version), password: "hunter2" }).await
+    #[cfg(feature = "follower")]
+    if features.contains("follower") {
+        follower::take_turn(options.clone(), version).await?;
+    }
+    let stored = Stored { order: order(version), password: "hunter2" };
+    print_schema_and_rows(&write(options, version, &stored).await?, with_typed_views).await
 }
 
-async fn write_and_print<T: ClickHouseSink>(
-    options: SinkOptions,
-    version: u64,
-    state: &T,
-) -> Result<(), Box<dyn Error>> {
-    let client = Client::default().with_url(std::env::var("CLICKHOUSE_URL")?);
-    let sink = Sink::<T>::connect(client.clone(), options).await?;
+fn client() -> Result<Client, Box<dyn Error>> {
+    Ok(Client::default().with_url(std::env::var("CLICKHOUSE_URL")?))
+}
+
+async fn fetch(sql: &str) -> Result<String, Box<dyn Error>> {
+    Ok(String::from_utf8(client()?.query_raw(sql).fetch_bytes("TSV")?.collect().await?.into())?)
+}
+
+async fn write<T: ClickHouseSink>(options: SinkOptions, version: u64, state: &T) -> Result<Sink<T>, Box<dyn Error>> {
+    let sink = Sink::connect(client()?, options).await?;
     let mut commits = Vec::new();
     for id in ["b", "a", "c"] {
         let commit = Commit::new(id, version, time(version), state)?.tenant_id("acme").deleted(id == "c");
@@ -99,19 +108,28 @@ async fn write_and_print<T: ClickHouseSink>(
         )?);
     }
     sink.write(&commits).await?;
+    Ok(sink)
+}
 
+async fn print_schema_and_rows<T: ClickHouseSink>(
+    sink: &Sink<T>,
+    with_typed_views: bool,
+) -> Result<(), Box<dyn Error>> {
     let schema = sink.schema();
     println!("{}\n{}\n{}", T::FLAT_FINGERPRINT, sink.drift().await?, sink.plan().await?);
     let tables = [schema.state_events_table(), schema.state_table(), schema.events_table()];
     let sources = tables.map(|table| schema.qualified(table) + " FINAL");
+    // A rebuild's tables have a random name. The `erase` of 4a65ed3 leaves a random comment, which nothing needs.
+    let left_out = if with_typed_views { "^rebuild" } else { "history_flat|state_at|event_priced" };
     let definitions = format!(
-        "SELECT name, replaceAll(create_table_query, database, '') FROM system.tables \
-         WHERE database = '{}' AND NOT match(name, 'history_flat|state_at|event_priced') ORDER BY 1",
+        "SELECT name, replaceRegexpAll(replaceAll(create_table_query, database, ''), \
+         ' COMMENT .clickhouse-sink tokens/1 [0-9a-f]+.', '') FROM system.tables \
+         WHERE database = '{}' AND NOT match(name, '{left_out}') ORDER BY 1",
         schema.database()
     );
     let rows = sources.into_iter().chain([schema.qualified(schema.state_flat_view())]);
     for sql in rows.map(|source| format!("SELECT * FROM {source} ORDER BY 1, 5")).chain([definitions]) {
-        println!("{}", String::from_utf8_lossy(&client.query_raw(&sql).fetch_bytes("TSV")?.collect().await?));
+        println!("{}", fetch(&sql).await?);
     }
     Ok(())
 }
