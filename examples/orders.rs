@@ -49,7 +49,7 @@ const QUERIES: [(&str, &str); 4] = [
         "SELECT toYYYYMM(commit_time) AS month, event_name, count() AS events FROM $db.sales_order_events FINAL \
          GROUP BY ALL ORDER BY ALL",
     ),
-    ("Commits stored, without FINAL", "SELECT count() AS commits FROM $db.sales_order_state_events"),
+    ("Commits, each counted once", "SELECT count() AS commits FROM $db.sales_order_state_events FINAL"),
 ];
 
 #[tokio::main]

@@ -68,8 +68,18 @@ async fn every_write_reaches_every_server(servers: &[Server], databases: &[Datab
     let other = Sink::connect(servers[1].client(), options.clone()).await.unwrap();
 
     for_each_table(databases, "SYSTEM STOP MERGES").await;
-    proxy.break_inserts([Fault::CutBody(0.5), Fault::LostReply]);
-    sink.write(&commits(0..100, 1)).await.unwrap();
+    // The last retry reaches the other server, as behind a load balancer.
+    proxy.break_inserts([Fault::CutBody(0.5), Fault::LostReply].into_iter().chain([Fault::Answer(503, ""); 100]));
+    let change_server = async {
+        while sink.stats().retries < 3 {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        proxy.move_to(&servers[1]);
+        proxy.decide(|_| None);
+    };
+    let retried = commits(0..100, 1);
+    tokio::join!(sink.write(&retried), change_server).0.unwrap();
+    proxy.move_to(&servers[0]);
     assert_everywhere(databases, "", 100, 100).await;
     other.write(&commits(0..100, 1)).await.unwrap();
     assert_everywhere(databases, "FINAL", 100, 100).await;

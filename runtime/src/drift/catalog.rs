@@ -75,7 +75,7 @@ impl Catalog {
 
     /// The most materialized views that read this table on any server.
     #[cfg(feature = "client")]
-    pub(crate) fn most_views_on(&self, table: &str) -> usize {
+    pub(crate) fn max_materialized_views_on(&self, table: &str) -> usize {
         self.servers().filter_map(|server| server.objects.get(table)).map(|table| table.dependents).max().unwrap_or(0)
     }
 

@@ -1,10 +1,11 @@
 //! An aggregate's `context` and `aggregate` names, and the table names that are built from them.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::fmt;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail, render};
+use crate::sql::writer::{SqlWriter, render};
 
 pub(crate) const STATE_EVENTS: &str = "_state_events";
 pub(crate) const STATE: &str = "_state";
@@ -35,6 +36,9 @@ pub(crate) const SUFFIXES: [&str; 12] = [
 
 /// ClickHouse accepts no longer name, so names are compared only up to this length.
 pub(crate) const LONGEST_NAME: usize = 256;
+
+/// The fix for two aggregates that would share a name.
+pub(crate) const RENAME_ONE: &str = ": change the `context` or `aggregate` of one of the two aggregates";
 
 /// A kind of aggregate: the bounded context that it lives in, and its name there.
 ///
@@ -77,15 +81,12 @@ impl AggregateType {
     ///
     /// [`ErrorKind::Options`], which names the first two types that share a table.
     pub fn check_distinct<'a>(types: impl IntoIterator<Item = &'a Self>) -> Result<()> {
-        let mut seen: Vec<(&Self, NameBuffer)> = Vec::new();
-        for ty in types {
-            let prefix = NameBuffer::of_table(ty, "");
-            for (other, other_prefix) in &seen {
-                if let Some(suffix) = prefix.shared_suffix(other_prefix) {
-                    return Err(Error::new(ErrorKind::Options, render(|out| write_shared(out, other, ty, suffix))));
-                }
+        let mut owners = HashMap::new();
+        for (ty, table) in types.into_iter().flat_map(|ty| SUFFIXES.map(|suffix| (ty, ty.name(suffix)))) {
+            if let Some(other) = owners.insert(table.clone(), ty) {
+                let message = format!("{other} and {ty} would share the table `{table}`{RENAME_ONE}");
+                return Err(Error::new(ErrorKind::Options, message));
             }
-            seen.push((ty, prefix));
         }
         Ok(())
     }
@@ -130,7 +131,7 @@ pub(crate) struct NameBuffer {
 }
 
 impl NameBuffer {
-    const EMPTY: Self = Self { bytes: [0; LONGEST_NAME], len: 0 };
+    pub(crate) const EMPTY: Self = Self { bytes: [0; LONGEST_NAME], len: 0 };
 
     /// The name of the aggregate's table with this suffix. An empty suffix gives the prefix of all its tables.
     pub(crate) const fn of_table(aggregate: &AggregateType, suffix: &str) -> Self {
@@ -147,68 +148,5 @@ impl NameBuffer {
             Ok(name) => name,
             Err(_) => "",
         }
-    }
-
-    /// If these two prefixes can give the same table name, returns the suffix that gives that name after `self`.
-    const fn shared_suffix(&self, other: &Self) -> Option<&'static str> {
-        let common = if self.len < other.len { self.len } else { other.len };
-        let mut unread = common;
-        // Compares from the end, because prefixes in one context start alike.
-        while unread > 0 {
-            unread -= 1;
-            if self.bytes[unread] != other.bytes[unread] {
-                return None;
-            }
-        }
-        let mut pair = 0;
-        while pair < SUFFIXES.len() * SUFFIXES.len() {
-            let (ours, theirs) = (SUFFIXES[pair / SUFFIXES.len()], SUFFIXES[pair % SUFFIXES.len()]);
-            let len = self.len + ours.len();
-            let mut at = common;
-            if len == other.len + theirs.len() {
-                while at < len && self.byte(ours, at) == other.byte(theirs, at) {
-                    at += 1;
-                }
-            }
-            if at == len {
-                return Some(ours);
-            }
-            pair += 1;
-        }
-        None
-    }
-
-    const fn byte(&self, suffix: &str, at: usize) -> u8 {
-        if at < self.len { self.bytes[at] } else { suffix.as_bytes()[at - self.len] }
-    }
-}
-
-const fn write_shared(out: &mut SqlWriter<'_>, a: &AggregateType, b: &AggregateType, suffix_of_b: &str) {
-    out.texts(&[a.context(), "/", a.aggregate(), " and ", b.context(), "/", b.aggregate()]);
-    out.text(" would share the table `");
-    b.write_name(out, suffix_of_b);
-    out.text("`: change the `context` or `aggregate` of one of the two aggregates");
-}
-
-/// Fails the build if two of these states would share a table. Each state is given with the name of its Rust type.
-#[track_caller]
-pub(crate) const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N]) {
-    let mut prefixes = [NameBuffer::EMPTY; N];
-    let mut b = 0;
-    while b < N {
-        prefixes[b] = NameBuffer::of_table(states[b].1, "");
-        let mut a = 0;
-        while a < b {
-            if let Some(suffix) = prefixes[b].shared_suffix(&prefixes[a]) {
-                let mut message = [0; MAX_MESSAGE];
-                let mut out = SqlWriter::new(&mut message);
-                out.texts(&["`", states[a].0, "` and `", states[b].0, "` collide, as "]);
-                write_shared(&mut out, states[a].1, states[b].1, suffix);
-                let len = out.len();
-                fail(&message, len);
-            }
-            a += 1;
-        }
-        b += 1;
     }
 }

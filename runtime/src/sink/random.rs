@@ -1,11 +1,12 @@
 //! Random numbers for ids and jitter.
 
 use std::hash::{BuildHasher, RandomState};
+use std::time::SystemTime;
 
-/// The operating system seeds this. A thread's shared generator would not do: the application could seed it, and a
-/// deduplication token that repeats after a restart loses its insert.
+/// A deduplication token that repeats loses its insert, so this uses no generator that the application could seed. The
+/// process id and the time tell apart the copies of a process that was forked, or restored from a snapshot.
 pub(super) fn random_u64() -> u64 {
-    RandomState::new().hash_one(())
+    RandomState::new().hash_one((std::process::id(), SystemTime::now()))
 }
 
 /// A number from 0 to 1.

@@ -51,7 +51,7 @@ impl FromStr for Fingerprint {
 
 impl fmt::Display for Fingerprint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0.to_be_bytes()))
+        f.pad(&format!("{:016x}", self.0))
     }
 }
 

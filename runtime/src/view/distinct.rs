@@ -2,67 +2,65 @@
 
 use super::description::View;
 use super::valid::{fail_with, name_of_view};
-use crate::model::aggregate::{self, AggregateType, NameBuffer, SUFFIXES};
+use crate::model::aggregate::{AggregateType, NameBuffer, RENAME_ONE, SUFFIXES};
 use crate::sql::writer::same_text;
 
 /// Fails the build if two of these states would share a table or a view. Each state is given with the name of its Rust
 /// type. Its entry in `views` may be empty if it has only the flat view.
 #[track_caller]
 pub const fn check_distinct<const N: usize>(states: [(&str, &AggregateType); N], views: [&[View]; N]) {
-    aggregate::check_distinct(states);
-    let mut pair = 0;
-    while pair < N * N {
-        let (a, b) = (pair / N, pair % N);
-        if views[a].len() < 2 {
-            pair += N;
-            continue;
-        }
-        if a != b && is_prefix_of_either(states[a].1, states[b].1) {
-            let mut ours = views[a];
-            while let [view, rest @ ..] = ours {
-                let name = name_of_view(view);
-                if has_name(states[b].1, views[b], name.as_str()) {
-                    let fix = "`: change the `context` or `aggregate` of one of the two aggregates";
-                    fail_with(&[
-                        "`",
-                        states[a].0,
-                        "` and `",
-                        states[b].0,
-                        "` would share the name `",
-                        name.as_str(),
-                        fix,
-                    ]);
-                }
-                ours = rest;
+    let (mut prefixes, mut b) = ([NameBuffer::EMPTY; N], 0);
+    while b < N {
+        prefixes[b] = NameBuffer::of_table(states[b].1, "");
+        let mut a = 0;
+        while a < b {
+            if is_prefix_of_either(&prefixes[a], &prefixes[b])
+                && let Some(name) = shared_name((states[a].1, views[a]), (states[b].1, views[b]))
+            {
+                let (a, b) = (states[a].0, states[b].0);
+                fail_with(&["`", a, "` and `", b, "` would share the name `", name.as_str(), "`", RENAME_ONE]);
             }
+            a += 1;
         }
-        pair += 1;
+        b += 1;
     }
 }
 
 /// Whether one aggregate's table prefix starts with the other's. Only then can the two share a name.
-const fn is_prefix_of_either(a: &AggregateType, b: &AggregateType) -> bool {
-    let (a, b) = (NameBuffer::of_table(a, ""), NameBuffer::of_table(b, ""));
-    let (a, b) = (a.as_str(), b.as_str());
-    let len = if a.len() < b.len() { a.len() } else { b.len() };
-    same_text(a.split_at(len).0, b.split_at(len).0)
+const fn is_prefix_of_either(a: &NameBuffer, b: &NameBuffer) -> bool {
+    let mut unread = if a.len < b.len { a.len } else { b.len };
+    // Compares from the end, because prefixes in one context start alike.
+    while unread > 0 && a.bytes[unread - 1] == b.bytes[unread - 1] {
+        unread -= 1;
+    }
+    unread == 0
 }
 
-const fn has_name(aggregate: &AggregateType, mut views: &[View], name: &str) -> bool {
-    let mut suffixes = SUFFIXES.as_slice();
-    while let [suffix, rest @ ..] = suffixes {
-        if same_text(NameBuffer::of_table(aggregate, suffix).as_str(), name) {
-            return true;
+/// An aggregate and its views.
+type Objects<'a> = (&'a AggregateType, &'a [View]);
+
+const fn shared_name(a: Objects<'_>, b: Objects<'_>) -> Option<NameBuffer> {
+    let mut at_a = 0;
+    while let Some(name) = nth_name(a, at_a) {
+        let mut at_b = 0;
+        while let Some(other) = nth_name(b, at_b) {
+            if same_text(name.as_str(), other.as_str()) {
+                return Some(name);
+            }
+            at_b += 1;
         }
-        suffixes = rest;
+        at_a += 1;
     }
-    while let [view, rest @ ..] = views {
-        if same_text(name_of_view(view).as_str(), name) {
-            return true;
-        }
-        views = rest;
+    None
+}
+
+/// The names of an aggregate's tables come first, and then the names of its views.
+const fn nth_name((aggregate, views): Objects<'_>, index: usize) -> Option<NameBuffer> {
+    match index.checked_sub(SUFFIXES.len()) {
+        None => Some(NameBuffer::of_table(aggregate, SUFFIXES[index])),
+        Some(index) if index < views.len() => Some(name_of_view(&views[index])),
+        Some(_) => None,
     }
-    false
 }
 
 /// Fails the build if two of these states would share a table or a view, whatever their options. The error names both

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clickhouse_sink::{ClickHouseSink, DdlMode, DifferenceKind, ErrorKind, Sink, SinkOptions};
 use test_server::{Config, Database, Fault, Proxy, Server, engine_version};
 
+use super::{lose_rows, write_with_late_retry};
 use crate::following::{Journal, orders};
 use crate::support::*;
 use crate::view_upgrades::{EACH_VIEW, Typed, typed_commit};
@@ -97,6 +98,13 @@ async fn validate_needs_only_select_and_insert() {
     sink.catch_up().await.unwrap();
     assert!(sink.plan().await.unwrap().is_empty());
     assert_eq!(counts(&db).await, [2, 2, 4]);
+
+    stop_merges(&db).await;
+    let proxy = Proxy::start(&SERVER).await;
+    let sink = Sink::connect(as_owner(&db, proxy.client()), options(&db).ddl(DdlMode::Validate)).await.unwrap();
+    write_with_late_retry(&proxy, &sink, &commits(2..3), lose_rows(&db, "state", "aggregate_id = 'order-2'")).await;
+    assert_eq!((sink.stats().repairs, sink.write_missing(&commits(0..4)).await.unwrap()), (1, 1));
+    assert_eq!(counts(&db).await, [4, 4, 8]);
 }
 
 #[tokio::test]

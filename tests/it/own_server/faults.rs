@@ -74,7 +74,7 @@ async fn an_insert_that_was_encoded_ahead_is_retried_with_the_same_bytes() {
 async fn after_a_lost_reply_commits_of_any_shape_are_found_stored() {
     let setup = Proxied::start().await;
     let eventless = Commit::new("b", u64::MAX, time(), &Order { customer: "é".repeat(9000), total_cents: 1 }).unwrap();
-    let full = commit("\u{feff}a'\n\0\\\"\u{2028}😀", 1)
+    let full = commit("\u{feff}%41, +a'\n\0\\\"\u{2028}😀", 1)
         .tenant_id("t".repeat(128))
         .header("a", "1")
         .header("b", "")
@@ -93,7 +93,12 @@ async fn after_a_lost_reply_commits_of_any_shape_are_found_stored() {
 async fn after_a_lost_reply_the_largest_insert_is_found_stored() {
     let setup = Proxied::start().await;
     let sink = setup.sink(|options| options).await;
-    setup.proxy.break_inserts([Fault::LostReply]);
+    let mut lost_reply = Some(Fault::LostReply);
+    setup.proxy.decide(move |request| match request.is_insert() {
+        true => lost_reply.take(),
+        // Many proxies have this limit, and the compressed insert can be below it.
+        false => (request.body.len() > 1 << 20).then_some(REFUSED),
+    });
     sink.write(&commits(0..65_536)).await.unwrap();
     assert_eq!((sink.stats().inserts, sink.stats().retries), (1, 1));
     assert_eq!(counts(&setup.db).await, [65_536, 65_536, 131_072]);
@@ -338,7 +343,8 @@ async fn a_proxys_page_is_retried_whatever_it_says_and_never_shown() {
     for (done, (status, page)) in (0..).zip(pages) {
         let inserts = setup.proxy.break_inserts([Fault::Answer(status, page)]);
         sink.write(&commits(done..done + 1)).await.unwrap();
-        assert_eq!((inserts.lock().unwrap().len(), counts(&setup.db).await[0]), (2, done + 1), "{page}");
+        assert_eq!(counts(&setup.db).await[0], done + 1, "{page}");
+        assert_eq!(inserts.lock().unwrap().len(), 2, "{page}");
     }
 
     let sink = setup.sink(|options| options.retry_for(Duration::ZERO)).await;

@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use memchr::memmem;
-
 use super::value::{Rounding, describe_invalid, is_valid, round_decimal};
 use super::walk::{Absence, Field, Finding, look_alike, walk};
 use crate::column::node::{Content, Node, name};
@@ -157,7 +155,7 @@ fn reads_as_written(node: &Node, value: &str) -> bool {
 fn omit_from_copies(json: &str, omits: &[Omit], mut known_members: Vec<usize>) -> Vec<Edit> {
     let quoted = |keys: &[&str]| Vec::from_iter(keys.iter().flat_map(serde_json::to_string));
     let patterns = Vec::from_iter(omits.iter().map(|omit| quoted(omit.keys)));
-    if !patterns.iter().flatten().any(|key| memmem::find(json.as_bytes(), key.as_bytes()).is_some()) {
+    if !patterns.iter().flatten().any(|key| json.contains(key)) {
         return Vec::new();
     }
     let other_keys = Vec::from_iter(omits.iter().map(|omit| quoted(omit.other_keys)));

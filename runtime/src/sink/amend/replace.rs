@@ -26,7 +26,7 @@ const PLACE: &str = "tenant_id, aggregate_id, version, toYYYYMM(commit_time)";
 type Place = (String, String, u64, i64);
 
 pub(crate) async fn replace(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()> {
-    delivery.overwrite(rows).await?;
+    delivery.write_with_fresh_tokens(rows).await?;
     let connection = &*delivery.connection;
     if !connection.schema.options().history {
         return Ok(());

@@ -45,8 +45,10 @@ enum Progress {
 enum RangeOutcome {
     /// The server refused a query over so many rows.
     TooLarge,
+    /// A row is missing, and the run is only to find such a row.
     Gap,
-    Complete(Progress),
+    /// The range has all its rows, and this is where the run goes on.
+    Done(Progress),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -78,7 +80,7 @@ impl CatchUp {
         self.progress.try_lock().is_ok_and(|progress| is_requested || !matches!(*progress, Progress::Finished))
     }
 
-    /// Makes the run that is due, if any. Only `DdlMode::Auto` fills a gap by itself; the other modes report the gap.
+    /// Runs the catch-up, if one is due. Only `DdlMode::Auto` fills a gap by itself; the other modes report the gap.
     pub(crate) async fn resume(&self) -> Result<()> {
         let may_fill = self.connection.schema.options().ddl == DdlMode::Auto && lock(&self.requests).wants_fill;
         let has_gap = self.run(if may_fill { Action::Fill } else { Action::Find }).await?;
@@ -114,7 +116,7 @@ impl CatchUp {
                     return Ok(true);
                 }
                 // Ranges grow again, as the refusal may have come from a server that was briefly short of memory.
-                RangeOutcome::Complete(next) => (*progress, size) = (next, COMMITS_PER_RANGE.min(size + size / 4 + 1)),
+                RangeOutcome::Done(next) => (*progress, size) = (next, COMMITS_PER_RANGE.min(size + size / 4 + 1)),
             }
         }
         connection.stats.update(|stats| stats.needs_catch_up = false);
@@ -140,12 +142,12 @@ impl CatchUp {
         } else if !find_missing(&self.connection, &scope, Extent::WholeTable).await?.is_empty() {
             return Ok(RangeOutcome::Gap);
         }
-        Ok(RangeOutcome::Complete(range.last.map_or(Progress::Finished, |last| Progress::After(Some(last)))))
+        Ok(RangeOutcome::Done(range.last.map_or(Progress::Finished, |last| Progress::After(Some(last)))))
     }
 }
 
 impl Requests {
-    /// Clears what a complete run has served. A request that came during the run keeps everything for the next run.
+    /// Clears what a complete run has served. If a request came during the run, everything stays pending.
     fn take_served(&mut self) -> Self {
         if self.needs_restart { Self::default() } else { take(self) }
     }
@@ -156,7 +158,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_request_during_a_run_keeps_its_fill_and_the_marker() {
+    fn a_request_during_a_run_stays_pending_and_keeps_the_marker() {
         let mut requests = Requests { needs_restart: true, wants_fill: true, has_marker: true };
         assert!(!requests.take_served().has_marker && requests.wants_fill);
         requests.needs_restart = false;

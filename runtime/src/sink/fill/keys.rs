@@ -7,19 +7,27 @@ use crate::sink::block::insert::key;
 use crate::sink::server::failure::{TOO_LARGE, has_code};
 use crate::sql::writer::literal;
 
-/// The most keys in one query. This bounds the query's size and its memory on the server.
-const KEYS_PER_QUERY: usize = 1 << 16;
+/// About the most bytes of keys in one piece. A query names its keys up to three times, and proxies often refuse a
+/// request of more than a megabyte.
+const BYTES_PER_PIECE: usize = 256 << 10;
 
 /// Selects these commits by their keys, whatever their `commit_time`.
 pub(crate) fn by_key(rows: &[Row<'_>], ttl_seconds: Option<u64>) -> Scope {
-    // The keys go as data in one string. As SQL literals, they would take the server a hundred times as long.
-    let lines = String::from_iter(rows.iter().map(|row| serde_json::json!(key(row)).to_string() + "\n"));
-    let keys = format!("format(JSONCompactEachRow, 't String, a String, v UInt64', {})", literal(&lines));
+    // The keys go in one string, as SQL literals would take the server far longer to parse. A table function could
+    // read that string too, but needs a grant.
+    let keys = literal(&Vec::from_iter(rows.iter().map(encoded_key)).join(","));
+    let keys = format!("(SELECT splitByChar(' ', arrayJoin(splitByChar(',', {keys}))) AS k)");
+    let ids = "decodeURLComponent(k[1]), decodeURLComponent(k[2])";
     Scope {
-        commits: format!("(tenant_id, aggregate_id, version) GLOBAL IN (SELECT t, a, v FROM {keys})"),
-        aggregates: format!("(tenant_id, aggregate_id) GLOBAL IN (SELECT t, a FROM {keys})"),
+        commits: format!("(tenant_id, aggregate_id, version) GLOBAL IN (SELECT {ids}, toUInt64(k[3]) FROM {keys})"),
+        aggregates: format!("(tenant_id, aggregate_id) GLOBAL IN (SELECT {ids} FROM {keys})"),
         ttl_seconds,
     }
+}
+
+fn encoded_key(row: &Row<'_>) -> String {
+    let encode = |id: &str| id.replace('%', "%25").replace(' ', "%20").replace(',', "%2C");
+    format!("{} {} {}", encode(row.tenant_id), encode(row.aggregate_id), row.version)
 }
 
 /// Selects these commits within their span of `commit_time`, so that the server reads no other months.
@@ -40,9 +48,14 @@ pub(crate) async fn in_pieces<'a, T, F: Future<Output = Result<T>>>(
 ) -> Result<Vec<T>> {
     let mut rows = rows.to_vec();
     rows.sort_by_key(key);
-    let (mut results, mut size, mut unread) = (Vec::new(), KEYS_PER_QUERY, &rows[..]);
+    let (mut results, mut size, mut unread) = (Vec::new(), rows.len(), &rows[..]);
     while !unread.is_empty() {
-        let (piece, rest) = unread.split_at(size.min(unread.len()));
+        let mut bytes = 0;
+        let fits = |row: &&Row<'_>| {
+            bytes += encoded_key(row).len() + 1;
+            bytes <= BYTES_PER_PIECE
+        };
+        let (piece, rest) = unread.split_at(unread.iter().take_while(fits).count().clamp(1, size));
         match query(piece.to_vec()).await {
             Err(error) if has_code(&error, TOO_LARGE) && piece.len() > 1 => size = piece.len().div_ceil(2),
             result => {

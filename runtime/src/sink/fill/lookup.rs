@@ -14,12 +14,15 @@ use crate::sink::server::connection::{Connection, Extent};
 /// How far this machine's clock may be from the server's.
 const CLOCK_SKEW: Duration = Duration::from_secs(300);
 
-/// A commit that some table should have and does not.
-pub(crate) struct MissingRow<'a> {
-    pub(crate) row: Row<'a>,
-    pub(crate) is_in_history: bool,
-    /// The state or events table has the commit, and it is too young for the history's TTL to have removed it.
-    pub(crate) has_reached_views: bool,
+/// Which tables lack a commit that they should have.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Gap {
+    /// The materialized views have not seen the commit either.
+    AllTables,
+    /// The history lacks the commit, but the state or events table has it.
+    History,
+    /// The history has the commit.
+    StateOrEvents,
 }
 
 /// For how many seconds each table keeps rows.
@@ -27,16 +30,6 @@ pub(crate) struct MissingRow<'a> {
 pub(crate) struct Ttls {
     history: Option<u64>,
     pub(crate) events: Option<u64>,
-}
-
-/// What the tables have of one commit.
-struct Found<'a> {
-    row: Row<'a>,
-    is_in_history: bool,
-    is_in_events: bool,
-    /// The highest version of the commit's aggregate in the state table.
-    state_version: Option<u64>,
-    is_in_state: bool,
 }
 
 /// The TTLs that the tables have. An operator may have set others than the options name.
@@ -53,15 +46,8 @@ pub(crate) async fn live_ttls(connection: &Connection) -> Result<Ttls> {
 }
 
 /// The commits that some table lacks, although its TTL cannot have removed them.
-pub(crate) async fn missing_rows<'a>(connection: &Connection, rows: &[Row<'a>]) -> Result<Vec<MissingRow<'a>>> {
-    let with_history = connection.schema.options().history;
-    let pieces = in_pieces(rows, |rows| look_up(connection, rows)).await?;
-    let missing = |ttls| pieces.iter().flatten().filter_map(move |found| found.missing(with_history, ttls));
-    // Most look-ups find every row, and so need not read the TTLs.
-    if missing(Ttls::default()).next().is_none() {
-        return Ok(Vec::new());
-    }
-    Ok(missing(live_ttls(connection).await?).collect())
+pub(crate) async fn missing_rows<'a>(connection: &Connection, rows: &[Row<'a>]) -> Result<Vec<(Row<'a>, Gap)>> {
+    Ok(in_pieces(rows, |rows| missing_in_piece(connection, rows)).await?.concat())
 }
 
 /// Whether the events table has an event of any of these commits.
@@ -75,11 +61,11 @@ pub(crate) async fn has_any_event(connection: &Connection, rows: &[Row<'_>]) -> 
 }
 
 /// Whether the history has all these commits, and the state and events tables have exactly the rows that the history
-/// gives them. Unlike [`missing_rows`], this compares whole rows, and sends no key back to the client.
+/// gives them. Unlike [`missing_rows`], this compares whole rows, sends no key back, and ignores the TTLs.
 pub(crate) async fn are_all_stored(connection: &Connection, rows: &[Row<'_>]) -> Result<bool> {
     let history = &connection.schema.qualified(connection.schema.state_events_table());
     let are_stored = |rows: Vec<_>| async move {
-        let scope = by_key_and_time(&rows, connection.schema.options().ttl_seconds());
+        let scope = by_key_and_time(&rows, None);
         let sql = format!("SELECT uniqExact(tenant_id, aggregate_id, version) FROM {history} WHERE {}", scope.commits);
         Ok(connection.query::<[usize; 1]>(Extent::SomeRows, &sql).await? == [[rows.len()]]
             && find_missing(connection, &scope, Extent::SomeRows).await?.is_empty())
@@ -87,20 +73,34 @@ pub(crate) async fn are_all_stored(connection: &Connection, rows: &[Row<'_>]) ->
     Ok(!in_pieces(rows, are_stored).await?.contains(&false))
 }
 
-async fn look_up<'a>(connection: &Connection, rows: Vec<Row<'a>>) -> Result<Vec<Found<'a>>> {
-    let scope = by_key_and_time(&rows, None);
+async fn missing_in_piece<'a>(connection: &Connection, rows: Vec<Row<'a>>) -> Result<Vec<(Row<'a>, Gap)>> {
+    let (scope, with_history) = (by_key_and_time(&rows, None), connection.schema.options().history);
     let history = versions(connection, TableKind::History, &scope).await?;
     let events = versions(connection, TableKind::Events, &scope).await?;
     let state = versions(connection, TableKind::State, &scope).await?;
-    let found = |row: Row<'a>| {
+    let gap = |row: Row<'a>, ttls: Ttls| {
         let aggregate = (row.tenant_id.to_owned(), row.aggregate_id.to_owned());
         let [history, events, state] =
             [&history, &events, &state].map(|table| table.get(&aggregate).map_or(&[][..], Vec::as_slice));
-        let [is_in_history, is_in_events, is_in_state] =
-            [history, events, state].map(|versions| versions.binary_search(&row.version).is_ok());
-        Found { row, is_in_history, is_in_events, is_in_state, state_version: state.last().copied() }
+        let has = |versions: &[u64]| versions.binary_search(&row.version).is_ok();
+        let belongs_in_history = with_history && !may_have_expired(&row, ttls.history);
+        let belongs_in_events = with_history && row.events().len() > 0 && !may_have_expired(&row, ttls.events);
+        let is_missing = belongs_in_history && !has(history)
+            || belongs_in_events && !has(events)
+            || state.last() < Some(&row.version);
+        let gap = match (has(history), belongs_in_history && (has(events) || has(state))) {
+            (true, _) => Gap::StateOrEvents,
+            (false, true) => Gap::History,
+            (false, false) => Gap::AllTables,
+        };
+        is_missing.then_some((row, gap))
     };
-    Ok(rows.into_iter().map(found).collect())
+    // Most look-ups find every row, and so need not read the TTLs.
+    if rows.iter().all(|&row| gap(row, Ttls::default()).is_none()) {
+        return Ok(Vec::new());
+    }
+    let ttls = live_ttls(connection).await?;
+    Ok(rows.into_iter().filter_map(|row| gap(row, ttls)).collect())
 }
 
 /// For each tenant and aggregate, the sorted versions that a table has: those in the scope or, for the state table, all.
@@ -120,19 +120,6 @@ async fn versions(
     );
     let rows = connection.query(Extent::SomeRows, &sql).await?;
     Ok(rows.into_iter().map(|(tenant, aggregate, versions)| ((tenant, aggregate), versions)).collect())
-}
-
-impl<'a> Found<'a> {
-    fn missing(&self, with_history: bool, ttls: Ttls) -> Option<MissingRow<'a>> {
-        let Self { row, is_in_history, is_in_events, is_in_state, state_version } = *self;
-        let belongs_in_history = with_history && !may_have_expired(&row, ttls.history);
-        let belongs_in_events = with_history && row.events().len() > 0 && !may_have_expired(&row, ttls.events);
-        let is_missing = belongs_in_history && !is_in_history
-            || belongs_in_events && !is_in_events
-            || state_version < Some(row.version);
-        let has_reached_views = belongs_in_history && (is_in_events || is_in_state);
-        is_missing.then_some(MissingRow { row, is_in_history, has_reached_views })
-    }
 }
 
 fn may_have_expired(row: &Row<'_>, ttl_seconds: Option<u64>) -> bool {

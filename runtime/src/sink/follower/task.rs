@@ -55,10 +55,10 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
     if let Err(error) = &outcome {
         tracing::error!(parent: &span, %error, "the follower has stopped");
         live.connection.stats.update(|stats| stats.failures += 1);
-        task.tracker.report(Some(error));
+        task.tracker.set_last_error(Some(error));
         let _ = timeout(SHUTDOWN_LIMIT, task.tracker.sync()).await;
     }
-    task.tracker.report(outcome.as_ref().err());
+    task.tracker.set_last_error(outcome.as_ref().err());
 }
 
 struct Task<'a> {
@@ -216,7 +216,7 @@ impl Task<'_> {
                     return self.finish_loading().await;
                 }
                 (None, Some(wake_up)) => self.tracker.note_caught_up(wake_up).await?,
-                (None, None) => self.tracker.report(None),
+                (None, None) => self.tracker.set_last_error(None),
             }
             self.tracker.sync_if_stale().await?;
         }

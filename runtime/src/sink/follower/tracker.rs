@@ -12,9 +12,9 @@ use super::status::Progress;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::server::connection::Connection;
 
-/// Why a step did not go on.
+/// Why the follower's loop was interrupted.
 pub(super) enum Interruption {
-    /// Something else has changed the checkpoint, so this instance starts over from the new checkpoint.
+    /// Something else has changed the checkpoint, so this instance loads the checkpoint again.
     CheckpointChanged,
     Failed(Error),
 }
@@ -36,7 +36,7 @@ pub(super) struct Tracker<'a> {
     freshness: Freshness,
     pub(super) pace: Pace,
     /// Whether an insert was sent since the checkpoint was last read.
-    has_unsynced_insert: bool,
+    has_inserted_since_read: bool,
 }
 
 impl<'a> Tracker<'a> {
@@ -53,7 +53,7 @@ impl<'a> Tracker<'a> {
             position: None,
             freshness: Freshness::default(),
             pace: Pace::new(),
-            has_unsynced_insert: false,
+            has_inserted_since_read: false,
         }
     }
 
@@ -74,6 +74,7 @@ impl<'a> Tracker<'a> {
         Ok(true)
     }
 
+    /// Saves a new run, which reads the store from its start.
     pub(super) async fn start_over(&mut self, start: Checkpoint) -> Result<(), Interruption> {
         self.freshness.newest_commit_time = None;
         self.save(start).await
@@ -85,7 +86,7 @@ impl<'a> Tracker<'a> {
 
     pub(super) async fn before_insert(&mut self) -> Result<(), Interruption> {
         self.sync_if_stale().await?;
-        self.has_unsynced_insert = true;
+        self.has_inserted_since_read = true;
         Ok(())
     }
 
@@ -96,9 +97,10 @@ impl<'a> Tracker<'a> {
         self.pace.make_save_due();
     }
 
-    /// Saves the position, and then releases the callers of `caught_up` who wait for the wake-up with this number.
+    /// Saves the position, and then releases the callers of `caught_up` who wait for this wake-up.
+    /// [`Follower::wake`](crate::Follower::wake) numbers the wake-ups.
     pub(super) async fn note_caught_up(&mut self, wake_up: u64) -> Result<(), Interruption> {
-        self.report(None);
+        self.set_last_error(None);
         self.freshness.caught_up_at = Some(SystemTime::now());
         self.sync().await?;
         self.progress.send_modify(|progress| progress.caught_up_with = wake_up);
@@ -114,17 +116,18 @@ impl<'a> Tracker<'a> {
         if self.pace.is_save_due() {
             return self.save(Checkpoint { position: self.position.clone(), ..self.saved.clone() }).await;
         }
-        self.expect(self.saved.clone()).await
+        self.verify_checkpoint(self.saved.clone()).await
     }
 
     async fn save(&mut self, checkpoint: Checkpoint) -> Result<(), Interruption> {
         self.checkpoints.save(&self.saved, &checkpoint, &self.freshness).await?;
-        self.expect(checkpoint).await?;
+        self.verify_checkpoint(checkpoint).await?;
         self.pace.note_save();
         Ok(())
     }
 
-    async fn expect(&mut self, expected: Checkpoint) -> Result<(), Interruption> {
+    /// Reads the checkpoint, and interrupts the follower unless it is the expected checkpoint.
+    async fn verify_checkpoint(&mut self, expected: Checkpoint) -> Result<(), Interruption> {
         let asked_at = Instant::now();
         let Some((found, _)) = self.checkpoints.load().await? else { return Err(Interruption::CheckpointChanged) };
         self.refuse_newer_generation(&found).await?;
@@ -137,7 +140,7 @@ impl<'a> Tracker<'a> {
     }
 
     fn adopt(&mut self, checkpoint: Checkpoint) {
-        (self.position, self.has_unsynced_insert) = (checkpoint.position.clone(), false);
+        (self.position, self.has_inserted_since_read) = (checkpoint.position.clone(), false);
         self.progress.send_modify(|Progress { status, .. }| {
             status.position.clone_from(&checkpoint.position);
             status.is_rebuilding = checkpoint.phase != Phase::Following;
@@ -147,16 +150,17 @@ impl<'a> Tracker<'a> {
         self.saved = checkpoint;
     }
 
+    /// Fails if a newer generation has taken over. If this instance may have spoilt the rebuild, it makes another due.
     async fn refuse_newer_generation(&mut self, found: &Checkpoint) -> Result<()> {
         let (ours, theirs) = (self.generation, found.generation);
         if theirs <= ours {
             return Ok(());
         }
-        if self.has_unsynced_insert && matches!(found.phase, Phase::Swapping | Phase::Following) {
+        if self.has_inserted_since_read && matches!(found.phase, Phase::Swapping | Phase::Following) {
             // This instance's last insert may have arrived after the rebuild's rows, so the rebuild must run again.
             self.checkpoints.save(found, &Checkpoint::start(theirs, Phase::RebuildDue), &Freshness::default()).await?;
         }
-        self.has_unsynced_insert = false;
+        self.has_inserted_since_read = false;
         let message = format!(
             "the tables are at generation {theirs}, and this follower is of generation {ours}: \
              run the newer release, or give this follower a `generation` above {theirs} to rebuild with it"
@@ -167,11 +171,11 @@ impl<'a> Tracker<'a> {
     pub(super) fn note_retry(&mut self, error: &Error) {
         tracing::warn!(%error, "trying again");
         self.checkpoints.connection.stats.update(|stats| stats.retries += 1);
-        self.report(Some(error));
+        self.set_last_error(Some(error));
     }
 
     /// Sets or clears the last error, in the status and for the next save.
-    pub(super) fn report(&mut self, error: Option<&Error>) {
+    pub(super) fn set_last_error(&mut self, error: Option<&Error>) {
         let text = error.map(Error::to_string).unwrap_or_default();
         if text != self.freshness.last_error {
             self.freshness.last_error = text;

@@ -9,6 +9,8 @@ use crate::error::{Error, ErrorKind};
 
 /// What the server's error message starts with.
 const CODE: &str = "Code: ";
+/// The line with the code has one of these: for the server's own exceptions, or for those of its libraries.
+const AFTER_CODE: [&str; 3] = ["Exception: ", ", e.code() = ", ", type: "];
 
 pub(crate) const BAD_ARGUMENTS: u32 = 36;
 pub(crate) const UNKNOWN_SETTING: u32 = 115;
@@ -131,10 +133,14 @@ fn server_error(reply: &str) -> Option<Error> {
         let (text, after_label) = (&reply[at..], &reply[at + CODE.len()..]);
         let (code, rest) = after_label.split_at(after_label.bytes().take_while(u8::is_ascii_digit).count());
         // The client gives the code alone if the body is unreadable. A proxy's page may have a "Code" of its own.
-        let is_servers = at == 0 && rest.is_empty() || rest.lines().next()?.contains("Exception: ");
-        is_servers.then_some((code.parse().ok()?, without_proxys_text(text)))
+        let is_servers = at == 0 && rest.is_empty()
+            || AFTER_CODE.iter().any(|mark| rest.lines().take(1).any(|line| line.contains(mark)));
+        is_servers.then_some((code.parse().ok()?, text))
     })?;
-    let mut message = format!("ClickHouse answered: {text:.2000}");
+    let mut message = match end_of_message(text) {
+        Some(end) => format!("ClickHouse answered: {:.2000}", &text[..end]),
+        None => format!("ClickHouse answered with the error code {code}"),
+    };
     if WRONG_ACCOUNT.contains(&code) || code == ACCESS_DENIED && text.contains(" default: ") {
         message += "\nThe client ignores credentials in its URL: give them to `with_user` and `with_password`.";
     }
@@ -144,15 +150,12 @@ fn server_error(reply: &str) -> Option<Error> {
     Some(Error::new(kind, message).with_code(Some(code)))
 }
 
-/// The server ends a message with the error's name, as in `(UNKNOWN_TABLE)`. Whatever follows may be a proxy's, and may
-/// repeat the request's password. Of a message without such an end, only the first line is certain to be the server's.
-fn without_proxys_text(text: &str) -> &str {
-    let end = text.match_indices(". (").find_map(|(at, start)| {
-        let name = text[at + start.len()..].split_once(')')?.0;
-        let is_name = name.len() > 1 && name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
-        is_name.then_some(at + start.len() + name.len() + 1)
-    });
-    &text[..end.or_else(|| text.find('\n')).unwrap_or(text.len())]
+/// The server follows its message with its version, as in ` (version 24.8.4.1`. Text after that, or text without
+/// that end, may be a proxy's, and may repeat the request's password.
+fn end_of_message(text: &str) -> Option<usize> {
+    let is_version =
+        |rest: &str| rest.chars().take_while(|c| matches!(c, '0'..='9' | '.')).filter(|c| *c == '.').count() == 3;
+    text.match_indices(" (version ").find(|(at, label)| is_version(&text[at + label.len()..])).map(|(at, _)| at)
 }
 
 #[cfg(test)]
@@ -172,6 +175,9 @@ mod tests {
             ("Code: 164. DB::Exception: Cannot execute query in readonly mode", false, Some(164)),
             ("<html>Error Code: 503</html>", true, None),
             ("404 Not Found", true, None),
+            ("std::exception. Code: 1001, type: std::filesystem_error, e.what() = denied", false, Some(1001)),
+            ("Poco::Exception. Code: 1000, e.code() = 104, Connection reset by peer", true, Some(1000)),
+            ("Code: 999. Coordination::Exception: Session expired", true, Some(999)),
             ("<html><title>403 Forbidden</title></html>", true, None),
             ("Status Code: 500\nCode: 60. DB::Exception: No table", false, Some(60)),
         ];
@@ -182,12 +188,13 @@ mod tests {
 
     #[test]
     fn only_the_servers_own_words_are_shown() {
-        for page in [
-            "key hunter2\nCode: 60. DB::Exception: No table. (UNKNOWN_TABLE) (version 26.1) key hunter2",
-            "Code: 60. DB::Exception: No table.\nX-ClickHouse-Key: hunter2",
+        for (page, shown) in [
+            ("key hunter2\nCode: 60. DB::Exception: No table. (version 26.1.1.1) key hunter2", "No table."),
+            ("Code: 60. DB::Exception: No table.\nX-ClickHouse-Key: hunter2\nFailed. (E502) (version 1.25)", "code 60"),
+            (r#"{"error":"Code: 60. DB::Exception: No tab","headers":{"x-clickhouse-key":"hunter2"}}"#, "code 60"),
         ] {
             let message = classified(page).to_string();
-            assert!(message.contains("No table.") && !message.contains("hunter2"), "{message}");
+            assert!(message.ends_with(shown) && !message.contains("hunter2"), "{message}");
         }
     }
 

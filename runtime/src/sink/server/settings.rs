@@ -16,6 +16,7 @@ pub(super) const ALWAYS: &[Setting] = &[
     ("result_overflow_mode", "throw"),
     ("group_by_overflow_mode", "throw"),
     ("set_overflow_mode", "throw"),
+    ("transfer_overflow_mode", "throw"),
     ("limit", "0"),
     ("offset", "0"),
     ("distinct_overflow_mode", "throw"),

@@ -7,17 +7,15 @@ use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
-use super::repair::Repair;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::TableKind;
 use crate::sink::block::insert::{self, Insert, new_token};
 use crate::sink::fill::copy::copy_missing;
 use crate::sink::fill::keys::{by_key_and_time, in_pieces};
-use crate::sink::fill::lookup::{self, MissingRow};
+use crate::sink::fill::lookup::{self, Gap};
 use crate::sink::monitor::SchemaMonitor;
 use crate::sink::server::connection::{Connection, Extent, MaterializedViews};
-use crate::sink::server::failure::ACCESS_DENIED;
 use crate::sink::timers::LastPass;
 use crate::sql::writer::{list, literal};
 
@@ -79,8 +77,8 @@ impl Delivery {
     }
 
     /// Stores the rows with a new token for every attempt, so an acknowledgement always means that these very rows are
-    /// stored. The look-up after a retry could not promise that, as it would take an earlier form of a commit for them.
-    pub(crate) async fn overwrite(&self, rows: &[Row<'_>]) -> Result<()> {
+    /// stored. The look-up after a retry could mistake a commit's original for its correction.
+    pub(crate) async fn write_with_fresh_tokens(&self, rows: &[Row<'_>]) -> Result<()> {
         self.check_sizes(rows)?;
         let write = async {
             for insert in insert::split(rows, self.has_history()) {
@@ -139,9 +137,9 @@ impl Delivery {
             let own_rows = insert.rows(rows);
             let views = self.views_for_retry(&own_rows).await?;
             self.send(rows, insert, &insert.token, views).await?;
-            // The usual retry follows a lost reply. It finds its events there, and every other row too.
+            // Usually only the reply was lost. The events were then there before the retry, and so is every other row.
             if views == MaterializedViews::Run || !lookup::are_all_stored(&self.connection, &own_rows).await? {
-                self.confirm(&own_rows, views).await?;
+                self.look_up_and_repair(&own_rows, views).await?;
             }
             // The retry may have closed a gap that the sink had found. Looking again then clears `needs_catch_up`.
             self.monitor.resume_catch_up().await;
@@ -196,7 +194,7 @@ impl Delivery {
         self.monitor.ensure_writable().await?;
         let can_skip = async {
             Ok(lookup::has_any_event(connection, rows).await?
-                && connection.catalog().await?.most_views_on(&schema.local_name(TableKind::History))
+                && connection.catalog().await?.max_materialized_views_on(&schema.local_name(TableKind::History))
                     <= schema.materialized_views().len())
         };
         match can_skip.await {
@@ -209,14 +207,8 @@ impl Delivery {
 
     /// A table records an insert's token just before it stores the rows. If the server dies in between, or a
     /// replica loses the part, that table acknowledges every retry and stores none. So look for the rows.
-    async fn confirm(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
-        let mut missing = match self.missing_rows(rows).await {
-            Err(error) if error.code() == Some(ACCESS_DENIED) && views == MaterializedViews::Run => {
-                tracing::warn!(%error, "a retried insert cannot be confirmed without `SELECT`");
-                return Ok(());
-            }
-            missing => missing?,
-        };
+    async fn look_up_and_repair(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
+        let mut missing = self.missing_rows(rows).await?;
         if !missing.is_empty() && self.connection.schema.options().topology.replicated {
             sleep(REPLICA_LAG).await;
             missing = self.missing_rows(rows).await?;
@@ -236,7 +228,7 @@ impl Delivery {
     }
 
     /// Puts the rows into the tables that lack them, and into no other.
-    async fn repair(&self, mut missing: Vec<MissingRow<'_>>) -> Result<()> {
+    async fn repair(&self, mut missing: Vec<(Row<'_>, Gap)>) -> Result<()> {
         let mut attempts = 0..REPAIR_ATTEMPTS;
         while !missing.is_empty() {
             if attempts.next().is_none() {
@@ -244,20 +236,22 @@ impl Delivery {
                                check the tables for a row policy that hides them, or a TTL that deletes them";
                 return Err(Error::new(ErrorKind::Rejected, message));
             }
-            let repair = Repair::of(&missing);
-            self.resend(&repair.into_all_tables, MaterializedViews::Run).await?;
-            self.resend(&repair.into_history_only, MaterializedViews::Skip).await?;
-            self.copy_from_history(&repair.from_history).await?;
+            let with = |gaps: &[Gap]| {
+                Vec::from_iter(missing.iter().filter(|(_, gap)| gaps.contains(gap)).map(|(row, _)| *row))
+            };
+            self.resend(&with(&[Gap::AllTables]), MaterializedViews::Run).await?;
+            self.resend(&with(&[Gap::History]), MaterializedViews::Skip).await?;
+            self.copy_from_history(&with(&[Gap::History, Gap::StateOrEvents])).await?;
             // With replicas the repair is trusted, as a second look-up could reach a replica that lags.
             if self.connection.schema.options().topology.replicated {
                 break;
             }
-            missing = self.missing_rows(&Vec::from_iter(missing.iter().map(|one| one.row))).await?;
+            missing = self.missing_rows(&Vec::from_iter(missing.iter().map(|(row, _)| *row))).await?;
         }
         Ok(())
     }
 
-    /// Sends the rows as new inserts. Their retries need no look-up here, since the caller looks the rows up again.
+    /// Sends the rows as new inserts. Their retries get no look-up here, as [`repair`](Self::repair) sees to that.
     async fn resend(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
         for insert in insert::split(rows, self.has_history()) {
             self.connection.with_retries(|| self.send(rows, &insert, &insert.token, views)).await?;
@@ -266,7 +260,7 @@ impl Delivery {
         Ok(())
     }
 
-    async fn missing_rows<'a>(&self, rows: &[Row<'a>]) -> Result<Vec<MissingRow<'a>>> {
+    async fn missing_rows<'a>(&self, rows: &[Row<'a>]) -> Result<Vec<(Row<'a>, Gap)>> {
         self.connection.with_retries(|| lookup::missing_rows(&self.connection, rows)).await
     }
 
