@@ -26,8 +26,15 @@ pub(crate) fn by_key(rows: &[Row<'_>], ttl_seconds: Option<u64>) -> Scope {
 }
 
 fn encoded_key(row: &Row<'_>) -> String {
-    let encode = |id: &str| id.replace('%', "%25").replace(' ', "%20").replace(',', "%2C");
-    format!("{} {} {}", encode(row.tenant_id), encode(row.aggregate_id), row.version)
+    let mut key = String::with_capacity(row.tenant_id.len() + row.aggregate_id.len() + 24);
+    for id in [row.tenant_id, row.aggregate_id] {
+        id.chars().for_each(|c| match c {
+            '%' | ' ' | ',' => key += &format!("%{:02X}", c as u8),
+            _ => key.push(c),
+        });
+        key.push(' ');
+    }
+    key + &row.version.to_string()
 }
 
 /// Selects these commits within their span of `commit_time`, so that the server reads no other months.

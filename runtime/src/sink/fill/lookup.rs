@@ -1,6 +1,7 @@
 //! Asks the tables whether they have certain commits.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::copy::find_missing;
@@ -52,12 +53,16 @@ pub(crate) async fn missing_rows<'a>(connection: &Connection, rows: &[Row<'a>]) 
 
 /// Whether the events table has an event of any of these commits.
 pub(crate) async fn has_any_event(connection: &Connection, rows: &[Row<'_>]) -> Result<bool> {
-    let table = &connection.schema.qualified(connection.schema.events_table());
-    let has_any = |rows: Vec<_>| async move {
-        let sql = format!("SELECT 1 FROM {table} WHERE {} LIMIT 1", by_key_and_time(&rows, None).commits);
-        connection.has_rows(Extent::SomeRows, &sql).await
+    let (table, is_found) = (&connection.schema.qualified(connection.schema.events_table()), &AtomicBool::new(false));
+    let look_up = |rows: Vec<_>| async move {
+        if connection.schema.options().history && !is_found.load(Ordering::Relaxed) {
+            let sql = format!("SELECT 1 FROM {table} WHERE {} LIMIT 1", by_key_and_time(&rows, None).commits);
+            is_found.store(connection.has_rows(Extent::SomeRows, &sql).await?, Ordering::Relaxed);
+        }
+        Ok(())
     };
-    Ok(connection.schema.options().history && in_pieces(rows, has_any).await?.contains(&true))
+    in_pieces(rows, look_up).await?;
+    Ok(is_found.load(Ordering::Relaxed))
 }
 
 /// Whether the history has all these commits, and the state and events tables have exactly the rows that the history
