@@ -219,7 +219,7 @@ async fn an_insert_has_the_clients_role_and_several_are_refused() {
 async fn a_refusal_says_that_credentials_in_the_url_are_ignored() {
     let client = clickhouse::Client::default().with_url(format!("http://auto:{PASSWORD}@{}", SERVER.address()));
     let error = Sink::<Order>::connect(client.with_user("auto"), SinkOptions::new("analytics")).await.unwrap_err();
-    assert_mentions(error, &["ignores credentials in its URL"]);
+    assert_mentions(error, &["name or password is wrong", "ignores credentials in its URL"]);
 }
 
 #[tokio::test]

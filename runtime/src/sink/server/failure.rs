@@ -141,6 +141,10 @@ fn server_error(reply: &str) -> Option<Error> {
         Some(end) => format!("ClickHouse answered: {:.2000}", &text[..end]),
         None => format!("ClickHouse answered with the error code {code}"),
     };
+    if WRONG_ACCOUNT.contains(&code) {
+        // Newer servers leave their version out before a login, so their own text is not shown.
+        message += "\nThe user's name or password is wrong.";
+    }
     if WRONG_ACCOUNT.contains(&code) || code == ACCESS_DENIED && text.contains(" default: ") {
         message += "\nThe client ignores credentials in its URL: give them to `with_user` and `with_password`.";
     }
