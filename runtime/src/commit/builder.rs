@@ -10,7 +10,7 @@ use super::calendar::{SECONDS_PER_DAY, new_year};
 use super::check::columns::{Expected, check, check_event};
 use super::check::walk::Absence;
 use super::json::writer;
-use super::row::cell;
+use super::row::json_row::json_row;
 use super::row::owned_row::OwnedRow;
 use crate::column::layout::columns::Columns;
 use crate::column::node::ROOT;
@@ -216,7 +216,7 @@ impl<T> Commit<T> {
     /// The commit as one line of `JSONEachRow` for [`SinkSchema::target`](crate::SinkSchema::target),
     /// without the line end: for loading through Kafka, Vector or another client.
     pub fn to_json_row(&self) -> String {
-        cell::json_row(&self.row.as_row())
+        json_row(&self.row.as_row())
     }
 }
 

@@ -239,7 +239,7 @@ impl SchemaMonitor {
 
     /// Outside Cloud, `CREATE DATABASE` gives a plain database, in which a table's path cannot have `{uuid}`.
     async fn refuse_plain_database(&self, catalog: &Catalog) -> Result<()> {
-        let sql = "SELECT 1 FROM system.server_settings WHERE name = 'default_replica_path' AND position(value, '{uuid}') > 0";
+        let sql = "SELECT 1 FROM system.server_settings WHERE name = 'default_replica_path' AND value LIKE '%{uuid}%'";
         // An account that may not read the setting gets the same advice when the first table fails.
         if self.needs_replicated_database()
             && !catalog.connected.is_cloud

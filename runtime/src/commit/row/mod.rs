@@ -1,5 +1,5 @@
-//! A commit's data, and its value in each column of the tables.
+//! A commit's data, owned and borrowed, and its row as JSON.
 
 pub(crate) mod borrowed_row;
-pub(crate) mod cell;
+pub(crate) mod json_row;
 pub(crate) mod owned_row;

@@ -5,12 +5,14 @@ use std::sync::Mutex;
 
 use bytes::Bytes;
 
-use super::native::{self, MAX_ROWS};
+use super::native;
 use crate::commit::calendar::{SECONDS_PER_DAY, date};
 use crate::commit::row::borrowed_row::Row;
 use crate::sink::lock::lock;
 use crate::sink::random::random_u64;
 
+/// The most rows in one insert. The server would split a larger block.
+const MAX_ROWS: usize = 1 << 16;
 /// The most bytes that the rows of one insert may become on the server.
 const MAX_BYTES: usize = 64 << 20;
 
@@ -105,14 +107,13 @@ impl Insert {
     fn new(all_rows: &[Row<'_>], positions: Vec<usize>, with_history: bool) -> Self {
         let rows = Vec::from_iter(positions.iter().map(|&position| all_rows[position]));
         let block = native::block(&rows, with_history);
-        let is_same_aggregate = |a: &Row<'_>, b: &Row<'_>| {
-            a.aggregate_id == b.aggregate_id && native::is_same_text(a.tenant_id.as_bytes(), b.tenant_id.as_bytes())
-        };
+        // An estimate is enough, so the tenants are not compared.
+        let aggregates = rows.chunk_by(|a, b| a.aggregate_id == b.aggregate_id).count();
         Self {
             positions,
             token: new_token(),
             bytes: block.len() - native::header_bytes(with_history),
-            repeats_aggregates: rows.chunk_by(is_same_aggregate).count() * 2 <= rows.len(),
+            repeats_aggregates: aggregates * 2 <= rows.len(),
             with_history,
             block: Mutex::new(Some(block.into())),
         }

@@ -1,62 +1,61 @@
 //! Commits as one block of ClickHouse's `Native` format, which the server reads whole or not at all.
 
-use std::collections::HashMap;
-
 use crate::column::commit_column::CommitColumn;
 use crate::commit::row::borrowed_row::Row;
-use crate::commit::row::cell::{Cell, cell};
 use crate::sql::writer::SqlWriter;
 
-/// The version of the `LowCardinality` layout.
-const DICTIONARY_VERSION: u64 = 1;
-/// The dictionary is part of this block, and its indexes are `UInt16`.
-const DICTIONARY_FLAGS: u64 = 0x600 | 1;
-
 /// About how many bytes a row takes in a block, beside its text.
-const ROW_OVERHEAD: usize = 96;
-
-/// The most rows in a block. A dictionary's index is a `UInt16`, and the server would split a larger block.
-pub(super) const MAX_ROWS: usize = 1 << 16;
+const ROW_OVERHEAD: usize = 112;
 
 /// The bytes that a block spends on the names and types of its columns.
 pub(super) fn header_bytes(with_events: bool) -> usize {
-    CommitColumn::list(with_events).map(|column| column.name().len() + column.ty().len() + 2).sum()
+    CommitColumn::list(with_events).map(|column| column.name().len() + sent_type(column).len() + 2).sum()
+}
+
+/// The server builds the dictionary of a `LowCardinality` column itself.
+fn sent_type(column: CommitColumn) -> &'static str {
+    if column.ty() == "LowCardinality(String)" { "String" } else { column.ty() }
 }
 
 /// Encodes the rows. The same rows always give the same bytes, so a retry sends what the first attempt sent.
 pub(super) fn block(rows: &[Row<'_>], with_events: bool) -> Vec<u8> {
     let capacity = |row: &Row<'_>| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
     let mut block = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
-    write_block(&mut block, rows, with_events);
+    write_length(&mut block, CommitColumn::list(with_events).count());
+    write_length(&mut block, rows.len());
+    for column in CommitColumn::list(with_events) {
+        write_string(&mut block, column.name());
+        write_string(&mut block, sent_type(column));
+        write_column(&mut block, rows, column);
+    }
     block
 }
 
-fn write_block(out: &mut Vec<u8>, rows: &[Row<'_>], with_events: bool) {
-    let columns = CommitColumn::list(with_events);
-    write_length(out, columns.clone().count());
-    write_length(out, rows.len());
-    for column in columns {
-        write_string(out, column.name());
-        write_string(out, column.ty());
-        match column {
-            CommitColumn::CommitId => rows.iter().for_each(|row| write_commit_id(out, row)),
-            CommitColumn::Headers => write_headers(out, rows),
-            CommitColumn::Events => write_events(out, rows),
-            _ if column.ty().starts_with("LowCardinality") => write_dictionary(out, rows, column),
-            _ => rows.iter().for_each(|row| write_scalar(out, cell(row, column))),
-        }
+fn write_column(out: &mut Vec<u8>, rows: &[Row<'_>], column: CommitColumn) {
+    let (each, metadata) = (rows.iter(), rows.iter().map(Row::metadata));
+    match column {
+        CommitColumn::CommitId => each.for_each(|row| write_commit_id(out, row)),
+        CommitColumn::TenantId => each.for_each(|row| write_string(out, row.tenant_id)),
+        CommitColumn::AggregateId => each.for_each(|row| write_string(out, row.aggregate_id)),
+        CommitColumn::Version => each.for_each(|row| out.extend(row.version.to_le_bytes())),
+        CommitColumn::CommitTime => each.for_each(|row| out.extend(row.millis.to_le_bytes())),
+        CommitColumn::Deleted => out.extend(each.map(|row| u8::from(row.deleted))),
+        CommitColumn::CommandType => metadata.for_each(|ids| write_string(out, &ids.command_type)),
+        CommitColumn::StateFingerprint => write_fingerprints(out, rows),
+        CommitColumn::CommandId => metadata.for_each(|ids| write_string(out, &ids.command_id)),
+        CommitColumn::RequestId => metadata.for_each(|ids| write_string(out, &ids.request_id)),
+        CommitColumn::CorrelationId => metadata.for_each(|ids| write_string(out, &ids.correlation_id)),
+        CommitColumn::CausationId => metadata.for_each(|ids| write_string(out, &ids.causation_id)),
+        CommitColumn::Headers => write_headers(out, rows),
+        CommitColumn::State => each.for_each(|row| write_string(out, row.state())),
+        CommitColumn::Events => write_events(out, rows),
     }
 }
 
-#[inline(always)]
-fn write_scalar(out: &mut Vec<u8>, cell: Cell<'_>) {
-    match cell {
-        Cell::Text(text) => write_string(out, text),
-        Cell::Number(number) => write_u64(out, number),
-        Cell::Millis(millis) => out.extend_from_slice(&millis.to_le_bytes()),
-        Cell::Bool(flag) => out.push(flag.into()),
-        Cell::Fingerprint(fingerprint) => write_string(out, fingerprint.to_string()),
-        Cell::Headers(_) | Cell::CommitId | Cell::Events => unreachable!("these columns have their own functions"),
+fn write_fingerprints(out: &mut Vec<u8>, rows: &[Row<'_>]) {
+    for run in rows.chunk_by(|a, b| a.fingerprint == b.fingerprint) {
+        let text = run[0].fingerprint.to_string();
+        run.iter().for_each(|_| write_string(out, &text));
     }
 }
 
@@ -91,47 +90,13 @@ fn write_events(out: &mut Vec<u8>, rows: &[Row<'_>]) {
     out.splice(start..start, names);
 }
 
-/// Writes a `LowCardinality` column: its distinct values in the order of first use, then each row's index.
-fn write_dictionary(out: &mut Vec<u8>, rows: &[Row<'_>], column: CommitColumn) {
-    let (mut known, mut values, mut indexes) = (HashMap::new(), Vec::new(), Vec::new());
-    let is_same = |a: &Row<'_>, b: &Row<'_>| match (cell(a, column), cell(b, column)) {
-        (Cell::Text(a), Cell::Text(b)) => is_same_text(a, b),
-        (a, b) => a == b,
-    };
-    for run in rows.chunk_by(is_same) {
-        let (value, next_index) = (cell(&run[0], column), known.len() as u16);
-        let index = *known.entry(value).or_insert_with(|| {
-            write_scalar(&mut values, value);
-            next_index
-        });
-        run.iter().for_each(|_| indexes.extend_from_slice(&index.to_le_bytes()));
-    }
-    for number in [DICTIONARY_VERSION, DICTIONARY_FLAGS, known.len() as u64] {
-        write_u64(out, number);
-    }
-    out.append(&mut values);
-    write_u64(out, rows.len() as u64);
-    out.append(&mut indexes);
-}
-
-/// `a == b` calls `memcmp`, which on some processors is very slow for the dangling pointer of an empty text.
-#[inline]
-pub(super) fn is_same_text(a: &[u8], b: &[u8]) -> bool {
-    a.is_empty() && b.is_empty() || a == b
-}
-
 /// Writes where each row's array ends among the elements of all rows.
 fn write_offsets(out: &mut Vec<u8>, lengths: impl Iterator<Item = usize>) {
-    let mut end = 0;
+    let mut end = 0_u64;
     for length in lengths {
         end += length as u64;
-        write_u64(out, end);
+        out.extend(end.to_le_bytes());
     }
-}
-
-#[inline]
-fn write_u64(out: &mut Vec<u8>, number: u64) {
-    out.extend_from_slice(&number.to_le_bytes());
 }
 
 #[inline]

@@ -145,7 +145,7 @@ fn append_id(all: &mut String, id: &str) -> Range<usize> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::commit::row::cell::json_row;
+    use crate::commit::row::json_row::json_row;
 
     fn random_row(rng: &mut fastrand::Rng) -> OwnedRow {
         let mut row = OwnedRow::new("é".repeat(rng.usize(..3)), rng.u64(..), Fingerprint(rng.u64(..)));

@@ -108,7 +108,7 @@ async fn missing_in_piece<'a>(connection: &Connection, rows: Vec<Row<'a>>) -> Re
     Ok(rows.into_iter().filter_map(|row| gap(row, ttls)).collect())
 }
 
-/// For each tenant and aggregate, the sorted versions that a table has: those in the scope or, for the state table, all.
+/// The sorted versions that a table has of each aggregate: those in the scope or, for the state table, all.
 async fn versions(
     connection: &Connection,
     kind: TableKind,
@@ -119,7 +119,7 @@ async fn versions(
         return Ok(HashMap::new());
     }
     let sql = format!(
-        "SELECT tenant_id, aggregate_id, arraySort(groupArray(version)) FROM {} WHERE {} GROUP BY tenant_id, aggregate_id",
+        "SELECT tenant_id, aggregate_id, arraySort(groupArray(version)) FROM {} WHERE {} GROUP BY ALL",
         schema.qualified(schema.table_name(kind)),
         if kind == TableKind::State { &scope.aggregates } else { &scope.commits },
     );

@@ -48,7 +48,7 @@ pub(super) async fn has_tables(staging: &Connection) -> Result<bool> {
     staging.has_table(staging.schema.target()).await
 }
 
-/// Replaces the partitions of the live tables, each in one step. The swap can be repeated while the staging tables exist.
+/// Replaces each partition of the live tables in one step. The swap can be repeated while the staging tables exist.
 pub(super) async fn swap(live: &Connection, staging: &Connection) -> Result<()> {
     let options = live.schema.options();
     for &kind in live.schema.table_kinds() {

@@ -121,9 +121,9 @@ pub(crate) fn classify(error: ClientError) -> Error {
 /// The error for a reply that did not come from ClickHouse. The official client hides the reply's HTTP status, so a
 /// brief outage cannot be told from a refusal. The text is not shown, as it may repeat the request's password.
 pub(crate) fn not_clickhouse() -> Error {
-    let message = "the reply is not ClickHouse's, which is treated as a temporary fault. If the fault lasts, check that \
-                   the client's URL is the server's HTTP interface, and look in the log of any proxy before the server \
-                   for a failed login or a limit on a request's size";
+    let message = "the reply is not ClickHouse's, which is treated as a temporary fault. If the fault lasts, check \
+                   that the client's URL is the server's HTTP interface, and look in the log of any proxy for a \
+                   failed login or a limit on a request's size";
     Error::new(ErrorKind::Unavailable, message)
 }
 

@@ -46,6 +46,8 @@ pub(super) const INSERT: &[Setting] = &[
     ("insert_shard_id", "0"),
     ("materialized_views_ignore_errors", "0"),
     ("ignore_materialized_views_with_dropped_target_table", "0"),
+    // The block has a `String` for each `LowCardinality` column.
+    ("input_format_native_allow_types_conversion", "1"),
     // A body that breaks off stores nothing.
     ("input_format_allow_errors_num", "0"),
     ("input_format_allow_errors_ratio", "0"),
