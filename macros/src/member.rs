@@ -195,6 +195,7 @@ impl<'a> Describer<'a> {
         if field.optional || field.attrs.has("omit") {
             member.extend(quote!(.optional()));
         }
+        member.extend(field.has_any_default.then(|| quote!(.defaulted())));
         member.extend(field.is_position.then(|| quote!(.by_position())));
         member.extend(self.doc(field).filter(|_| value.is_some()).map(|doc| quote!(.doc(#doc))));
         let role = match field.place {

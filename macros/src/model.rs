@@ -81,6 +81,8 @@ pub struct Field<'a> {
     /// Whether serde has a `default = ".."` function for the field, so that a missing key does not mean the type's
     /// zero.
     pub has_default: bool,
+    /// Whether the field or its struct has `#[serde(default)]`, with or without a function.
+    pub has_any_default: bool,
     /// Whether a function serializes the field, in place of the type's `Serialize`.
     pub has_serialize_with: bool,
     /// The `serialize_with` function, if it is named like `clickhouse_sink::secret`.
@@ -227,7 +229,9 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
         } else {
             Tagging::Untagged
         };
-        return Body::Event(Box::new(read_event_struct(cx, container, *style, fields, attrs)), tagging);
+        let mut event = read_event_struct(cx, container, *style, fields, attrs);
+        event.fields.iter_mut().flatten().for_each(|field| field.has_any_default |= !serde.default().is_none());
+        return Body::Event(Box::new(event), tagging);
     }
 
     let wrap = |field| {
@@ -251,6 +255,7 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
             let mut fields = read_fields(cx, fields);
             for field in &mut fields {
                 field.has_default |= matches!(serde.default(), serde::Default::Path(_));
+                field.has_any_default |= !serde.default().is_none();
             }
             let tag = if let TagType::Internal { tag } = serde.tag() { Some(tag.clone()) } else { None };
             Body::Struct { fields, tag }
@@ -452,6 +457,7 @@ fn read_field<'a>(cx: &Ctxt, field: &ast::Field<'a>, place: Place) -> Field<'a> 
         is_position: false,
         optional: field.attrs.skip_serializing_if().is_some(),
         has_default: matches!(field.attrs.default(), serde::Default::Path(_)),
+        has_any_default: !field.attrs.default().is_none(),
         has_serialize_with: serde_as || field.attrs.serialize_with().is_some(),
         skipped: attrs.skips() || secret.is_some(),
         secret,

@@ -327,6 +327,20 @@ async fn events_reach_their_view_and_one_that_no_view_reads_is_reported() {
     let db = Database::new();
     assert_mentions(&run(&db, |_| Some(Misnamed {})).await[1], &["no view reads", "#[sink(name = \"Added\")]"]);
     assert_eq!(final_counts(&db).await, [2, 1, 2]);
+
+    #[derive(Serialize, SinkEvent)]
+    #[sink(name = "Added")]
+    struct Renamed {
+        amount: u64,
+    }
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", events = Renamed)]
+    struct Unreadable {}
+
+    let db = Database::new();
+    assert_mentions(&run(&db, |_| Some(Unreadable {})).await[1], &["would be misread", "`amount`"]);
+    assert_eq!(final_counts(&db).await, [0, 0, 0]);
 }
 
 #[tokio::test]

@@ -38,6 +38,8 @@ pub(crate) struct Node {
     pub(crate) content: Content,
     /// Serde may leave the key out or, for a flattened `Option`, all the keys below.
     pub(crate) optional: bool,
+    /// Whether serde fails to read JSON that lacks the key. It is false for a collection, which reads as empty.
+    pub(crate) required: bool,
     /// Whether `#[sink(as = ..)]` describes this node or one of its ancestors.
     pub(crate) declared: bool,
 }
@@ -86,6 +88,7 @@ impl Node {
         shared: false,
         content: Content::Value,
         optional: false,
+        required: false,
         declared: false,
     };
 

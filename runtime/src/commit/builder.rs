@@ -7,7 +7,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::Serialize;
 
 use super::calendar::{SECONDS_PER_DAY, new_year};
-use super::check::columns::{Expected, check, check_event};
+use super::check::columns::{Expected, check};
+use super::check::event::check_event;
 use super::check::walk::Absence;
 use super::json::writer;
 use super::row::json_row::json_row;
@@ -19,6 +20,10 @@ use crate::sql::writer::same_text;
 use crate::view::description::View;
 use crate::view::event::{EventType, SinkEvent};
 use crate::view::state::ClickHouseSink;
+
+const PAYLOAD_ADVICE: &str = "The payload must be the type that derives `SinkEvent`, and not an enum around that type. \
+    Pass stored JSON as `&serde_json::from_str::<serde_json::Value>(text)?`. If a key was renamed, add \
+    `#[serde(alias)]` or upcast the payload";
 
 /// One version of one aggregate: its state afterwards, and the events that led to it.
 ///
@@ -125,7 +130,7 @@ impl<T: ClickHouseSink> Commit<T> {
             );
         }
         let name = event.event_name();
-        let check = |text: &mut _, start| check_event(text, start, self.views, name, Some(Absence::Unexpected));
+        let check = |text: &mut _, start| check_event(text, start, self.views, name, Absence::Unexpected);
         self.row.push_event(name, event.event_revision(), event, check)?;
         Ok(self)
     }
@@ -134,7 +139,9 @@ impl<T: ClickHouseSink> Commit<T> {
 impl<T> Commit<T> {
     /// Adds an event. Its `sequence` counts from 1 in the order of these calls.
     ///
-    /// If a view reads events of this name, the values that the payload has must suit its columns.
+    /// If a view reads events of this name, the view must be able to read the payload. The payload is the event's enum,
+    /// or its variant's fields as a struct. It may lack fields that were added since it was stored. Pass stored JSON as
+    /// a [`serde_json::Value`] or a [`RawValue`](serde_json::value::RawValue), and not as text.
     ///
     /// # Errors
     ///
@@ -146,7 +153,11 @@ impl<T> Commit<T> {
         payload: &P,
     ) -> Result<Self> {
         let name = name.as_ref();
-        self.row.push_event(name, revision, payload, |text, start| check_event(text, start, self.views, name, None))?;
+        let check = |text: &mut _, start| {
+            check_event(text, start, self.views, name, Absence::Misplaced)
+                .map_err(|cause| format!("{cause}. {PAYLOAD_ADVICE}"))
+        };
+        self.row.push_event(name, revision, payload, check)?;
         Ok(self)
     }
 
@@ -239,7 +250,7 @@ fn write_state<T: ClickHouseSink>(out: &mut Vec<u8>, state: &T) -> Result<(), St
     let expected = Expected {
         nodes: <T::Layout as Columns<T>>::TREE.nodes,
         root: ROOT,
-        refused_absence: Some(Absence::Misplaced),
+        refused_absence: Absence::Misplaced,
         omits: T::__OMITS,
         unseen_omit: (!met_omitted).then_some(omit),
     };

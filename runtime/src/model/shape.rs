@@ -258,6 +258,11 @@ impl Shape {
         }
     }
 
+    /// Whether this is neither an `Option` nor a collection, which may be inside an `Option` that the shape leaves out.
+    pub(crate) const fn is_required(&self) -> bool {
+        !self.nullable && matches!(self.container, Container::None) && !matches!(self.kind, Kind::Rows(_))
+    }
+
     const fn has_members(self) -> bool {
         matches!((self.kind, self.container), (Kind::Struct | Kind::Enum(..), Container::None))
     }
@@ -310,6 +315,8 @@ pub struct Member {
     pub(crate) members: &'static [Member],
     /// Serde may leave the key out.
     pub(crate) optional: bool,
+    /// Serde reads a missing key as a default.
+    pub(crate) has_default: bool,
     /// Whether the member is a field of a tuple. Its key is then its position, counted from 1.
     pub(crate) is_position: bool,
     pub(crate) doc: &'static str,
@@ -342,6 +349,7 @@ impl Member {
             role: Role::Field,
             members: &[],
             optional: false,
+            has_default: false,
             is_position: false,
             doc: "",
         }
@@ -360,6 +368,11 @@ impl Member {
     /// `#[serde(skip_serializing_if)]`
     pub const fn optional(self) -> Self {
         Self { optional: true, ..self }
+    }
+
+    /// `#[serde(default)]`, on the field or on its struct.
+    pub const fn defaulted(self) -> Self {
+        Self { has_default: true, ..self }
     }
 
     /// Marks the member as a field of a tuple.

@@ -4,7 +4,8 @@ use serde::Serialize;
 
 use crate::column::layout::columns::Columns;
 use crate::column::node::{Node, ROOT, children, name};
-use crate::commit::check::columns::{describe_missing, event_content};
+use crate::commit::check::columns::describe_missing;
+use crate::commit::check::event::event_content;
 use crate::commit::check::value::{Rounding, describe_invalid, is_valid, round_decimal};
 use crate::commit::check::walk::{Absence, Field, Finding, walk};
 use crate::commit::json::scanner;

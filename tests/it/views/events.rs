@@ -176,7 +176,7 @@ fn a_payload_that_its_view_would_misread_is_refused() {
     let wrong = json!({ "Paid": { "cents": "12.50" } });
     assert_mentions(commit().event("OrderPaid", 1, &wrong).unwrap_err(), &["\"OrderPaid\"", "`cents`"]);
     assert_mentions(commit().event("Other", 1, &wrong).unwrap().to_json_row(), &["12.50"]);
-    assert_mentions(commit().event("ByHand", 1, &ByHand { cents: 1 }).unwrap().to_json_row(), &["sum"]);
+    assert_mentions(commit().event("ByHand", 1, &ByHand { cents: 1 }).unwrap_err(), &["`cents` reads a key", "alias"]);
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod collections;
 mod events;
 mod fold;
+mod payloads;
 mod snapshots;
 
 use clickhouse_sink::{ClickHouseSink, Commit, Sink, View};

@@ -89,6 +89,7 @@ impl<const N: usize> Builder<N> {
             column: shape.column(flattened),
             content,
             optional: member.optional || flattened && member.shape.nullable,
+            required: !(member.has_default || member.optional) && member.shape.is_required(),
             declared: shape.declared,
             ..Node::BLANK
         };

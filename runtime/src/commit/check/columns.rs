@@ -8,62 +8,20 @@ use crate::column::node::{Content, Node, name};
 use crate::commit::json::edit::{self, Edit};
 use crate::commit::json::scanner;
 use crate::model::omit::Omit;
-use crate::model::shape::{Form, Tagging};
+use crate::model::shape::Form;
 use crate::model::ty::Scalar;
-use crate::view::description::View;
-use crate::view::event::{Event, is_object};
-use crate::view::source::{Origin, RowSource};
 
 /// What the JSON of a state or an event must be.
 pub(crate) struct Expected {
     pub(crate) nodes: &'static [Node],
     /// The node that stands for the whole JSON.
     pub(crate) root: usize,
-    /// A missing value of a Nullable column is refused if its absence is at least this suspect. `None` refuses none.
-    pub(crate) refused_absence: Option<Absence>,
+    /// A missing value of a Nullable column is refused if its absence is at least this suspect.
+    pub(crate) refused_absence: Absence,
     /// The fields to remove from nested copies of the state.
     pub(crate) omits: &'static [Omit],
     /// An omitted field that the serializer did not meet. The JSON may have that field under another key.
     pub(crate) unseen_omit: Option<&'static Omit>,
-}
-
-/// Checks the payload at `buffer[start..]` against the view that reads events of this name, if there is one.
-pub(crate) fn check_event(
-    buffer: &mut Vec<u8>,
-    start: usize,
-    views: &[View],
-    name: &str,
-    refused_absence: Option<Absence>,
-) -> Result<(), String> {
-    let Some(RowSource { origin: Origin::Event(event), nodes, scope }) =
-        views.iter().find(|view| view.event_names().contains(&name)).map(|view| view.source)
-    else {
-        return Ok(());
-    };
-    let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
-    let Some(content) = event_content(payload, event, is_object(nodes, scope)) else { return Ok(()) };
-    let start = start + scanner::offset(payload, content);
-    let range = start..start + content.len();
-    check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits: &[], unseen_omit: None })
-}
-
-/// The event's own JSON, as its view takes it out of the payload. It is `None` for an adjacent tag without content.
-pub(crate) fn event_content<'a>(payload: &'a str, event: &Event, is_object: bool) -> Option<&'a str> {
-    let content = match event.tagging {
-        Tagging::External => {
-            let mut contents = event.variant.iter().filter_map(|name| scanner::member(payload, name));
-            contents.find(|content| !is_object || content.starts_with('{'))
-        }
-        Tagging::Adjacent(tag, content) => {
-            let name = scanner::member(payload, tag).and_then(scanner::string);
-            if name.is_some_and(|name| event.variant.contains(&&*name)) {
-                return scanner::member(payload, content);
-            }
-            None
-        }
-        Tagging::Internal(_) | Tagging::Untagged => None,
-    };
-    content.or(Some(payload))
 }
 
 /// Checks the JSON in `buffer[range]`, and edits it. An error is the reason to refuse the commit.
@@ -85,10 +43,8 @@ pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expect
                 }
                 Err(cause) => Some(cause),
             },
-            Finding::Missing { node, absence } => {
-                let is_refused = refused_absence.is_some_and(|refused| absence >= refused);
-                (is_refused || nodes[node].reads_zero_if_missing()).then(|| describe_missing(nodes, node))
-            }
+            Finding::Missing { node, absence } => (absence >= refused_absence || nodes[node].reads_zero_if_missing())
+                .then(|| describe_missing(nodes, node)),
             Finding::Member { field: Field::Known, value, .. } => {
                 return known_members.extend((!omits.is_empty()).then(|| scanner::offset(json, value)));
             }

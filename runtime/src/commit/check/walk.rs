@@ -37,7 +37,7 @@ pub(crate) enum Absence {
     Allowed,
     /// A derived `Serialize` always writes the value.
     Unexpected,
-    /// The value seems to be there, under another spelling or in another form.
+    /// The value seems to be there, under another key or in another form.
     Misplaced,
 }
 
@@ -155,8 +155,10 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
         for at in first_missing..self.missing.len() {
             let (node, absence) = self.missing[at];
             let key = self.nodes[node].key.map_or("", |(key, _)| key);
-            let is_misspelled = |member: &Member<'_>| !member.is_known && look_alike(&member.key, key);
-            let is_misplaced = !object.is_open && self.members[start..].iter().any(is_misspelled);
+            // Serde cannot do without a required key, so any unknown key may be that key's old name.
+            let is_required = self.nodes[node].required && absence == Absence::Unexpected;
+            let may_be_it = |member: &Member<'_>| !member.is_known && (is_required || look_alike(&member.key, key));
+            let is_misplaced = !object.is_open && self.members[start..].iter().any(may_be_it);
             self.report_missing(node, if is_misplaced { Absence::Misplaced } else { absence });
         }
         self.missing.truncate(first_missing);
@@ -219,7 +221,7 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
             _ if object.value == "null" => return self.found(index, object.value, within),
             Form::Tag(tag, _) => match self.take(object, tag) {
                 Some(name) => return self.found(index, name, within),
-                None if node.key.is_some() && !within.is_ambiguous => Absence::Misplaced,
+                None if (node.key.is_some() || !object.is_object) && !within.is_ambiguous => Absence::Misplaced,
                 None => Absence::Unexpected,
             },
             Form::FlattenedVariant(variants) if object.is_object => {

@@ -1,0 +1,136 @@
+//! Finds an event's own JSON in its payload, as the event's view does, and checks that the view can read it.
+
+use super::columns::{Expected, check};
+use super::walk::Absence;
+use crate::column::node::{Content, Node};
+use crate::commit::json::scanner;
+use crate::model::shape::{Form, Tagging, Wrapper};
+use crate::model::ty::{Container, Scalar};
+use crate::view::description::View;
+use crate::view::event::{Event, is_object};
+use crate::view::source::{Origin, RowSource};
+
+/// Inside how many outer enums to look for an event. Each level scans the payload again.
+const OUTER_LEVELS: u8 = 4;
+
+/// Checks the payload at `buffer[start..]` against the view that reads events of this name, if there is such a view.
+pub(crate) fn check_event(
+    buffer: &mut Vec<u8>,
+    start: usize,
+    views: &[View],
+    name: &str,
+    refused_absence: Absence,
+) -> Result<(), String> {
+    let view = views.iter().find(|view| view.event_names().contains(&name));
+    let Some(RowSource { origin: Origin::Event(event), nodes, scope }) = view.map(|view| view.source) else {
+        return Ok(());
+    };
+    let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
+    let Some(content) = event_content(payload, event, is_object(nodes, scope)) else { return Ok(()) };
+    // A typed event is refused for any missing key, and its type is known not to be an outer enum.
+    if refused_absence == Absence::Misplaced
+        && content == payload
+        && (Search { event, nodes, scope }).is_hidden(payload)
+    {
+        return Err("the payload has the event inside another value, where the view does not look".to_owned());
+    }
+    let start = start + scanner::offset(payload, content);
+    let range = start..start + content.len();
+    check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits: &[], unseen_omit: None })
+}
+
+/// The event's own JSON, as its view takes it out of the payload. It is `None` if the payload names the event and has
+/// no content, as when the variant holds `None`, or had no fields in an earlier release.
+pub(crate) fn event_content<'a>(payload: &'a str, event: &Event, is_object: bool) -> Option<&'a str> {
+    let is_variant = |name: &str| event.variant.contains(&name);
+    match event.tagging {
+        Tagging::External if is_object => {
+            let contents = || event.variant.iter().filter_map(|name| scanner::member(payload, name));
+            let is_empty = || {
+                scanner::string(payload).is_some_and(|name| is_variant(&name))
+                    || contents().eq(["null"]) && scanner::members(payload).is_some_and(|all| all.count() == 1)
+            };
+            contents().find(|content| content.starts_with('{')).or_else(|| (!is_empty()).then_some(payload))
+        }
+        Tagging::External => event.variant.iter().find_map(|name| scanner::member(payload, name)).or(Some(payload)),
+        Tagging::Adjacent(tag, content) => match scanner::member(payload, tag).and_then(scanner::string) {
+            Some(name) if is_variant(&name) => scanner::member(payload, content),
+            _ => Some(payload),
+        },
+        Tagging::Internal(_) | Tagging::Untagged => Some(payload),
+    }
+}
+
+/// Looks for an event under an outer enum, or as JSON in a string. The check of the columns cannot notice that if every
+/// field may be missing, or if the only column takes any value as text.
+struct Search<'a> {
+    event: &'a Event,
+    nodes: &'a [Node],
+    scope: usize,
+}
+
+impl Search<'_> {
+    /// Whether a payload that the view takes as it is has the event further in.
+    fn is_hidden(&self, payload: &str) -> bool {
+        if let Some(text) = scanner::string(payload) {
+            return self.names_the_event(&text);
+        }
+        let Some(members) = scanner::members(payload) else { return false };
+        match self.fields().next() {
+            None => false,
+            Some(Node { key: None, column: Some((ty, Form::Plain)), wrapper: Wrapper::None, declared, .. })
+                if (ty.scalar, ty.container) == (Scalar::String, Container::None) =>
+            {
+                // With `as = String`, the event's own value may be an object.
+                !declared || self.is_within(payload, OUTER_LEVELS)
+            }
+            Some(_) => {
+                // A flattened map may have any key, with any value.
+                let is_open = |node: &Node| node.key.is_none() && !is_read(node);
+                let is_known = |key: &str| self.fields().any(|node| is_open(node) || has_key(node, key));
+                let mut unknown = members.filter(|(key, _)| !is_known(key));
+                !self.has_read_key(payload) && unknown.any(|(_, value)| self.is_within(value, OUTER_LEVELS))
+            }
+        }
+    }
+
+    /// Whether the JSON is the event, or has the event in objects at most this many levels down.
+    fn is_within(&self, json: &str, levels: u8) -> bool {
+        let mut inner = scanner::members(json).into_iter().flatten();
+        self.names_the_event(json)
+            || self.has_read_key(json)
+            || levels > 0 && inner.any(|(_, value)| self.is_within(value, levels - 1))
+    }
+
+    /// Whether the JSON is an object with the event's name as a key, or as the value of its tag.
+    fn names_the_event(&self, json: &str) -> bool {
+        let is_variant = |name: &str| self.event.variant.contains(&name);
+        match self.event.tagging.tag() {
+            Some(tag) => scanner::member(json, tag).and_then(scanner::string).is_some_and(|name| is_variant(&name)),
+            None => scanner::members(json).into_iter().flatten().any(|(key, _)| is_variant(&key)),
+        }
+    }
+
+    /// Whether the JSON is an object with a key that one of the view's columns reads.
+    fn has_read_key(&self, json: &str) -> bool {
+        let mut members = scanner::members(json).into_iter().flatten();
+        members.any(|(key, _)| self.fields().any(|node| is_read(node) && has_key(node, &key)))
+    }
+
+    fn fields(&self) -> impl Iterator<Item = &Node> {
+        self.nodes[self.scope + 1..self.nodes[self.scope].end].iter().filter(|node| node.scope == self.scope)
+    }
+}
+
+fn is_read(node: &Node) -> bool {
+    node.column.is_some() || !matches!(node.content, Content::Value)
+}
+
+/// Whether this is the node's key or an alias or, for an enum without a key of its own, the enum's tag.
+fn has_key(node: &Node, key: &str) -> bool {
+    match (node.key, node.column) {
+        (Some((name, aliases)), _) => name == key || aliases.contains(&key),
+        (None, Some((_, Form::Tag(tag, _)))) => tag == key,
+        (None, _) => false,
+    }
+}
