@@ -55,7 +55,7 @@ const QUERIES: [(&str, &str); 4] = [
     ),
     (
         "Owed at the end of 2 January",
-        "SELECT sum(owed_cents) AS owed FROM $db.sales_order_state_at(at = '2026-01-02 23:59:59')",
+        "SELECT sum(owed_cents) AS owed FROM $db.sales_order_state_at(at = '2026-01-02T23:59:59Z')",
     ),
     (
         "Best-selling lines",

@@ -13,7 +13,7 @@ use crate::model::{Body, Derive, Field, Input, Place, Tagging};
 const MAX_COLUMNS: usize = 1000;
 
 pub fn expand(input: &Input<'_>) -> TokenStream {
-    let describe = Describer::new(&input.item.generics, input.derive != Derive::State || input.attrs.has("comments"));
+    let describe = Describer::new(input.item, input.derive != Derive::State || input.attrs.has("comments"));
     let items = match input.derive {
         Derive::State => state(input, &describe),
         Derive::Field => field_type(input, &describe),
@@ -39,7 +39,7 @@ pub fn fallback(input: &Input<'_>, errors: &syn::Error) -> TokenStream {
         Derive::Event => {
             let items = event::items(
                 input,
-                &Describer::new(&input.item.generics, false),
+                &Describer::new(input.item, false),
                 &[],
                 &quote!(__sink::Capacity<1, 0>),
                 &quote!(0),

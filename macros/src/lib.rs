@@ -5,6 +5,7 @@
 //! column, and writes all SQL.
 
 mod attr;
+mod default;
 mod event;
 mod expand;
 mod generics;

@@ -5,15 +5,17 @@ use std::collections::HashMap;
 
 use proc_macro2::{Ident, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{Generics, Meta, Type};
+use syn::{DeriveInput, Generics, Meta, Type};
 
 use crate::attr::Attrs;
+use crate::default;
 use crate::generics::{has_parameter, is_unknown, looks_like_collection, with_static_lifetimes};
-use crate::model::{Body, Field, Place, Tagging, Variant};
+use crate::model::{Body, Field, Place, SerdeDefault, Tagging, Variant};
 
 /// Writes the expressions that describe fields and variants. The expressions name the runtime's hidden module as
 /// `__sink`, and the runtime crate as `__crate`.
 pub struct Describer<'a> {
+    item: &'a DeriveInput,
     generics: &'a Generics,
     /// Whether to pass on doc comments.
     with_docs: bool,
@@ -95,8 +97,8 @@ impl<'a> Value<'a> {
 }
 
 impl<'a> Describer<'a> {
-    pub fn new(generics: &'a Generics, with_docs: bool) -> Self {
-        Self { generics, with_docs, first_mentions: RefCell::default() }
+    pub fn new(item: &'a DeriveInput, with_docs: bool) -> Self {
+        Self { item, generics: &item.generics, with_docs, first_mentions: RefCell::default() }
     }
 
     pub fn is_generic(&self, value: Value<'_>) -> bool {
@@ -127,7 +129,9 @@ impl<'a> Describer<'a> {
         let shape = self.element_shape(value);
         let Some(collection) = value.collection.map(|collection| self.mention(collection)) else { return shape };
         let container = quote!(<#collection as __sink::Collection>::CONTAINER);
-        if value.attrs.has("rows") { quote!(#shape.rows_of(#container)) } else { quote!(#shape.column_of(#container)) }
+        let method = if value.attrs.has("rows") { quote!(rows_of) } else { quote!(column_of) };
+        let nullable = value.attrs.has("nullable");
+        quote!(#shape.#method(#container).nullable_if(#nullable | <#collection as __sink::Collection>::OPTIONAL))
     }
 
     /// The `Shape` of the value or, in a collection, of each element.
@@ -174,7 +178,7 @@ impl<'a> Describer<'a> {
             shape.extend(quote!(.flattened()));
         }
         let own_type = &field.original.ty;
-        if field.optional || field.has_default {
+        if field.optional || field.default == Some(SerdeDefault::Function) {
             shape.extend(quote!(.nullable_if(true)));
         } else if field.attrs.has("as") {
             shape.extend(nullable_if_option(&self.mention(own_type), is_unknown(own_type, self.generics)));
@@ -195,7 +199,7 @@ impl<'a> Describer<'a> {
         if field.optional || field.attrs.has("omit") {
             member.extend(quote!(.optional()));
         }
-        member.extend(field.has_any_default.then(|| quote!(.defaulted())));
+        member.extend(default::closure(self.item, field).map(|closure| quote!(.with_default(#closure))));
         member.extend(field.is_position.then(|| quote!(.by_position())));
         member.extend(self.doc(field).filter(|_| value.is_some()).map(|doc| quote!(.doc(#doc))));
         let role = match field.place {

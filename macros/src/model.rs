@@ -70,6 +70,8 @@ pub struct Variant<'a> {
 
 pub struct Field<'a> {
     pub original: &'a syn::Field,
+    /// The field's name, or its index in a tuple.
+    pub member: syn::Member,
     pub attrs: Attrs,
     pub key: String,
     pub aliases: Vec<String>,
@@ -78,17 +80,27 @@ pub struct Field<'a> {
     pub is_position: bool,
     /// Serde may leave the key out.
     pub optional: bool,
-    /// Whether serde has a `default = ".."` function for the field, so that a missing key does not mean the type's
-    /// zero.
-    pub has_default: bool,
-    /// Whether the field or its struct has `#[serde(default)]`, with or without a function.
-    pub has_any_default: bool,
+    /// What serde reads if the JSON lacks the key.
+    pub default: Option<SerdeDefault>,
     /// Whether a function serializes the field, in place of the type's `Serialize`.
     pub has_serialize_with: bool,
+    /// That function, if serde's own attributes name it.
+    pub serialize_with: Option<syn::ExprPath>,
     /// The `serialize_with` function, if it is named like `clickhouse_sink::secret`.
     pub secret: Option<syn::ExprPath>,
     /// Whether the field gets no column, because of its own attributes or its variant's.
     pub skipped: bool,
+}
+
+/// A `#[serde(default)]` that applies to a field.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SerdeDefault {
+    /// `default = ".."`, on the field or on its struct.
+    Function,
+    /// The `Default` of the field's type.
+    OfField,
+    /// The field's value in the `Default` of its struct.
+    OfStruct,
 }
 
 /// Where a field's value is in the JSON.
@@ -185,6 +197,15 @@ impl Field<'_> {
         self.place == Place::Keyed && !(self.optional || may_be_secret || self.attrs.has("omit"))
     }
 
+    /// Applies the `default` of the field's struct.
+    fn inherit_default(&mut self, of_struct: &serde::Default) {
+        match of_struct {
+            serde::Default::None => {}
+            serde::Default::Default => self.default = self.default.or(Some(SerdeDefault::OfStruct)),
+            serde::Default::Path(_) => self.default = Some(SerdeDefault::Function),
+        }
+    }
+
     /// Whether the members of the field's type may become columns.
     pub fn is_nested(&self) -> bool {
         let has_members = self.place != Place::Keyed || self.attrs.has("expand") || self.attrs.has("rows");
@@ -230,13 +251,13 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
             Tagging::Untagged
         };
         let mut event = read_event_struct(cx, container, *style, fields, attrs);
-        event.fields.iter_mut().flatten().for_each(|field| field.has_any_default |= !serde.default().is_none());
+        event.fields.iter_mut().flatten().for_each(|field| field.inherit_default(serde.default()));
         return Body::Event(Box::new(event), tagging);
     }
 
     let wrap = |field| {
         let mut field = read_field(cx, field, if is_state { Place::Flattened } else { Place::Whole });
-        (field.optional, field.has_default) = (false, false);
+        (field.optional, field.default) = (false, None);
         if !is_state {
             field.attrs.inherit(cx, attrs);
         }
@@ -253,10 +274,7 @@ fn read_body<'a>(cx: &Ctxt, container: &ast::Container<'a>, attrs: &Attrs, deriv
         }
         Data::Struct(Style::Struct, fields) => {
             let mut fields = read_fields(cx, fields);
-            for field in &mut fields {
-                field.has_default |= matches!(serde.default(), serde::Default::Path(_));
-                field.has_any_default |= !serde.default().is_none();
-            }
+            fields.iter_mut().for_each(|field| field.inherit_default(serde.default()));
             let tag = if let TagType::Internal { tag } = serde.tag() { Some(tag.clone()) } else { None };
             Body::Struct { fields, tag }
         }
@@ -451,14 +469,19 @@ fn read_field<'a>(cx: &Ctxt, field: &ast::Field<'a>, place: Place) -> Field<'a> 
     let secret = field.attrs.serialize_with().filter(is_secret).filter(|_| !attrs.has("as") && !attrs.skips()).cloned();
     Field {
         original: field.original,
+        member: field.member.clone(),
         key: field.attrs.name().serialize_name().value.clone(),
         aliases: if place == Place::Keyed { values(field.attrs.aliases()) } else { Vec::new() },
         place,
         is_position: false,
         optional: field.attrs.skip_serializing_if().is_some(),
-        has_default: matches!(field.attrs.default(), serde::Default::Path(_)),
-        has_any_default: !field.attrs.default().is_none(),
+        default: match field.attrs.default() {
+            serde::Default::None => None,
+            serde::Default::Default => Some(SerdeDefault::OfField),
+            serde::Default::Path(_) => Some(SerdeDefault::Function),
+        },
         has_serialize_with: serde_as || field.attrs.serialize_with().is_some(),
+        serialize_with: field.attrs.serialize_with().cloned(),
         skipped: attrs.skips() || secret.is_some(),
         secret,
         attrs,

@@ -3,6 +3,7 @@
 pub use serde::Serialize;
 
 pub use crate::column::layout::columns::{Capacity, Columns, Root, check_tree, count_bytes, count_nodes, count_rows};
+pub use crate::commit::json::default::{DefaultProbe, JsonProbe, Unimplemented, default_json};
 pub use crate::commit::json::secret::{AnySerializer, check_secret};
 pub use crate::model::aggregate::aggregate_type;
 pub use crate::model::field::traits::{Collection, Members, NotOptional, OptionProbe, Unscaled};

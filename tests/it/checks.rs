@@ -73,8 +73,8 @@ fn a_snapshot_explains_each_change() {
         &[
             "removed `customer` String: BREAKS queries",
             "retyped `total_cents` from UInt64 to Int32: may BREAK queries",
-            "added `discount` UInt8: reads as ZERO on old rows",
-            "added `coupon` Nullable(String): reads NULL on old rows",
+            "added `discount` UInt8: FAILS on old rows that lack its key; add `#[serde(alias)]`",
+            "added `coupon` Nullable(String): reads NULL on old rows that lack its key; if it is a RENAME, as of `customer`",
             "raise `revision` to 1",
             "CLICKHOUSE_SINK_ACCEPT=1",
         ],
@@ -138,6 +138,42 @@ fn a_variable_accepts_a_snapshot() {
     again.arg("a_variable_accepts_a_snapshot").env("SNAPSHOT_FILE", &file).env("CLICKHOUSE_SINK_ACCEPT", "1");
     assert!(again.output().unwrap().status.success());
     assert_eq!(fs::read(file).unwrap(), fs::read("it/golden/order.snapshot").unwrap());
+}
+
+#[test]
+fn a_snapshot_remembers_a_retired_key() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", revision = 1)]
+    struct Without {
+        customer: String,
+    }
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", revision = 2)]
+    struct Returned {
+        customer: String,
+        #[sink(rename = "total")]
+        total_cents: Option<String>,
+        #[serde(default)]
+        vat: u8,
+    }
+
+    if let Some(file) = env::var_os("SNAPSHOT_FILE") {
+        return assert_snapshot::<Without>(file);
+    }
+    let file = golden_copy("order.snapshot");
+    let mut again = Command::new(env::current_exe().unwrap());
+    again.arg("a_snapshot_remembers_a_retired_key").env("SNAPSHOT_FILE", &file).env("CLICKHOUSE_SINK_ACCEPT", "1");
+    assert!(again.output().unwrap().status.success());
+
+    assert_snapshot::<Without>(&file);
+    assert_mentions(
+        failure(|| assert_snapshot::<Returned>(&file)),
+        &[
+            "`total` Nullable(String) reads the RETIRED key of `total_cents` UInt64",
+            "added `vat` UInt8: reads its default",
+        ],
+    );
 }
 
 #[test]

@@ -140,18 +140,20 @@ async fn a_wrong_engine_or_key_takes_a_new_table() {
 }
 
 #[tokio::test]
-async fn auto_lengthens_a_ttl_and_never_shortens_one() {
-    let shorter = ["ALTER TABLE @events MODIFY TTL toDateTime(commit_time) + INTERVAL 20000 DAY"];
-    check(&shorter, &[(Ttl, "events")], Auto::Fixes).await;
+async fn auto_lengthens_a_sinks_ttl_and_leaves_any_other() {
+    let by_a_sink = "toDateTime(commit_time) + toIntervalSecond(least(1728000000, 4294967295 - toUInt32(commit_time)))";
+    check(&[&format!("ALTER TABLE @events MODIFY TTL {by_a_sink}")], &[(Ttl, "events")], Auto::Fixes).await;
+    let by_an_operator = ["ALTER TABLE @events MODIFY TTL toDateTime(commit_time) + INTERVAL 20000 DAY"];
+    check(&by_an_operator, &[(Ttl, "events")], Auto::Tolerates).await;
     check(&["ALTER TABLE @events REMOVE TTL"], &[(Ttl, "events")], Auto::Tolerates).await;
     let custom = ["ALTER TABLE @events MODIFY TTL toDateTime(commit_time) + INTERVAL 50 YEAR WHERE version > 9"];
     check(&custom, &[(Ttl, "events")], Auto::Tolerates).await;
 }
 
 #[tokio::test]
-async fn a_ttl_on_the_state_is_removed() {
+async fn a_ttl_on_the_state_is_left_to_the_operator() {
     let damage = ["ALTER TABLE @state MODIFY TTL toDateTime(commit_time) + INTERVAL 20000 DAY"];
-    check(&damage, &[(Ttl, "state")], Auto::Fixes).await;
+    check(&damage, &[(Ttl, "state")], Auto::Fails).await;
 }
 
 #[tokio::test]

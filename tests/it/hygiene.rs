@@ -4,6 +4,7 @@
 #![deny(trivial_casts, unreachable_pub, unused_qualifications, unused_results, unused_lifetimes)]
 
 use clickhouse_sink::ClickHouseSink;
+use serde::Serialize as _;
 
 #[no_implicit_prelude]
 mod shadowed {
@@ -45,6 +46,7 @@ mod shadowed {
             #[sink(as = i64, nullable)]
             declared: Wrapper<i8>,
             #[sink(as = i64)]
+            #[serde(default)]
             optional: ::std::option::Option<i8>,
             #[sink(omit)]
             secret: Secret,
@@ -93,8 +95,10 @@ mod facade {
 #[deprecated]
 #[derive(serde::Serialize, ClickHouseSink)]
 #[sink(context = "test", aggregate = "linted", crate = "facade::reexported")]
+#[serde(default)]
 struct Linted<'a, const N: usize> {
     #[sink(as = u64)]
+    #[serde(serialize_with = "u8::serialize")]
     declared: u8,
     #[sink(as = u64)]
     optional: Option<u8>,
@@ -112,6 +116,7 @@ macro_rules! state_of {
     ($name:ident, $field:ident: $ty:ty) => {
         #[derive(serde::Serialize, ClickHouseSink)]
         #[sink(context = "test", aggregate = "generated")]
+        #[serde(default)]
         struct $name<T> {
             #[sink(nullable)]
             $field: $ty,

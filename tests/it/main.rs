@@ -15,6 +15,7 @@ mod hygiene;
 mod lineage;
 mod manual;
 mod migration;
+mod old_rows;
 mod own_server;
 mod replicated;
 mod schema;

@@ -38,10 +38,10 @@ struct SwitchedOff {
     total_cents: u64,
 }
 
-/// The stored columns, without their prefix and hash.
+/// The stored values, without their prefix and hash.
 async fn stored_columns(db: &Database) -> String {
     let sql = "SELECT substring(name, 6, length(name) - 22), type FROM system.columns \
-               WHERE database = '$db' AND default_kind = 'MATERIALIZED' ORDER BY 1, 2";
+               WHERE database = '$db' AND default_kind = 'MATERIALIZED' AND startsWith(name, 'flat_') ORDER BY 1, 2";
     db.query(sql).await.replace('\t', " ").replace('\n', ", ")
 }
 
@@ -114,6 +114,7 @@ async fn the_plan_offers_to_drop_only_what_nothing_reads() {
 
     let plan = retyped.plan().await.unwrap();
     assert!(matches!(plan.steps(), [step] if step.is_destructive()), "{plan}");
+    assert_mentions(&plan, &["`flat_coupon_", "`check_coupon_"]);
     run_script(&db, &plan).await;
     added.check().await.unwrap();
     write(&added, "a", &Added { customer: "c".into(), total_cents: 5, coupon: None }).await;

@@ -8,6 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use clickhouse_sink::{ClickHouseSink, Commit, DifferenceKind, Drift, Plan, Sink, SinkOptions};
 use serde::Serialize;
 use test_server::Database;
+use tracing::instrument::WithSubscriber;
 
 #[derive(Serialize, ClickHouseSink)]
 #[sink(context = "sales", aggregate = "order")]
@@ -129,6 +130,19 @@ pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{part:?} is not in:\n{text}");
     }
+}
+
+/// The result of the work, and what the work has logged.
+pub async fn logged<T>(work: impl Future<Output = T>) -> (T, String) {
+    let path = format!("{}/{:016x}.log", env!("CARGO_TARGET_TMPDIR"), fastrand::u64(..));
+    let log =
+        tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(fs::File::create(&path).unwrap());
+    // While `tracing` knows only one subscriber, it lets any other test's thread turn an event off for all.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    let result = work.with_subscriber(log.finish()).await;
+    let log = fs::read_to_string(&path).unwrap();
+    fs::remove_file(path).unwrap();
+    (result, log)
 }
 
 /// The size of a long-running test: `full` if `FULL_LENGTH` is set, and otherwise `short`.

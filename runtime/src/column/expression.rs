@@ -95,7 +95,7 @@ impl Read {
                 out.text(if aliases.is_empty() { "" } else { ", " });
                 out.literals(aliases);
                 out.text("], ");
-                let path = Path { json, keys: Keys::ToNode(nodes, variant.parent), wrapper: Wrapper::None };
+                let path = Path::to_node(json, nodes, variant.parent);
                 JsonValue { path, ty: ColumnType::new(Scalar::String) }.extract(out, Some(tag));
                 out.text("), ");
                 open_ifs += 1;
@@ -127,18 +127,17 @@ impl Read {
                 end_with_type(out, ty);
             }
             Self::Collection(ty) => write_each_element(out, path, ty, form),
-            Self::Elements(container) => {
-                out.text(if let Container::Map = container {
-                    "JSONExtractKeysAndValuesRaw("
-                } else {
-                    "JSONExtractArrayRaw("
-                });
-                // A wrapper stands around each element, and not around the collection.
-                Path { wrapper: Wrapper::None, ..path }.write(out);
-                out.text(")");
-            }
+            Self::Elements(container) => write_elements_at(out, path, container),
         }
     }
+}
+
+/// Writes the SQL for the elements of the collection at this path, as [`write_elements`] gives them.
+pub(super) const fn write_elements_at(out: &mut SqlWriter<'_>, path: Path<'_>, container: Container) {
+    out.text(if let Container::Map = container { "JSONExtractKeysAndValuesRaw(" } else { "JSONExtractArrayRaw(" });
+    // A wrapper stands around each element, and not around the collection.
+    Path { wrapper: Wrapper::None, ..path }.write(out);
+    out.text(")");
 }
 
 /// Writes an `Array` or a `Map` in which each element is read as a field of the element's type would be.
@@ -149,7 +148,7 @@ const fn write_each_element(out: &mut SqlWriter<'_>, path: Path<'_>, ty: ColumnT
     out.text(if ty.is_map() { "), arrayMap(r -> (r.1, " } else { ", arrayMap(r -> " });
     write_repaired(out, raw);
     out.text(if ty.is_map() { "), " } else { ", " });
-    Read::Elements(ty.container).write(out, path, form);
+    write_elements_at(out, path, ty.container);
     out.text("))");
     if ty.is_map() {
         end_with_type(out, ty);

@@ -2,11 +2,10 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::iter::successors;
 
 use super::commit_column::CommitColumn;
 use super::expression;
-use super::node::{Node, ROOT, Source, json_column};
+use super::node::{Node, ROOT, Source, in_each_variant, json_column};
 use crate::model::ty::ColumnType;
 use crate::sql::writer::render;
 
@@ -92,11 +91,8 @@ impl FlatColumn {
 
     /// The nodes that a derived column reads: one for each enum variant that has the column.
     pub(crate) fn nodes(&self) -> impl Iterator<Item = &'static Node> {
-        let (nodes, first) = match self.source {
-            Source::Derived { nodes, first } => (nodes, nodes.get(first)),
-            Source::Keys(_) => (&[][..], None),
-        };
-        successors(first, move |node| (node.next != ROOT).then(|| &nodes[node.next]))
+        let derived = if let Source::Derived { nodes, first } = self.source { Some((nodes, first)) } else { None };
+        derived.into_iter().flat_map(|(nodes, first)| in_each_variant(nodes, first).map(|index| &nodes[index]))
     }
 
     pub(crate) const fn scope(&self) -> usize {

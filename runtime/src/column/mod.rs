@@ -1,5 +1,6 @@
 //! From a shape to typed columns, and the expressions that read them.
 
+pub(crate) mod check;
 pub(crate) mod commit_column;
 pub(crate) mod expression;
 pub(crate) mod flat_column;

@@ -5,7 +5,7 @@
 
 use std::iter::successors;
 
-use crate::model::shape::{Form, Wrapper};
+use crate::model::shape::{DefaultJson, Form, Wrapper};
 use crate::model::ty::{ColumnType, Container};
 use crate::sql::writer::{SqlWriter, render};
 
@@ -38,8 +38,10 @@ pub(crate) struct Node {
     pub(crate) content: Content,
     /// Serde may leave the key out or, for a flattened `Option`, all the keys below.
     pub(crate) optional: bool,
-    /// Whether serde fails to read JSON that lacks the key. It is false for a collection, which reads as empty.
-    pub(crate) required: bool,
+    /// Whether the field's own type or attributes allow `null` and a missing key. A column can be Nullable without
+    /// that, as every column of an event is.
+    pub(crate) accepts_null: bool,
+    pub(crate) default: Option<DefaultJson>,
     /// Whether `#[sink(as = ..)]` describes this node or one of its ancestors.
     pub(crate) declared: bool,
 }
@@ -88,7 +90,8 @@ impl Node {
         shared: false,
         content: Content::Value,
         optional: false,
-        required: false,
+        accepts_null: false,
+        default: None,
         declared: false,
     };
 
@@ -100,6 +103,23 @@ impl Node {
             (_, Some((ty, _))) => ty.container,
             _ => Container::None,
         }
+    }
+
+    /// Whether serde fails to read JSON that lacks the key.
+    pub(crate) fn is_required(&self) -> bool {
+        !self.accepts_null && !self.optional && self.default.is_none()
+    }
+
+    /// Whether a view checks this node in every row, and accepts only what serde would read. A commit must then be as
+    /// strict. The state's own columns need no such check in a row that has today's fingerprint.
+    #[inline]
+    pub(crate) fn is_strict(&self) -> bool {
+        self.scope != ROOT && !self.declared
+    }
+
+    /// Whether a view reads the node's value, or anything inside that value.
+    pub(crate) fn is_read(&self) -> bool {
+        self.column.is_some() || !matches!(self.content, Content::Value)
     }
 
     pub(crate) fn reads_zero_if_missing(&self) -> bool {
@@ -139,6 +159,16 @@ pub(crate) fn name(nodes: &[Node], index: usize) -> String {
 pub(crate) fn children(nodes: &[Node], index: usize) -> impl Iterator<Item = usize> {
     let within = move |child: usize| (child < nodes[index].end).then_some(child);
     successors(within(index + 1), move |&child| within(nodes[child].end))
+}
+
+/// The first node of a column or a `rows` field, and then the nodes of that name in other variants.
+pub(crate) fn in_each_variant(nodes: &[Node], first: usize) -> impl Iterator<Item = usize> {
+    successors(Some(first), |&index| Some(nodes[index].next).filter(|&next| next != ROOT))
+}
+
+/// Whether these are the nodes of an event type.
+pub(crate) const fn are_events(nodes: &[Node]) -> bool {
+    matches!(nodes[ROOT].content, Content::Events)
 }
 
 /// If this scope is an element of a `rows` field, the index of that field and its kind of collection.

@@ -2,7 +2,7 @@
 
 use super::node::Node;
 use crate::model::shape::Wrapper;
-use crate::sql::writer::SqlWriter;
+use crate::sql::writer::{SqlWriter, render};
 
 #[derive(Clone, Copy)]
 pub(super) struct Path<'a> {
@@ -19,7 +19,26 @@ pub(super) enum Keys<'a> {
     Given(&'a [String]),
 }
 
-impl Path<'_> {
+impl<'a> Path<'a> {
+    /// The path to a node's own value, outside any wrapper.
+    pub(super) const fn to_node(json: &'a str, nodes: &'a [Node], index: usize) -> Self {
+        Self { json, keys: Keys::ToNode(nodes, index), wrapper: Wrapper::None }
+    }
+
+    pub(super) fn arguments(&self) -> String {
+        render(|out| self.write(out))
+    }
+
+    /// The SQL for the kind of the value, which is `'Null'` where there is no value.
+    pub(super) fn json_type(&self) -> String {
+        format!("JSONType({})", self.arguments())
+    }
+
+    /// The SQL for the value as this type, whose name needs no escapes.
+    pub(super) fn extracted(&self, ty: &str) -> String {
+        format!("JSONExtract({}, '{ty}')", self.arguments())
+    }
+
     pub(super) const fn write(&self, out: &mut SqlWriter<'_>) {
         match self.keys {
             Keys::ToNode(nodes, index) => write_to_node(out, nodes, index, self.json),

@@ -3,7 +3,7 @@
 use super::path::Path;
 use crate::model::shape::{Form, Variants};
 use crate::model::ty::{ColumnType, Scalar, is_wide};
-use crate::sql::writer::SqlWriter;
+use crate::sql::writer::{SqlWriter, render};
 
 /// One value in the JSON, to be read as `ty`.
 #[derive(Clone, Copy)]
@@ -19,6 +19,15 @@ pub(super) const fn is_plain(scalar: Scalar, form: Form) -> bool {
 }
 
 impl JsonValue<'_> {
+    pub(super) fn sql(&self, form: Form) -> String {
+        render(|out| self.write(out, form))
+    }
+
+    /// The same value, read as NULL where the server cannot convert it.
+    pub(super) fn nullable(self) -> Self {
+        Self { ty: self.ty.nullable(), ..self }
+    }
+
     pub(super) const fn write(&self, out: &mut SqlWriter<'_>, form: Form) {
         match (self.ty.scalar, form) {
             (_, Form::Tag(_, variants) | Form::Variant(variants) | Form::FlattenedVariant(variants)) => {

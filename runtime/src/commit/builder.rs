@@ -6,7 +6,6 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::Serialize;
 
-use super::calendar::{SECONDS_PER_DAY, new_year};
 use super::check::columns::{Expected, check};
 use super::check::event::check_event;
 use super::check::walk::Absence;
@@ -16,6 +15,8 @@ use super::row::owned_row::OwnedRow;
 use crate::column::layout::columns::Columns;
 use crate::column::node::ROOT;
 use crate::error::Result;
+use crate::model::calendar::{SECONDS_PER_DAY, new_year};
+use crate::model::omit::Omit;
 use crate::sql::writer::same_text;
 use crate::view::description::View;
 use crate::view::event::{EventType, SinkEvent};
@@ -53,8 +54,9 @@ const PAYLOAD_ADVICE: &str = "The payload must be the type that derives `SinkEve
 #[must_use]
 pub struct Commit<T> {
     pub(crate) row: OwnedRow,
-    /// The state's views. They are kept here because [`Commit::event`] has no `ClickHouseSink` bound.
-    views: &'static [View],
+    /// The state's views and omitted fields. They are kept here because [`Commit::event`] has no `ClickHouseSink`
+    /// bound.
+    of_state: &'static (&'static [View], &'static [Omit]),
     state: PhantomData<fn() -> T>,
 }
 
@@ -79,7 +81,7 @@ impl<T: ClickHouseSink> Commit<T> {
         write_state(&mut row.text, state).map_err(|cause| row.as_row().refuse(cause))?;
         row.state_len = row.text.len();
         row.as_row().check_size()?;
-        Ok(Self { row, views: T::VIEWS, state: PhantomData })
+        Ok(Self { row, of_state: const { &(T::VIEWS, T::__OMITS) }, state: PhantomData })
     }
 
     /// Adds an event under its own name and revision, and checks it against its view.
@@ -130,7 +132,7 @@ impl<T: ClickHouseSink> Commit<T> {
             );
         }
         let name = event.event_name();
-        let check = |text: &mut _, start| check_event(text, start, self.views, name, Absence::Unexpected);
+        let check = |text: &mut _, start| check_event(text, start, *self.of_state, name, Absence::Unexpected);
         self.row.push_event(name, event.event_revision(), event, check)?;
         Ok(self)
     }
@@ -154,7 +156,7 @@ impl<T> Commit<T> {
     ) -> Result<Self> {
         let name = name.as_ref();
         let check = |text: &mut _, start| {
-            check_event(text, start, self.views, name, Absence::Misplaced)
+            check_event(text, start, *self.of_state, name, Absence::Misplaced)
                 .map_err(|cause| format!("{cause}. {PAYLOAD_ADVICE}"))
         };
         self.row.push_event(name, revision, payload, check)?;
@@ -265,7 +267,7 @@ fn millis(time: SystemTime) -> Option<i64> {
 
 impl<T> Clone for Commit<T> {
     fn clone(&self) -> Self {
-        Self { row: self.row.clone(), views: self.views, state: PhantomData }
+        Self { row: self.row.clone(), of_state: self.of_state, state: PhantomData }
     }
 }
 

@@ -1,7 +1,6 @@
 //! A commit, its JSON, its limits and its row formats.
 
 pub(crate) mod builder;
-pub(crate) mod calendar;
 pub(crate) mod check;
 pub(crate) mod json;
 pub(crate) mod row;

@@ -19,6 +19,19 @@ pub struct Catalog {
     pub(crate) connected: Server,
     /// Every reachable server of the cluster, if the topology names one.
     pub(crate) cluster: Vec<Server>,
+    /// The columns that would fail on stored rows. It is `None` unless the rows were read.
+    pub(crate) failures: Option<Vec<Failure>>,
+}
+
+/// The stored rows that one column or `rows` field of a view cannot read.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub(crate) view: String,
+    pub(crate) column: String,
+    pub(crate) rows: u64,
+    pub(crate) all_rows: u64,
+    /// The commit of one such row.
+    pub(crate) commit_id: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -55,6 +68,13 @@ pub(crate) struct Object {
     pub(crate) column_comments: BTreeMap<String, String>,
 }
 
+impl Object {
+    /// Whether this is the view of a past state.
+    pub(super) fn has_parameter(&self) -> bool {
+        self.select.contains("{at:")
+    }
+}
+
 impl Catalog {
     /// The query that reads the catalog. Any account that can select from the schema's objects can run it. Where the
     /// topology names a cluster, the account also needs the `REMOTE` grant.
@@ -85,7 +105,7 @@ impl Catalog {
         use super::clauses::{Clauses, Expiry};
 
         match Clauses::of(&self.connected.objects.get(table)?.engine_full).ttl() {
-            (Expiry::After(seconds), _) => Some(seconds),
+            Expiry::After(seconds) => Some(seconds),
             _ => None,
         }
     }
@@ -153,7 +173,7 @@ impl FromStr for Catalog {
         let servers = rows.lines().filter(|row| !row.trim().is_empty()).map(Server::parse);
         let mut cluster: Vec<_> = servers.collect::<Option<_>>().ok_or_else(invalid)?;
         let connected = cluster.iter().position(|server| server.is_connected).ok_or_else(invalid)?;
-        Ok(Self { connected: cluster.remove(connected), cluster })
+        Ok(Self { connected: cluster.remove(connected), cluster, failures: None })
     }
 }
 
@@ -202,9 +222,9 @@ impl Server {
         // The system tables are not read at one instant. An object that is in only one of `system.tables` and
         // `system.columns` was being created or dropped, unless it is a view with a parameter, which never shows
         // columns.
-        server.objects.retain(|_, object| {
-            !object.engine.is_empty() && (!object.columns.is_empty() || object.select.contains('{'))
-        });
+        server
+            .objects
+            .retain(|_, object| !object.engine.is_empty() && (!object.columns.is_empty() || object.has_parameter()));
         Some(server)
     }
 }

@@ -54,15 +54,31 @@ impl Clauses {
         self.0.windows(4).find(is_source).map(|tokens| normalize(&tokens[1..])).unwrap_or_default()
     }
 
-    /// The names that a `SELECT` gives its columns with `AS`.
-    pub(super) fn aliases(&self) -> Vec<String> {
+    /// Each column that a `SELECT` names with `AS`, and the tokens of its expression.
+    pub(super) fn columns(&self) -> Vec<(String, &[Token])> {
         let mut depth = 0;
-        let outermost = self.0.iter().filter(|token| {
+        let items = self.0.split_inclusive(|token| {
             depth += token.nesting();
-            depth == 0
+            depth == 0 && (*token == Token::Punct(',') || token.is("FROM"))
         });
-        let tokens = Vec::from_iter(outermost.take_while(|token| !token.is("FROM")).cloned());
-        tokens.windows(2).filter(|pair| pair[0].is("AS")).flat_map(|pair| normalize(&pair[1..])).collect()
+        let mut columns = Vec::new();
+        for item in items {
+            if let [expression @ .., keyword, Token::Word(name) | Token::Quoted(name), _] = item
+                && keyword.is("AS")
+            {
+                columns.push((name.clone(), expression));
+            }
+            if item.last().is_some_and(|last| last.is("FROM")) {
+                break;
+            }
+        }
+        columns
+    }
+
+    /// Whether the TTL has the form that a sink gives it, and no other rule.
+    pub(super) fn has_sinks_ttl(&self) -> bool {
+        let rules = normalize(self.clause(|token| token.is("TTL"), &["SETTINGS"]));
+        matches!(self.ttl(), Expiry::After(seconds) if rules == normalize(&tokenize(&ddl::ttl(seconds))))
     }
 
     /// Whether a view's `CREATE` makes it run with its definer's grants.
@@ -70,22 +86,20 @@ impl Clauses {
         self.0.windows(2).any(|pair| pair[0].is("SECURITY") && pair[1].is("DEFINER"))
     }
 
-    /// When rows are deleted, and whether the TTL also has rules that move or recompress them.
-    pub(super) fn ttl(&self) -> (Expiry, bool) {
+    /// When rows are deleted. Rules that move or recompress rows do not count.
+    pub(super) fn ttl(&self) -> Expiry {
         let mut depth = 0;
         let rules = self.clause(|token| token.is("TTL"), &["SETTINGS"]).split(|token| {
             depth += token.nesting();
             depth == 0 && *token == Token::Punct(',')
         });
-        let (tiering, deleting): (Vec<_>, Vec<_>) = rules
-            .filter(|rule| !rule.is_empty())
-            .partition(|rule| rule.iter().any(|token| token.is("TO") || token.is("RECOMPRESS")));
-        let expiry = match deleting[..] {
+        let deletes =
+            |rule: &&[Token]| !rule.is_empty() && !rule.iter().any(|token| token.is("TO") || token.is("RECOMPRESS"));
+        match Vec::from_iter(rules.filter(deletes))[..] {
             [] => Expiry::Never,
             [rule] => seconds(&normalize(rule)).map_or(Expiry::Custom, Expiry::After),
             _ => Expiry::Custom,
-        };
-        (expiry, !tiering.is_empty())
+        }
     }
 }
 
@@ -113,10 +127,14 @@ mod tests {
 
     #[test]
     fn a_ttl_is_read_as_seconds_or_as_a_custom_rule() {
-        let ttl = |rules: &str| Clauses::of(&format!("MergeTree ORDER BY a TTL {rules} SETTINGS b = 1")).ttl();
-        assert_eq!(ttl(&ddl::ttl(90)), (Expiry::After(90), false));
-        assert_eq!(ttl("commit_time + toIntervalDay(2), commit_time TO DISK 'cold'"), (Expiry::After(172_800), true));
+        let ttl = |rules: &str| {
+            let clauses = Clauses::of(&format!("MergeTree ORDER BY a TTL {rules} SETTINGS b = 1"));
+            (clauses.ttl(), clauses.has_sinks_ttl())
+        };
+        assert_eq!(ttl(&ddl::ttl(90)), (Expiry::After(90), true));
+        assert_eq!(ttl(&(ddl::ttl(90) + ", commit_time TO DISK 'cold'")), (Expiry::After(90), false));
+        assert_eq!(ttl("commit_time + toIntervalDay(2)"), (Expiry::After(172_800), false));
         assert_eq!(ttl("commit_time + toIntervalDay(2) WHERE deleted"), (Expiry::Custom, false));
-        assert_eq!(Clauses::of("MergeTree ORDER BY a").ttl(), (Expiry::Never, false));
+        assert_eq!(Clauses::of("MergeTree ORDER BY a").ttl(), Expiry::Never);
     }
 }

@@ -21,6 +21,8 @@ pub(crate) enum Phase {
     Alter,
     MaterializedView,
     View,
+    /// Starts a mutation in the background, which computes stored checks for old rows.
+    BackFill,
     /// A sink applies only the phases before this one. It runs `Sink::catch_up` instead, which copies in pieces.
     CatchUp,
     UnmarkCatchUp,
@@ -32,6 +34,8 @@ pub(crate) enum Phase {
 pub(crate) enum Risk {
     /// Safe, and `DdlMode::Auto` applies it.
     Automatic,
+    /// Safe, and only for speed. `DdlMode::Auto` applies it if the account has the grant.
+    AutomaticIfGranted,
     /// `DdlMode::Auto` applies it but logs a warning, because it may undo a change that an operator made on purpose.
     AutomaticWithWarning,
     /// It breaks queries, but `DdlMode::Auto` applies it, because the application's code asks for the change.
@@ -50,7 +54,7 @@ impl Risk {
 
     pub(super) fn left_to_operator(self) -> Self {
         match self {
-            Self::Automatic | Self::AutomaticWithWarning | Self::Offered => Self::Offered,
+            Self::Automatic | Self::AutomaticIfGranted | Self::AutomaticWithWarning | Self::Offered => Self::Offered,
             Self::AutomaticDestructive | Self::Destructive => Self::Destructive,
         }
     }

@@ -8,6 +8,8 @@ mod findings;
 pub(crate) mod fix;
 mod lexer;
 mod materialized_views;
+mod old_rows;
+mod past_states;
 pub(crate) mod plan;
 mod replicas;
 mod stored_columns;

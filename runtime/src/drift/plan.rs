@@ -38,7 +38,8 @@ pub struct Step {
 }
 
 impl Plan {
-    /// The steps from what the servers report to what the schema expects.
+    /// The steps from what the servers report to what the schema expects. It reads no rows, so it takes each change of
+    /// a column that may fail on old rows for destructive.
     pub fn new(schema: &SinkSchema, catalog: &Catalog) -> Self {
         let findings = detect(schema, catalog, Occasion::StartUp);
         let steps = findings.fixes.into_iter().flat_map(|Fix { statements, reason, risk, .. }| {
@@ -71,8 +72,8 @@ impl Step {
         &self.reason
     }
 
-    /// Whether the statement can lose data, break queries or undo someone's work. A sink runs only one kind of
-    /// destructive step itself: replacing a view with a definition that lacks some of the view's columns.
+    /// Whether the statement can lose data, break queries or undo someone's work. A sink runs destructive steps
+    /// itself only on its own views, as when a new definition lacks a column, or fails on old rows.
     pub fn is_destructive(&self) -> bool {
         self.destructive
     }

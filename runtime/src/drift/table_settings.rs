@@ -18,7 +18,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) 
 
 fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
     let expected = ddl::ttl_seconds(cx.schema.options(), table).map_or(Expiry::Never, Expiry::After);
-    let (live, has_tiering) = clauses.ttl();
+    let live = clauses.ttl();
     if live == expected {
         return;
     }
@@ -29,7 +29,8 @@ fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
     };
     // A writer that is only rechecking, or is outdated, must not undo a TTL that was set for a newer writer.
     let is_current = cx.occasion == Occasion::StartUp && !cx.is_outdated();
-    let risk = match (keeps_longer && !has_tiering, is_current) {
+    // An operator's TTL may be a legal limit, and may have rules that move rows.
+    let risk = match (keeps_longer && clauses.has_sinks_ttl(), is_current) {
         (true, true) if expected == Expiry::Never => Risk::AutomaticWithWarning,
         (true, true) => Risk::Automatic,
         (true, false) => Risk::Offered,

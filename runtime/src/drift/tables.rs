@@ -22,7 +22,8 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     let clauses = Clauses::of(&live.engine_full);
     let can_alter = check_engine_and_keys(cx, table, live, &clauses) && has_key_types(table, live);
     check_columns(cx, table, live, &table.kind.columns(), severity(table), can_alter);
-    check_columns(cx, table, live, stored_columns::needed(cx, table), Severity::BreaksQueries, can_alter);
+    let stored = stored_columns::offer_new_checks(cx, table, live);
+    check_columns(cx, table, live, &stored, Severity::BreaksQueries, can_alter);
     if can_alter && table.distributes.is_none() {
         table_settings::check(cx, table, &clauses);
     }

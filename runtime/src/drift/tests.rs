@@ -17,7 +17,7 @@ fn schema() -> SinkSchema {
 fn catalog(objects: impl IntoIterator<Item = (&'static str, Object)>) -> Catalog {
     let mut connected = Server::default();
     connected.objects.extend(objects.into_iter().map(|(name, object)| (format!("sales_order_{name}"), object)));
-    Catalog { connected, cluster: Vec::new() }
+    Catalog { connected, cluster: Vec::new(), failures: None }
 }
 
 #[test]

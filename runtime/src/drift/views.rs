@@ -1,28 +1,27 @@
 //! How a view can differ from the expected one.
 
 use super::catalog::Object;
-use super::clauses::{Clauses, Expiry};
+use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
+use super::old_rows::{Effects, describe_failures};
+use super::past_states::{drop_under_ttl, history_expires};
 use crate::column::stored::is_stored_name;
 use crate::schema::ddl;
 use crate::schema::expected_view::ExpectedView;
-use crate::schema::table::TableKind;
-use crate::sql::writer::list;
 use crate::view::lineage::{FlatLineage, Occasion, ViewAction};
+use crate::view::mark::LiveStatement;
 
 pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let schema = cx.schema;
-    let history = cx.server.objects.get(&schema.local_name(TableKind::History));
-    let has_ttl = history.is_some_and(|history| Clauses::of(&history.engine_full).ttl().0 != Expiry::Never);
-    // The views with a parameter show the state at a past time, which a history that expires cannot give.
+    let has_ttl = history_expires(cx);
     for expected in &schema.views {
         match cx.server.objects.get(&expected.name) {
-            Some(_) if has_ttl && expected.view.has_parameter() => {
-                offer_to_drop(cx, &expected.name, "gives wrong answers, since the history has a TTL");
+            Some(live) if has_ttl && expected.view.has_parameter() && is_ours(cx, live) => {
+                drop_under_ttl(cx, &expected.name, live)
             }
-            None if has_ttl && expected.view.has_parameter() => {}
+            _ if has_ttl && expected.view.has_parameter() => {}
             Some(live) => check_live(cx, expected, live),
             // An outdated writer creates no view, since the newer writer may have removed the view on purpose. A server
             // that DDL does not reach gets its views from the writers that connect to that server.
@@ -30,27 +29,36 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             None => {
                 // If writers race to create the view, one wins. The others see the winner's view in their next check.
                 let fix = Fix::new(Phase::View, Risk::Automatic, [expected.create(schema.options())]);
-                cx.report(Kind::MissingObject, &expected.name, Severity::BreaksQueries, "is missing", Some(fix));
+                let effects = Effects::of_checks(cx, expected);
+                let (detail, fix) = (effects.after("is missing"), effects.applied_to(fix));
+                cx.report(Kind::MissingObject, &expected.name, Severity::BreaksQueries, detail, Some(fix));
             }
         }
     }
     for (name, live) in &cx.server.other_views {
-        let reads_ours = |table: &String| [schema.state_table(), schema.state_events_table()].contains(&table.as_str());
-        let is_ours = Clauses::of(&live.select).source().last().is_some_and(reads_ours);
-        let lineage = FlatLineage::parse(&live.comment);
-        if is_ours && lineage.definitions().last().is_some_and(|last| last.revision <= schema.revision()) {
-            offer_to_drop(cx, name, "is not among the views that this state has with these options");
+        let is_newer = FlatLineage::parse(&live.comment)
+            .definitions()
+            .last()
+            .is_some_and(|last| last.revision > schema.revision());
+        match is_ours(cx, live) {
+            true if has_ttl && live.has_parameter() => drop_under_ttl(cx, name, live),
+            // No sink drops the view, because someone may still query it. An outdated writer offers nothing, because it
+            // cannot tell which views the newer writer wants.
+            true if !is_newer && !cx.is_outdated() && cx.is_reached_by_ddl() => {
+                let drop = Fix::new(Phase::CleanUp, Risk::Destructive, [ddl::drop_view(schema.options(), name)]);
+                cx.offer(format!("`{name}` is not among the views that this state has with these options"), drop);
+            }
+            _ => {}
         }
     }
 }
 
-/// Adds a `DROP VIEW` to the plan. No sink runs it, because someone may still query the view. An outdated writer offers
-/// nothing, because it cannot tell which views the newer writer wants.
-fn offer_to_drop(cx: &mut ServerCheck<'_>, name: &str, reason: &str) {
-    if !cx.is_outdated() && cx.is_reached_by_ddl() {
-        let drop = Fix::new(Phase::CleanUp, Risk::Destructive, [ddl::drop_view(cx.schema.options(), name)]);
-        cx.offer(format!("`{name}` {reason}"), drop);
-    }
+/// Whether a sink made this view, for this aggregate's tables.
+fn is_ours(cx: &ServerCheck<'_>, live: &Object) -> bool {
+    let reads_ours =
+        |table: &String| [cx.schema.state_table(), cx.schema.state_events_table()].contains(&table.as_str());
+    Clauses::of(&live.select).source().last().is_some_and(reads_ours)
+        && !FlatLineage::parse(&live.comment).definitions().is_empty()
 }
 
 fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
@@ -79,16 +87,12 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
         }
         _ if cx.is_outdated() => return,
         ViewAction::Replace => {
-            let dropped = dropped_columns(expected, live);
-            let mut detail = format!("is older than this writer's definition, {}", expected.definition);
-            let mut fix = replace(cx, expected, live);
-            if !dropped.is_empty() {
-                detail += &format!(", and replacing it drops the columns {}", list(dropped));
-                fix.risk = Risk::AutomaticDestructive;
-            }
+            let effects = Effects::of_replacing(cx, expected, live);
+            let detail = effects.after(&format!("is older than this writer's definition, {}", expected.definition));
+            let fix = effects.applied_to(replace(cx, expected, live));
             cx.report(Kind::OutdatedView, name, Severity::BreaksQueries, detail, Some(fix));
         }
-        ViewAction::Nothing | ViewAction::Create => check_security_and_comments(cx, expected, live),
+        ViewAction::Nothing | ViewAction::Create => check_statement(cx, expected, live),
     }
     let columns = if expected.view.has_parameter() { Vec::new() } else { expected.view.all_columns() };
     for (column, expected_type) in columns {
@@ -99,6 +103,27 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
         };
         cx.report(kind, name, Severity::BreaksQueries, detail, Some(replace(cx, expected, live)));
     }
+}
+
+/// Compares the statement of a view that has this writer's definition. Another statement is no drift.
+fn check_statement(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
+    let difference = match expected.mark.compare(&live.select) {
+        LiveStatement::LaterForm => return,
+        LiveStatement::EarlierForm => Some("has the statement of an earlier release, which can read an old row wrong"),
+        // Only at start-up, or writers with different defaults would replace each other's view at every check.
+        LiveStatement::Different if cx.occasion == Occasion::StartUp => {
+            Some("does not read old rows as this writer's type does")
+        }
+        LiveStatement::Different | LiveStatement::Same => None,
+    };
+    if let Some(difference) = difference {
+        let effects = Effects::of_checks(cx, expected);
+        let reason = effects.after(&format!("`{}` {difference}", expected.name));
+        cx.offer(reason, effects.applied_to(replace(cx, expected, live)));
+    } else if let Some(failures) = describe_failures(cx, expected).filter(|_| !cx.is_remote) {
+        cx.findings.remarks.push(format!("`{}` cannot read some old rows. {failures}", expected.name));
+    }
+    check_security_and_comments(cx, expected, live);
 }
 
 /// Compares what no fingerprint covers: whose grants the view runs with, and its columns' comments.
@@ -160,17 +185,10 @@ fn take_over(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &Object) -> Fi
     Fix::new(Phase::View, Risk::Destructive, Vec::from_iter(add_columns.chain(replace(cx, expected, live).statements)))
 }
 
-fn dropped_columns(expected: &ExpectedView, live: &Object) -> Vec<String> {
-    let kept = expected.view.all_columns();
-    let dropped =
-        Clauses::of(&live.select).aliases().into_iter().filter(|name| !kept.iter().any(|(kept, _)| kept == name));
-    dropped.map(|name| format!("`{name}`")).collect()
-}
-
 /// A stored column that this `SELECT` reads and the state table lacks, as when an older writer recreated the table. In
 /// a view's `SELECT`, the table has the alias `s`.
 fn absent_stored_column<'s>(cx: &ServerCheck<'_>, select: &'s str) -> Option<&'s str> {
     let state = cx.server.objects.get(cx.schema.state_table())?;
-    let mut read = select.split(' ').filter_map(|word| word.strip_prefix("s."));
+    let mut read = select.split([' ', ',', '(', ')']).filter_map(|word| word.strip_prefix("s."));
     read.find(|name| is_stored_name(name) && !state.columns.contains_key(*name))
 }

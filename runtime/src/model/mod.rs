@@ -1,6 +1,7 @@
 //! What the derives describe: an aggregate's names, and what serde writes for each type.
 
 pub(crate) mod aggregate;
+pub(crate) mod calendar;
 pub(crate) mod field;
 pub(crate) mod omit;
 pub(crate) mod shape;

@@ -8,6 +8,9 @@ use super::ty::{ColumnType, Container, MAX_PRECISION, MAX_SCALE, Scalar};
 /// For each variant of an enum, the variant's name and then its aliases.
 pub type Variants = &'static [&'static [&'static str]];
 
+/// Gives a field's `#[serde(default)]` as JSON, or `None` if that default cannot be known.
+pub type DefaultJson = fn() -> Option<String>;
+
 /// What serde writes for a type. A shape leaves out the type's fields, so that types may be recursive.
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -18,6 +21,8 @@ pub struct Shape {
     pub(crate) declared: bool,
     /// With `#[sink(column)]`, the kind of collection. The other fields of this struct then describe an element.
     container: Container,
+    /// With `#[sink(column)]`, whether the collection itself may be `null` or absent.
+    is_optional_collection: bool,
     pub(crate) wrapper: Wrapper,
 }
 
@@ -116,6 +121,7 @@ impl Shape {
             low_cardinality: false,
             declared: false,
             container: Container::None,
+            is_optional_collection: false,
             wrapper: Wrapper::None,
         }
     }
@@ -132,7 +138,10 @@ impl Shape {
     /// Makes the column Nullable if `nullable`: for an `Option`, `#[sink(nullable)]`, and a key that may be absent. The
     /// elements of a collection do not become Nullable, because an absent collection reads as empty.
     pub const fn nullable_if(mut self, nullable: bool) -> Self {
-        self.nullable |= nullable && matches!(self.container, Container::None);
+        match self.container {
+            Container::None => self.nullable |= nullable,
+            _ => self.is_optional_collection |= nullable,
+        }
         self
     }
 
@@ -258,9 +267,9 @@ impl Shape {
         }
     }
 
-    /// Whether this is neither an `Option` nor a collection, which may be inside an `Option` that the shape leaves out.
-    pub(crate) const fn is_required(&self) -> bool {
-        !self.nullable && matches!(self.container, Container::None) && !matches!(self.kind, Kind::Rows(_))
+    /// Whether the value may be `null` or absent.
+    pub(crate) const fn is_optional(&self) -> bool {
+        if let Container::None = self.container { self.nullable } else { self.is_optional_collection }
     }
 
     const fn has_members(self) -> bool {
@@ -315,8 +324,8 @@ pub struct Member {
     pub(crate) members: &'static [Member],
     /// Serde may leave the key out.
     pub(crate) optional: bool,
-    /// Serde reads a missing key as a default.
-    pub(crate) has_default: bool,
+    /// What serde reads for a missing key.
+    pub(crate) default: Option<DefaultJson>,
     /// Whether the member is a field of a tuple. Its key is then its position, counted from 1.
     pub(crate) is_position: bool,
     pub(crate) doc: &'static str,
@@ -349,7 +358,7 @@ impl Member {
             role: Role::Field,
             members: &[],
             optional: false,
-            has_default: false,
+            default: None,
             is_position: false,
             doc: "",
         }
@@ -370,9 +379,9 @@ impl Member {
         Self { optional: true, ..self }
     }
 
-    /// `#[serde(default)]`, on the field or on its struct.
-    pub const fn defaulted(self) -> Self {
-        Self { has_default: true, ..self }
+    /// A bare `#[serde(default)]`, on the field or on its struct.
+    pub const fn with_default(self, default: DefaultJson) -> Self {
+        Self { default: Some(default), ..self }
     }
 
     /// Marks the member as a field of a tuple.

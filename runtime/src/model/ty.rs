@@ -76,6 +76,15 @@ impl Scalar {
         }
     }
 
+    pub(crate) fn is_time(self) -> bool {
+        matches!(self, Self::Date32 | Self::DateTime64(_))
+    }
+
+    pub(crate) fn is_integer(self) -> bool {
+        use Scalar::*;
+        matches!(self, Int8 | Int16 | Int32 | Int64 | Int128 | UInt8 | UInt16 | UInt32 | UInt64 | UInt128)
+    }
+
     pub(crate) const fn write(self, out: &mut SqlWriter<'_>) {
         out.text(self.parts().0);
         match self {

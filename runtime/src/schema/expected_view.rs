@@ -6,20 +6,26 @@ use crate::sql::fingerprint::Fingerprint;
 use crate::sql::writer::{identifier, list, literal};
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
+use crate::view::mark::Mark;
+use crate::view::statement::Statements;
 
 #[derive(Clone, Debug)]
 pub(crate) struct ExpectedView {
     pub(crate) view: View,
     pub(crate) name: String,
     pub(crate) definition: Definition,
+    /// The `SELECT` of the view's statement.
+    select: String,
+    pub(crate) mark: Mark,
     /// Whether the state asks for its doc comments as the columns' comments.
     pub(super) has_comments: bool,
 }
 
 impl ExpectedView {
-    pub(super) fn new(view: View, revision: u32, has_comments: bool) -> Self {
+    pub(super) fn new(view: View, revision: u32, has_comments: bool, statements: &Statements) -> Self {
         let definition = Definition::new(revision, Fingerprint::of(&view.select()));
-        Self { name: view.name(), definition, view, has_comments }
+        let (select, mark) = statements.select(&view);
+        Self { name: view.name(), definition, select, mark, view, has_comments }
     }
 
     /// The name and comment of each column, without the system columns. Empty unless the state has `comments`.
@@ -42,7 +48,7 @@ impl ExpectedView {
     fn statement(&self, verb: &str, options: &SinkOptions, lineage: &FlatLineage) -> String {
         let (name, columns) = (ddl::object_name(options, &self.name), self.column_list());
         let security = if options.definer_views { " DEFINER = CURRENT_USER SQL SECURITY DEFINER" } else { "" };
-        let select = self.view.select_in(&options.database);
+        let select = &self.select;
         let lineage = literal(&lineage.followed_by(self.definition).to_string());
         // Without the parentheses, older servers take `COMMENT` for an alias.
         format!("{verb} {name}{columns}{security} AS (\n{select}\n)\nCOMMENT {lineage}")

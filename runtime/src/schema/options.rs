@@ -81,7 +81,8 @@ impl SinkOptions {
     }
 
     /// Leaves the TTL of the history and the events to an operator: the sink neither sets nor compares it.
-    /// Without this, [`DdlMode::Auto`] removes a TTL that the options do not name, and logs a warning.
+    /// Without this, any TTL that the options do not name is drift. [`DdlMode::Auto`] removes such a TTL only if a
+    /// sink has set it.
     pub fn manual_ttl(mut self, manual: bool) -> Self {
         self.manual_ttl = manual;
         self

@@ -4,10 +4,9 @@ use std::fmt;
 
 use super::expected_view::ExpectedView;
 use super::options::SinkOptions;
-use super::table::{Column, MaterializedView, Table, TableKind};
+use super::table::{Column, MaterializedView, Table, TableKind, stored_columns};
 use super::{ddl, owner, valid};
 use crate::column::flat_column::FlatColumn;
-use crate::column::stored::{stored_definition, stored_name};
 use crate::error::Result;
 use crate::model::aggregate::{
     AggregateType, CATCH_UP, EVENTS, EVENTS_MV, FOLLOWERS, LOCAL, STATE, STATE_EVENTS, STATE_MV,
@@ -16,6 +15,7 @@ use crate::sql::fingerprint::Fingerprint;
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
 use crate::view::state::ClickHouseSink;
+use crate::view::statement::Statements;
 
 /// The names and SQL of one kind of aggregate's tables. It does no I/O, so it serves any client or
 /// migration tool.
@@ -42,7 +42,10 @@ pub struct SinkSchema {
     options: SinkOptions,
     /// Every view that the options allow. The flat view is the first.
     pub(crate) views: Vec<ExpectedView>,
+    pub(crate) statements: Statements,
     stored: bool,
+    /// The `MATERIALIZED` columns of the state table.
+    stored_columns: Vec<Column>,
     state_events: String,
     state: String,
     events: String,
@@ -88,10 +91,9 @@ impl SinkSchema {
         let is_possible = |view: &&View| {
             (options.history || !view.reads_history()) && (options.history_ttl.is_none() || !view.has_parameter())
         };
-        let views = T::VIEWS.iter().filter(is_possible);
-        let views = Vec::from_iter(views.map(|view| ExpectedView::new(view.clone(), T::REVISION, T::COMMENTS)));
-        views.iter().try_for_each(|view| valid::check_name(&view.name, options))?;
-        Ok(Self::with_views(T::AGGREGATE_TYPE.clone(), options, views, T::STORED))
+        let views = Vec::from_iter(T::VIEWS.iter().filter(is_possible).cloned());
+        views.iter().try_for_each(|view| valid::check_name(&view.name(), options))?;
+        Ok(Self::with_views(T::AGGREGATE_TYPE.clone(), options, views, T::REVISION, T::COMMENTS))
     }
 
     /// A schema from run-time values, for a state that cannot be derived.
@@ -108,19 +110,31 @@ impl SinkSchema {
     ) -> Result<Self> {
         let columns = columns.into();
         valid::check(&aggregate_type, options, &columns)?;
-        let flat = ExpectedView::new(View::flat(aggregate_type.clone(), columns, stored), revision, false);
-        Ok(Self::with_views(aggregate_type, options, vec![flat], stored))
+        let flat = View::flat(aggregate_type.clone(), columns, stored);
+        Ok(Self::with_views(aggregate_type, options, vec![flat], revision, false))
     }
 
     /// The caller has checked the names and the options. The flat view is the first of `views`.
     fn with_views(
         aggregate_type: AggregateType,
         options: &SinkOptions,
-        views: Vec<ExpectedView>,
-        stored: bool,
+        views: Vec<View>,
+        revision: u32,
+        has_comments: bool,
     ) -> Self {
+        let (columns, stored) = (views[0].columns(), views[0].stored);
+        let flat_select = |stored| View::flat(aggregate_type.clone(), columns.to_vec(), stored).select();
+        let stored_columns = if stored { stored_columns(columns) } else { Vec::new() };
+        let statements = Statements {
+            database: options.database.clone(),
+            local_history: local_name(&aggregate_type.name(STATE_EVENTS), options),
+            flat_fingerprints: [false, true].map(|stored| Fingerprint::of(&flat_select(stored))),
+            stores_checks: stored_columns.len() > columns.len(),
+        };
         Self {
-            views,
+            stored_columns,
+            views: views.into_iter().map(|view| ExpectedView::new(view, revision, has_comments, &statements)).collect(),
+            statements,
             state_events: aggregate_type.name(STATE_EVENTS),
             state: aggregate_type.name(STATE),
             events: aggregate_type.name(EVENTS),
@@ -223,7 +237,8 @@ impl SinkSchema {
         created.chain(stored).chain(views).collect()
     }
 
-    /// The flat view's `SELECT` without the database: the text that the fingerprint hashes.
+    /// The flat view's definition: the plain `SELECT` that the fingerprint hashes. The statement of
+    /// [`flat_view`](Self::flat_view) also names the database and checks old rows.
     pub fn flat_select(&self) -> String {
         self.views[0].view.select()
     }
@@ -253,7 +268,8 @@ impl SinkSchema {
     /// Like [`flat_view`](Self::flat_view), for any of the [`views`](Self::views). Each view has its own lineage,
     /// in which this writer is `Definition::new(schema.revision(), view.fingerprint())`.
     pub fn view_sql(&self, view: &View, lineage: &FlatLineage) -> String {
-        ExpectedView::new(view.clone(), self.revision(), self.views[0].has_comments).replace(&self.options, lineage)
+        ExpectedView::new(view.clone(), self.revision(), self.views[0].has_comments, &self.statements)
+            .replace(&self.options, lineage)
     }
 
     /// Every table and view with their columns, and the materialized views by name.
@@ -292,7 +308,7 @@ impl SinkSchema {
 
     /// The name of the table that has the rows on each server. With shards, that is the `_local` table.
     pub(crate) fn local_name(&self, kind: TableKind) -> String {
-        self.table_name(kind).to_owned() + if self.options.topology.shards.is_some() { LOCAL } else { "" }
+        local_name(self.table_name(kind), &self.options)
     }
 
     /// The tables that hold commits. The first is the target of inserts.
@@ -307,10 +323,8 @@ impl SinkSchema {
     /// Every table, in the order in which to create them.
     pub(crate) fn tables(&self) -> Vec<Table> {
         let table = |kind, name, distributes| {
-            let stored = self.columns().iter().filter(|_| self.stored && kind == TableKind::State).map(|column| {
-                Column { name: stored_name(column), ty: column.ty().to_string(), definition: stored_definition(column) }
-            });
-            Table { name, kind, comment: owner::comment(&self.aggregate_type), stored: stored.collect(), distributes }
+            let stored = if kind == TableKind::State { self.stored_columns.clone() } else { Vec::new() };
+            Table { name, kind, comment: owner::comment(&self.aggregate_type), stored, distributes }
         };
         let kinds = || self.table_kinds().iter().copied().chain(self.options.followed.then_some(TableKind::Followers));
         let mut tables = Vec::from_iter(kinds().map(|kind| table(kind, self.local_name(kind), None)));
@@ -331,6 +345,10 @@ impl SinkSchema {
         let views = [(&self.state_mv, TableKind::State), (&self.events_mv, TableKind::Events)];
         views.into_iter().filter(|_| self.options.history).map(view).collect()
     }
+}
+
+fn local_name(table: &str, options: &SinkOptions) -> String {
+    table.to_owned() + if options.topology.shards.is_some() { LOCAL } else { "" }
 }
 
 /// A summary for people: the aggregate, the fingerprint and the flat columns.

@@ -1,7 +1,12 @@
 //! What each table and materialized view should be. DDL and drift both work from this.
 
 use crate::column::commit_column::CommitColumn;
+use crate::column::flat_column::FlatColumn;
+use crate::column::stored::{stored_check, stored_definition, stored_name};
 use crate::sql::writer::list;
+
+/// Half of what a server allows for a table's definition, which also has the stored columns of earlier releases.
+const MAX_STORED_DEFINITIONS: usize = 128 << 10;
 
 /// A column of `_events`: either a column of the commit, or the event's own, with its name, type and expression.
 enum EventColumn {
@@ -72,6 +77,23 @@ pub(crate) struct MaterializedView {
     pub(crate) fills: TableKind,
     pub(crate) from: String,
     pub(crate) to: String,
+}
+
+/// The columns of a `stored` state: each value, followed by the outcome of its check. A state that is too wide for that
+/// stores only the values, and its view checks the JSON.
+pub(super) fn stored_columns(columns: &[FlatColumn]) -> Vec<Column> {
+    let pairs = Vec::from_iter(columns.iter().map(|column| {
+        let (name, definition) = stored_check(column);
+        let value =
+            Column { name: stored_name(column), ty: column.ty().to_string(), definition: stored_definition(column) };
+        [value, Column { name, ty: "UInt8".to_owned(), definition }]
+    }));
+    let bytes: usize = pairs.as_flattened().iter().map(|column| column.name.len() + column.definition.len()).sum();
+    if bytes <= MAX_STORED_DEFINITIONS {
+        pairs.into_flattened()
+    } else {
+        pairs.into_iter().map(|[value, _]| value).collect()
+    }
 }
 
 impl TableKind {

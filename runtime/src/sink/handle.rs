@@ -14,13 +14,12 @@ use super::fill::catch_up::Action;
 use super::follower::handle::Follower;
 use super::follower::options::FollowOptions;
 use super::follower::source::Source;
+use super::plan::plan;
 use super::server::connection::Connection;
-use super::server::failure::ACCESS_DENIED;
 use super::stats::Stats;
 use super::write::delivery::Delivery;
 use crate::commit::builder::Commit;
 use crate::commit::row::borrowed_row::Row;
-use crate::drift::catalog::Catalog;
 use crate::drift::difference::Drift;
 use crate::drift::plan::Plan;
 use crate::error::Result;
@@ -66,8 +65,11 @@ impl<T: ClickHouseSink> Sink<T> {
         Ok(Self { delivery: Arc::new(delivery), state: PhantomData })
     }
 
-    /// The SQL that would fix the live schema, for when drift makes [`connect`](Self::connect) fail. It changes
-    /// nothing.
+    /// The SQL that would bring the live schema to this state: for a review before a release, and for when drift makes
+    /// [`connect`](Self::connect) fail. It changes nothing.
+    ///
+    /// The server reads every stored row, in bounded memory. For each column that cannot read some old rows, the plan
+    /// gives their number, one of their commits and the fixes.
     ///
     /// # Errors
     ///
@@ -195,7 +197,7 @@ impl<T> Sink<T> {
         Ok(Drift::between(connection.expected(), &connection.with_short_retries(|| connection.catalog()).await?))
     }
 
-    /// The SQL that would fix the live schema. It changes nothing.
+    /// The SQL that would fix the live schema, as [`plan_for`](Self::plan_for) gives it. It changes nothing.
     ///
     /// # Errors
     ///
@@ -255,14 +257,4 @@ impl<T> fmt::Debug for Sink<T> {
 
 fn rows<T>(commits: &[Commit<T>]) -> Vec<Row<'_>> {
     commits.iter().map(|commit| commit.row.as_row()).collect()
-}
-
-async fn plan(connection: &Connection) -> Result<Plan> {
-    let attempt = || async {
-        match connection.catalog_from(&Catalog::query_with_parts(&connection.schema)).await {
-            Err(error) if error.code() == Some(ACCESS_DENIED) => connection.catalog().await,
-            catalog => catalog,
-        }
-    };
-    Ok(Plan::new(connection.expected(), &connection.with_short_retries(attempt).await?))
 }

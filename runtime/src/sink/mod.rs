@@ -8,6 +8,7 @@ pub(crate) mod follower;
 pub(crate) mod handle;
 mod lock;
 mod monitor;
+mod plan;
 mod random;
 mod server;
 pub(crate) mod stats;

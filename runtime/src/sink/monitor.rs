@@ -10,7 +10,7 @@ use tracing::Instrument;
 
 use super::fill::catch_up::{Action, CatchUp};
 use super::server::connection::{Connection, Extent};
-use super::server::failure::{BAD_ARGUMENTS, RACE, has_code};
+use super::server::failure::{ACCESS_DENIED, BAD_ARGUMENTS, RACE, has_code};
 use super::timers::{LastPass, sleep_with_jitter};
 use crate::drift::catalog::Catalog;
 use crate::drift::detect::detect;
@@ -167,6 +167,14 @@ impl SchemaMonitor {
             }
 
             let mut fixes = findings.fixes;
+            if self.mode() == DdlMode::Validate && occasion == Occasion::StartUp && findings.drift.is_empty() {
+                for fix in fixes.iter().filter(|fix| fix.phase == Phase::View && fix.risk.is_automatic()) {
+                    tracing::warn!(
+                        reason = fix.reason,
+                        "a view is out of date: run the plan, which has its new statement"
+                    );
+                }
+            }
             fixes.retain(|fix| self.mode() == DdlMode::Auto && fix.risk.is_automatic() && fix.phase < Phase::CatchUp);
             // The views wait for the next round, which shows that no other aggregate created the tables first.
             if fixes.iter().any(|fix| fix.phase == Phase::Create) {
@@ -194,13 +202,18 @@ impl SchemaMonitor {
 
     async fn apply(&self, fixes: &[Fix]) -> Result<()> {
         for fix in fixes {
-            if fix.risk == Risk::Automatic {
+            if matches!(fix.risk, Risk::Automatic | Risk::AutomaticIfGranted) {
                 tracing::info!(reason = fix.reason, "mending the schema");
             } else {
                 tracing::warn!(reason = fix.reason, "mending the schema");
             }
             for sql in &fix.statements {
-                self.connection.execute(Extent::Schema, sql).await?;
+                match self.connection.execute(Extent::Schema, sql).await {
+                    Err(error) if fix.risk == Risk::AutomaticIfGranted && error.code() == Some(ACCESS_DENIED) => {
+                        tracing::warn!(%error, "queries are slower until an operator runs the plan's back-fill");
+                    }
+                    outcome => outcome?,
+                }
             }
         }
         Ok(())

@@ -13,6 +13,7 @@
 
 mod changes;
 mod file;
+mod keys;
 mod sample;
 mod snapshot;
 

@@ -3,7 +3,7 @@ use std::path::Path;
 use std::{env, fs};
 
 use super::changes::changes;
-use super::file::{Snapshot, print};
+use super::file::{Snapshot, print, print_retired};
 use crate::view::state::ClickHouseSink;
 
 const ACCEPT: &str = "CLICKHOUSE_SINK_ACCEPT";
@@ -11,8 +11,9 @@ const ACCEPT: &str = "CLICKHOUSE_SINK_ACCEPT";
 /// Panics if the state's schema differs from the snapshot in this file. Commit the file with your code.
 ///
 /// The message lists the views, columns and variants that were added, removed and retyped, says which of those changes
-/// break queries or read as zero on old rows, and asks for a higher `revision`. With `CLICKHOUSE_SINK_ACCEPT=1` in the
-/// environment, the function writes the file instead of panicking.
+/// break queries or fail on old rows, and asks for a higher `revision`. With `CLICKHOUSE_SINK_ACCEPT=1` in the
+/// environment, the function writes the file instead of panicking. The file remembers the keys that were retired, and
+/// the message says when such a key returns.
 #[track_caller]
 pub fn assert_snapshot<T: ClickHouseSink>(path: impl AsRef<Path>) {
     let path = path.as_ref();
@@ -23,10 +24,11 @@ pub fn assert_snapshot<T: ClickHouseSink>(path: impl AsRef<Path>) {
         Err(error) => panic!("cannot read {}: {error}", path.display()),
     };
     let (old, new) = (old.as_deref().map(Snapshot::parse), Snapshot::parse(&text));
-    if old.as_ref() == Some(&new) {
+    if old.as_ref().is_some_and(|old| old.has_schema_of(&new)) {
         return;
     }
     if env::var_os(ACCEPT).is_some_and(|value| !value.is_empty() && value != "0") {
+        let text = text.clone() + &old.map(|old| print_retired(&old, &new)).unwrap_or_default();
         let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, &text));
         return written.unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
     }
@@ -46,6 +48,6 @@ pub fn assert_snapshot<T: ClickHouseSink>(path: impl AsRef<Path>) {
         "the schema of {} is not the one in {}:\n  - {}\nIf that is meant, {raise}run the test with {ACCEPT}=1",
         T::AGGREGATE_TYPE,
         path.display(),
-        changes(&old, &new).join("\n  - ")
+        changes(&old, &new, T::VIEWS).join("\n  - ")
     );
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::iter::successors;
 
-use super::select::Select;
+use super::select::{Additions, Select};
 use super::source::{Origin, RowSource, position_column};
 use crate::column::flat_column::FlatColumn;
 use crate::model::aggregate::AggregateType;
@@ -34,7 +34,7 @@ pub struct View {
     pub(crate) source: RowSource,
     columns: Cow<'static, [FlatColumn]>,
     /// Whether the view reads the stored columns, which the table computes on insert.
-    stored: bool,
+    pub(crate) stored: bool,
 }
 
 impl View {
@@ -70,7 +70,8 @@ impl View {
         fingerprint(&self.select_for(None))
     }
 
-    /// The view's `SELECT` without the database: the text that the fingerprint hashes.
+    /// The view's definition: the plain `SELECT` that the fingerprint hashes. The statement that creates the view also
+    /// names the database and checks old rows: see [`SinkSchema::view_sql`](crate::SinkSchema::view_sql).
     pub fn select(&self) -> String {
         render(|out| self.select_for(None).write(out))
     }
@@ -81,9 +82,9 @@ impl View {
         if let Origin::Event(event) = self.source.origin { event.names } else { &[] }
     }
 
-    /// The view's `SELECT` for tables in this database.
-    pub(crate) fn select_in(&self, database: &str) -> String {
-        render(|out| self.select_for(Some(database)).write(out))
+    /// The view's `SELECT` with a statement's additions.
+    pub(super) fn select_with(&self, additions: &Additions<'_>) -> String {
+        render(|out| self.select_for(Some(additions)).write(out))
     }
 
     /// The name of the table that the view reads, unquoted and without the database.
@@ -113,6 +114,12 @@ impl View {
         table.chain(positions).chain(own).collect()
     }
 
+    /// A view of the same table, with other rows and columns.
+    #[cfg(feature = "client")]
+    pub(super) fn with_columns(&self, source: RowSource, columns: Vec<FlatColumn>) -> Self {
+        Self { aggregate: self.aggregate.clone(), source, columns: Cow::Owned(columns), stored: false }
+    }
+
     pub(super) const fn write_name(&self, out: &mut SqlWriter<'_>) {
         self.aggregate().write_name(out, "");
         self.source.write_suffix(out);
@@ -125,9 +132,9 @@ impl View {
         }
     }
 
-    const fn select_for<'a>(&'a self, database: Option<&'a str>) -> Select<'a> {
+    const fn select_for<'a>(&'a self, additions: Option<&'a Additions<'a>>) -> Select<'a> {
         Select {
-            database,
+            additions,
             aggregate: self.aggregate(),
             source: self.source,
             columns: self.columns(),
@@ -143,7 +150,7 @@ impl fmt::Debug for View {
 }
 
 pub(super) const fn flat_fingerprint(aggregate: &AggregateType, columns: &[FlatColumn], stored: bool) -> Fingerprint {
-    fingerprint(&Select { database: None, aggregate, source: RowSource::STATE, columns, stored })
+    fingerprint(&Select { additions: None, aggregate, source: RowSource::STATE, columns, stored })
 }
 
 const fn fingerprint(select: &Select<'_>) -> Fingerprint {

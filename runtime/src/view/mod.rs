@@ -1,11 +1,15 @@
-//! One description of a view, and from it the `SELECT`, the fingerprint and the lineage.
+//! One description of a view, and from it the definition, the statement, the fingerprint and the lineage.
 
 pub(crate) mod description;
 pub(crate) mod distinct;
 pub(crate) mod event;
 pub(crate) mod lineage;
 pub(crate) mod list;
+pub(crate) mod mark;
+mod past;
+mod payload;
 mod select;
 pub(crate) mod source;
 pub(crate) mod state;
+pub(crate) mod statement;
 pub(crate) mod valid;

@@ -1,42 +1,73 @@
-//! The `SELECT` of each kind of view. This text is a stored format: fingerprints hash it.
+//! The `SELECT` of each kind of view. Without [`Additions`] it is the view's definition, which is a stored format:
+//! fingerprints hash it.
 //!
 //! Every source of rows has the alias `s`, and its JSON is read as `s.state`, `s.payload` or `s.item`. So a user's
 //! column of the same name cannot shadow the JSON.
 
 use super::event::{Event, is_object};
+use super::payload::write_event_content;
 use super::source::{Origin, RowSource};
 use crate::column::flat_column::FlatColumn;
 use crate::column::node::{ROOT, json_column};
 use crate::column::{expression, stored};
 use crate::model::aggregate::AggregateType;
-use crate::model::shape::Tagging;
 use crate::model::ty::Container;
-use crate::sql::writer::SqlWriter;
+use crate::sql::writer::{SqlWriter, same_text};
 
 /// Overrides a settings profile under which floats would be parsed inexactly, or a commit that was replayed in another
-/// month would count twice. The flat view does not get these settings: its text is a stored format without them, and
-/// adding them would change every fingerprint.
+/// month would count twice.
 const SETTINGS: &str = " SETTINGS allow_simdjson = 1, do_not_merge_across_partitions_select_final = 0";
+
+/// Only the flat view's statement has this setting, and its definition does not. Its table has no months.
+const FLAT_SETTINGS: &str = " SETTINGS allow_simdjson = 1";
+
+/// A server may ignore a view's settings for a reader with `readonly = 1`.
+const REFUSE_MERGE_WITHIN_MONTHS: &str = " WHERE throwIf(getSetting('do_not_merge_across_partitions_select_final'), \
+    'this view would count a commit twice that was replayed in another month: set \
+    do_not_merge_across_partitions_select_final = 0 in the profile of the reader, or give the reader \
+    readonly = 2') = 0";
 
 /// Everything that decides a view's `SELECT`.
 pub(super) struct Select<'a> {
-    pub(super) database: Option<&'a str>,
+    pub(super) additions: Option<&'a Additions<'a>>,
     pub(super) aggregate: &'a AggregateType,
     pub(super) source: RowSource,
     pub(super) columns: &'a [FlatColumn],
     pub(super) stored: bool,
 }
 
+/// What a view's statement has, and its definition does not.
+pub(super) struct Additions<'a> {
+    pub(super) database: &'a str,
+    /// The expression of each column.
+    pub(super) columns: Vec<String>,
+    /// One for each subquery, outermost first.
+    pub(super) subqueries: Vec<Subquery>,
+}
+
+/// What a statement adds to the subquery of a past state, an event or a `rows` field.
+pub(super) struct Subquery {
+    /// Further columns, each after a comma.
+    pub(super) columns: String,
+    /// The condition of `WHERE` for a past state, and the arrays of `ARRAY JOIN` for a `rows` field.
+    pub(super) rows: String,
+}
+
 impl Select<'_> {
     pub(super) const fn write(&self, out: &mut SqlWriter<'_>) {
         out.text("SELECT ");
-        write_table_columns(out, &self.source);
+        // Under a filter on the time, a server may skip a month before `FINAL` has seen that a replay moved a commit
+        // out of the month that it does read. No index looks through `identity`.
+        let hides_time = self.additions.is_some() && matches!(self.source.origin, Origin::History | Origin::Event(_));
+        write_table_columns(out, &self.source, hides_time);
         write_position_columns(out, &self.source, true);
         let json = json_column(self.source.nodes, self.source.scope);
         let mut columns = self.columns;
         while let [column, rest @ ..] = columns {
             out.text(", ");
-            if self.stored {
+            if let Some(additions) = self.additions {
+                out.text(additions.columns.as_slice()[self.columns.len() - columns.len()].as_str());
+            } else if self.stored {
                 out.text("s.");
                 stored::write_stored_name(out, column);
             } else {
@@ -47,25 +78,34 @@ impl Select<'_> {
             columns = rest;
         }
         out.text(" FROM ");
-        self.write_rows(out, &self.source);
-        if !matches!(self.source, RowSource { origin: Origin::State, scope: ROOT, .. }) {
-            out.text(SETTINGS);
-        }
+        let subqueries = if let Some(additions) = self.additions { additions.subqueries.as_slice() } else { &[] };
+        self.write_rows(out, &self.source, subqueries);
+        out.text(match (self.source.origin, self.additions) {
+            (Origin::State, _) | (_, None) => "",
+            _ => REFUSE_MERGE_WITHIN_MONTHS,
+        });
+        out.text(match (self.source, self.additions) {
+            (RowSource { origin: Origin::State, scope: ROOT, .. }, None) => "",
+            (RowSource { origin: Origin::State, scope: ROOT, .. }, Some(_)) => FLAT_SETTINGS,
+            _ => SETTINGS,
+        });
     }
 
     /// Writes a table or a subquery that has the source's system columns and its JSON.
-    const fn write_rows(&self, out: &mut SqlWriter<'_>, source: &RowSource) {
+    const fn write_rows(&self, out: &mut SqlWriter<'_>, source: &RowSource, subqueries: &[Subquery]) {
         match (source.parent(), source.origin) {
-            (Some((parent, field, container)), _) => self.write_elements(out, &parent, field, container),
+            (Some((parent, field, container)), _) => self.write_elements(out, &parent, field, container, subqueries),
             (None, Origin::State | Origin::History) => self.write_table(out),
-            (None, Origin::StateAt) => self.write_states_at(out),
-            (None, Origin::Event(event)) => self.write_events(out, event, is_object(source.nodes, source.scope)),
+            (None, Origin::StateAt) => self.write_states_at(out, subqueries.first()),
+            (None, Origin::Event(event)) => {
+                self.write_events(out, event, is_object(source.nodes, source.scope), subqueries.first());
+            }
         }
     }
 
     const fn write_table(&self, out: &mut SqlWriter<'_>) {
-        if let Some(database) = self.database {
-            out.identifier(database);
+        if let Some(additions) = self.additions {
+            out.identifier(additions.database);
             out.text(".");
         }
         out.text("`");
@@ -75,26 +115,30 @@ impl Select<'_> {
 
     /// Writes the subquery for each aggregate's state at the time `at`. It groups by the table's key, so that a
     /// reader's filter on one aggregate reaches the table.
-    const fn write_states_at(&self, out: &mut SqlWriter<'_>) {
+    const fn write_states_at(&self, out: &mut SqlWriter<'_>, added: Option<&Subquery>) {
         out.text(
             "(SELECT argMax(s.commit_id, s.version) AS commit_id, tenant_id, aggregate_id, max(s.version) AS version, \
              argMax(s.commit_time, s.version) AS commit_time, argMax(s.deleted, s.version) AS deleted, \
-             argMax(s.state, s.version) AS state FROM ",
+             argMax(s.state, s.version) AS state",
         );
+        write_from(out, added);
         self.write_table(out);
-        out.text(" WHERE s.commit_time <= {at:DateTime64(3, 'UTC')} GROUP BY tenant_id, aggregate_id) AS s");
+        let condition =
+            if let Some(added) = added { added.rows.as_str() } else { "s.commit_time <= {at:DateTime64(3, 'UTC')}" };
+        out.texts(&[" WHERE ", condition, " GROUP BY tenant_id, aggregate_id) AS s"]);
     }
 
     /// Writes the subquery for one event's rows. It reads the history and not `_events`, which can keep events that a
     /// corrected commit has lost.
-    const fn write_events(&self, out: &mut SqlWriter<'_>, event: &Event, is_object: bool) {
+    const fn write_events(&self, out: &mut SqlWriter<'_>, event: &Event, is_object: bool, added: Option<&Subquery>) {
         out.text(
             "(SELECT commit_id, tenant_id, aggregate_id, version, commit_time, sequence, \
              toLowCardinality(revision) AS event_revision, command_type, command_id, request_id, correlation_id, \
              causation_id, ",
         );
-        write_event_content(out, event, is_object);
-        out.text(" AS payload FROM ");
+        write_event_content(out, event, is_object, "json");
+        out.text(" AS payload");
+        write_from(out, added);
         self.write_table(out);
         // With a `WHERE` in place of these filters, 24.8 does not pass a reader's filter on to the table's key.
         out.text(" ARRAY JOIN ");
@@ -103,10 +147,19 @@ impl Select<'_> {
         write_filtered(out, "arrayEnumerate(events)", event, " AS sequence) AS s");
     }
 
-    const fn write_elements(&self, out: &mut SqlWriter<'_>, parent: &RowSource, field: usize, container: Container) {
+    const fn write_elements(
+        &self,
+        out: &mut SqlWriter<'_>,
+        parent: &RowSource,
+        field: usize,
+        container: Container,
+        subqueries: &[Subquery],
+    ) {
+        let (added, inner) =
+            if let [added, inner @ ..] = subqueries { (Some(added), inner) } else { (None, subqueries) };
         let is_map = matches!(container, Container::Map);
         out.text("(SELECT ");
-        write_table_columns(out, parent);
+        write_table_columns(out, parent, false);
         if let Some((grandparent, ..)) = parent.parent() {
             write_position_columns(out, &grandparent, false);
             out.text(", s.");
@@ -117,9 +170,13 @@ impl Select<'_> {
         }
         out.text(if is_map { ", element.1 AS item_key, " } else { ", position AS item_index, " });
         expression::write_repaired(out, if is_map { "element.2" } else { "element" });
-        out.text(" AS item FROM ");
-        self.write_rows(out, parent);
+        out.text(" AS item");
+        write_from(out, added);
+        self.write_rows(out, parent, inner);
         out.text(" ARRAY JOIN ");
+        if let Some(added) = added {
+            return out.texts(&[added.rows.as_str(), ") AS s"]);
+        }
         let json = json_column(parent.nodes, parent.scope);
         expression::write_elements(out, parent.nodes, field, container, json);
         out.text(" AS element");
@@ -132,9 +189,20 @@ impl Select<'_> {
     }
 }
 
-const fn write_table_columns(out: &mut SqlWriter<'_>, source: &RowSource) {
+/// Ends a subquery's list of columns.
+const fn write_from(out: &mut SqlWriter<'_>, added: Option<&Subquery>) {
+    if let Some(added) = added {
+        out.text(added.columns.as_str());
+    }
+    out.text(" FROM ");
+}
+
+const fn write_table_columns(out: &mut SqlWriter<'_>, source: &RowSource, hides_time: bool) {
     let mut columns = source.table_columns();
     while let [column, rest @ ..] = columns {
+        if hides_time && same_text(column.name, "commit_time") {
+            out.text("identity(s.commit_time) AS ");
+        }
         out.text(column.name);
         columns = rest;
         if let [_, ..] = columns {
@@ -159,60 +227,4 @@ const fn write_filtered(out: &mut SqlWriter<'_>, array: &str, event: &Event, aft
     out.texts(&["arrayFilter((x, name) -> name ", if let [_] = event.names { "= (" } else { "IN (" }]);
     out.literals(event.names);
     out.texts(&["), ", array, ", events.1)", after]);
-}
-
-/// Writes the SQL for the event's own JSON: the variant's content if the payload is a whole enum, and otherwise the
-/// payload. A payload in exactly the form that serde writes is cut with `substring`, which spares the server a parse.
-const fn write_event_content(out: &mut SqlWriter<'_>, event: &Event, is_object: bool) {
-    let name = event.variant[0];
-    let brace = if is_object { "{" } else { "" };
-    match event.tagging {
-        Tagging::Internal(_) | Tagging::Untagged => return out.text("json"),
-        Tagging::External => {
-            write_cut_after(out, &["{\"", name, "\":"], brace);
-            out.text("multiIf(");
-            let mut names = event.variant;
-            while let [name, rest @ ..] = names {
-                out.text(if is_object { "JSONType(json, " } else { "JSONHas(json, " });
-                out.literal(name);
-                out.text(if is_object { ") = 'Object', " } else { "), " });
-                write_member(out, name);
-                names = rest;
-            }
-        }
-        Tagging::Adjacent(tag, content) => {
-            write_cut_after(out, &["{\"", tag, "\":\"", name, "\",\"", content, "\":"], brace);
-            out.text("multiIf(JSONExtract(json, ");
-            out.literal(tag);
-            out.text(", 'String') IN (");
-            out.literals(event.variant);
-            out.text("), ");
-            write_member(out, content);
-        }
-    }
-    out.text("json))");
-}
-
-/// Opens an `if`, which is faster than `multiIf`. If the payload starts with `prefix` and `brace`, the `if` gives the
-/// text between the prefix and the payload's closing brace. The caller writes the other branch.
-const fn write_cut_after(out: &mut SqlWriter<'_>, mut prefix: &[&str], brace: &str) {
-    out.text("if(startsWith(json, '");
-    let mut len = 0;
-    while let [part, rest @ ..] = prefix {
-        out.escaped(part);
-        len += part.len();
-        prefix = rest;
-    }
-    out.texts(&[brace, "'), substring(json, "]);
-    out.number(len as u64 + 1);
-    out.text(", -1), ");
-}
-
-/// Writes the result of one branch of `multiIf`: the payload's member `key`, as JSON text.
-const fn write_member(out: &mut SqlWriter<'_>, key: &str) {
-    out.text("arrayMap(r -> ");
-    expression::write_repaired(out, "r");
-    out.text(", [JSONExtractRaw(json, ");
-    out.literal(key);
-    out.text(")])[1], ");
 }

@@ -6,6 +6,7 @@ use clickhouse_sink::{Commit, FollowOptions, Sink};
 use test_server::Database;
 
 use super::{Journal, first_load, orders, tables};
+use crate::old_rows::{Earlier, FAILS, read};
 use crate::support::*;
 
 /// What a projection with a bug makes of the store: more events, versions, aggregates and months.
@@ -55,6 +56,23 @@ async fn readers_see_the_old_rows_until_it_is_complete_and_it_resumes() {
     let resumed = connect(&db).await;
     load(&resumed, &right, 1).await;
     assert_eq!((tables(&db).await, resumed.stats().commits), (first_load(&right).await, 10));
+}
+
+#[tokio::test]
+async fn an_old_row_fails_until_the_swap_mends_it() {
+    let (db, right) = (Database::new(), Journal::of(commits(0..30)));
+    write(&connect(&db).await, "order-0", &Earlier { keys: serde_json::json!({ "total_cents": 1.0 }) }).await;
+    let sink = connect(&db).await;
+    load(&sink, &Journal::default(), 0).await;
+    let sum = async || read(&db, "SELECT sum(total_cents) FROM $db.sales_order_state_flat").await;
+
+    right.hangs_at.store(20, Ordering::Relaxed);
+    let follower = sink.follow(right.clone(), orders(1)).unwrap();
+    eventually("two pages are loaded", async || follower.status().position.as_deref() == Some("it's 20")).await;
+    assert_eq!(sum().await, FAILS);
+    right.hangs_at.store(0, Ordering::Relaxed);
+    follower.caught_up().await.unwrap();
+    assert_eq!(sum().await, "3000");
 }
 
 #[tokio::test]

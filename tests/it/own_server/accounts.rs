@@ -8,6 +8,7 @@ use test_server::{Config, Database, Fault, Proxy, Server, engine_version};
 
 use super::{lose_rows, write_with_late_retry};
 use crate::following::{Journal, orders};
+use crate::old_rows::statements::{Stored, first_release, with_ttl};
 use crate::support::*;
 use crate::view_upgrades::{EACH_VIEW, Typed, typed_commit};
 
@@ -37,9 +38,11 @@ static SERVER: LazyLock<Server> = LazyLock::new(|| {
     let for_auto = [&documented[..4], if engine_version() == "25.8" { &["DROP TABLE ON analytics.*"] } else { &[] }];
     let views = Vec::from_iter(Typed::VIEWS.iter().map(|view| format!("SELECT ON analytics.{}", view.name())));
     let views = Vec::from_iter(views.iter().map(String::as_str));
-    let accounts: [(_, &[_], &[_]); 9] = [
+    let accounts: [(_, &[_], &[_]); 11] = [
         ("validate", &[], &documented[..1]),
         ("auto", &[], &for_auto.concat()),
+        ("no_back_fill", &[], &for_auto.concat()),
+        ("back_fill", &[], &documented),
         ("follower", &[], &documented),
         ("careless", &CARELESS, &documented),
         ("read_only", &[("readonly", 1)], &["ALL ON analytics.*"]),
@@ -122,6 +125,18 @@ async fn the_manuals_grants_are_enough_for_auto() {
     let new = Sink::<Next>::connect(as_owner(&db, db.client()), options).await.unwrap();
     assert_eq!(new.drift().await.unwrap().differences(), []);
     assert!(!new.plan().await.unwrap().is_empty());
+}
+
+#[tokio::test]
+async fn the_back_fill_of_stored_checks_needs_its_grant_and_the_start_does_not() {
+    for (account, mutations) in [("no_back_fill", "0"), ("back_fill", "1")] {
+        let db = first_release(database(account)).await;
+        Sink::<Stored>::connect(as_owner(&db, db.client()), with_ttl(&db)).await.unwrap();
+        assert_eq!(
+            db.query("SELECT uniqExact(mutation_id) FROM system.mutations WHERE database = '$db'").await,
+            mutations
+        );
+    }
 }
 
 #[tokio::test]

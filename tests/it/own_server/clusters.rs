@@ -9,6 +9,7 @@ use test_server::{Database, Fault, Proxy, Server, start_cluster};
 
 use super::{lose_rows, write_with_late_retry};
 use crate::following::{Journal, orders};
+use crate::old_rows::{Earlier, FAILS, read};
 use crate::support::*;
 use crate::view_upgrades::{EACH_VIEW, Typed, typed_commit};
 
@@ -269,5 +270,29 @@ async fn every_kind_of_view_reads_all_shards() {
     }
     for db in &shards.dbs {
         assert_eq!(db.query(EACH_VIEW).await, "150\t150\t150\t30");
+    }
+}
+
+#[tokio::test]
+async fn an_old_row_on_any_shard_fails_its_column_and_is_in_the_plan() {
+    let shards = Shards::start();
+    shards.migrate::<Earlier>().await;
+    let earlier = connect_with(&shards.dbs[0], shards.options.clone().ddl(DdlMode::Validate)).await;
+    let old = Earlier { keys: serde_json::json!({ "total_cents": 20.0, "lines": [{ "sku": 1 }] }) };
+    let commit =
+        |id: u8| Commit::new(id.to_string(), 1, time(), &old)?.event("Paid", 1, &serde_json::json!({ "amount": 1 }));
+    earlier.write(&Vec::from_iter((0..20).map(|id| commit(id).unwrap()))).await.unwrap();
+
+    let plan = Sink::<Typed>::plan_for(shards.dbs[1].client(), shards.options.clone()).await.unwrap();
+    assert_mentions(plan, &["`total_cents` fails on 20 of 20", "`sku` fails on 20 of 20", "`cents` fails on 20 of 20"]);
+    shards.migrate::<Typed>().await;
+    for (column, view) in [
+        ("total_cents", "state_flat"),
+        ("total_cents", "state_at(at = 4000000000)"),
+        ("sku", "history_flat__lines"),
+        ("cents", "event_paid"),
+    ] {
+        assert_eq!(read(&shards.dbs[0], &format!("SELECT max({column}) FROM $db.sales_order_{view}")).await, FAILS);
+        assert_eq!(read(&shards.dbs[0], &format!("SELECT count() FROM $db.sales_order_{view}")).await, "20");
     }
 }

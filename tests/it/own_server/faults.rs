@@ -8,7 +8,6 @@ use clickhouse_sink::{BatchOptions, ClickHouseSink, Commit, DdlMode, ErrorKind, 
 use serde::Serialize;
 use test_server::{Database, Fault};
 use tokio::time::timeout;
-use tracing::instrument::WithSubscriber;
 
 use super::{BUSY, Proxied, REFUSED, lose_rows, write_with_late_retry};
 use crate::support::*;
@@ -297,10 +296,6 @@ async fn no_byte_of_an_omitted_field_is_sent() {
 #[tokio::test]
 async fn traces_tell_of_faults_and_show_no_password_or_state() {
     let setup = Proxied::start().await;
-    let path = format!("{}/{}.log", env!("CARGO_TARGET_TMPDIR"), setup.db.name());
-    let log = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
-    // While `tracing` knows only one subscriber, it lets any other test's thread turn an event off for all.
-    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let run = async {
         let sink = setup.sink(|options| options).await;
         setup.proxy.break_inserts([BUSY]);
@@ -309,10 +304,7 @@ async fn traces_tell_of_faults_and_show_no_password_or_state() {
         let sink = Sink::connect(stranger, options(&setup.db).ddl(DdlMode::None)).await.unwrap();
         sink.write(&commits(0..2)).await.unwrap_err();
     };
-    run.with_subscriber(log.with_writer(std::fs::File::create(&path).unwrap()).finish()).await;
-
-    let log = std::fs::read_to_string(&path).unwrap();
-    std::fs::remove_file(path).unwrap();
+    let ((), log) = logged(run).await;
     let spans = ["clickhouse_sink.check", "clickhouse_sink.write{table=\"sales_order_state_events\" commits=2}"];
     assert_mentions(&log, &spans);
     assert_mentions(

@@ -219,7 +219,7 @@ async fn other_writers_variants_read_by_name() {
     ];
     assert_eq!(
         read_as::<Other, Current>(&rows.map(|keys| Other { keys })).await,
-        ["Paid | NULL | Paid", "Failed | old | Failed", "FromTheFuture | NULL | Later", " | NULL | NULL"]
+        ["Paid | NULL | Paid", "Failed | old | Failed", "FromTheFuture | FAILS | Later", "FAILS | FAILS | NULL"]
     );
 }
 

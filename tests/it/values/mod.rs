@@ -18,6 +18,9 @@ pub use self::enums::Shapes;
 pub use self::random::Everything;
 use crate::support::*;
 
+const FORMAT: &str = "JSONCompactStringsEachRowWithNamesAndTypes";
+const FAILS: &str = "FAILS";
+
 /// `name Type` for each flat column.
 fn columns<T: ClickHouseSink>() -> Vec<String> {
     T::FLAT_COLUMNS.iter().map(|column| format!("{} {}", column.name(), column.ty())).collect()
@@ -60,8 +63,11 @@ async fn install_and_read(db: &Database, schema: &SinkSchema) -> Vec<Vec<String>
     for statement in schema.ddl().into_iter().chain([schema.flat_view(&FlatLineage::default())]) {
         db.query(&statement).await;
     }
-    let sql = format!("SELECT * FROM {} ORDER BY aggregate_id", schema.qualified(schema.state_flat_view()));
-    let text = db.try_query(&sql, "JSONCompactStringsEachRowWithNamesAndTypes").await.unwrap();
+    let view = schema.qualified(schema.state_flat_view());
+    let text = match db.try_query(&format!("SELECT * FROM {view} ORDER BY aggregate_id"), FORMAT).await {
+        Ok(text) => text,
+        Err(_) => return read_each_cell(db, schema).await,
+    };
     let rows = serde_json::Deserializer::from_str(&text).into_iter::<Vec<String>>();
     let mut rows = rows.map(|row| row.unwrap().split_off(6));
 
@@ -69,6 +75,26 @@ async fn install_and_read(db: &Database, schema: &SinkSchema) -> Vec<Vec<String>
     assert_eq!(rows.next().unwrap(), Vec::from_iter(columns.iter().map(FlatColumn::name)));
     assert_eq!(rows.next().unwrap(), Vec::from_iter(columns.iter().map(|column| column.ty().to_string())));
     rows.map(|row| columns.iter().zip(row).map(|(column, text)| respell(column, text)).collect()).collect()
+}
+
+/// Reads the cells one at a time, with [`FAILS`] for a cell whose check fails the query.
+async fn read_each_cell(db: &Database, schema: &SinkSchema) -> Vec<Vec<String>> {
+    let (view, mut rows) = (schema.qualified(schema.state_flat_view()), Vec::new());
+    for id in db.query(&format!("SELECT aggregate_id FROM {view} ORDER BY 1")).await.lines() {
+        let mut row = Vec::new();
+        for column in schema.columns() {
+            let sql = format!("SELECT `{}` FROM {view} WHERE tenant_id = '' AND aggregate_id = '{id}'", column.name());
+            row.push(match db.try_query(&sql, "JSONCompactStringsEachRow").await {
+                Ok(text) => respell(column, serde_json::from_str::<(String,)>(&text).unwrap().0),
+                Err(error) => {
+                    assert_mentions(error, &[&format!("the column {} of {}", column.name(), schema.state_flat_view())]);
+                    FAILS.to_owned()
+                }
+            });
+        }
+        rows.push(row);
+    }
+    rows
 }
 
 /// A float as Rust prints it.

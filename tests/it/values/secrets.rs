@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
-use clickhouse_sink::{ClickHouseSink, Commit, SinkField};
+use clickhouse_sink::{ClickHouseSink, Commit, SinkEvent, SinkField};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -70,6 +70,60 @@ fn omit_reaches_nested_copies_of_the_state() {
     let expected = serde_json::to_string(&boss).unwrap().replace(r#""password":"hunter2","#, "");
     assert_mentions(&expected, &[r#""password":7"#, "has a column"]);
     assert_eq!(state_of(&boss), expected);
+}
+
+#[test]
+fn omit_reaches_the_state_inside_an_event() {
+    #[derive(Clone, Copy, Serialize, ClickHouseSink)]
+    #[sink(context = "test", aggregate = "user", events = Event)]
+    struct User {
+        name: &'static str,
+        #[sink(omit)]
+        password: &'static str,
+    }
+
+    #[derive(SinkField)]
+    #[expect(dead_code)]
+    struct UserColumns {
+        name: String,
+        #[sink(skip)]
+        password: String,
+    }
+
+    #[derive(Serialize, SinkEvent)]
+    enum Event {
+        Created(#[sink(as = UserColumns)] User),
+        Merged {
+            #[sink(skip)]
+            others: Vec<Box<User>>,
+            #[serde(flatten)]
+            #[sink(skip)]
+            into: User,
+        },
+        /// Has the state's keys, as columns of its own.
+        Hinted {
+            name: &'static str,
+            password: &'static str,
+        },
+    }
+
+    let user = User { name: "ada", password: "hunter2" };
+    let events = [
+        Event::Created(user),
+        Event::Merged { others: vec![Box::new(user)], into: user },
+        Event::Hinted { name: "a", password: "hint" },
+    ];
+    let commit = events.iter().try_fold(Commit::new("a", 1, time(), &user).unwrap(), Commit::typed_event).unwrap();
+    let commit = commit.event("Untyped", 1, &json!({ "before": user, "rules": { "password": "long" } })).unwrap();
+    assert_eq!(
+        Vec::from_iter(row(&commit)["events"].as_array().unwrap().iter().map(|event| event[2].clone())),
+        [
+            r#"{"Created":{"name":"ada"}}"#,
+            r#"{"Merged":{"others":[{"name":"ada"}],"name":"ada"}}"#,
+            r#"{"Hinted":{"name":"a","password":"hint"}}"#,
+            r#"{"before":{"name":"ada"},"rules":{"password":"long"}}"#,
+        ]
+    );
 }
 
 #[test]

@@ -264,7 +264,7 @@ async fn a_key_that_may_be_left_out_reads_null() {
 }
 
 #[tokio::test]
-async fn old_rows_read_through_aliases_and_missing_keys_read_null_or_zero() {
+async fn old_rows_read_through_aliases_and_a_missing_key_reads_null_or_the_default_or_fails() {
     #[derive(Serialize, ClickHouseSink)]
     #[sink(context = "test", aggregate = "user")]
     struct Old {
@@ -303,13 +303,12 @@ async fn old_rows_read_through_aliases_and_missing_keys_read_null_or_zero() {
         json!({ "login": "second", "address": { "city": "Bern" }, "quota": 0 }),
         json!({ "name": null, "login": "stale" }),
     ];
-    let zeros = "0 | 1970-01-01 | 1970-01-01 00:00:00.000000";
     assert_eq!(
         read_as::<Old, New>(&rows.map(|keys| Old { keys })).await,
         [
-            format!("first | Oslo | NULL | {zeros}"),
-            format!("second | Bern | 0 | {zeros}"),
-            format!("NULL |  | NULL | {zeros}")
+            "first | Oslo | NULL | 0 | FAILS | FAILS",
+            "second | Bern | 0 | 0 | FAILS | FAILS",
+            "NULL | FAILS | NULL | 0 | FAILS | FAILS"
         ]
     );
 }

@@ -1,4 +1,4 @@
-//! Each case in which, as the manual says, older servers answer differently.
+//! What older servers would misread. A view reads it right, or fails.
 
 use chrono::{DateTime, NaiveDate, Utc};
 use clickhouse_sink::ClickHouseSink;
@@ -23,12 +23,7 @@ async fn far_dates_and_fractions_before_1970() {
 
     let written = ["1850-06-15T12:00:00Z", "2400-06-15T12:00:00Z", "1960-06-15T12:00:00Z", "1960-06-15T12:00:00.25Z"];
     let states = written.map(|text| text.parse().map(|at: DateTime<Utc>| Dated { at, day: at.date_naive() }).unwrap());
-    let older = [
-        "1900-01-01 | 1900-01-01 12:00:00.000000",
-        "2299-12-31 | 2299-12-31 12:00:00.000000",
-        "1960-06-15 | 1960-06-15 12:00:00.000000",
-        "1960-06-15 | 1960-06-15 11:59:59.750000",
-    ];
+    let older = ["FAILS | FAILS", "FAILS | FAILS", "1960-06-15 | 1960-06-15 12:00:00.000000", "1960-06-15 | FAILS"];
     let latest = [
         "1850-06-15 | 1850-06-15 12:00:00.000000",
         "2400-06-15 | 2400-06-15 12:00:00.000000",
@@ -47,6 +42,5 @@ async fn old_text_that_is_no_uuid() {
     }
 
     let states = ["not a UUID", "zzzzzzzz-zzzz-zzzz-zzzz-zzzzzzzzzzzz"].map(|key| Keyed { key });
-    let older = ["NULL", "efefefef-efef-efef-efef-efefefefefef"];
-    assert_eq!(read_as::<_, Keyed<Option<Uuid>>>(&states).await, either(older, ["NULL", "NULL"]).await);
+    assert_eq!(read_as::<_, Keyed<Option<Uuid>>>(&states).await, ["FAILS", "FAILS"]);
 }

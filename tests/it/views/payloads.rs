@@ -136,6 +136,8 @@ async fn an_old_payload_may_lack_a_field_unless_an_unknown_key_may_be_that_field
     for renamed in [json!({ "amount": 5 }), json!({ "Paid": { "amount": 5 } }), json!({ "Paid": 5 }), json!(5)] {
         assert_mentions(commit.clone().event("Paid", 1, &renamed).unwrap_err(), &["`cents`"]);
     }
+    let ambiguous = json!({ "Paid": { "cents": 1 }, "cents": 2 });
+    assert_mentions(commit.clone().event("Paid", 1, &ambiguous).unwrap_err(), &["pass the whole enum"]);
     let old = [
         json!("Paid"),
         json!({ "Paid": { "tip": 1 } }),
@@ -148,7 +150,7 @@ async fn an_old_payload_may_lack_a_field_unless_an_unknown_key_may_be_that_field
     let db = Database::new();
     connect_with_views::<State>(&db).await.write(&[commit]).await.unwrap();
     let read = rows(&db, "SELECT cents, tip FROM $db.t_a_event_paid ORDER BY sequence").await;
-    assert_eq!(read, ["NULL | NULL", "NULL | 1", "2 | NULL", "3 | NULL"]);
+    assert_eq!(read, ["NULL | 0", "NULL | 1", "2 | 0", "3 | 0"]);
 }
 
 #[tokio::test]

@@ -100,7 +100,7 @@ fn a_snapshot_sees_a_rename_inside_a_list_or_an_event() {
         changes::<Renamed>(),
         &[
             "in `t_a_state_flat__lines`: removed `sku` String: BREAKS queries",
-            "in `t_a_state_flat__lines`: added `article` String: reads as ZERO",
+            "in `t_a_state_flat__lines`: added `article` String: FAILS on old rows",
             "in `t_a_event_paid`: added `cents` Nullable(UInt64): reads NULL",
             "removed the view `t_a_event_cancelled`: BREAKS queries",
             "added the view `t_a_event_voided`",
@@ -111,11 +111,11 @@ fn a_snapshot_sees_a_rename_inside_a_list_or_an_event() {
 }
 
 #[test]
-fn a_snapshot_does_not_warn_of_zeros_where_an_alias_reads_the_old_key() {
+fn a_snapshot_does_not_warn_of_failures_where_an_alias_reads_the_old_key() {
     let changes = changes::<Aliased>();
     assert_mentions(
         &changes,
         &["added `article` String: reads old rows through its alias", "`count` reads another key, and"],
     );
-    assert!(!changes.contains("ZERO") && !changes.contains("no view reads"), "{changes}");
+    assert!(!changes.contains("FAILS on old rows") && !changes.contains("no view reads"), "{changes}");
 }

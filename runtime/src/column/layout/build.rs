@@ -1,7 +1,7 @@
 //! Walks a state's members and gives each a node.
 
 use super::clash::{ClashDetector, Mistake};
-use crate::column::node::{Content, Node, ROOT};
+use crate::column::node::{Content, Node, ROOT, are_events};
 use crate::model::shape::{Kind, Member, Role, Tagging};
 
 /// The nodes of a state or an event type, and the mistake that was found at each node, if any.
@@ -89,7 +89,8 @@ impl<const N: usize> Builder<N> {
             column: shape.column(flattened),
             content,
             optional: member.optional || flattened && member.shape.nullable,
-            required: !(member.has_default || member.optional) && member.shape.is_required(),
+            accepts_null: member.shape.is_optional(),
+            default: member.default,
             declared: shape.declared,
             ..Node::BLANK
         };
@@ -102,7 +103,7 @@ impl<const N: usize> Builder<N> {
             (_, Content::Value) => {}
             (_, Content::Rows(_)) => {
                 // Stored events are never rewritten and may lack a key, so every column inside an event is Nullable.
-                let nullable = matches!(self.nodes[ROOT].content, Content::Events);
+                let nullable = are_events(&self.nodes);
                 self.member(&member.members[0], Inherited { scope: self.len, prefix: ROOT, nullable, ..inside });
             }
             (_, Content::Events) => self.events(member.members),

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use super::value::{Rounding, describe_invalid, is_valid, round_decimal};
+use super::omit::omit_from_copies;
+use super::value::{Rounding, describe_invalid, has_own_form, is_valid, round_decimal};
 use super::walk::{Absence, Field, Finding, look_alike, walk};
-use crate::column::node::{Content, Node, name};
+use crate::column::node::{Content, Node, ROOT, name};
 use crate::commit::json::edit::{self, Edit};
 use crate::commit::json::scanner;
 use crate::model::omit::Omit;
@@ -30,23 +31,24 @@ pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expect
     let json = str::from_utf8(&buffer[range]).map_err(|error| error.to_string())?;
     let Expected { nodes, root, refused_absence, omits, unseen_omit } = *expected;
     let may_hide_omitted = |depth| unseen_omit.filter(|omit| depth <= omit.depth);
-    let (mut edits, mut known_members, mut refusal) = (Vec::new(), Vec::new(), None);
+    let (mut edits, mut kept, mut refusal) = (Vec::new(), Vec::new(), None);
 
     walk(nodes, root, json, |finding| {
         let cause = match finding {
             _ if refusal.is_some() => return,
-            Finding::Value { node, value, is_ambiguous } => match check_value(nodes, node, value, is_ambiguous) {
-                Ok(None) => return,
-                Ok(Some(text)) => {
-                    let at = scanner::offset(json, value);
-                    return edits.push(Edit { range: at..at + value.len(), text });
+            Finding::Value { node, value, is_ambiguous } => {
+                let at = scanner::offset(json, value);
+                kept.extend((!omits.is_empty()).then_some(at));
+                match check_value(nodes, node, value, is_ambiguous) {
+                    Ok(text) => return edits.extend(text.map(|text| Edit { range: at..at + value.len(), text })),
+                    Err(cause) => Some(cause),
                 }
-                Err(cause) => Some(cause),
-            },
+            }
             Finding::Missing { node, absence } => (absence >= refused_absence || nodes[node].reads_zero_if_missing())
                 .then(|| describe_missing(nodes, node)),
             Finding::Member { field: Field::Known, value, .. } => {
-                return known_members.extend((!omits.is_empty()).then(|| scanner::offset(json, value)));
+                // An event may describe the state that it contains with `as`, and name the omitted field there.
+                return kept.extend((!omits.is_empty() && root == ROOT).then(|| scanner::offset(json, value)));
             }
             Finding::Member { field: Field::Possible, .. } => return,
             Finding::Member { field: Field::Unknown, key, depth, .. } => {
@@ -61,9 +63,7 @@ pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expect
     if let Some(cause) = refusal {
         return Err(cause);
     }
-    if !omits.is_empty() {
-        edits.extend(omit_from_copies(json, omits, known_members));
-    }
+    edits.extend(omit_from_copies(json, omits, kept));
     edit::apply(buffer, start, edits);
     Ok(())
 }
@@ -73,7 +73,9 @@ pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expect
 fn check_value(nodes: &[Node], index: usize, value: &str, is_ambiguous: bool) -> Result<Option<String>, String> {
     let node = &nodes[index];
     let Some((ty, form)) = node.column else { return Ok(None) };
-    if !is_valid(ty, form, value) {
+    let is_valid =
+        is_valid(ty, form, value) && (value == "null" || !node.is_strict() || has_own_form(ty.scalar, value));
+    if !is_valid {
         // A Rust time can be outside its column's range, and an `as` can be wrong. Any other invalid value in an
         // untagged enum more likely belongs to another variant.
         let may_be_own = node.declared || matches!(ty.scalar, Scalar::Date32 | Scalar::DateTime64(_));
@@ -96,7 +98,9 @@ fn check_value(nodes: &[Node], index: usize, value: &str, is_ambiguous: bool) ->
 /// column does so for any JSON, and an enum's column for any name.
 fn reads_as_written(node: &Node, value: &str) -> bool {
     match (node.column, scanner::string(value)) {
-        (Some((ty, Form::Plain)), _) => ty.scalar == Scalar::String && value != "null",
+        (Some((ty, Form::Plain)), _) => ty.scalar == Scalar::String && value != "null" && !node.is_strict(),
+        // The columns of the variants' fields would fail.
+        _ if node.is_strict() && matches!(node.content, Content::Variants) => false,
         (Some((_, Form::Variant(_))), name) => name.is_some(),
         // Under a misspelled tag, the columns of that variant would read NULL.
         (Some((_, Form::Tag(_, variants))), Some(name)) => {
@@ -104,27 +108,6 @@ fn reads_as_written(node: &Node, value: &str) -> bool {
         }
         _ => false,
     }
-}
-
-/// Removes omitted fields from each nested object that has all the keys that the state always writes.
-/// `known_members` are the offsets of the values that belong to other types' fields, which stay.
-fn omit_from_copies(json: &str, omits: &[Omit], mut known_members: Vec<usize>) -> Vec<Edit> {
-    let quoted = |keys: &[&str]| Vec::from_iter(keys.iter().flat_map(serde_json::to_string));
-    let patterns = Vec::from_iter(omits.iter().map(|omit| quoted(omit.keys)));
-    if !patterns.iter().flatten().any(|key| json.contains(key)) {
-        return Vec::new();
-    }
-    let other_keys = Vec::from_iter(omits.iter().map(|omit| quoted(omit.other_keys)));
-    known_members.sort_unstable();
-    edit::remove_members(json, |members| {
-        let has = |key: &String| members.iter().any(|member| member.key == key);
-        let is_omitted = |member: &edit::Member<'_>| {
-            let mut omits = patterns.iter().zip(&other_keys);
-            omits.any(|(keys, others)| keys.iter().any(|key| key == member.key) && others.iter().all(has))
-                && known_members.binary_search(&scanner::offset(json, member.value)).is_err()
-        };
-        (0..members.len()).filter(|&at| is_omitted(&members[at])).collect()
-    })
 }
 
 #[cold]

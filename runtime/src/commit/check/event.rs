@@ -1,9 +1,11 @@
 //! Finds an event's own JSON in its payload, as the event's view does, and checks that the view can read it.
 
 use super::columns::{Expected, check};
+use super::omit::omit_from_copies;
 use super::walk::Absence;
-use crate::column::node::{Content, Node};
-use crate::commit::json::scanner;
+use crate::column::node::Node;
+use crate::commit::json::{edit, scanner};
+use crate::model::omit::Omit;
 use crate::model::shape::{Form, Tagging, Wrapper};
 use crate::model::ty::{Container, Scalar};
 use crate::view::description::View;
@@ -14,19 +16,36 @@ use crate::view::source::{Origin, RowSource};
 const OUTER_LEVELS: u8 = 4;
 
 /// Checks the payload at `buffer[start..]` against the view that reads events of this name, if there is such a view.
+/// Removes the omitted fields from each copy of the state in the payload.
 pub(crate) fn check_event(
     buffer: &mut Vec<u8>,
     start: usize,
-    views: &[View],
+    (views, omits): (&[View], &'static [Omit]),
     name: &str,
     refused_absence: Absence,
 ) -> Result<(), String> {
     let view = views.iter().find(|view| view.event_names().contains(&name));
+    if view.is_none() && omits.is_empty() {
+        return Ok(());
+    }
+    let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
     let Some(RowSource { origin: Origin::Event(event), nodes, scope }) = view.map(|view| view.source) else {
+        let edits = omit_from_copies(payload, omits, Vec::new());
+        edit::apply(buffer, start, edits);
         return Ok(());
     };
-    let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
     let Some(content) = event_content(payload, event, is_object(nodes, scope)) else { return Ok(()) };
+    if refused_absence == Absence::Misplaced
+        && matches!(event.tagging, Tagging::External)
+        && content != payload
+        && scanner::members(payload).is_some_and(|all| all.count() > 1)
+    {
+        return Err(
+            "the payload has the variant's name as a key beside other keys, so the view would take that member for \
+                    the event: pass the whole enum"
+                .to_owned(),
+        );
+    }
     // A typed event is refused for any missing key, and its type is known not to be an outer enum.
     if refused_absence == Absence::Misplaced
         && content == payload
@@ -36,7 +55,7 @@ pub(crate) fn check_event(
     }
     let start = start + scanner::offset(payload, content);
     let range = start..start + content.len();
-    check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits: &[], unseen_omit: None })
+    check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits, unseen_omit: None })
 }
 
 /// The event's own JSON, as its view takes it out of the payload. It is `None` if the payload names the event and has
@@ -86,7 +105,7 @@ impl Search<'_> {
             }
             Some(_) => {
                 // A flattened map may have any key, with any value.
-                let is_open = |node: &Node| node.key.is_none() && !is_read(node);
+                let is_open = |node: &Node| node.key.is_none() && !node.is_read();
                 let is_known = |key: &str| self.fields().any(|node| is_open(node) || has_key(node, key));
                 let mut unknown = members.filter(|(key, _)| !is_known(key));
                 !self.has_read_key(payload) && unknown.any(|(_, value)| self.is_within(value, OUTER_LEVELS))
@@ -114,16 +133,12 @@ impl Search<'_> {
     /// Whether the JSON is an object with a key that one of the view's columns reads.
     fn has_read_key(&self, json: &str) -> bool {
         let mut members = scanner::members(json).into_iter().flatten();
-        members.any(|(key, _)| self.fields().any(|node| is_read(node) && has_key(node, &key)))
+        members.any(|(key, _)| self.fields().any(|node| node.is_read() && has_key(node, &key)))
     }
 
     fn fields(&self) -> impl Iterator<Item = &Node> {
         self.nodes[self.scope + 1..self.nodes[self.scope].end].iter().filter(|node| node.scope == self.scope)
     }
-}
-
-fn is_read(node: &Node) -> bool {
-    node.column.is_some() || !matches!(node.content, Content::Value)
 }
 
 /// Whether this is the node's key or an alias or, for an enum without a key of its own, the enum's tag.

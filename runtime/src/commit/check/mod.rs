@@ -2,6 +2,7 @@
 
 pub(crate) mod columns;
 pub(crate) mod event;
+mod omit;
 mod times;
 pub(crate) mod value;
 pub(crate) mod walk;

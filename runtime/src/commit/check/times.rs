@@ -1,7 +1,7 @@
 //! Whether a JSON value is a date or timestamp that its column can hold.
 
-use crate::commit::calendar::{SECONDS_PER_DAY, month_start, new_year};
 use crate::commit::json::scanner;
+use crate::model::calendar::{SECONDS_PER_DAY, month_start, new_year};
 use crate::model::shape::Form;
 
 pub(crate) fn is_date(value: &str, form: Form) -> bool {

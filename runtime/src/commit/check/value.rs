@@ -36,6 +36,20 @@ pub(crate) fn is_valid(ty: ColumnType, form: Form, value: &str) -> bool {
     }
 }
 
+/// Whether a valid value has the form that serde gives the column's own type, and not just a form that the server can
+/// convert.
+#[inline]
+pub(crate) fn has_own_form(scalar: Scalar, value: &str) -> bool {
+    let is_number = || value.starts_with(|c| matches!(c, '0'..='9' | '-'));
+    match scalar {
+        Scalar::Bool => matches!(value, "true" | "false"),
+        Scalar::Float32 | Scalar::Float64 => is_number() || matches!(value, r#""nan""# | r#""inf""# | r#""-inf""#),
+        // An integer past 64 bits is stored as a string.
+        Scalar::Int128 | Scalar::UInt128 if value.len() > 21 => is_in_range(scalar, value.trim_matches('"')),
+        _ => !scalar.is_integer() || is_in_range(scalar, value),
+    }
+}
+
 /// Says what the column expects and what the JSON has.
 #[cold]
 pub(crate) fn describe_invalid(column: &str, ty: ColumnType, form: Form, value: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use crate::column::node::{Content, Names, Node, children};
+use crate::column::node::{Content, Names, Node, ROOT, are_events, children};
 use crate::commit::json::scanner;
 use crate::model::shape::{Form, Wrapper};
 use crate::model::ty::Container;
@@ -52,8 +52,10 @@ pub(crate) enum Field {
 
 /// Reports what the JSON has for the node `root` and each node below it.
 pub(crate) fn walk<'a>(nodes: &'static [Node], root: usize, json: &'a str, report: impl FnMut(Finding<'a>)) {
-    let mut walker = Walker { nodes, members: Vec::with_capacity(20), missing: Vec::new(), report };
-    walker.visit(root, json, Within { depth: 0, is_optional: false, is_ambiguous: false });
+    let mut walker =
+        Walker { nodes, members: Vec::with_capacity(20), missing: Vec::new(), scope: Scope::default(), report };
+    walker
+        .in_new_scope(|walker| walker.visit(root, json, Within { depth: 0, is_optional: false, is_ambiguous: false }));
 }
 
 /// Whether two names differ only in case and punctuation.
@@ -70,7 +72,16 @@ struct Walker<'a, F> {
     members: Vec<Member<'a>>,
     /// The nodes whose keys those objects lack.
     missing: Vec<(usize, Absence)>,
+    scope: Scope,
     report: F,
+}
+
+/// What the walk has found so far in the state, the event or the element that it is in.
+#[derive(Default)]
+struct Scope {
+    has_unknown_key: bool,
+    /// A node whose key is required and missing.
+    lacks: Option<usize>,
 }
 
 struct Member<'a> {
@@ -101,19 +112,43 @@ struct Within {
 }
 
 impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
+    /// Serde cannot do without a required key, so any unknown key in the same scope may be that key's old name.
+    fn in_new_scope(&mut self, visit: impl FnOnce(&mut Self)) {
+        let outer = std::mem::take(&mut self.scope);
+        visit(self);
+        if let Scope { has_unknown_key: true, lacks: Some(node) } = std::mem::replace(&mut self.scope, outer) {
+            self.report_missing(node, Absence::Misplaced);
+        }
+    }
+
     /// Visits a node that has a value of its own.
     #[inline]
     fn visit(&mut self, index: usize, value: &'a str, within: Within) {
+        self.refuse_null(index, value, within);
         match self.nodes[index].container() {
             Container::None => self.visit_one(index, value, within),
             container => self.visit_elements(index, container, value, within),
         }
     }
 
+    /// A Nullable column does not make `null` a value of a field that is no `Option`. A payload may always be `null`.
+    #[inline]
+    fn refuse_null(&mut self, index: usize, value: &str, within: Within) {
+        let node = &self.nodes[index];
+        // An untagged enum writes a unit variant as `null`.
+        let accepts_null = || node.accepts_null || node.optional || matches!(node.content, Content::UntaggedVariants);
+        if value == "null" && node.is_strict() && !accepts_null() && within.depth > 0 && !within.is_ambiguous {
+            self.report_missing(index, Absence::Misplaced);
+        }
+    }
+
     fn visit_elements(&mut self, index: usize, container: Container, value: &'a str, within: Within) {
         let element = if let Content::Rows(_) = self.nodes[index].content { index + 1 } else { index };
         let inside = Within { depth: u8::MAX, ..within };
-        let visit = |value| self.visit_one(element, value, inside);
+        let visit = |value| match element == index {
+            true => self.visit_one(element, value, inside),
+            false => self.in_new_scope(|walker| walker.visit(element, value, inside)),
+        };
         let is_collection = match container {
             Container::Map => scanner::members(value).map(|members| members.map(|(_, value)| value).for_each(visit)),
             _ => scanner::elements(value).map(|elements| elements.for_each(visit)),
@@ -155,16 +190,22 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
         for at in first_missing..self.missing.len() {
             let (node, absence) = self.missing[at];
             let key = self.nodes[node].key.map_or("", |(key, _)| key);
-            // Serde cannot do without a required key, so any unknown key may be that key's old name.
-            let is_required = self.nodes[node].required && absence == Absence::Unexpected;
-            let may_be_it = |member: &Member<'_>| !member.is_known && (is_required || look_alike(&member.key, key));
-            let is_misplaced = !object.is_open && self.members[start..].iter().any(may_be_it);
+            let is_required = self.nodes[node].is_required() && absence == Absence::Unexpected;
+            let may_be_it = |member: &Member<'_>| !member.is_known && look_alike(&member.key, key);
+            // Only an event may lack a required key. In a state's own columns, such a key is accepted as NULL or empty.
+            let is_in_element = self.nodes[node].scope != ROOT && !are_events(self.nodes);
+            let is_misplaced =
+                is_required && is_in_element || !object.is_open && self.members[start..].iter().any(may_be_it);
             self.report_missing(node, if is_misplaced { Absence::Misplaced } else { absence });
+            if is_required && self.nodes[node].is_read() {
+                self.scope.lacks = Some(node);
+            }
         }
         self.missing.truncate(first_missing);
         let other = if object.is_open { Field::Possible } else { Field::Unknown };
         for Member { key, value, is_known } in self.members.drain(start..) {
             let field = if is_known { Field::Known } else { other };
+            self.scope.has_unknown_key |= field == Field::Unknown;
             (self.report)(Finding::Member { key, value, depth: within.depth, field });
         }
     }

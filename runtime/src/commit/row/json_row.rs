@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::borrowed_row::Row;
 use crate::column::commit_column::CommitColumn;
-use crate::commit::calendar::{SECONDS_PER_DAY, date};
+use crate::model::calendar::{SECONDS_PER_DAY, date};
 
 pub(crate) fn json_row(row: &Row<'_>) -> String {
     let value = |column| match column {

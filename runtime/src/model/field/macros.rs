@@ -53,6 +53,7 @@ macro_rules! impl_wrapper_types {
         impl<T: Collection + $($bounds)*> Collection for $ty {
             type Element = T::Element;
             const CONTAINER: Container = T::CONTAINER;
+            const OPTIONAL: bool = $nullable || T::OPTIONAL;
         }
     )+};
 }

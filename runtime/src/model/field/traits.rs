@@ -51,6 +51,8 @@ pub trait Collection {
     type Element;
     /// Whether serde writes a list or an object.
     const CONTAINER: Container;
+    /// Whether the collection is inside an `Option`.
+    const OPTIONAL: bool = false;
 }
 
 /// A decimal, which has a column once it is given a scale.

@@ -6,8 +6,8 @@ use std::sync::Mutex;
 use bytes::Bytes;
 
 use super::native;
-use crate::commit::calendar::{SECONDS_PER_DAY, date};
 use crate::commit::row::borrowed_row::Row;
+use crate::model::calendar::{SECONDS_PER_DAY, date};
 use crate::sink::lock::lock;
 use crate::sink::random::random_u64;
 

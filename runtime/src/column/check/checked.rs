@@ -1,0 +1,159 @@
+//! A column's or a `rows` field's expression, together with its check.
+
+use super::quick::quick_read;
+pub(crate) use super::structure::StoredRow;
+use super::structure::{Reading, reading};
+use super::time::suits_any_server;
+use super::value::Leaf;
+use crate::column::expression;
+use crate::column::flat_column::FlatColumn;
+use crate::column::node::{Node, Source};
+use crate::column::path::{Keys, Path};
+use crate::model::shape::{Form, Wrapper};
+use crate::model::ty::{ColumnType, Container, Scalar};
+use crate::sql::condition::{FALSE, all, any, only_if};
+use crate::sql::writer::{list, literal, render};
+
+/// Whether the server parses JSON without simdjson. Its other parser reads about a fifth of all floats a little off.
+const ROUNDS_FLOATS: &str = "JSONExtract('0.9868011474609375', 'Float64') != 64671 / 65536";
+
+// The outcomes of a stored check. 0 means that the stored value is right.
+const UNREADABLE: usize = 1;
+const ROUNDED: usize = 2;
+const FIRST_DEFAULT: usize = 3;
+
+/// A value of each row, and what can be wrong with that value. Every field is SQL.
+#[derive(Clone, Debug)]
+pub(crate) struct Checked {
+    /// The expression in the view's definition.
+    value: String,
+    /// Whether serde would fail to read the value from the row.
+    is_unreadable: String,
+    /// For a float, whether the value may be a little off.
+    is_rounded: Option<String>,
+    /// Each condition under which a default stands in for the value, with that default.
+    defaults: Vec<(String, String)>,
+    /// A condition under which the check is needless, and the value if that condition holds.
+    quick: Option<(String, String)>,
+    /// The column's type, or `None` for a `rows` field.
+    ty: Option<ColumnType>,
+}
+
+impl Checked {
+    pub(crate) fn column(column: &FlatColumn, row: StoredRow<'_>) -> Self {
+        let ty = ColumnType { low_cardinality: false, ..column.ty };
+        let read = |json: &str| render(|out| expression::write(out, ty, &column.source, json));
+        let is_blank =
+            format!("{}({})", if ty.container == Container::None { "isNull" } else { "empty" }, read(row.json));
+        let (reading, quick) = match &column.source {
+            Source::Derived { nodes, first } => {
+                (reading(nodes, *first, row, &is_blank), quick_read(nodes, *first, row.marked))
+            }
+            Source::Keys(keys) => (reading_by_keys(keys, ty, row), None),
+        };
+        Self {
+            quick: quick.map(|quick| (quick.condition, quick.value)),
+            is_rounded: matches!(ty.scalar, Scalar::Float32 | Scalar::Float64).then(|| ROUNDS_FLOATS.to_owned()),
+            ty: Some(column.ty),
+            ..Self::new(reading, row, read)
+        }
+    }
+
+    /// The elements of a `rows` field.
+    pub(crate) fn elements(nodes: &[Node], field: usize, row: StoredRow<'_>) -> Self {
+        let read =
+            |json: &str| render(|out| expression::write_elements(out, nodes, field, nodes[field].container(), json));
+        let is_blank = format!("empty({})", read(row.json));
+        let mut checked = Self::new(reading(nodes, field, row, &is_blank), row, read);
+        // Only a collection has elements.
+        checked.skip_check_unless(&is_blank, &is_blank);
+        checked
+    }
+
+    fn new(reading: Reading, row: StoredRow<'_>, read: impl Fn(&str) -> String) -> Self {
+        Self {
+            value: read(row.json),
+            is_unreadable: format!("NOT ifNull({}, 0)", reading.is_readable),
+            defaults: reading.defaults.into_iter().map(|default| (default.condition, read(&default.json))).collect(),
+            is_rounded: None,
+            quick: None,
+            ty: None,
+        }
+    }
+
+    /// The expression of the stored column that says how a row reads.
+    pub(crate) fn outcome(&self) -> String {
+        let faults = self.is_rounded.iter().zip([ROUNDED]).chain([(&self.is_unreadable, UNREADABLE)]);
+        let defaults = self.defaults.iter().map(|(condition, _)| condition).zip(FIRST_DEFAULT..);
+        format!("multiIf({}, 0)", list(faults.chain(defaults).map(|(condition, code)| format!("{condition}, {code}"))))
+    }
+
+    /// Takes the value from a stored column.
+    pub(crate) fn read_value_from(&mut self, value: &str) {
+        self.value = format!("s.{value}");
+    }
+
+    /// Takes the [outcome](Self::outcome) from a stored column.
+    pub(crate) fn read_outcome_from(&mut self, outcome: &str) {
+        let is = |code: usize| format!("s.{outcome} = {code}");
+        self.is_unreadable = is(UNREADABLE);
+        self.is_rounded = self.is_rounded.as_ref().map(|_| is(ROUNDED));
+        (FIRST_DEFAULT..).zip(&mut self.defaults).for_each(|(code, default)| default.0 = is(code));
+    }
+
+    /// Checks only the rows of other definitions: a commit has checked each row of today's definition against this
+    /// column. A commit cannot know which times the server will misread, so those times are checked in every row.
+    pub(crate) fn trust_rows_unless(&mut self, is_old: &str) {
+        let suits_server = self.ty.and_then(|ty| suits_any_server(ty, &self.value));
+        self.skip_check_unless(
+            &any([is_old, &suits_server.map_or(FALSE.to_owned(), |suits| format!("NOT {suits}"))]),
+            is_old,
+        );
+    }
+
+    fn skip_check_unless(&mut self, may_fail: &str, may_be_missing: &str) {
+        self.is_unreadable = all([may_fail, &self.is_unreadable]);
+        self.defaults.iter_mut().for_each(|default| default.0 = all([may_be_missing, &default.0]));
+    }
+
+    /// Whether a query of the column fails on the row.
+    #[cfg(feature = "client")]
+    pub(crate) fn fails(&self) -> String {
+        let is_quick = self.quick.as_ref().map_or(FALSE, |(is_quick, _)| is_quick);
+        format!("NOT {is_quick} AND {}", self.is_unreadable)
+    }
+
+    /// The value or its default, whether the row is readable or not.
+    pub(crate) fn unchecked(&self) -> String {
+        let with_default = |value, (condition, default): &(_, _)| format!("if({condition}, {default}, {value})");
+        self.defaults.iter().fold(self.value.clone(), with_default)
+    }
+
+    /// The value or its default. An unreadable row fails the query with this message.
+    pub(crate) fn or_throw(&self, message: &str) -> String {
+        let rounded = "a float may be inexact, as the server parsed it without simdjson: set allow_simdjson = 1 in the \
+                       profiles of the reader and the server, and rebuild the tables if the column is stored";
+        let faults = self.is_rounded.iter().zip([rounded]).chain([(&self.is_unreadable, message)]);
+        let throws = list(faults.map(|(condition, message)| format!("throwIf({condition}, {})", literal(message))));
+        // A tuple hands on its element without a copy, and with its type. `identity` keeps the optimizer from removing
+        // the other elements.
+        let value = format!("identity(({}, {throws})).1", self.unchecked());
+        let value = match &self.quick {
+            // With only two branches, the server would give up lazy evaluation for all that both branches depend on.
+            Some((is_quick, quick)) => format!("multiIf({is_quick}, {quick}, materialize(1), {value}, {quick})"),
+            None => value,
+        };
+        match self.ty.filter(|ty| ty.low_cardinality) {
+            Some(ty) => format!("CAST({value}, {})", literal(&ty.to_string())),
+            None => value,
+        }
+    }
+}
+
+/// A column that was made by hand says only whether it is Nullable. It accepts every form that `as` accepts.
+fn reading_by_keys(keys: &[String], ty: ColumnType, row: StoredRow<'_>) -> Reading {
+    let path = Path { json: row.json, keys: Keys::Given(keys), wrapper: Wrapper::None };
+    let leaf = Leaf { path, ty, form: Form::Plain, is_declared: true, marked: row.marked, is_extracted: false };
+    let is_absent = only_if(!ty.reads_zero_if_missing(), format!("{} = 'Null'", path.json_type()));
+    Reading { is_readable: any([leaf.holds(), is_absent]), defaults: Vec::new() }
+}

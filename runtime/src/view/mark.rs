@@ -1,0 +1,55 @@
+//! The mark by which a writer recognizes the statement of a live view. The mark is a stored format.
+//!
+//! It is a string at the start of the view's `SELECT`, as earlier releases allow nothing but the lineage in a comment.
+
+use std::cmp::Ordering;
+use std::fmt;
+
+use crate::sql::fingerprint::Fingerprint;
+
+const PREFIX: &str = "WITH 'clickhouse-sink statement/";
+
+/// Raise this with each change to the statements, so that no earlier release changes a view back. A statement without a
+/// mark is of form 1.
+const FORM: u64 = 2;
+
+/// Identifies a statement of this release's form, by its fingerprint.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Mark(pub(super) Fingerprint);
+
+/// How a live view's statement compares with this writer's.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum LiveStatement {
+    EarlierForm,
+    Same,
+    /// The form is the same. For one definition, the statements then differ in what old rows read, such as a default.
+    Different,
+    LaterForm,
+}
+
+impl Mark {
+    /// Compares the statement with a live view's `SELECT`.
+    pub(crate) fn compare(self, select: &str) -> LiveStatement {
+        match form(select).cmp(&FORM) {
+            Ordering::Less => LiveStatement::EarlierForm,
+            Ordering::Equal if select.starts_with(&self.to_string()) => LiveStatement::Same,
+            Ordering::Equal => LiveStatement::Different,
+            Ordering::Greater => LiveStatement::LaterForm,
+        }
+    }
+}
+
+/// Whether a live view checks its rows, as every view with a mark does.
+pub(crate) fn has_checks(select: &str) -> bool {
+    form(select) > 1
+}
+
+fn form(select: &str) -> u64 {
+    select.strip_prefix(PREFIX).and_then(|rest| rest.split(' ').next()?.parse().ok()).unwrap_or(1)
+}
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PREFIX}{FORM} {}'", self.0)
+    }
+}

@@ -1,0 +1,63 @@
+//! Which commits the view of a past state reads, and when that view refuses to answer.
+
+use crate::sql::writer::{list, literal};
+
+/// Seconds or milliseconds.
+const UNIX_TIME: &str = r"^[0-9]{1,13}([.][0-9]+)?$";
+/// A number that was more likely meant as a year or a date, as in `2026` and `20260101`.
+const DATE_AS_NUMBER: &str = r"^20[0-9]{2}([01][0-9][0-3][0-9])?$";
+const WITH_ZONE: &str = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9:]{8}([.][0-9]+)? ?(Z|UTC|[+-][0-9]{2}(:?[0-9]{2})?)$";
+const WITHOUT_ZONE: &str = r"^[0-9]{4}[-/][0-9]{2}[-/][0-9]{2}([T ][0-9:]{8}([.][0-9]+)?)?$";
+const UTC_NAMES: &str = r"^(Etc/)?(UTC|UCT|GMT([+-]?0)?|Greenwich|Universal|Zulu)$";
+
+/// The seconds from 1970 to 2300. A larger Unix time is in milliseconds.
+const MAX_SECONDS: u64 = 10_413_792_000;
+
+/// The condition for the commits up to the time in the parameter `at`. `history` is the table that has the rows.
+pub(super) fn condition(view: &str, database: &str, history: &str) -> String {
+    let is = |pattern: &str| format!("match(given, {})", literal(pattern));
+    let parsed = format!(
+        "if({}, fromUnixTimestamp64Milli(toInt64(unix * if(unix < {MAX_SECONDS}, 1000, 1)), 'UTC'), \
+         parseDateTime64BestEffortOrNull(given, 3, 'UTC'))",
+        is(UNIX_TIME)
+    );
+    let is_time = is(&[UNIX_TIME, WITH_ZONE, WITHOUT_ZONE].join("|"));
+    let refusals = [
+        (
+            format!("NOT {is_time} OR {} OR isNull(parsed)", is(DATE_AS_NUMBER)),
+            "cannot read its parameter as a time: give RFC 3339 text such as 2026-01-01T00:00:00Z, or a Unix time",
+        ),
+        (
+            // The server passes `now()` and any other `DateTime` as text in the session's zone, without that zone.
+            format!("{} AND NOT match(timezone(), {})", is(WITHOUT_ZONE), literal(UTC_NAMES)),
+            "got a time without a zone, which is ambiguous outside a UTC session: give RFC 3339 text such as \
+             2026-01-01T00:00:00Z, or a Unix time such as toUnixTimestamp(now())",
+        ),
+        (
+            r"countIf(notEmpty(rules) AND countMatches(rules, ' (TO|RECOMPRESS) ') <= countSubstrings(rules, ',')) > 0"
+                .to_owned(),
+            "cannot give a past state, because a TTL deletes commits from the history: remove the TTL and rebuild the \
+             tables",
+        ),
+    ];
+    let throws =
+        refusals.map(|(condition, message)| format!("throwIf({condition}, {})", literal(&format!("{view} {message}"))));
+    // As a subquery, the refusals run once, on the server that has the session, and also if no commit matches.
+    format!(
+        "identity(s.commit_time) <= (WITH upper(trimBoth({{at:String}})) AS given, \
+         toDecimal128OrZero(given, 3) AS unix, {parsed} AS parsed, {} AS rules \
+         SELECT identity((parsed, {})).1 FROM system.tables WHERE database = {} AND name = {})",
+        ttl_rules(),
+        list(throws),
+        literal(database),
+        literal(history)
+    )
+}
+
+/// The TTL in a row of `system.tables`, without what is in parentheses or quotes. So each comma is between two rules,
+/// and a rule deletes rows unless it has `TO` or `RECOMPRESS`.
+fn ttl_rules() -> String {
+    let parentheses = (0..6).fold(r"\([^()]*\)".to_owned(), |inner, _| format!(r"\((?:[^()]|{inner})*\)"));
+    let pattern = literal(&format!("'[^']*'|{parentheses}"));
+    format!("replaceRegexpAll(extract(engine_full, ' TTL (.*) SETTINGS '), {pattern}, '')")
+}
