@@ -2,6 +2,8 @@
 //!
 //! `writer <database> <auto | validate> <turn> <features>` writes the next version of some aggregates, and prints the
 //! fingerprints, the drift, the plan and every row. It prints only what a writer with those features has too.
+//!
+//! `writer <database> has-checks` fails unless every view has the statement of a release that checks old rows.
 
 #[cfg(feature = "follower")]
 mod follower;
@@ -65,7 +67,13 @@ fn time(version: u64) -> SystemTime {
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let [_, database, mode, turn, features] = &Vec::from_iter(std::env::args())[..] else {
+    let arguments = Vec::from_iter(std::env::args());
+    if let [_, database, _] = &arguments[..] {
+        let views = format!("system.tables WHERE database = '{database}' AND engine = 'View'");
+        assert_eq!(fetch(&format!("SELECT min(position(as_select, ' statement/') > 0) FROM {views}")).await?, "1\n");
+        return Ok(());
+    }
+    let [_, database, mode, turn, features] = &arguments[..] else {
         return Err("give a database, a mode, a turn and the other writer's features".into());
     };
     let options = SinkOptions::new(database).ddl(if mode == "auto" { DdlMode::Auto } else { DdlMode::Validate });
@@ -116,19 +124,28 @@ async fn print_schema_and_rows<T: ClickHouseSink>(
     with_typed_views: bool,
 ) -> Result<(), Box<dyn Error>> {
     let schema = sink.schema();
-    println!("{}\n{}\n{}", T::FLAT_FINGERPRINT, sink.drift().await?, sink.plan().await?);
+    // The back-fill of the stored checks runs in the background, and the plan offers it until then.
+    let plan = sink.plan().await?;
+    let steps = Vec::from_iter(plan.steps().iter().filter(|step| !step.sql().contains("MATERIALIZE COLUMN `check_")));
+    println!("{}\n{}\n{steps:?}", T::FLAT_FINGERPRINT, sink.drift().await?);
     let tables = [schema.state_events_table(), schema.state_table(), schema.events_table()];
     let sources = tables.map(|table| schema.qualified(table) + " FINAL");
-    // A rebuild's tables have a random name. The `erase` of 4a65ed3 leaves a random comment, which nothing needs.
+    // A rebuild's tables have a random name.
     let left_out = if with_typed_views { "^rebuild" } else { "history_flat|state_at|event_priced" };
-    let definitions = format!(
-        "SELECT name, replaceRegexpAll(replaceAll(create_table_query, database, ''), \
-         ' COMMENT .clickhouse-sink tokens/1 [0-9a-f]+.', '') FROM system.tables \
-         WHERE database = '{}' AND NOT match(name, '{left_out}') ORDER BY 1",
-        schema.database()
+    let of_ours = |table: &str| format!("database = '{}' AND NOT match({table}, '{left_out}')", schema.database());
+    // A view's statement and the stored checks are no stored formats. A view's comment has its definition.
+    let objects = format!(
+        "SELECT name, engine_full, comment, if(engine = 'View', '', replaceAll(as_select, database, '')) \
+         FROM system.tables WHERE {} ORDER BY 1",
+        of_ours("name")
+    );
+    let columns = format!(
+        "SELECT table, name, type, default_kind, default_expression FROM system.columns \
+         WHERE {} AND NOT startsWith(name, 'check_') ORDER BY table, position",
+        of_ours("table")
     );
     let rows = sources.into_iter().chain([schema.qualified(schema.state_flat_view())]);
-    for sql in rows.map(|source| format!("SELECT * FROM {source} ORDER BY 1, 5")).chain([definitions]) {
+    for sql in rows.map(|source| format!("SELECT * FROM {source} ORDER BY 1, 5")).chain([objects, columns]) {
         println!("{}", fetch(&sql).await?);
     }
     Ok(())
