@@ -5,6 +5,7 @@ use test_server::Database;
 
 use crate::measure::{Goal, medians, report, timed};
 use crate::orders::Change;
+use crate::views::make_rows_old;
 
 const STATES: u64 = 1_000_000;
 const TABLES: [&str; 3] = ["shop_plain_state", "shop_stored_state", "by_hand"];
@@ -46,6 +47,11 @@ pub async fn run() {
     let tuned = ("by_hand FINAL", "SETTINGS do_not_merge_across_partitions_select_final = 1");
     let [columns, by_hand, tuned] = race(&db, 201, [STORED, ("by_hand FINAL", ""), tuned]).await;
     report("`stored` / a hand-written table", columns, by_hand.min(tuned), Goal::AtMost(1.2));
+
+    // Only the table with `stored`, as old rows would make the other side slower.
+    make_rows_old(&db, "shop_stored_state").await;
+    let [parsed, columns] = race(&db, 9, [PLAIN, STORED]).await;
+    report("without `stored` / with it, on rows of an earlier definition", parsed, columns, Goal::AtLeast(30.0));
 }
 
 /// Times the query on each source, with its settings; all must give one answer.

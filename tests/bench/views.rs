@@ -1,4 +1,5 @@
-//! Each kind of typed view on a million commits, beside the JSON query that gives the same answer.
+//! Each kind of typed view on a million commits, beside its plain definition and beside the JSON query that gives the
+//! same answer.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, UNIX_EPOCH};
@@ -109,12 +110,45 @@ pub async fn run() {
     let version = db.query("SELECT version()").await;
     println!("A typed view / JSON by hand, on ClickHouse {version}: {} commits of {size} bytes", ORDERS * VERSIONS);
     for (what, typed, by_hand) in QUERIES {
-        let sql = [typed, by_hand].map(|sql| format!("{sql} GROUP BY ALL ORDER BY ALL"));
-        let answer = db.query(&sql[0]).await;
-        let run = async |side: usize| timed(async { assert_eq!(db.query(&sql[side]).await, answer) }).await;
-        let [typed, by_hand] = medians(15, run).await;
-        report(what, typed, by_hand, Goal::AtMost(1.1));
+        race(&db, what, [typed, by_hand], Goal::AtMost(1.1)).await;
     }
+
+    for view in Order::VIEWS {
+        let definition = view.select().replace("FROM `", "FROM $db.`");
+        db.query(&format!("CREATE VIEW $db.plain_{} AS {definition}", view.name())).await;
+    }
+    println!("A typed view / its definition, which has no checks");
+    against_definitions(&db, || Goal::AtMost(1.15)).await;
+    for table in ["state_events", "state"] {
+        make_rows_old(&db, &format!("shop_order_{table}")).await;
+    }
+    println!("The same, if every row is from an earlier definition");
+    against_definitions(&db, || Goal::None).await;
+}
+
+async fn against_definitions(db: &Database, goal: fn() -> Goal) {
+    let text_of_rows = "SELECT max(sku) FROM $db.shop_order_history_flat__lines";
+    let queries = QUERIES.iter().filter(|(what, ..)| !what.ends_with("from the history"));
+    for (what, typed) in queries.map(|query| (query.0, query.1)).chain([("text in rows of the history", text_of_rows)])
+    {
+        let what = what.trim_end_matches(", by hand from `_events`");
+        race(db, what, [typed, &typed.replace("$db.", "$db.plain_")], goal()).await;
+    }
+}
+
+/// Times two queries that must give one answer.
+async fn race(db: &Database, what: &str, queries: [&str; 2], goal: Goal) {
+    let sql = queries.map(|sql| format!("{sql} GROUP BY ALL ORDER BY ALL"));
+    let answer = db.query(&sql[0]).await;
+    let run = async |side: usize| timed(async { assert_eq!(db.query(&sql[side]).await, answer) }).await;
+    let [first, second] = medians(9, run).await;
+    report(what, first, second, goal);
+}
+
+/// Gives every row of the table the fingerprint of another definition.
+pub async fn make_rows_old(db: &Database, table: &str) {
+    let change = "UPDATE state_fingerprint = '0000000000000000' WHERE 1 SETTINGS mutations_sync = 1";
+    db.query(&format!("ALTER TABLE $db.{table} {change}")).await;
 }
 
 /// An order's commits, each of which adds a line and pays for it. They span two months.
