@@ -95,7 +95,7 @@ fn omit_reaches_the_state_inside_an_event() {
         Created(#[sink(as = UserColumns)] User),
         Merged {
             #[sink(skip)]
-            others: Vec<Box<User>>,
+            others: Vec<User>,
             #[serde(flatten)]
             #[sink(skip)]
             into: User,
@@ -110,7 +110,7 @@ fn omit_reaches_the_state_inside_an_event() {
     let user = User { name: "ada", password: "hunter2" };
     let events = [
         Event::Created(user),
-        Event::Merged { others: vec![Box::new(user)], into: user },
+        Event::Merged { others: vec![user], into: user },
         Event::Hinted { name: "a", password: "hint" },
     ];
     let commit = events.iter().try_fold(Commit::new("a", 1, time(), &user).unwrap(), Commit::typed_event).unwrap();
