@@ -6,6 +6,8 @@ mod baseline;
 mod command;
 mod commit;
 mod compile;
+mod erase;
+mod guest;
 mod measure;
 mod memory;
 mod orders;
@@ -44,6 +46,18 @@ async fn main() {
     }
     if is_chosen("catch-up") {
         server::catch_up_memory().await;
+    }
+    if is_chosen("erase") {
+        erase::run().await;
+    }
+    if is_chosen("idle") {
+        guest::idle_followers().await;
+    }
+    if is_chosen("wake") {
+        guest::wake_ups().await;
+    }
+    if is_chosen("start") {
+        guest::first_start().await;
     }
     if is_chosen("command") {
         command::run().await;

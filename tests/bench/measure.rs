@@ -24,6 +24,13 @@ pub async fn timed(work: impl Future) -> Duration {
     start.elapsed()
 }
 
+/// The user and system time of a process, which Linux counts in hundredths of a second.
+pub fn cpu_time(process_id: u32) -> Duration {
+    let stat = std::fs::read_to_string(format!("/proc/{process_id}/stat")).unwrap();
+    let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
+    Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
+}
+
 pub enum Goal {
     AtLeast(f64),
     AtMost(f64),

@@ -1,13 +1,13 @@
 //! What a load costs the server afterwards: merges, queries, disk space, a retry and a catch-up. It reads `/proc`.
 
-use std::time::{Duration, UNIX_EPOCH};
-use std::{fs, process};
+use std::process;
+use std::time::UNIX_EPOCH;
 
 use clickhouse_sink::{Commit, Sink, SinkOptions};
 use test_server::{Config, Database, Fault, Proxy, Server};
 
 use crate::baseline::{self, ReadyRow};
-use crate::measure::{Goal, medians, report, timed};
+use crate::measure::{Goal, cpu_time, medians, report, timed};
 use crate::orders::{Change, Order};
 use crate::write::{COMMITS, through_batcher};
 
@@ -131,11 +131,4 @@ async fn for_each_table(db: &Database, sql: &str) {
     for table in TABLES {
         db.query(&sql.replace("{}", table)).await;
     }
-}
-
-/// The user and system time of a process, which Linux counts in hundredths of a second.
-fn cpu_time(process_id: u32) -> Duration {
-    let stat = fs::read_to_string(format!("/proc/{process_id}/stat")).unwrap();
-    let ticks = stat.rsplit(')').next().unwrap().split_whitespace().skip(11).take(2);
-    Duration::from_millis(10 * ticks.map(|ticks| ticks.parse::<u64>().unwrap()).sum::<u64>())
 }

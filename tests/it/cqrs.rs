@@ -64,6 +64,9 @@ impl Aggregate for Cart {
 struct Journal {
     events: Arc<Mutex<Vec<SerializedEvent>>>,
     loads: Arc<AtomicUsize>,
+    scans: Arc<AtomicUsize>,
+    /// Each load takes a read lock.
+    gate: Arc<tokio::sync::RwLock<()>>,
     /// How many events the stream of all events leaves out at its end.
     unstreamed: usize,
 }
@@ -72,8 +75,11 @@ type Stored<T> = Result<T, PersistenceError>;
 
 impl PersistedEventRepository for Journal {
     async fn get_events<A: Aggregate>(&self, id: &str) -> Stored<Vec<SerializedEvent>> {
+        drop(self.gate.read().await);
         self.loads.fetch_add(1, Ordering::Relaxed);
-        Ok(self.events.lock().unwrap().iter().filter(|event| event.aggregate_id == id).cloned().collect())
+        let events = self.events.lock().unwrap().iter().filter(|event| event.aggregate_id == id).cloned().collect();
+        tokio::task::yield_now().await;
+        Ok(events)
     }
 
     async fn get_last_events<A: Aggregate>(&self, id: &str, after: usize) -> Stored<Vec<SerializedEvent>> {
@@ -94,6 +100,7 @@ impl PersistedEventRepository for Journal {
     }
 
     async fn stream_all_events<A: Aggregate>(&self) -> Stored<ReplayStream> {
+        self.scans.fetch_add(1, Ordering::Relaxed);
         let mut events = self.events.lock().unwrap().clone();
         events.truncate(events.len() - self.unstreamed);
         stream(events).await
@@ -359,4 +366,44 @@ async fn in_the_background_a_panic_is_an_error() {
     let background = query.in_background(Journal::default(), Vec::new());
     journal.run(Some(Box::new(background.clone())), &COMMANDS).await;
     assert_mentions(background.caught_up().await.unwrap_err(), &["panicked"]);
+}
+
+#[tokio::test]
+async fn in_the_background_bad_aggregates_hold_up_no_other_and_cause_no_rescan() {
+    let (db, journal) = (Database::new(), Journal::default());
+    journal.run(None, &[("unreadable", &[1, 2])]).await;
+    journal.events.lock().unwrap()[1].payload = Value::Null;
+    let sink = connect::<Cart>(&db).await;
+    db.query("ALTER TABLE $db.sales_order_state_events ADD CONSTRAINT c CHECK aggregate_id != 'refused'").await;
+    let query = SinkQuery::new(sink, journal.store().0, commit_time, |_, _| {}).decorate(|commit, event| {
+        assert_ne!(event.aggregate_id, "panics", "on purpose");
+        commit
+    });
+    let background = query.in_background(journal.clone(), Vec::new());
+    assert_eq!(background.caught_up().await.unwrap_err().kind(), ErrorKind::EventStore);
+    let scans = journal.scans.load(Ordering::Relaxed);
+
+    journal
+        .run(Some(Box::new(background.clone())), &[("a", &[1]), ("refused", &[2]), ("panics", &[3]), ("z", &[4])])
+        .await;
+    eventually("the others are stored", async || totals(&db).await == "/a@1=1 /z@1=4").await;
+    db.query("ALTER TABLE $db.sales_order_state_events DROP CONSTRAINT c").await;
+    eventually("the refused one is tried again", async || totals(&db).await == "/a@1=1 /refused@1=2 /z@1=4").await;
+    assert_eq!(journal.scans.load(Ordering::Relaxed), scans);
+}
+
+#[tokio::test]
+async fn a_catch_up_does_not_restore_an_aggregate_that_is_erased_after_its_load() {
+    let (db, journal) = (Database::new(), Journal::default());
+    journal.run(None, &COMMANDS).await;
+    let (sink, (store, loads)) = (connect(&db).await, journal.store());
+    let query = SinkQuery::new(sink.clone(), store, commit_time, |id, error| panic!("{id}: {error}"));
+    let erase = async {
+        let _holds_back_the_next_load = journal.gate.write().await;
+        assert_eq!(loads.load(Ordering::Relaxed), 1);
+        journal.events.lock().unwrap().retain(|event| event.aggregate_id != "a");
+        sink.erase("", "a").await
+    };
+    assert_eq!(futures_util::future::try_join(query.catch_up(["a", "b"]), erase).await.unwrap().0, 3);
+    assert_eq!(totals(&db).await, "/b@1=10 /b@2=30 /b@3=70");
 }

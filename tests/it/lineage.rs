@@ -123,6 +123,7 @@ async fn an_idle_writer_takes_back_a_view_that_an_older_one_won() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn eight_writers_of_three_revisions_settle_on_the_highest() {
     async fn all_at_once<T: ClickHouseSink + 'static>(db: &Database, writers: usize) -> Vec<Sink<T>> {
         let starts = (0..writers).map(|_| Sink::<T>::connect(db.client(), options(db)));

@@ -39,6 +39,7 @@ const PLACES: &[&str] = &[
     "sink/monitor",
     "sink/plan",
     "sink/write",
+    "sink/checkpoint",
     "sink/amend",
     "sink/batcher",
     "sink/follower",

@@ -133,7 +133,8 @@ async fn print_schema_and_rows<T: ClickHouseSink>(
     // A rebuild's tables have a random name.
     let left_out = if with_typed_views { "^rebuild" } else { "history_flat|state_at|event_priced" };
     let of_ours = |table: &str| format!("database = '{}' AND NOT match({table}, '{left_out}')", schema.database());
-    // A view's statement and the stored checks are no stored formats. A view's comment has its definition.
+    // A view's statement and the stored checks are no stored formats. A view's comment has its definition. The
+    // optional columns of `_followers` may be there or not.
     let objects = format!(
         "SELECT name, engine_full, comment, if(engine = 'View', '', replaceAll(as_select, database, '')) \
          FROM system.tables WHERE {} ORDER BY 1",
@@ -141,7 +142,7 @@ async fn print_schema_and_rows<T: ClickHouseSink>(
     );
     let columns = format!(
         "SELECT table, name, type, default_kind, default_expression FROM system.columns \
-         WHERE {} AND NOT startsWith(name, 'check_') ORDER BY table, position",
+         WHERE {} AND NOT match(name, '^(check_|stopped_at$|samples$)') ORDER BY table, position",
         of_ours("table")
     );
     let rows = sources.into_iter().chain([schema.qualified(schema.state_flat_view())]);

@@ -1,5 +1,8 @@
-//! Replicas on real servers with a real ZooKeeper, at `ZOOKEEPER_PORT`.
+//! Replicas on real servers with a real ZooKeeper.
 
 mod cluster;
 mod ddl;
+mod faults;
+mod roles;
 mod writes;
+mod zookeeper;

@@ -109,6 +109,12 @@ impl Catalog {
             _ => None,
         }
     }
+
+    /// For how many seconds this table is sure to keep a commit, if it has any TTL that deletes rows.
+    #[cfg(feature = "client")]
+    pub(crate) fn least_retention(&self, table: &str) -> Option<u64> {
+        super::clauses::Clauses::of(&self.connected.objects.get(table)?.engine_full).least_retention()
+    }
 }
 
 /// Each server gives one row: a JSON list of facts, each a list of strings that starts with its kind.
@@ -120,7 +126,7 @@ fn query(schema: &SinkSchema, with_parts: bool) -> String {
     let names = list(names.map(|name| literal(&name)));
     let mut facts = vec![
         format!("SELECT ['database'] AS fact FROM system.databases WHERE name = {database}"),
-        "SELECT ['cloud'] FROM system.settings WHERE name = 'cloud_mode' AND value = '1'".to_owned(),
+        "SELECT ['cloud'] WHERE getSetting('cloud_mode')".to_owned(),
         format!(
             "SELECT ['object', name, toString(uuid), engine, engine_full, partition_key, sorting_key, comment, \
              if(match(engine, 'View$|^Replicated'), create_table_query, ''), as_select, \

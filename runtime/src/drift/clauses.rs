@@ -4,6 +4,8 @@
 use super::lexer::{Token, normalize, tokenize};
 use crate::schema::ddl;
 
+const DAY: u64 = 86_400;
+
 pub(super) struct Clauses(Vec<Token>);
 
 /// When a table deletes its rows.
@@ -86,21 +88,55 @@ impl Clauses {
         self.0.windows(2).any(|pair| pair[0].is("SECURITY") && pair[1].is("DEFINER"))
     }
 
-    /// When rows are deleted. Rules that move or recompress rows do not count.
+    /// When rows are deleted.
     pub(super) fn ttl(&self) -> Expiry {
-        let mut depth = 0;
-        let rules = self.clause(|token| token.is("TTL"), &["SETTINGS"]).split(|token| {
-            depth += token.nesting();
-            depth == 0 && *token == Token::Punct(',')
-        });
-        let deletes =
-            |rule: &&[Token]| !rule.is_empty() && !rule.iter().any(|token| token.is("TO") || token.is("RECOMPRESS"));
-        match Vec::from_iter(rules.filter(deletes))[..] {
+        match self.deleting_rules()[..] {
             [] => Expiry::Never,
             [rule] => seconds(&normalize(rule)).map_or(Expiry::Custom, Expiry::After),
             _ => Expiry::Custom,
         }
     }
+
+    /// For how many seconds a row is sure to be kept, if the table has a TTL. It is 0 for a rule of an unknown form.
+    #[cfg(feature = "client")]
+    pub(super) fn least_retention(&self) -> Option<u64> {
+        /// The functions that round a time down, and by how many days at most.
+        const ROUNDINGS: [(&str, u64); 8] = [
+            ("toStartOfHour", 1),
+            ("toDate", 1),
+            ("toStartOfDay", 1),
+            ("toMonday", 7),
+            ("toStartOfWeek", 7),
+            ("toStartOfMonth", 31),
+            ("toStartOfQuarter", 92),
+            ("toStartOfYear", 366),
+        ];
+        let at_least = |rule: &&[Token]| {
+            let mut rule = normalize(rule.split(|token| token.is("WHERE")).next()?);
+            let rounding = ROUNDINGS.iter().find(|(name, _)| rule.first().is_some_and(|first| first == name));
+            rule.drain(..usize::from(rounding.is_some()));
+            let by_calendar = [("toIntervalMonth", 28), ("toIntervalQuarter", 89), ("toIntervalYear", 365)];
+            let kept = seconds(&rule).or_else(|| interval(&rule, &by_calendar.map(|(unit, days)| (unit, days * DAY))));
+            Some(kept?.saturating_sub(rounding.map_or(0, |(_, days)| days * DAY)))
+        };
+        self.deleting_rules().iter().map(|rule| at_least(rule).unwrap_or(0)).min()
+    }
+
+    /// The rules of the TTL, without those that move or recompress rows.
+    fn deleting_rules(&self) -> Vec<&[Token]> {
+        let deletes =
+            |rule: &&[Token]| !rule.is_empty() && !rule.iter().any(|token| token.is("TO") || token.is("RECOMPRESS"));
+        split_list(self.clause(|token| token.is("TTL"), &["SETTINGS"])).filter(deletes).collect()
+    }
+}
+
+/// The items between the commas that are outside all parentheses.
+pub(super) fn split_list(tokens: &[Token]) -> impl Iterator<Item = &[Token]> {
+    let mut depth = 0;
+    tokens.split(move |token| {
+        depth += token.nesting();
+        depth == 0 && *token == Token::Punct(',')
+    })
 }
 
 /// The seconds in a TTL rule. Reads the form of `ddl::ttl`, and the usual `toDateTime(commit_time) + INTERVAL 90 DAY`.
@@ -109,16 +145,23 @@ fn seconds(rule: &[String]) -> Option<u64> {
     if rule == normalize(&tokenize(&ddl::ttl(count))) {
         return Some(count);
     }
+    let units = [
+        ("toIntervalSecond", 1),
+        ("toIntervalMinute", 60),
+        ("toIntervalHour", 3600),
+        ("toIntervalDay", DAY),
+        ("toIntervalWeek", 7 * DAY),
+    ];
+    interval(rule, &units)
+}
+
+/// The seconds in a rule that adds an interval to `commit_time`. `units` has the seconds of each unit to accept.
+fn interval(rule: &[String], units: &[(&str, u64)]) -> Option<u64> {
     let words: Vec<_> = rule.iter().map(String::as_str).collect();
-    let (["commit_time", "+", unit, _] | ["toDateTime", "commit_time", "+", unit, _]) = words[..] else { return None };
-    count.checked_mul(match unit {
-        "toIntervalSecond" => 1,
-        "toIntervalMinute" => 60,
-        "toIntervalHour" => 3600,
-        "toIntervalDay" => 86_400,
-        "toIntervalWeek" => 7 * 86_400,
-        _ => return None,
-    })
+    let (["commit_time", "+", unit, count] | ["toDateTime", "commit_time", "+", unit, count]) = words[..] else {
+        return None;
+    };
+    count.parse::<u64>().ok()?.checked_mul(units.iter().find(|(name, _)| *name == unit)?.1)
 }
 
 #[cfg(test)]
@@ -136,5 +179,19 @@ mod tests {
         assert_eq!(ttl("commit_time + toIntervalDay(2)"), (Expiry::After(172_800), false));
         assert_eq!(ttl("commit_time + toIntervalDay(2) WHERE deleted"), (Expiry::Custom, false));
         assert_eq!(Clauses::of("MergeTree ORDER BY a").ttl(), Expiry::Never);
+    }
+
+    #[test]
+    #[cfg(feature = "client")]
+    fn no_rule_deletes_a_row_before_the_least_retention() {
+        let least = |rules: &str| Clauses::of(&format!("MergeTree ORDER BY a TTL {rules}")).least_retention();
+        assert_eq!(
+            least("commit_time + toIntervalYear(1), commit_time + toIntervalDay(2) WHERE deleted"),
+            Some(2 * DAY)
+        );
+        assert_eq!(least("toDateTime(commit_time) + toIntervalMonth(3)"), Some(84 * DAY));
+        assert_eq!(least("toStartOfMonth(commit_time) + toIntervalYear(1)"), Some(334 * DAY));
+        assert_eq!(least("toStartOfYear(commit_time) + toIntervalYear(1)"), Some(0));
+        assert_eq!(least("commit_time TO DISK 'cold'"), None);
     }
 }

@@ -33,6 +33,7 @@ pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion)
                 catalog,
                 server,
                 is_remote,
+                worst_severity: Severity::BreaksWrites,
                 occasion,
                 flat_view_action,
                 findings,
@@ -76,13 +77,19 @@ fn check_owners(cx: &mut ServerCheck<'_>) {
 fn check_objects(cx: &mut ServerCheck<'_>) {
     let schema = cx.schema;
     replicas::check_cloud(cx);
+    if cx.is_remote && replicas::is_empty_replica(cx) {
+        cx.worst_severity = Severity::EmptyReplica;
+    }
     if !cx.server.has_database {
         let fix = Some(Fix::new(Phase::Create, Risk::Automatic, [ddl::create_database(schema.options())]));
         cx.report(Kind::MissingObject, schema.database(), Severity::BreaksWrites, "(the database) is missing", fix);
     }
     schema.tables().iter().for_each(|table| tables::check(cx, table));
-    materialized_views::check(cx);
-    views::check(cx);
+    // Nothing else can be created on an empty replica until its tables exist.
+    if cx.worst_severity != Severity::EmptyReplica {
+        materialized_views::check(cx);
+        views::check(cx);
+    }
     if !cx.is_remote {
         stored_columns::offer_clean_up(cx);
     }

@@ -63,6 +63,8 @@ pub enum DifferenceKind {
 /// What a difference puts at risk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Severity {
+    /// Another replica lacks the tables. It refuses every insert, so it loses none, and it must not stop any writer.
+    EmptyReplica,
     /// Neither queries nor writes are at risk, as when old and new writers disagree on a setting during an upgrade.
     Harmless,
     BreaksQueries,

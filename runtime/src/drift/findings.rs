@@ -22,6 +22,8 @@ pub(super) struct ServerCheck<'a> {
     pub(super) server: &'a Server,
     /// Whether this is a member of the cluster, rather than the server that answered.
     pub(super) is_remote: bool,
+    /// The most that a difference on this server puts at risk.
+    pub(super) worst_severity: Severity,
     pub(super) occasion: Occasion,
     /// What this writer does about the flat view of the server that answered.
     pub(super) flat_view_action: ViewAction,
@@ -45,6 +47,7 @@ impl ServerCheck<'_> {
         detail: impl Into<String>,
         fix: Option<Fix>,
     ) {
+        let severity = severity.min(self.worst_severity);
         let mut difference =
             Difference { kind, object: object.to_owned(), detail: detail.into(), host: None, severity };
         if self.is_remote {

@@ -42,11 +42,11 @@ pub(super) fn tokenize(sql: &str) -> Vec<Token> {
     tokens
 }
 
-/// Where the list of columns starts in a `CREATE TABLE`.
-pub(super) fn column_list_start(create: &str) -> Option<usize> {
-    // A quoted name may contain a parenthesis too. The text up to that parenthesis then ends in a quoted token.
-    let ends_in_bracket = |at: &usize| tokenize(&create[..=*at]).last() == Some(&Token::Punct('('));
-    create.match_indices('(').map(|(at, _)| at).find(ends_in_bracket)
+/// Where this punctuation mark first stands outside quotes.
+pub(super) fn find_punct(sql: &str, mark: char) -> Option<usize> {
+    // If the mark is inside quotes, the text up to the mark ends in a quoted token.
+    let ends_in_mark = |at: &usize| tokenize(&sql[..=*at]).last() == Some(&Token::Punct(mark));
+    sql.match_indices(mark).map(|(at, _)| at).find(ends_in_mark)
 }
 
 fn unquote(chars: &mut Peekable<Chars<'_>>, quote: char) -> String {

@@ -13,6 +13,8 @@ mod past_states;
 pub(crate) mod plan;
 mod replicas;
 mod stored_columns;
+#[cfg(feature = "client")]
+pub(crate) mod structure;
 mod table_settings;
 mod tables;
 #[cfg(test)]

@@ -3,9 +3,20 @@
 use super::catalog::Object;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
-use super::lexer::column_list_start;
+use super::lexer::find_punct;
 use crate::schema::ddl;
 use crate::schema::table::Table;
+
+pub(super) const MISSING_ON_REPLICA: &str = "is missing, although other replicas have the tables: \
+    if that server has lost its disk, first run `SYSTEM DROP REPLICA` with its name on another replica";
+
+/// Whether this server lacks the table that commits are inserted into, and another replica has that table.
+pub(super) fn is_empty_replica(cx: &ServerCheck<'_>) -> bool {
+    let target = cx.schema.local_name(cx.schema.table_kinds()[0]);
+    cx.schema.options().topology.replicated
+        && !cx.server.objects.contains_key(&target)
+        && cx.catalog.servers().any(|server| server.objects.contains_key(&target))
+}
 
 /// ClickHouse Cloud replicates every table, and so ignores the `non_replicated_deduplication_window` that a topology
 /// without replicas sets.
@@ -31,7 +42,7 @@ pub(super) fn check_same_table(cx: &mut ServerCheck<'_>, table: &Table, live: &O
 /// of the existing replicas, including the columns that older writers or an operator added.
 pub(super) fn create_like_replica(cx: &ServerCheck<'_>, table: &Table) -> Option<String> {
     let peer = replica(cx, table)?;
-    let definition = &peer.create[column_list_start(&peer.create)?..];
+    let definition = &peer.create[find_punct(&peer.create, '(')?..];
     Some(ddl::create_replica(cx.schema.options(), table, &peer.uuid, definition))
 }
 

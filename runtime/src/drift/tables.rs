@@ -10,23 +10,43 @@ use super::{replicas, stored_columns, table_settings};
 use crate::column::stored::is_stored_name;
 use crate::schema::catch_up::COPY_SETTINGS;
 use crate::schema::ddl;
-use crate::schema::table::{Column, Table, TableKind};
+use crate::schema::table::{Column, OPTIONAL_FOLLOWER_COLUMNS, Table, TableKind};
 use crate::sql::writer::{list, literal};
 
 pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     let Some(live) = cx.server.objects.get(&table.name) else {
         let create = Fix::new(Phase::Create, Risk::Automatic, create_missing(cx, table));
-        return cx.report(Kind::MissingObject, &table.name, severity(table), "is missing", Some(create));
+        let detail = if replicas::is_empty_replica(cx) { replicas::MISSING_ON_REPLICA } else { "is missing" };
+        return cx.report(Kind::MissingObject, &table.name, severity(table), detail, Some(create));
     };
     replicas::check_same_table(cx, table, live);
     let clauses = Clauses::of(&live.engine_full);
     let can_alter = check_engine_and_keys(cx, table, live, &clauses) && has_key_types(table, live);
-    check_columns(cx, table, live, &table.kind.columns(), severity(table), can_alter);
+    let columns = offer_optional_columns(cx, table, live);
+    check_columns(cx, table, live, &columns, severity(table), can_alter);
     let stored = stored_columns::offer_new_checks(cx, table, live);
     check_columns(cx, table, live, &stored, Severity::BreaksQueries, can_alter);
     if can_alter && table.distributes.is_none() {
         table_settings::check(cx, table, &clauses);
     }
+}
+
+/// Offers to add the optional columns that the table lacks. Returns the table's other columns, whose absence is drift.
+fn offer_optional_columns(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) -> Vec<Column> {
+    let lacks = |live: &Object, column: &Column| !live.columns.contains_key(&column.name);
+    let is_optional = |column: &Column| OPTIONAL_FOLLOWER_COLUMNS.contains(&column.name.as_str());
+    let (missing, others): (Vec<_>, Vec<_>) =
+        table.kind.columns().into_iter().partition(|column| is_optional(column) && lacks(live, column));
+    // A `Distributed` table must not have a column that one of its shards lacks.
+    let is_too_early = table.distributes.as_ref().is_some_and(|(_, local)| {
+        let mut shards = cx.catalog.servers().filter_map(|server| server.objects.get(local));
+        shards.any(|shard| missing.iter().any(|column| lacks(shard, column)))
+    });
+    if !missing.is_empty() && (!is_too_early || cx.schema.options().topology.on_cluster.is_some()) {
+        let add = Fix::new(Phase::Alter, Risk::Automatic, ddl::add_columns(cx.schema.options(), table, &missing));
+        cx.offer(format!("`{}` lacks the columns in which a follower saves its samples and its stop", table.name), add);
+    }
+    others
 }
 
 /// Only followers need the followers' table, so a difference in it does not stop other writes.

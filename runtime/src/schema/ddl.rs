@@ -34,12 +34,17 @@ pub(crate) fn create_table(options: &SinkOptions, table: &Table) -> String {
     format!("CREATE TABLE IF NOT EXISTS {name} (\n{}\n)\n{}", columns.join(",\n"), storage(options, table))
 }
 
-/// Creates `table` with all the columns, codecs and indexes of the table `other`.
+/// Creates `table` with all the columns, codecs and indexes of the table `other`. `clauses` is what follows the engine
+/// of `other`: its keys, TTL and settings.
 #[cfg(feature = "client")]
-pub(crate) fn create_table_like(options: &SinkOptions, table: &Table, other: &str) -> String {
+pub(crate) fn create_table_like(options: &SinkOptions, table: &Table, other: &str, clauses: &str) -> String {
     // A replicated table gets its own engine clause. If it copied the engine of `other`, it could get the same
     // ZooKeeper path too.
-    let storage = if options.topology.replicated { storage(options, table) } else { String::new() };
+    let storage = if options.topology.replicated {
+        format!("ENGINE = {}{clauses}", engine(options, table))
+    } else {
+        String::new()
+    };
     format!(
         "CREATE TABLE IF NOT EXISTS {} AS {}\n{storage}",
         object_name(options, &table.name),
@@ -101,6 +106,15 @@ pub(crate) fn alter(options: &SinkOptions, table: &str, change: &str) -> String 
     format!("ALTER TABLE {} {change}", object_name(options, table))
 }
 
+/// A mutation or a change of partitions. Replicas pass such a change on by themselves, so only shards need `ON CLUSTER`.
+#[cfg(feature = "client")]
+pub(crate) fn alter_rows(options: &SinkOptions, table: &str, change: &str) -> String {
+    match options.topology.shards {
+        Some(_) => alter(options, table, change),
+        None => format!("ALTER TABLE {} {change}", options.qualified(table)),
+    }
+}
+
 pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[Column]) -> Vec<String> {
     let add = |column: &Column| format!("\n    ADD COLUMN IF NOT EXISTS {} {}", column.name, column.definition);
     let statement = |columns: &[Column]| {
@@ -135,16 +149,16 @@ pub(crate) fn create_marker(options: &SinkOptions, name: &str) -> String {
     format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", object_name(options, name))
 }
 
+/// Creates a view that holds no data, and exists only from the end of a rebuild's swap to the end of the rebuild.
+#[cfg(feature = "client")]
+pub(crate) fn create_swap_marker(options: &SinkOptions, name: &str) -> String {
+    format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'finished' AS swap", object_name(options, name))
+}
+
 /// Drops a table of any size, and waits for the statements that still read the table.
 #[cfg(feature = "client")]
 pub(crate) fn drop_table(options: &SinkOptions, name: &str) -> String {
     format!("DROP TABLE IF EXISTS {} SYNC SETTINGS max_table_size_to_drop = 0", object_name(options, name))
-}
-
-/// Waits until each replica has the parts that the other replicas had when the statement started.
-#[cfg(feature = "client")]
-pub(crate) fn sync_replica(options: &SinkOptions, name: &str) -> String {
-    format!("SYSTEM SYNC REPLICA{} {} LIGHTWEIGHT", on_cluster(options), options.qualified(name))
 }
 
 pub(crate) fn drop_view(options: &SinkOptions, name: &str) -> String {

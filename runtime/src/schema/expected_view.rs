@@ -37,16 +37,18 @@ impl ExpectedView {
 
     /// The statement that creates the view unless it exists.
     pub(crate) fn create(&self, options: &SinkOptions) -> String {
-        self.statement("CREATE VIEW IF NOT EXISTS", options, &FlatLineage::default())
+        // Inferring the columns is nearly all of the server's work for a `CREATE`, and there may be dozens of events.
+        let columns = self.column_list(!self.view.event_names().is_empty());
+        self.statement("CREATE VIEW IF NOT EXISTS", &columns, options, &FlatLineage::default())
     }
 
     /// The statement that creates or replaces the view, with this writer last in the lineage.
     pub(crate) fn replace(&self, options: &SinkOptions, lineage: &FlatLineage) -> String {
-        self.statement("CREATE OR REPLACE VIEW", options, lineage)
+        self.statement("CREATE OR REPLACE VIEW", &self.column_list(false), options, lineage)
     }
 
-    fn statement(&self, verb: &str, options: &SinkOptions, lineage: &FlatLineage) -> String {
-        let (name, columns) = (ddl::object_name(options, &self.name), self.column_list());
+    fn statement(&self, verb: &str, columns: &str, options: &SinkOptions, lineage: &FlatLineage) -> String {
+        let name = ddl::object_name(options, &self.name);
         let security = if options.definer_views { " DEFINER = CURRENT_USER SQL SECURITY DEFINER" } else { "" };
         let select = &self.select;
         let lineage = literal(&lineage.followed_by(self.definition).to_string());
@@ -54,10 +56,10 @@ impl ExpectedView {
         format!("{verb} {name}{columns}{security} AS (\n{select}\n)\nCOMMENT {lineage}")
     }
 
-    /// The list of columns after the view's name. It only serves to set comments, so it is empty if there are none.
-    fn column_list(&self) -> String {
+    /// The list of columns after the view's name. It is empty unless it is wanted, or sets comments.
+    fn column_list(&self, is_wanted: bool) -> String {
         let (comments, columns) = (self.comments(), self.view.all_columns());
-        if comments.iter().all(|(_, comment)| comment.is_empty()) {
+        if !is_wanted && comments.iter().all(|(_, comment)| comment.is_empty()) {
             return String::new();
         }
         let system = std::iter::repeat_n("", columns.len() - comments.len());

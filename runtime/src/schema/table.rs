@@ -31,7 +31,10 @@ const EVENT_COLUMNS: [EventColumn; 14] = [
     EventColumn::Commit(CommitColumn::CausationId),
 ];
 
-const FOLLOWER_COLUMNS: [(&str, &str); 10] = [
+/// The columns of `_followers` that a table may lack, and that a writer may leave out.
+pub(crate) const OPTIONAL_FOLLOWER_COLUMNS: [&str; 2] = ["stopped_at", "samples"];
+
+const FOLLOWER_COLUMNS: [(&str, &str); 12] = [
     ("name", "String"),
     ("version", "UInt64"),
     ("generation", "UInt32"),
@@ -42,6 +45,8 @@ const FOLLOWER_COLUMNS: [(&str, &str); 10] = [
     ("caught_up_at", "Nullable(DateTime64(3, 'UTC'))"),
     ("seen_at", "DateTime64(3, 'UTC')"),
     ("last_error", "String"),
+    ("stopped_at", "Nullable(DateTime64(3, 'UTC'))"),
+    ("samples", "String"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]

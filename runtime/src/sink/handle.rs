@@ -18,15 +18,14 @@ use super::plan::plan;
 use super::server::connection::Connection;
 use super::stats::Stats;
 use super::write::delivery::Delivery;
+use super::write::erasures::Selection;
 use crate::commit::builder::Commit;
 use crate::commit::row::borrowed_row::Row;
 use crate::drift::difference::Drift;
 use crate::drift::plan::Plan;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::SinkOptions;
 use crate::schema::sink_schema::SinkSchema;
-use crate::sql::writer::literal;
-use crate::view::lineage::Occasion;
 use crate::view::state::ClickHouseSink;
 
 /// Writes one kind of aggregate's commits, and keeps its schema in order. Clones share everything.
@@ -60,7 +59,7 @@ impl<T: ClickHouseSink> Sink<T> {
     /// If the options are invalid, the server refuses or cannot be reached, or the schema has drift that the
     /// mode does not fix.
     pub async fn connect(client: Client, options: SinkOptions) -> Result<Self> {
-        let delivery = Delivery::new(Connection::new(client, SinkSchema::of::<T>(&options)?));
+        let delivery = Delivery::new(Connection::new(client, SinkSchema::of::<T>(&options)?), Arc::default());
         delivery.monitor.start().await?;
         Ok(Self { delivery: Arc::new(delivery), state: PhantomData })
     }
@@ -94,20 +93,21 @@ impl<T> Sink<T> {
     /// If a commit is too large, the schema has drift that would lose rows, the server refuses, or a fault
     /// lasts longer than the retries.
     pub async fn write(&self, commits: &[Commit<T>]) -> Result<()> {
-        self.delivery.write(&rows(commits)).await
+        self.delivery.for_new_commits().write(&rows(commits)).await
     }
 
     /// Stores the commits in place of any that have the same tenant, id and version, whatever was written
     /// before. When it returns, all three tables show these commits and none of their earlier events.
     ///
     /// It is for corrections, and much slower than [`write`](Self::write): where a commit loses events or
-    /// moves to another month, it waits for a mutation. Calling it again is safe.
+    /// moves to another month, it waits for a mutation. Calling it again is safe. The earlier text stays on disk until
+    /// the server merges its part, so use [`erase`](Self::erase) for text that must be gone.
     ///
     /// # Errors
     ///
     /// As for [`write`](Self::write). Deleting rows needs the grant `ALTER DELETE`, and on shards `on_cluster`.
     pub async fn replace(&self, commits: &[Commit<T>]) -> Result<()> {
-        replace(&self.delivery, &rows(commits)).await
+        replace(&self.delivery.for_new_commits(), &rows(commits)).await
     }
 
     /// Looks the commits up by tenant, id and version, writes each commit into the tables that lack it, and
@@ -118,7 +118,7 @@ impl<T> Sink<T> {
     ///
     /// As for [`write`](Self::write). It also needs `SELECT` on the tables.
     pub async fn write_missing(&self, commits: &[Commit<T>]) -> Result<usize> {
-        self.delivery.write_missing(&rows(commits)).await
+        self.delivery.for_new_commits().write_missing(&rows(commits)).await
     }
 
     /// Starts a background task that gathers single commits into inserts.
@@ -156,25 +156,51 @@ impl<T> Sink<T> {
     /// Deletes every commit and event of one aggregate, and its state, from the parts on disk. Pass `""` for
     /// an aggregate without a tenant. It waits for a mutation of each table, so it takes seconds at least.
     ///
-    /// Writing those commits again stores them again, so erase them from the event store first. Backups,
-    /// inactive parts, the server's logs and your own tables are out of its reach.
+    /// Erase the aggregate from the event store first. Once this call has returned, no commit that a follower or this
+    /// sink had in hand brings the aggregate back. Backups, inactive parts, the server's logs and your own tables are
+    /// out of the call's reach.
     ///
     /// # Errors
     ///
-    /// If the server refuses or cannot be reached, or rows remain. It needs the grant `ALTER DELETE`, and on
-    /// shards `on_cluster`. Calling it again is safe.
+    /// If the server refuses or cannot be reached, or rows remain. If a replica is stopped, the rows are deleted from
+    /// the other replicas, and the error is transient. It needs the grant `ALTER DELETE`, and on shards `on_cluster`.
+    /// Calling it again is safe.
     pub async fn erase(&self, tenant_id: &str, aggregate_id: &str) -> Result<()> {
-        let condition = format!("tenant_id = {} AND aggregate_id = {}", literal(tenant_id), literal(aggregate_id));
-        erase(&self.delivery.connection, &condition).await
+        self.erase_many([(tenant_id, aggregate_id)]).await
+    }
+
+    /// Like [`erase`](Self::erase), for any number of aggregates, each given as its tenant and its id. Thousands of
+    /// aggregates share a mutation, so this is much faster than a call for each aggregate.
+    ///
+    /// ```no_run
+    /// # async fn run<T>(sink: clickhouse_sink::Sink<T>) -> clickhouse_sink::Result<()> {
+    /// sink.erase_many([("acme", "order-1"), ("acme", "order-2")]).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`erase`](Self::erase).
+    pub fn erase_many(
+        &self,
+        aggregates: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let keys = aggregates.into_iter().map(|(tenant, id)| (tenant.as_ref().to_owned(), id.as_ref().to_owned()));
+        erase(&self.delivery, Selection::of_aggregates(keys))
     }
 
     /// Like [`erase`](Self::erase), for every aggregate of the tenant.
     ///
     /// # Errors
     ///
-    /// As for [`erase`](Self::erase).
+    /// As for [`erase`](Self::erase), and if `tenant_id` is empty.
     pub async fn erase_tenant(&self, tenant_id: &str) -> Result<()> {
-        erase(&self.delivery.connection, &format!("tenant_id = {}", literal(tenant_id))).await
+        if tenant_id.is_empty() {
+            let message = "`erase_tenant(\"\")` would erase every aggregate that has no tenant: \
+                           give a tenant's id, or list the aggregates for `erase_many`";
+            return Err(Error::new(ErrorKind::Options, message));
+        }
+        erase(&self.delivery, Selection::Tenant(tenant_id.to_owned())).await
     }
 
     /// Checks the live schema now, as at the interval: `Auto` fixes what is safe to fix, and the other
@@ -184,7 +210,7 @@ impl<T> Sink<T> {
     ///
     /// As for [`connect`](Self::connect).
     pub async fn check(&self) -> Result<()> {
-        self.delivery.monitor.check(Occasion::Recheck).await
+        self.delivery.monitor.check().await
     }
 
     /// How the live schema differs from the expected one. It changes nothing.

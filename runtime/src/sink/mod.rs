@@ -3,6 +3,7 @@
 mod amend;
 pub(crate) mod batcher;
 mod block;
+mod checkpoint;
 mod fill;
 pub(crate) mod follower;
 pub(crate) mod handle;

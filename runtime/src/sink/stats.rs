@@ -21,6 +21,8 @@ pub struct Stats {
     /// Retried inserts whose rows a table lacked although the server had acknowledged them. The sink then
     /// stored those rows.
     pub repairs: u64,
+    /// Erasures that have started.
+    pub erasures: u64,
     /// The commits now in batchers, waiting or being written.
     pub queued_commits: u64,
     /// The memory that the queued commits take.

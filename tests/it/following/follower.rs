@@ -52,6 +52,22 @@ async fn the_manuals_query_tells_an_idle_store_from_one_that_is_down() {
     follower.caught_up().await.unwrap();
     assert!(follower.status().last_error.is_none() && db.query(&sql).await.ends_with('\t'));
     assert_eq!(counts(&db).await, [2, 2, 4]);
+    follower.shutdown().await.unwrap();
+    assert!(db.query(&sql).await.starts_with("orders\tstopped\t"));
+}
+
+#[tokio::test]
+async fn a_source_that_hangs_shows_as_an_error_and_is_read_again() {
+    let (db, journal) = (Database::new(), Journal::of(commits(0..15)));
+    journal.hangs_at.store(10, Ordering::Relaxed);
+    let sink = connect_with(&db, options(&db).request_timeout(Duration::from_secs(3))).await;
+    let follower = sink.follow(journal.clone(), orders(0)).unwrap();
+    let shows =
+        |error: clickhouse_sink::Error| error.to_string().contains("not answered a read after the position it's 10");
+    eventually("the hang shows", async || follower.status().last_error.is_some_and(shows)).await;
+    journal.hangs_at.store(0, Ordering::Relaxed);
+    follower.caught_up().await.unwrap();
+    assert_eq!((final_counts(&db).await, follower.status().last_error.is_none()), ([15, 15, 30], true));
 }
 
 #[tokio::test]

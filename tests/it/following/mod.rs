@@ -2,13 +2,14 @@
 
 mod erasure;
 mod follower;
+mod losses;
 mod rebuild;
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use clickhouse_sink::{Commit, FollowOptions, Page, Source};
+use clickhouse_sink::{Commit, FollowOptions, Page, Sink, Source};
 use test_server::Database;
 
 use crate::support::*;
@@ -16,9 +17,12 @@ use crate::support::*;
 /// An event store in memory, whose position is a count of commits.
 #[derive(Clone, Default)]
 pub struct Journal {
-    pub commits: Arc<Mutex<Vec<Commit<Order>>>>,
+    /// `None` for a commit that was erased.
+    commits: Arc<Mutex<Vec<Option<Commit<Order>>>>>,
+    /// How many commits all reads have found.
+    delivered: Arc<AtomicUsize>,
     pub is_down: Arc<AtomicBool>,
-    /// If not 0, a read from this position on never returns.
+    /// If not 0, a read from this position on finds its page, and does not return.
     pub hangs_at: Arc<AtomicUsize>,
 }
 
@@ -30,7 +34,18 @@ impl Journal {
     }
 
     pub fn append(&self, commits: impl IntoIterator<Item = Commit<Order>>) {
-        self.commits.lock().unwrap().extend(commits);
+        self.commits.lock().unwrap().extend(commits.into_iter().map(Some));
+    }
+
+    pub fn erase(&self, id: &str) {
+        for commit in self.commits.lock().unwrap().iter_mut() {
+            commit.take_if(|commit| commit.commit_id().starts_with(&format!("/{id}@")));
+        }
+    }
+
+    /// How many commits were read since the last call.
+    pub fn take_delivered(&self) -> usize {
+        self.delivered.swap(0, Ordering::Relaxed)
     }
 }
 
@@ -39,20 +54,32 @@ impl Source<Order> for Journal {
 
     async fn read(&mut self, after: Option<&str>) -> Result<Page<Order>, Self::Error> {
         let start: usize = after.map_or(0, |position| position.strip_prefix("it's ").unwrap().parse().unwrap());
+        let (page, end) = {
+            let commits = self.commits.lock().unwrap();
+            let end = commits.len().min(start + 10);
+            let Some(page) = commits.get(start..end) else { return Ok(Page::unknown_position()) };
+            (Vec::from_iter(page.iter().flatten().cloned()), end)
+        };
+        self.delivered.fetch_add(page.len(), Ordering::Relaxed);
         while (1..=start).contains(&self.hangs_at.load(Ordering::Relaxed)) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
         if self.is_down.load(Ordering::Relaxed) {
             return Err("the journal is down");
         }
-        let page = Vec::from_iter(self.commits.lock().unwrap().iter().skip(start).take(10).cloned());
-        let position = format!("it's {}", start + page.len());
-        Ok(if page.is_empty() { Page::caught_up() } else { Page::new(page, position) })
+        Ok(if end == start { Page::caught_up() } else { Page::new(page, format!("it's {end}")) })
     }
 }
 
 pub fn orders(generation: u32) -> FollowOptions {
     FollowOptions::new("orders").generation(generation).poll_interval(Duration::from_millis(50))
+}
+
+/// Follows the journal until the tables are up to date.
+pub async fn load(sink: &Sink<Order>, journal: &Journal, generation: u32) {
+    let follower = sink.follow(journal.clone(), orders(generation)).unwrap();
+    follower.caught_up().await.unwrap();
+    follower.shutdown().await.unwrap();
 }
 
 /// Every row of the three tables, under `FINAL`.
@@ -63,7 +90,7 @@ pub async fn tables(db: &Database) -> [String; 3] {
 
 /// The tables after a first load of the journal.
 pub async fn first_load(journal: &Journal) -> [String; 3] {
-    let (db, commits) = (Database::new(), journal.commits.lock().unwrap().clone());
+    let (db, commits) = (Database::new(), Vec::from_iter(journal.commits.lock().unwrap().iter().flatten().cloned()));
     connect(&db).await.write(&commits).await.unwrap();
     tables(&db).await
 }

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::Ordering;
 
-use clickhouse_sink::{Commit, FollowOptions, Sink};
+use clickhouse_sink::{Commit, FollowOptions};
 use test_server::Database;
 
-use super::{Journal, first_load, orders, tables};
+use super::{Journal, first_load, load, orders, tables};
 use crate::old_rows::{Earlier, FAILS, read};
 use crate::support::*;
 
@@ -13,12 +13,6 @@ use crate::support::*;
 fn buggy() -> Journal {
     let extra_event = commits(0..30).into_iter().map(|commit| commit.event("Stale", 1, &()).unwrap());
     Journal::of(extra_event.chain([commit("order-1", 9), commit_at("ghost", 1, time() - 100 * DAY)]))
-}
-
-async fn load(sink: &Sink<Order>, journal: &Journal, generation: u32) {
-    let follower = sink.follow(journal.clone(), orders(generation)).unwrap();
-    follower.caught_up().await.unwrap();
-    follower.shutdown().await.unwrap();
 }
 
 async fn staging_tables(db: &Database) -> String {
@@ -140,4 +134,28 @@ async fn two_followers_that_rebuild_at_once_both_end_complete() {
         tokio::try_join!(first.caught_up(), second.caught_up()).unwrap();
     }
     assert_eq!(final_counts(&db).await, [30, 30, 60]);
+}
+
+#[tokio::test]
+async fn a_table_that_is_altered_meanwhile_gets_new_staging_tables_and_leftovers_are_dropped() {
+    let (db, right) = (Database::new(), Journal::of(commits(0..30)));
+    let sink = connect(&db).await;
+    load(&sink, &buggy(), 0).await;
+    for (generation, change) in [(1, "ADD INDEX i version TYPE minmax GRANULARITY 1"), (2, "DROP INDEX i")] {
+        sink.write(&[commit("stale", 1)]).await.unwrap();
+        right.hangs_at.store(20, Ordering::Relaxed);
+        let follower = sink.follow(right.clone(), orders(generation)).unwrap();
+        let saved = "SELECT generation, position FROM $db.sales_order_followers FINAL";
+        eventually("two pages are loaded", async || db.query(saved).await == format!("{generation}\tit's 20")).await;
+        db.query(&format!("ALTER TABLE $db.sales_order_state {change}")).await;
+        // What a `CREATE` leaves that timed out.
+        let name = "SELECT max(name) FROM system.tables WHERE database = '$db' AND name LIKE 'rebuild%state_events'";
+        let leftover = format!("{:.30}00000000_state_events", db.query(name).await);
+        db.query(&format!("CREATE TABLE $db.{leftover} AS $db.sales_order_state_events")).await;
+
+        right.hangs_at.store(0, Ordering::Relaxed);
+        follower.caught_up().await.unwrap();
+        follower.shutdown().await.unwrap();
+        assert_eq!((tables(&db).await, staging_tables(&db).await), (first_load(&right).await, "0".to_owned()));
+    }
 }

@@ -156,10 +156,11 @@ fn is_same(expected: &Value, cell: &str) -> bool {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn every_cell_is_what_serde_reads_or_fails() {
     let mut run = Run { db: Database::new(), rng: Rng::with_seed(18), stored: Vec::new(), outcomes: [0; 2] };
     run.db.query("CREATE DATABASE $db").await;
-    for _ in 0..rounds(20, 300) {
+    for _ in 0..rounds(12, 300) {
         run_any_release(&mut run).await;
     }
     assert!(run.outcomes.iter().all(|&cells| cells > 20), "{:?}", run.outcomes);

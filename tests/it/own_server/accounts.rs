@@ -15,7 +15,8 @@ use crate::view_upgrades::{EACH_VIEW, Typed, typed_commit};
 const PASSWORD: &str = "hunter2";
 
 /// Settings that would each lose or double rows, if the sink did not send its own.
-const CARELESS: [(&str, u8); 14] = [
+const CARELESS: [(&str, u8); 15] = [
+    ("input_format_native_decode_types_in_binary_format", 1),
     ("async_insert", 1),
     ("wait_for_async_insert", 0),
     ("insert_deduplicate", 0),

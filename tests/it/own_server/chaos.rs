@@ -9,6 +9,7 @@ use super::{Proxied, fail_at_random};
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn nothing_is_lost_or_stored_twice() {
     const PRODUCERS: u64 = 4;
     let (total, crashes) = (rounds(10_000, 100_000), rounds(1, 40));

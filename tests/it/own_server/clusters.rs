@@ -131,6 +131,7 @@ async fn a_shard_that_is_down_gives_an_error_or_a_retry_and_no_loss() {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn drift_on_another_shard_is_seen_and_caught_up_on() {
     let shards = Shards::start();
     let [first, second] = &shards.dbs;
@@ -236,6 +237,7 @@ async fn without_on_cluster_replace_names_the_stale_events_that_it_cannot_reach(
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn shards_are_followed_through_either_server_and_erased_on_each() {
     let mut shards = Shards::start();
     shards.options = shards.options.followed(true);
@@ -255,8 +257,9 @@ async fn shards_are_followed_through_either_server_and_erased_on_each() {
     assert_mentions(sinks[0].follow(journal, orders(1)).unwrap().caught_up().await.unwrap_err(), &["`on_cluster`"]);
 
     shards.merges("START").await;
-    assert_mentions(sinks[0].erase_tenant("").await.unwrap_err(), &["another shard"]);
-    sinks[1].erase_tenant("").await.unwrap();
+    let all = || (0..50).map(|number| ("", format!("order-{number}")));
+    assert_mentions(sinks[0].erase_many(all()).await.unwrap_err(), &["another shard"]);
+    sinks[1].erase_many(all()).await.unwrap();
     assert_eq!(counts(&shards.dbs[0]).await, [0, 0, 0]);
 }
 

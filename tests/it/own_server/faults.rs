@@ -89,6 +89,7 @@ async fn after_a_lost_reply_commits_of_any_shape_are_found_stored() {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn after_a_lost_reply_the_largest_insert_is_found_stored() {
     let setup = Proxied::start().await;
     let sink = setup.sink(|options| options).await;
@@ -193,6 +194,7 @@ async fn a_url_that_is_not_clickhouses_is_named_as_the_cause() {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn tables_that_know_a_token_without_its_rows_get_them_and_no_other_does() {
     let setup = Proxied { db: Database::embedded().with_suffix(" o'd.d\\é"), ..Proxied::start().await };
     let sink = setup.sink(|options| options).await;
@@ -393,6 +395,7 @@ async fn a_page_with_the_status_200_is_never_taken_for_a_querys_result() {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn many_rows_are_split_and_each_insert_is_deduplicated() {
     let setup = Proxied::start().await;
     let sink = setup.sink(|options| options.deduplication_window(2)).await;

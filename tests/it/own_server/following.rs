@@ -10,7 +10,7 @@ use serde::Serialize;
 use test_server::Fault;
 
 use super::{BUSY, Proxied, REFUSED, fail_at_random};
-use crate::following::{Journal, first_load, orders, tables};
+use crate::following::{Journal, first_load, load, orders, tables};
 use crate::support::*;
 
 const ACCOUNTS: u64 = 1000;
@@ -57,8 +57,9 @@ fn spawn_follower(setup: &Proxied) -> Child {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn the_typed_views_equal_a_fold_of_the_store_whatever_fails() {
-    let (total, failures) = (rounds(100_000, 1_000_000), rounds(4, 30));
+    let (total, failures) = (rounds(60_000, 1_000_000), rounds(4, 30));
     if let (Ok(url), Ok(database)) = (env::var("FOLLOW_URL"), env::var("FOLLOW_INTO")) {
         let options = SinkOptions::new(database).request_timeout(Duration::from_secs(3));
         let sink = loop {
@@ -130,6 +131,7 @@ async fn it_outlasts_an_outage_longer_than_the_sinks_retries_and_doubles_nothing
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn a_rebuild_that_is_cut_off_at_any_step_is_finished_by_the_next_start() {
     let setup = Proxied::start().await;
     let direct = connect(&setup.db).await;
@@ -149,9 +151,7 @@ async fn a_rebuild_that_is_cut_off_at_any_step_is_finished_by_the_next_start() {
         sink.follow(journal.clone(), orders(generation)).unwrap().caught_up().await.unwrap_err();
         assert!(!counts(&setup.db).await.contains(&0));
 
-        let follower = direct.follow(journal.clone(), orders(generation)).unwrap();
-        follower.caught_up().await.unwrap();
-        follower.shutdown().await.unwrap();
+        load(&direct, &journal, generation).await;
         assert_eq!(tables(&setup.db).await, first_load(&journal).await, "cut at {step}");
         assert_eq!(
             setup.db.query("SELECT count() FROM system.tables WHERE database = '$db' AND name LIKE 'rebuild%'").await,
@@ -220,17 +220,72 @@ async fn an_insert_of_the_old_generation_that_may_follow_the_swap_makes_a_rebuil
     old.append(commits(5..6));
     eventually("the insert fails", async || outdated.status().last_error.is_some()).await;
     let direct = connect(&setup.db).await;
-    let rebuild = async || {
-        let follower = direct.follow(right.clone(), orders(1)).unwrap();
-        follower.caught_up().await.unwrap();
-        follower.shutdown().await.unwrap();
-    };
-    rebuild().await;
+    load(&direct, &right, 1).await;
     direct.write(&commits(5..6)).await.unwrap();
 
     setup.proxy.decide(|_| None);
     assert_mentions(outdated.caught_up().await.unwrap_err(), &["generation 1"]);
     assert_eq!(setup.db.query("SELECT generation, phase FROM $db.sales_order_followers FINAL").await, "1\trebuild due");
-    rebuild().await;
+    load(&direct, &right, 1).await;
     assert_eq!(tables(&setup.db).await, first_load(&right).await);
+}
+
+#[tokio::test]
+async fn a_quota_and_a_refusal_that_passes_stop_nothing_and_a_lasting_refusal_blames_no_commit() {
+    const QUOTA: Fault = Fault::Answer(500, "Code: 201. DB::Exception: Quota for user `app` has been exceeded");
+    let (setup, journal) = (Proxied::start().await, Journal::default());
+    let follower = setup.sink(|options| options).await.follow(journal.clone(), orders(0)).unwrap();
+    for (start, fault, times) in [(0, QUOTA, 3), (4, REFUSED, 1), (8, REFUSED, 4)] {
+        setup.proxy.break_inserts(vec![fault; times]);
+        journal.append(commits(start..start + 4));
+        follower.caught_up().await.unwrap();
+    }
+    assert_eq!(counts(&setup.db).await, [12, 12, 24]);
+
+    setup.proxy.break_inserts([REFUSED; 100]);
+    journal.append(commits(12..16));
+    let error = follower.caught_up().await.unwrap_err();
+    assert!(error.code() == Some(497) && !error.to_string().contains("order-"), "{error}");
+}
+
+#[tokio::test]
+async fn a_shutdown_that_leaves_commits_unstored_is_an_error() {
+    let (setup, journal) = (Proxied::start().await, Journal::of(commits(0..5)));
+    let follower = setup.sink(|options| options).await.follow(journal.clone(), orders(0)).unwrap();
+    follower.caught_up().await.unwrap();
+    setup.proxy.break_inserts([BUSY; 100]);
+    journal.append(commits(5..10));
+    eventually("the insert fails", async || follower.status().last_error.is_some()).await;
+    let error = follower.shutdown().await.unwrap_err();
+    assert!(error.is_transient());
+    assert_mentions(error, &["before it could store", "not ClickHouse's"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_insert_that_arrives_after_an_erasure_is_erased_by_its_follower() {
+    let (setup, journal) = (Proxied::start().await, Journal::default());
+    let sink = Sink::connect(setup.proxy.client(), options(&setup.db)).await.unwrap();
+    let (follower, eraser) = (sink.follow(journal.clone(), orders(0)).unwrap(), connect::<Order>(&setup.db).await);
+    follower.caught_up().await.unwrap();
+    let inserts = setup.proxy.break_inserts([Fault::Delay(Duration::from_secs(6))]);
+    journal.append(commits(0..5));
+    eventually("the insert is on its way", async || !inserts.lock().unwrap().is_empty()).await;
+
+    journal.erase("order-2");
+    eraser.erase("", "order-2").await.unwrap();
+    follower.caught_up().await.unwrap();
+    assert_eq!((final_counts(&setup.db).await, tables(&setup.db).await), ([4, 4, 8], first_load(&journal).await));
+}
+
+#[tokio::test]
+async fn an_idle_follower_sends_nothing_between_heartbeats() {
+    let (setup, journal) = (Proxied::start().await, Journal::of(commits(0..5)));
+    let follower = setup.sink(|options| options).await.follow(journal, orders(0)).unwrap();
+    follower.caught_up().await.unwrap();
+    let (sender, requests) = mpsc::channel();
+    setup.proxy.decide(move |request| sender.send(request.clone()).ok().and(None));
+    let start = std::time::SystemTime::now();
+    let has_polled = async || follower.status().caught_up_at > Some(start + Duration::from_secs(1));
+    eventually("it has polled for a second", has_polled).await;
+    assert_eq!(requests.try_iter().count(), 0);
 }

@@ -46,6 +46,7 @@ async fn a_catch_up_goes_on_from_the_range_where_it_failed() {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn a_catch_up_and_a_look_up_shrink_to_the_accounts_limits() {
     let setup = Proxied::start().await;
     setup.sink(|options| options).await;
@@ -165,4 +166,37 @@ async fn after_a_restart_no_insert_is_sent_before_the_materialized_views_are_loa
     });
     sink.write(&commits(1..2)).await.unwrap();
     assert_mentions(&requests.lock().unwrap()[0], &["system.columns", "sales_order_state_mv", "sales_order_events_mv"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_retry_of_a_batcher_leaves_out_what_the_sink_has_erased_meanwhile() {
+    let setup = Proxied::start().await;
+    let sink = Sink::connect(setup.proxy.client(), options(&setup.db)).await.unwrap();
+    let batcher = sink.batcher(clickhouse_sink::BatchOptions::new()).unwrap();
+    for (first_attempt, kept) in [(Fault::LostReply, "a"), (BUSY, "b")] {
+        let inserts = setup.proxy.break_inserts([first_attempt].into_iter().chain([BUSY; 100]));
+        let erase = async {
+            eventually("the insert is retried", async || inserts.lock().unwrap().len() > 1).await;
+            sink.erase("", "erased").await.unwrap();
+            setup.proxy.decide(|_| None);
+        };
+        let (erased, kept, ()) =
+            tokio::join!(batcher.write(commit("erased", 1)), batcher.write(commit(kept, 1)), erase);
+        erased.and(kept).unwrap();
+    }
+    assert_eq!(counts(&setup.db).await, [2, 2, 4]);
+    batcher.write(commit("erased", 1)).await.unwrap();
+    assert_eq!(counts(&setup.db).await, [3, 3, 6]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_start_leaves_a_long_catch_up_to_the_background() {
+    let setup = Proxied::start().await;
+    connect(&setup.db).await.write(&commits(0..3)).await.unwrap();
+    setup.db.query("DROP TABLE $db.sales_order_state SYNC").await;
+    let mut delay = Some(Fault::Delay(Duration::from_secs(8)));
+    setup.proxy.decide(move |request| delay.take_if(|_| String::from_utf8_lossy(&request.body).contains("row_hash")));
+    let _sink = Sink::<Order>::connect(setup.proxy.client(), options(&setup.db)).await.unwrap();
+    assert_eq!(counts(&setup.db).await, [3, 0, 6]);
+    eventually("the catch-up ends", async || counts(&setup.db).await == [3, 3, 6]).await;
 }

@@ -69,6 +69,7 @@ async fn run_time_columns_read_their_keys() {
 
 /// A stored column that threw would fail the inserts of every older writer.
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn no_json_makes_an_expression_throw() {
     let db = Database::new();
     let schema =

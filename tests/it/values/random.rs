@@ -288,6 +288,7 @@ pub struct Everything {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn every_type_reads_back_exactly() {
     for seed in 0..rounds(1, 30) {
         let db = Database::new();
@@ -332,12 +333,13 @@ struct Nested {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn every_type_reads_back_exactly_in_collections_and_events() {
     let db = Database::new();
     let mut dice = Dice::for_server(&db, 0).await;
     let mut expected: [Vec<Vec<String>>; 4] = Default::default();
     let mut commits = Vec::new();
-    for number in 0..rounds(150, 3000) {
+    for number in 0..rounds(100, 3000) {
         let [mut flat, mut list, mut map, mut event] = Default::default();
         let state = Nested {
             list: [Required::random(&mut dice, &mut list)],

@@ -35,6 +35,7 @@ tenfold! {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn a_thousand_columns_work_plain_and_stored() {
     assert_eq!(Plain::FLAT_COLUMNS.len(), 1000);
     let db = Database::new();

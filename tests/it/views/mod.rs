@@ -15,12 +15,19 @@ use crate::support::*;
 pub async fn connect_with_views<T: ClickHouseSink>(db: &Database) -> Sink<T> {
     let sink = connect(db).await;
     for view in T::VIEWS {
-        let at = if view.select().contains("{at:") { "(at = '2026-01-01 00:00:00')" } else { "" };
-        let sql = format!("SELECT * FROM $db.{}{at} LIMIT 0", view.name());
+        let name = view.name();
+        // A view converts to the types in its list of columns, so the test asks the view's query where it can.
+        let source = if view.select().contains("{at:") {
+            format!("$db.{name}(at = '2026-01-01 00:00:00')")
+        } else {
+            let sql = format!("SELECT as_select FROM system.tables WHERE database = '$db' AND name = '{name}'");
+            format!("({})", db.try_query(&sql, "TSVRaw").await.unwrap())
+        };
+        let sql = format!("SELECT * FROM {source} LIMIT 0");
         let header = db.try_query(&sql, "JSONCompactEachRowWithNamesAndTypes").await.unwrap();
         let header = Vec::from_iter(header.lines().map(|line| serde_json::from_str::<Vec<String>>(line).unwrap()));
         let live = Vec::from_iter(header[0].iter().zip(&header[1]).map(|(name, ty)| format!("{name} {ty}")));
-        assert_eq!(live[live.len() - view.columns().len()..], columns(view), "{}", view.name());
+        assert_eq!(live[live.len() - view.columns().len()..], columns(view), "{name}");
     }
     sink
 }

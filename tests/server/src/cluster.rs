@@ -1,15 +1,11 @@
 //! Several embedded servers that know each other.
 
-use std::net::TcpListener;
-
-use crate::{Config, Server};
+use crate::{Config, Server, free_port};
 
 /// Starts the servers of the cluster `main`, with this many replicas in each shard. The cluster `first` is the first
 /// shard alone. `xml` is added to each server's configuration.
 pub fn start_cluster<const N: usize>(replicas: usize, xml: &str) -> [Server; N] {
-    // The listeners stay open until all ports are chosen, so that no port is chosen twice.
-    let listeners = [(); N].map(|()| [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").expect("a free port")));
-    let ports = listeners.map(|pair| pair.map(|listener| listener.local_addr().expect("a bound port").port()));
+    let ports = [(); N].map(|()| [free_port(), free_port()]);
     let members = ports.map(|[tcp, _]| format!("<replica><host>127.0.0.1</host><port>{tcp}</port></replica>"));
     let shard = |members: &[String]| {
         format!("<shard><internal_replication>1</internal_replication>{}</shard>", members.concat())

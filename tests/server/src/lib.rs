@@ -12,11 +12,13 @@
 mod cluster;
 mod database;
 mod engine;
+mod port;
 mod proxy;
 mod server;
 
 pub use crate::cluster::start_cluster;
 pub use crate::database::Database;
 pub use crate::engine::engine_version;
+pub use crate::port::free_port;
 pub use crate::proxy::{Fault, Proxy, Request};
 pub use crate::server::{Config, Server};

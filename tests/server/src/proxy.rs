@@ -1,13 +1,17 @@
 //! A proxy that stands before a real server and breaks requests on demand.
 
+use std::collections::VecDeque;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use clickhouse::Client;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
+
+const CLOSE: &str = "Connection: close";
 
 /// What happens to one request.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,6 +22,8 @@ pub enum Fault {
     CutBody(f64),
     /// The server carries it out, and the client never hears.
     Stall,
+    /// The server gets it only after this time.
+    Delay(Duration),
     /// The server never sees it; the client gets this status and text.
     Answer(u16, &'static str),
     /// The server is told to send its status before the outcome, so that an error comes after a 200.
@@ -48,7 +54,8 @@ impl Request {
 type Decide = Box<dyn FnMut(&Request) -> Option<Fault> + Send>;
 
 struct State {
-    upstream: SocketAddr,
+    /// The servers, which take turns.
+    upstreams: VecDeque<SocketAddr>,
     decide: Decide,
     peak_memory: u64,
 }
@@ -65,8 +72,11 @@ impl Proxy {
     pub async fn start(server: &crate::Server) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let address = listener.local_addr().expect("a bound port");
-        let state =
-            Arc::new(Mutex::new(State { upstream: server.address(), decide: Box::new(|_| None), peak_memory: 0 }));
+        let state = Arc::new(Mutex::new(State {
+            upstreams: [server.address()].into(),
+            decide: Box::new(|_| None),
+            peak_memory: 0,
+        }));
         let shared = Arc::clone(&state);
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
@@ -112,7 +122,13 @@ impl Proxy {
 
     /// Follows the server to the address that it has after a restart.
     pub fn move_to(&self, server: &crate::Server) {
-        self.state.lock().unwrap().upstream = server.address();
+        self.balance([server]);
+    }
+
+    /// From now on, these servers take turns, whether they run or not. As with a TCP load balancer, a server's turn
+    /// lasts until the client closes its connection.
+    pub fn balance<'a>(&self, servers: impl IntoIterator<Item = &'a crate::Server>) {
+        self.state.lock().unwrap().upstreams = servers.into_iter().map(crate::Server::address).collect();
     }
 }
 
@@ -129,10 +145,15 @@ async fn serve(client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
     let request = Request { target: head[0].split(' ').nth(1).unwrap_or_default().to_owned(), body };
     let (upstream, fault) = {
         let mut state = state.lock().unwrap();
-        (state.upstream, (state.decide)(&request))
+        let upstream = state.upstreams[0];
+        state.upstreams.rotate_left(usize::from(head.iter().any(|line| line.eq_ignore_ascii_case(CLOSE))));
+        (upstream, (state.decide)(&request))
     };
     if let Some(Fault::Answer(status, text)) = fault {
         return client.write_all(&message(&[format!("HTTP/1.1 {status} Proxy")], text.as_bytes())).await;
+    }
+    if let Some(Fault::Delay(delay)) = fault {
+        tokio::time::sleep(delay).await;
     }
 
     let mut server = BufReader::new(TcpStream::connect(upstream).await?);
@@ -165,7 +186,7 @@ async fn serve(client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
     }
 }
 
-/// The first line and the headers, without those on framing; and the body.
+/// The first line and the headers, without those on the body's length; and the body.
 async fn read_message(stream: &mut BufReader<TcpStream>) -> io::Result<(Vec<String>, Vec<u8>)> {
     let (mut head, mut body) = (Vec::new(), Vec::new());
     let mut is_chunked = false;
@@ -175,7 +196,7 @@ async fn read_message(stream: &mut BufReader<TcpStream>) -> io::Result<(Vec<Stri
             _ if line.is_empty() => break,
             Some(("content-length", length)) => body.resize(length.parse().map_err(io::Error::other)?, 0),
             Some(("transfer-encoding", _)) => is_chunked = true,
-            Some(("connection" | "keep-alive", _)) => {}
+            Some(("keep-alive", _)) => {}
             _ => head.push(line),
         }
     }
@@ -200,6 +221,8 @@ async fn read_line(stream: &mut BufReader<TcpStream>) -> io::Result<String> {
 }
 
 fn message(head: &[String], body: &[u8]) -> Vec<u8> {
-    let head = format!("{}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", head.join("\r\n"), body.len());
+    let head = head.iter().filter(|line| !line.to_ascii_lowercase().starts_with("connection: "));
+    let head = Vec::from_iter(head.cloned()).join("\r\n");
+    let head = format!("{head}\r\n{CLOSE}\r\nContent-Length: {}\r\n\r\n", body.len());
     [head.as_bytes(), body].concat()
 }

@@ -91,6 +91,12 @@ impl Server {
         self.child.kill().and_then(|()| self.child.wait()).expect("the server is our child");
     }
 
+    /// Kills a server of an older version, and empties its disk.
+    pub fn wipe(&mut self) {
+        self.kill();
+        fs::remove_dir_all(self.folder.join("data")).expect("the server has a folder for its data");
+    }
+
     /// Kills it if it runs, and starts it on the same data.
     pub fn restart(&mut self) {
         self.kill();

@@ -2,28 +2,25 @@
 
 use std::collections::HashMap;
 use std::mem::take;
-use std::panic::AssertUnwindSafe;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use clickhouse_sink::{ClickHouseSink, Error, ErrorKind, Result};
+use clickhouse_sink::{ClickHouseSink, Error, Result};
 use cqrs_es::persist::{EventUpcaster, PersistedEventRepository};
 use cqrs_es::{Aggregate, EventEnvelope, EventStore, Query};
-use futures_util::FutureExt;
-use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 use tracing::Instrument;
 
+use super::catch_up::{Outcome, catch_panic};
+use super::job::{Failure, Job};
 use super::query::{SinkQuery, lock};
 
 /// When this many aggregates are pending, the list is cleared, and a sweep of the event store finds them again.
 const MAX_PENDING: usize = 100_000;
 /// Commands that arrive within this time share an insert.
 const BATCH_DELAY: Duration = Duration::from_millis(100);
-/// The shortest and the longest pause after a failure. The pause doubles with each failure in a row.
-const BACKOFF: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
 /// A query that never makes a command wait: see [`SinkQuery::in_background`]. Clones share the background tasks, which
 /// end when the last clone is dropped.
@@ -33,21 +30,18 @@ pub struct BackgroundQuery {
     _tasks: Arc<JoinSet<()>>,
 }
 
+/// For each aggregate, the sequence number of its first event that may be missing from the tables.
+type Aggregates = HashMap<String, usize>;
+
 #[derive(Debug, Default)]
 struct Work {
-    /// For each pending aggregate, the sequence number of its first event that may be missing from the tables.
-    pending: Mutex<HashMap<String, usize>>,
+    pending: Mutex<Aggregates>,
+    /// The aggregates that could not be loaded, folded or stored. They have a job of their own, so that they delay no
+    /// other aggregate.
+    failed: Mutex<Aggregates>,
     writes: Job,
+    retries: Job,
     sweeps: Job,
-}
-
-/// Work that is requested repeatedly. One run serves all the requests that were made before the run started.
-#[derive(Debug, Default)]
-struct Job {
-    requests: Mutex<u64>,
-    requested: Notify,
-    /// The number of the last request that a run has answered, and that run's error, if it failed.
-    answer: watch::Sender<(u64, Option<Error>)>,
 }
 
 impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'static> SinkQuery<A, E, S> {
@@ -69,12 +63,16 @@ impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'st
         work.sweeps.request();
         let (query, shared) = (self.clone(), Arc::clone(&work));
         tasks.spawn(async move { shared.writes.serve(|| write_pending(&query, &shared)).await });
+        let (query, shared) = (self.clone(), Arc::clone(&work));
+        tasks.spawn(async move { shared.retries.serve(|| write_failed(&query, &shared)).await });
         let shared = Arc::clone(&work);
         tasks.spawn(async move {
-            shared
-                .sweeps
-                .serve(|| async { catch_panic(self.catch_up_all(&repository, &upcasters)).await.map(drop) })
-                .await
+            let sweep = || async {
+                let outcome = catch_panic(self.sweep(&repository, &upcasters)).await?;
+                shared.set_aside(&outcome, |_| 1);
+                outcome.unreadable.map(Failure::Lasting).map_or(Ok(()), Err)
+            };
+            shared.sweeps.serve(sweep).await;
         });
         BackgroundQuery { work, _tasks: Arc::new(tasks) }
     }
@@ -86,11 +84,13 @@ impl BackgroundQuery {
     ///
     /// # Errors
     ///
-    /// If the event store fails or ClickHouse refuses the rows. The background task still keeps trying.
+    /// If the event store fails or ClickHouse refuses the rows. The background tasks still keep trying.
     pub async fn caught_up(&self) -> Result<()> {
-        self.work.writes.wait_for(self.work.writes.request()).await?;
-        let sweep = *lock(&self.work.sweeps.requests);
-        self.work.sweeps.wait_for(sweep).await
+        let Work { writes, retries, sweeps, .. } = &*self.work;
+        writes.request();
+        writes.finished().await?;
+        let swept = sweeps.finished().await;
+        retries.finished().await.and(swept)
     }
 }
 
@@ -111,72 +111,59 @@ impl Work {
             pending.clear();
             self.sweeps.request();
         }
-        pending.entry(id).and_modify(|first| *first = sequence.min(*first)).or_insert(sequence);
+        add(&mut pending, id, sequence);
+    }
+
+    /// Leaves the aggregates that have failed to the job of retries.
+    fn set_aside(&self, outcome: &Outcome, first_missing: impl Fn(&str) -> usize) {
+        for (id, error) in &outcome.failed {
+            tracing::warn!(id, %error, "an aggregate is behind the event store");
+            add(&mut lock(&self.failed), id.clone(), first_missing(id));
+            self.retries.request();
+        }
     }
 }
 
-/// Writes the missing events of the pending aggregates. An aggregate whose events cannot be loaded stays pending, and
-/// does not hold up the other aggregates.
+fn add(aggregates: &mut Aggregates, id: String, sequence: usize) {
+    aggregates.entry(id).and_modify(|first| *first = sequence.min(*first)).or_insert(sequence);
+}
+
 async fn write_pending<A: Aggregate, E: EventStore<A>, S: ClickHouseSink>(
     query: &SinkQuery<A, E, S>,
     work: &Work,
-) -> Result<()> {
+) -> Result<(), Failure> {
     sleep(BATCH_DELAY).await;
     let pending = take(&mut *lock(&work.pending));
-    let mut unloaded = Ok(());
-    let on_load_error = |id: &str, error: Error| {
-        query.report(id, error.clone());
-        work.mark_pending(id.to_owned(), pending[id]);
-        unloaded = Err(error);
-        Ok(())
-    };
-    let span = tracing::info_span!("clickhouse_sink.cqrs.background", aggregates = pending.len());
-    let streams = Vec::from_iter(pending.iter().map(|(id, first)| (id.as_str(), *first)));
-    if let Err(error) = catch_panic(query.write_missing(streams, on_load_error, |_, _| {}).instrument(span)).await {
-        pending.into_iter().for_each(|(id, first)| work.mark_pending(id, first));
-        return Err(error);
-    }
-    unloaded
-}
-
-/// Turns a panic into an error. The application's own code runs in the background tasks, and if that code panics,
-/// `caught_up` must return an error and not wait for ever.
-async fn catch_panic<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let message = "folding an aggregate or making its commit panicked: see the panic's message";
-    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(|_| Err(Error::new(ErrorKind::EventStore, message)))
-}
-
-impl Job {
-    /// Returns the request's number.
-    fn request(&self) -> u64 {
-        let mut requests = lock(&self.requests);
-        *requests += 1;
-        self.requested.notify_one();
-        *requests
-    }
-
-    async fn serve<F: Future<Output = Result<()>>>(&self, run: impl Fn() -> F) {
-        let mut pause = Duration::ZERO;
-        loop {
-            self.requested.notified().await;
-            let request = *lock(&self.requests);
-            let error = run().await.err();
-            if let Some(error) = &error {
-                tracing::warn!(%error, "the tables are behind the event store; trying again");
-                self.requested.notify_one();
-            }
-            pause = if error.is_some() { (pause * 2).clamp(BACKOFF[0], BACKOFF[1]) } else { Duration::ZERO };
-            if !error.as_ref().is_some_and(Error::is_transient) {
-                self.answer.send_replace((request, error));
-            }
-            sleep(pause).await;
+    match write(query, &pending).await {
+        Ok(outcome) => work.set_aside(&outcome, |id| pending[id]),
+        Err(error) => {
+            pending.into_iter().for_each(|(id, first)| work.mark_pending(id, first));
+            return Err(error.into());
         }
     }
+    Ok(())
+}
 
-    async fn wait_for(&self, request: u64) -> Result<()> {
-        let mut answers = self.answer.subscribe();
-        let answer = answers.wait_for(|(answered, _)| *answered >= request).await;
-        let error = answer.map_err(|_| Error::new(ErrorKind::Stopped, "the task has ended"))?.1.clone();
-        error.map_or(Ok(()), Err)
+async fn write_failed<A: Aggregate, E: EventStore<A>, S: ClickHouseSink>(
+    query: &SinkQuery<A, E, S>,
+    work: &Work,
+) -> Result<(), Failure> {
+    let mut failed = take(&mut *lock(&work.failed));
+    let outcome = write(query, &failed).await;
+    if let Ok(outcome) = &outcome {
+        failed.retain(|id, _| outcome.failed.contains_key(id));
     }
+    failed.into_iter().for_each(|(id, first)| add(&mut lock(&work.failed), id, first));
+    outcome?.failed.into_values().next().map_or(Ok(()), |error| Err(error.into()))
+}
+
+async fn write<A: Aggregate, E: EventStore<A>, S: ClickHouseSink>(
+    query: &SinkQuery<A, E, S>,
+    aggregates: &Aggregates,
+) -> Result<Outcome> {
+    let span = tracing::info_span!("clickhouse_sink.cqrs.background", aggregates = aggregates.len());
+    let mut outcome = Outcome::default();
+    let report = |id: &str, error: &Error| query.report(id, error.clone());
+    catch_panic(query.write_missing(Vec::from_iter(aggregates.clone()), &mut outcome, report).instrument(span)).await?;
+    Ok(outcome)
 }

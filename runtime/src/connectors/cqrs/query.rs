@@ -1,25 +1,15 @@
 //! The query that writes each event as a commit.
 
-use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
-use std::{fmt, mem};
 
 use async_trait::async_trait;
 use clickhouse_sink::{BatchOptions, Batcher, ClickHouseSink, Commit, Error, ErrorKind, Result, Sink};
-use cqrs_es::persist::{EventUpcaster, PersistedEventRepository};
 use cqrs_es::{Aggregate, DomainEvent, EventEnvelope, EventStore, Query};
 use tracing::Instrument;
 
 use super::fold::{Cache, Folded};
-
-/// How many commits `write_missing` gathers before it passes them to the sink.
-const COMMITS_PER_WRITE: usize = 10_000;
-
-/// The most times that `catch_up_all` reads the stream of all events. A stream ends in the same way whether it is
-/// complete or its task has died. So the sweep reads the stream again, until the stream shows every event that was
-/// loaded and no new aggregate.
-const MAX_SCANS: usize = 3;
 
 /// Writes each event of the aggregate `A` as a commit of the state `S`, which is usually `A` itself.
 ///
@@ -107,119 +97,21 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         self
     }
 
-    /// Writes the events of these aggregates that the tables lack, as after a crash or a failure, and returns how many
-    /// it wrote. An event that cannot be made into a commit is reported to `on_error`, as it is in a dispatch.
-    ///
-    /// # Errors
-    ///
-    /// If the event store fails, or the sink does.
-    pub async fn catch_up(&self, aggregate_ids: impl IntoIterator<Item = impl AsRef<str>>) -> Result<usize> {
-        let ids = Vec::from_iter(aggregate_ids.into_iter().map(|id| id.as_ref().to_owned()));
-        let span = tracing::info_span!("clickhouse_sink.cqrs.catch_up", aggregates = ids.len());
-        self.write_missing(from_the_start(&ids), |_, error| Err(error), |_, _| {}).instrument(span).await
-    }
-
-    /// Sweeps the repository: runs [`catch_up`](Self::catch_up) for every aggregate in it. `upcasters` must be the
-    /// event store's upcasters.
-    ///
-    /// # Errors
-    ///
-    /// As for [`catch_up`](Self::catch_up), and if the repository's stream is found to end early.
-    pub async fn catch_up_all(
-        &self,
-        repository: &impl PersistedEventRepository,
-        upcasters: &[Box<dyn EventUpcaster>],
-    ) -> Result<usize> {
-        let span = tracing::info_span!("clickhouse_sink.cqrs.catch_up");
-        let (mut written, mut loaded) = (0, BTreeMap::<String, usize>::new());
-        // An event that cannot be read fails the call, but only after the other aggregates are written.
-        let mut unreadable = None;
-        for scan in 0..MAX_SCANS {
-            let streamed = self.last_sequences(repository, upcasters, &mut unreadable).await?;
-            if let Some((id, _)) = loaded.iter().find(|(id, last)| streamed.get(*id).unwrap_or(&0) < last) {
-                let message = format!(
-                    "the store's stream of all events ended before the last event of {id:?}, so aggregates may \
-                     be missing: try again, or list the ids yourself and give them to `catch_up`"
-                );
-                return Err(unreadable.unwrap_or_else(|| Error::new(ErrorKind::EventStore, message)));
-            }
-            let ids = Vec::from_iter(streamed.into_keys().filter(|id| !loaded.contains_key(id)));
-            if ids.is_empty() && scan > 0 {
-                break;
-            }
-            let on_loaded = |id: &str, last| _ = loaded.insert(id.to_owned(), last);
-            let on_load_error = |_: &str, error| {
-                unreadable = Some(error);
-                Ok(())
-            };
-            let write = self.write_missing(from_the_start(&ids), on_load_error, on_loaded);
-            written += write.instrument(span.clone()).await?;
-        }
-        unreadable.map_or(Ok(written), Err)
-    }
-
-    /// The sequence number of each aggregate's last event in the stream of all events.
-    async fn last_sequences(
-        &self,
-        repository: &impl PersistedEventRepository,
-        upcasters: &[Box<dyn EventUpcaster>],
-        unreadable: &mut Option<Error>,
-    ) -> Result<BTreeMap<String, usize>> {
-        let mut events = repository.stream_all_events::<A>().await.map_err(store_failed)?;
-        let mut sequences = BTreeMap::new();
-        while let Some(event) = events.next::<A>(upcasters).await {
-            let Ok(event) = event.map_err(|error| *unreadable = Some(store_failed(error))) else { continue };
-            let last = sequences.entry(event.aggregate_id).or_default();
-            *last = event.sequence.max(*last);
-        }
-        if sequences.is_empty() {
-            // A store that is down can give an empty stream, but it gives an error when asked for one aggregate's
-            // events.
-            repository.get_events::<A>("").await.map_err(store_failed)?;
-        }
-        Ok(sequences)
-    }
-
-    /// Loads each aggregate's events, and writes the events that the tables lack, starting at the sequence number that
-    /// is given with the aggregate's id. `on_loaded` gets each aggregate's last sequence number.
-    pub(super) async fn write_missing(
-        &self,
-        aggregates: Vec<(&str, usize)>,
-        mut on_load_error: impl FnMut(&str, Error) -> Result<()>,
-        mut on_loaded: impl FnMut(&str, usize),
-    ) -> Result<usize> {
-        let (mut written, mut commits) = (0, Vec::new());
-        for (id, first) in aggregates {
-            let events = self.load(id).await.or_else(|error| on_load_error(id, error).map(|()| Vec::new()))?;
-            on_loaded(id, events.last().map_or(0, |event| event.sequence));
-            let mut folded = Folded::default();
-            for event in events {
-                if let Err(gap) = folded.apply(&event) {
-                    self.report(id, gap);
-                    break;
-                }
-                if event.sequence >= first {
-                    commits.extend(self.commit_or_report(&folded, &event));
-                }
-                if commits.len() == COMMITS_PER_WRITE {
-                    written += self.sink.write_missing(&mem::take(&mut commits)).await?;
-                }
-            }
-        }
-        Ok(written + self.sink.write_missing(&commits).await?)
+    pub(super) fn sink(&self) -> &Sink<S> {
+        &self.sink
     }
 
     pub(super) fn report(&self, id: &str, error: Error) {
         (self.on_error)(id, error);
     }
 
-    async fn load(&self, id: &str) -> Result<Vec<EventEnvelope<A>>> {
+    pub(super) async fn load(&self, id: &str) -> Result<Vec<EventEnvelope<A>>> {
         self.store.load_events(id).await.map_err(store_failed)
     }
 
     /// Makes the event's commit, or reports why it cannot. An event never changes, so an event that cannot be made into
     /// a commit must not hold up the later events.
-    fn commit_or_report(&self, folded: &Folded<A>, event: &EventEnvelope<A>) -> Option<Commit<S>> {
+    pub(super) fn commit_or_report(&self, folded: &Folded<A>, event: &EventEnvelope<A>) -> Option<Commit<S>> {
         let name = event.payload.event_type();
         let mut viewed = S::VIEWS.iter().flat_map(|view| view.event_names()).peekable();
         if viewed.peek().is_some() && !viewed.any(|viewed| *viewed == name) {
@@ -280,10 +172,6 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> Query<A> for SinkQuery<A
     }
 }
 
-fn from_the_start(ids: &[String]) -> Vec<(&str, usize)> {
-    ids.iter().map(|id| (id.as_str(), 1)).collect()
-}
-
 fn new_commit<A: Aggregate, S: ClickHouseSink>(
     event: &EventEnvelope<A>,
     time: Option<SystemTime>,
@@ -297,7 +185,7 @@ fn no_commit<A: Aggregate>(event: &EventEnvelope<A>, what: &str) -> Error {
     Error::new(ErrorKind::Commit, format!("event {} of {:?} gives no {what}", event.sequence, event.aggregate_id))
 }
 
-fn store_failed(cause: impl std::error::Error) -> Error {
+pub(super) fn store_failed(cause: impl std::error::Error) -> Error {
     Error::new(ErrorKind::EventStore, format!("the event store failed: {cause}"))
 }
 

@@ -4,21 +4,28 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::schema::ddl;
 use crate::schema::table::TableKind;
 use crate::sink::server::connection::{Connection, Extent};
+use crate::sink::server::replicas::Reach;
 
 /// Deletes the rows that match, and waits until they are gone. Rows on a shard that DDL does not reach stay.
-pub(super) async fn delete(connection: &Connection, kind: TableKind, condition: &str) -> Result<()> {
-    mutate(connection, kind, &format!("DELETE WHERE {condition}")).await?;
+pub(super) async fn delete(connection: &Connection, kind: TableKind, condition: &str) -> Result<Reach> {
+    let reach = mutate(connection, kind, &format!("DELETE WHERE {condition}")).await?;
     if has_rows_on_disk(connection, kind, condition).await? {
         // A mutation does not see the rows that a lightweight `DELETE` has hidden.
-        mutate(connection, kind, "APPLY DELETED MASK").await?;
+        return mutate(connection, kind, "APPLY DELETED MASK").await;
     }
-    Ok(())
+    Ok(reach)
 }
 
-/// Runs a mutation on the table that has the rows, and waits for every replica.
-async fn mutate(connection: &Connection, kind: TableKind, change: &str) -> Result<()> {
+/// Waits until every running replica has every row that the table has now. A replica finishes a mutation only once it
+/// has fetched all parts. Unlike `SYSTEM SYNC REPLICA`, this covers the replicas that do not get the request.
+pub(crate) async fn wait_for_replicas(connection: &Connection, kind: TableKind) -> Result<()> {
+    if connection.is_replicated() { mutate(connection, kind, "DELETE WHERE 0").await.map(drop) } else { Ok(()) }
+}
+
+/// Runs a mutation on the table that has the rows, and waits for every running replica.
+pub(crate) async fn mutate(connection: &Connection, kind: TableKind, change: &str) -> Result<Reach> {
     let schema = &connection.schema;
-    let sql = ddl::alter(schema.options(), &schema.local_name(kind), change) + " SETTINGS mutations_sync = 2";
+    let sql = ddl::alter_rows(schema.options(), &schema.local_name(kind), change);
     connection.with_retries(|| connection.execute(Extent::WholeTable, &sql)).await
 }
 

@@ -1,44 +1,124 @@
-//! Removes an aggregate or a tenant from every table.
+//! Removes aggregates or a tenant from every table.
 
-use super::delete::{delete, has_rows_on_disk, rows_remain};
-use super::staging;
-use crate::error::Result;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use tokio::time::sleep;
+
+use super::delete::{delete, has_rows_on_disk, mutate, rows_remain};
+use super::{followers, staging};
+use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::TableKind;
+use crate::sink::checkpoint::row::LAST_INSERT_SENT;
+use crate::sink::checkpoint::table;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::server::connection::Connection;
 use crate::sink::server::failure::{MISSING_OBJECT, has_code};
+use crate::sink::server::replicas::Reach;
+use crate::sink::write::delivery::Delivery;
+use crate::sink::write::erasures::Selection;
+use crate::sql::writer::literal;
 
-/// Deletes the rows that match. It starts with the staging tables of any rebuild, whose swap would bring them back.
-pub(crate) async fn erase(live: &Connection, condition: &str) -> Result<()> {
-    for staging in live.with_retries(|| staging::existing(live, None)).await? {
-        match erase_from(&staging, condition).await {
-            // The rebuild has ended meanwhile, so its rows are in the live tables.
-            Err(error) if has_code(&error, MISSING_OBJECT) => {}
-            outcome => outcome?,
-        }
-    }
-    erase_from(live, condition).await
+/// About the most bytes of ids in one mutation. ZooKeeper, and many a proxy, refuses more than a megabyte.
+const BYTES_PER_MUTATION: usize = 450 << 10;
+
+/// How often an erasure looks for leftover rows. An insert or a catch-up that was under way can leave some, and so can
+/// mutations that run at the same time.
+const ROUNDS: usize = 6;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pass {
+    First,
+    /// Deletes only where it finds rows.
+    Leftovers,
 }
 
-async fn erase_from(connection: &Connection, condition: &str) -> Result<()> {
-    let mut kinds = Vec::new();
-    // All three tables, whatever the options say: the history may have been turned off with its tables still there.
-    for kind in [TableKind::History, TableKind::State, TableKind::Events] {
-        let name = connection.schema.table_name(kind);
-        kinds.extend(connection.with_retries(|| connection.has_table(name)).await?.then_some(kind));
-    }
-    // The history goes first, so that a later catch-up has nothing to copy. The wait after the history is for a
-    // catch-up that is already copying.
-    for &kind in &kinds {
-        if kind != TableKind::Events {
-            connection.with_retries(|| wait_for_running_inserts(connection)).await?;
-        }
-        delete(connection, kind, condition).await?;
-    }
-    for kind in kinds {
-        if has_rows_on_disk(connection, kind, condition).await? {
-            return Err(rows_remain(connection, "erase"));
-        }
+/// Fails unless the rows are gone from every replica.
+pub(crate) async fn erase(delivery: &Delivery, selection: Selection) -> Result<()> {
+    if erase_from_running_replicas(delivery, selection).await? == Reach::RunningReplicas {
+        let message = "the rows are erased from every running replica, but a replica is stopped and still has them on \
+                       its disk. It deletes them when it starts: call `erase` again then, to make sure";
+        return Err(Error::new(ErrorKind::Unavailable, message));
     }
     Ok(())
+}
+
+pub(crate) async fn erase_from_running_replicas(delivery: &Delivery, selection: Selection) -> Result<Reach> {
+    let (live, conditions) = (&*delivery.connection, conditions(&selection));
+    if conditions.is_empty() {
+        return Ok(Reach::AllReplicas);
+    }
+    let selection = Arc::new(selection);
+    live.stats.update(|stats| stats.erasures += 1);
+    let _running = delivery.erasures.start(&selection).await;
+    let earlier_rows = followers::interrupt(live, &selection).await?;
+    let followers_have_seen_it = async {
+        if let Some(condition) = &earlier_rows {
+            live.with_retries(|| table::delete(live, condition)).await?;
+            sleep(LAST_INSERT_SENT).await;
+        }
+        Ok(())
+    };
+    let (mut reach, ()) = tokio::try_join!(delete_everywhere(live, &conditions, Pass::First), followers_have_seen_it)?;
+    // Rows on a shard that DDL does not reach never go.
+    for _ in 0..if live.schema.options().topology.ddl_reaches_all_shards() { ROUNDS } else { 2 } {
+        live.with_retries(|| wait_for_running_inserts(live)).await?;
+        match delete_everywhere(live, &conditions, Pass::Leftovers).await? {
+            None => return Ok(reach.unwrap_or(Reach::AllReplicas)),
+            again => reach = again,
+        }
+    }
+    Err(rows_remain(live, "erase"))
+}
+
+/// One pass over all tables. Returns `None` if it ran no mutation.
+async fn delete_everywhere(live: &Connection, conditions: &[String], pass: Pass) -> Result<Option<Reach>> {
+    let mut reaches = Vec::new();
+    // The staging tables of any rebuild come first, as their swap would bring the rows back.
+    for staging in live.with_retries(|| staging::existing(live, None)).await? {
+        match delete_from(&staging, conditions, pass).await {
+            // The rebuild has ended meanwhile, so its rows are in the live tables.
+            Err(error) if has_code(&error, MISSING_OBJECT) => {}
+            outcome => reaches.extend(outcome?),
+        }
+    }
+    reaches.extend(delete_from(live, conditions, pass).await?);
+    Ok(reaches.into_iter().min())
+}
+
+async fn delete_from(connection: &Connection, conditions: &[String], pass: Pass) -> Result<Vec<Reach>> {
+    let from_table = async |kind| {
+        let (name, mut reaches) = (connection.schema.table_name(kind), Vec::new());
+        if !connection.with_retries(|| connection.has_table(name)).await? {
+            return Ok(reaches);
+        }
+        for condition in conditions {
+            if pass == Pass::First {
+                reaches.push(mutate(connection, kind, &format!("DELETE WHERE {condition}")).await?);
+            } else if has_rows_on_disk(connection, kind, condition).await? {
+                reaches.push(delete(connection, kind, condition).await?);
+            }
+        }
+        Ok::<_, Error>(reaches)
+    };
+    // All three tables, whatever the options say: the history may have been turned off with its tables still there.
+    Ok(try_join_all([TableKind::History, TableKind::State, TableKind::Events].map(from_table)).await?.concat())
+}
+
+/// Conditions that together select the rows, each short enough for one mutation.
+fn conditions(selection: &Selection) -> Vec<String> {
+    let tenants = match selection {
+        Selection::Tenant(tenant) => return vec![format!("tenant_id = {}", literal(tenant))],
+        Selection::Aggregates(tenants) => tenants,
+    };
+    let mut lists = Vec::<String>::new();
+    for (tenant, ids) in tenants {
+        for key in ids.iter().map(|id| format!("({}, {})", literal(tenant), literal(id))) {
+            match lists.last_mut().filter(|list| list.len() + key.len() < BYTES_PER_MUTATION) {
+                Some(list) => list.extend([",", &key]),
+                None => lists.push(key),
+            }
+        }
+    }
+    lists.iter().map(|list| format!("(tenant_id, aggregate_id) IN ({list})")).collect()
 }

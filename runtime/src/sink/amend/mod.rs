@@ -1,6 +1,7 @@
 //! Changes what is already stored: corrections, erasure, and the tables of a rebuild.
 
-mod delete;
+pub(crate) mod delete;
 pub(crate) mod erase;
+mod followers;
 pub(crate) mod replace;
 pub(crate) mod staging;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::delete::{delete, rows_remain};
+use super::delete::{delete, rows_remain, wait_for_replicas};
+use super::followers;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
 use crate::schema::catch_up::{Scope, rows_from_history};
@@ -13,6 +14,7 @@ use crate::sink::fill::keys::{by_key, in_pieces};
 use crate::sink::fill::lookup::live_ttls;
 use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::write::delivery::Delivery;
+use crate::sink::write::erasures::Selection;
 use crate::sql::writer::{list, literal};
 
 /// The clean-up is repeated until it changes nothing. It needs more than three rounds only when writers race.
@@ -30,6 +32,10 @@ pub(crate) async fn replace(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()>
     let connection = &*delivery.connection;
     if !connection.schema.options().history {
         return Ok(());
+    }
+    // The clean-up goes by the history of whichever replica gets each request.
+    for &kind in connection.schema.table_kinds() {
+        wait_for_replicas(connection, kind).await?;
     }
     let ttl = connection.with_retries(|| live_ttls(connection)).await?.events;
     let clean_up = |rows: Vec<_>| async move {
@@ -61,7 +67,7 @@ async fn delete_other_months(connection: &Connection, scope: &Scope, rows: &[Row
     let wanted: HashSet<_> = rows.iter().map(|row| (key(row), month(row))).collect();
     places.retain(|(tenant, id, version, month)| !wanted.contains(&((tenant, id, *version), *month)));
     if !places.is_empty() {
-        delete(connection, TableKind::History, &is_among(&places)).await?;
+        delete_on_purpose(connection, TableKind::History, &is_among(&places), &places).await?;
     }
     Ok(!places.is_empty())
 }
@@ -85,9 +91,17 @@ async fn delete_stale_events(connection: &Connection, scope: &Scope) -> Result<b
     let is_stale = |(sequence, places): (&u32, &Vec<Place>)| format!("sequence >= {sequence} AND {}", is_among(places));
     let conditions = Vec::from_iter(by_first_stale.iter().map(is_stale));
     if !conditions.is_empty() {
-        delete(connection, TableKind::Events, &conditions.join(" OR ")).await?;
+        let places = by_first_stale.into_values().flatten().collect::<Vec<_>>();
+        delete_on_purpose(connection, TableKind::Events, &conditions.join(" OR "), &places).await?;
     }
     Ok(!conditions.is_empty())
+}
+
+/// Deletes rows in these places, so that no follower takes their absence for a loss.
+async fn delete_on_purpose(connection: &Connection, kind: TableKind, condition: &str, places: &[Place]) -> Result<()> {
+    let aggregates = Selection::of_aggregates(places.iter().map(|(tenant, id, ..)| (tenant.clone(), id.clone())));
+    followers::interrupt(connection, &aggregates).await?;
+    delete(connection, kind, condition).await.map(drop)
 }
 
 fn is_among(places: &[Place]) -> String {

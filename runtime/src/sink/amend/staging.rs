@@ -3,11 +3,17 @@
 //! They are named `rebuild_<hash of the live tables' name>_<hash of the follower's name>_<run>_state` and so
 //! on, which is short whatever the live tables are called.
 
-use crate::error::Result;
-use crate::model::aggregate::{AggregateType, STATE};
+use std::collections::BTreeSet;
+
+use crate::drift::structure::Definition;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::aggregate::AggregateType;
+use crate::schema::ddl;
 use crate::schema::options::DdlMode;
 use crate::schema::sink_schema::SinkSchema;
+use crate::schema::table::TableKind;
 use crate::sink::server::connection::{Connection, Extent};
+use crate::sink::server::failure::UNKNOWN_TABLE;
 use crate::sql::fingerprint::Fingerprint;
 use crate::sql::writer::literal;
 
@@ -16,7 +22,7 @@ pub(crate) fn of_run(live: &Connection, follower: &str, run: &str) -> Result<Con
     connect(live, &format!("{}_{run}", short_hash(follower)))
 }
 
-/// A connection to each set of staging tables that exists: of this follower or, with `None`, of all followers.
+/// A connection to each set of staging tables of which any object exists: of this follower or, with `None`, of all followers.
 pub(crate) async fn existing(live: &Connection, follower: Option<&str>) -> Result<Vec<Connection>> {
     let context = context(live) + "_";
     let sql = format!(
@@ -24,9 +30,97 @@ pub(crate) async fn existing(live: &Connection, follower: Option<&str>) -> Resul
         literal(live.schema.database()),
         literal(&(context.clone() + &follower.map(short_hash).unwrap_or_default()))
     );
-    let names = live.query::<[String; 1]>(Extent::Schema, &sql).await?;
-    let aggregates = names.iter().filter_map(|[name]| name.strip_prefix(&context)?.strip_suffix(STATE));
-    aggregates.map(|aggregate| connect(live, aggregate)).collect()
+    let names = live.query_each::<[String; 1]>(Extent::Schema, &sql).await?;
+    let aggregates = BTreeSet::from_iter(names.iter().filter_map(|[name]| {
+        let aggregate_and_suffix = name.strip_prefix(&context)?;
+        Some(&aggregate_and_suffix[..aggregate_and_suffix.match_indices('_').nth(1)?.0])
+    }));
+    aggregates.into_iter().map(|aggregate| connect(live, aggregate)).collect()
+}
+
+/// Creates the staging tables as copies of the live tables. Only tables of one structure can exchange partitions.
+pub(crate) async fn create(live: &Connection, staging: &Connection) -> Result<()> {
+    let options = staging.schema.options();
+    for table in staging.schema.tables() {
+        let sql = if table.distributes.is_some() {
+            ddl::create_table(options, &table)
+        } else {
+            let (original, definition) = (live.schema.local_name(table.kind), definition(live, table.kind).await?);
+            ddl::create_table_like(options, &table, &original, definition.clauses())
+        };
+        live.execute(Extent::Schema, &sql).await?;
+    }
+    for view in staging.schema.materialized_views() {
+        live.execute(Extent::Schema, &ddl::create_materialized_view(options, &view)).await?;
+    }
+    Ok(())
+}
+
+/// The definition of the table that has the rows, live or staging.
+pub(crate) async fn definition(connection: &Connection, kind: TableKind) -> Result<Definition> {
+    let name = connection.schema.local_name(kind);
+    let sql = format!(
+        "SELECT create_table_query, engine_full FROM system.tables WHERE database = {} AND name = {}",
+        literal(connection.schema.database()),
+        literal(&name)
+    );
+    let found = connection.replicas.ask_until(|| connection.query(Extent::Schema, &sql), |rows| !rows.is_empty());
+    let gone = || Error::new(ErrorKind::Rejected, format!("the table `{name}` is gone")).with_code(Some(UNKNOWN_TABLE));
+    found.await?.pop().map(|(create, engine_full)| Definition { create, engine_full }).ok_or_else(gone)
+}
+
+/// Whether no live table was altered since its staging table was created.
+pub(crate) async fn is_like_live(live: &Connection, staging: &Connection) -> Result<bool> {
+    for &kind in live.schema.table_kinds() {
+        if !definition(live, kind).await?.matches(&definition(staging, kind).await?) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Whether every table and materialized view exists.
+pub(crate) async fn is_complete(staging: &Connection) -> Result<bool> {
+    for name in objects(&staging.schema) {
+        if !staging.has_table(&name).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// Creates a view which tells an instance that finds no staging tables that they were swapped in, and not lost.
+pub(crate) async fn mark_as_swapped(staging: &Connection) -> Result<()> {
+    let sql = ddl::create_swap_marker(staging.schema.options(), &swap_marker(staging));
+    staging.execute(Extent::Schema, &sql).await.map(drop)
+}
+
+pub(crate) async fn is_marked_as_swapped(staging: &Connection) -> Result<bool> {
+    staging.has_table(&swap_marker(staging)).await
+}
+
+/// Drops all but the marker.
+pub(crate) async fn drop_tables(staging: &Connection) -> Result<()> {
+    for name in objects(&staging.schema) {
+        staging.execute(Extent::WholeTable, &ddl::drop_table(staging.schema.options(), &name)).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn drop_all(staging: &Connection) -> Result<()> {
+    drop_tables(staging).await?;
+    staging.execute(Extent::Schema, &ddl::drop_view(staging.schema.options(), &swap_marker(staging))).await.map(drop)
+}
+
+/// The table that takes the inserts comes first, so that no insert succeeds once another object is dropped.
+fn objects(schema: &SinkSchema) -> Vec<String> {
+    let views = schema.materialized_views().into_iter().map(|view| view.name);
+    let tables = schema.tables().into_iter().map(|table| table.name).filter(|name| name != schema.target());
+    [schema.target().to_owned()].into_iter().chain(views).chain(tables).collect()
+}
+
+fn swap_marker(staging: &Connection) -> String {
+    staging.schema.aggregate_type().name("_swapped")
 }
 
 fn connect(live: &Connection, aggregate: &str) -> Result<Connection> {

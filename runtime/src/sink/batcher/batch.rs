@@ -15,6 +15,7 @@ use crate::sink::block::insert::{self, Insert};
 use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
 use crate::sink::stats::{Counters, Queued};
 use crate::sink::write::delivery::Delivery;
+use crate::sink::write::erasures::ErasedSince;
 
 /// The first failure in a lane.
 pub(super) type LaneFailure = OnceLock<Error>;
@@ -28,6 +29,8 @@ pub(super) struct Batch {
     lane_ids: Vec<LaneId>,
     groups: BTreeMap<LaneId, Group>,
     queued: Queued,
+    /// The erasures since its commits came. Commits that come after an erasure start a new batch.
+    pub(super) erased: Arc<ErasedSince>,
     /// The partitions that its commits go to.
     months: BTreeSet<i64>,
     started: Instant,
@@ -62,12 +65,13 @@ impl Group {
 }
 
 impl Batch {
-    pub(super) fn new(stats: Arc<Counters>) -> Self {
+    pub(super) fn new(stats: Arc<Counters>, erased: Arc<ErasedSince>) -> Self {
         Self {
             rows: RowBuffer::default(),
             lane_ids: Vec::new(),
             groups: BTreeMap::new(),
             queued: Queued::new(stats),
+            erased,
             months: BTreeSet::new(),
             started: Instant::now(),
             encoded: None,
@@ -119,6 +123,7 @@ impl Batch {
 
     /// Writes the commits whose lanes have not failed, and tells every caller.
     pub(super) async fn flush(self, delivery: &Delivery, pool: &ChunkPool) -> Result<()> {
+        let delivery = delivery.leaving_out(self.erased);
         let mut is_accepted = self.lane_ids.iter().map(|lane_id| self.groups[lane_id].earlier_failure().is_none());
         let mut rows = self.rows.rows();
         rows.retain(|_| is_accepted.next() == Some(true));

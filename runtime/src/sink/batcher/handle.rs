@@ -81,7 +81,8 @@ impl<T> Batcher<T> {
         if let Some(problem) = options.problem() {
             return Err(Error::new(ErrorKind::Options, problem));
         }
-        let queue = Arc::new(Queue::new(options, Arc::clone(&delivery.connection.stats)));
+        let queue =
+            Arc::new(Queue::new(options, Arc::clone(&delivery.connection.stats), Arc::clone(&delivery.erasures)));
         let (task, (end, ended)) = (Task { queue: Arc::clone(&queue), delivery }, watch::channel(None));
         tokio::spawn(async move { end.send_replace(Some(task.run().await)) });
         Ok(Self { inner: Arc::new(Inner { queue, ended }), state: PhantomData })

@@ -14,6 +14,7 @@ use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
 use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
 use crate::sink::stats::Counters;
+use crate::sink::write::erasures::Erasures;
 
 /// About how many bytes a commit takes beside its row, mostly while its batch is sorted.
 const BOOKKEEPING: usize = 250;
@@ -27,6 +28,7 @@ const BULK_LOAD_PAUSE: Duration = Duration::from_millis(20);
 pub(super) struct Queue {
     options: BatchOptions,
     stats: Arc<Counters>,
+    erasures: Arc<Erasures>,
     pub(super) pool: ChunkPool,
     /// A permit for each free byte. Closing the semaphore closes the queue.
     free_bytes: Semaphore,
@@ -46,9 +48,9 @@ struct State {
 }
 
 impl Queue {
-    pub(super) fn new(options: BatchOptions, stats: Arc<Counters>) -> Self {
+    pub(super) fn new(options: BatchOptions, stats: Arc<Counters>, erasures: Arc<Erasures>) -> Self {
         let free_bytes = Semaphore::new(options.queue_bytes);
-        Self { options, stats, pool: ChunkPool::default(), free_bytes, state: watch::Sender::default() }
+        Self { options, stats, erasures, pool: ChunkPool::default(), free_bytes, state: watch::Sender::default() }
     }
 
     /// Waits for room, and adds the commit.
@@ -56,13 +58,15 @@ impl Queue {
         row.as_row().check_size()?;
         let overhead = BOOKKEEPING + BATCH_BYTES / self.options.get_max_commits();
         let bytes = (RowBuffer::bytes_for(&row.as_row()) + overhead).min(self.options.queue_bytes);
+        let erased = self.erasures.since_now();
         self.reserve(bytes as u32).await?;
         let mut outcome = None;
         self.state.send_if_modified(|state| {
             if self.is_closed() {
                 return false;
             }
-            let batch = state.filling.get_or_insert_with(|| Batch::new(Arc::clone(&self.stats)));
+            state.full.extend(state.filling.take_if(|batch| !Arc::ptr_eq(&batch.erased, &erased)));
+            let batch = state.filling.get_or_insert_with(|| Batch::new(Arc::clone(&self.stats), erased));
             outcome = Some(batch.push(row, bytes, lane, &self.pool));
             let (is_new, is_full) = (batch.commits() == 1, batch.is_full(&self.options));
             if is_full {
@@ -172,7 +176,7 @@ mod tests {
     const MAX_DELAY: Duration = Duration::from_millis(200);
 
     fn queue(options: BatchOptions) -> Queue {
-        Queue::new(options, Arc::default())
+        Queue::new(options, Arc::default(), Arc::default())
     }
 
     async fn push(queue: &Queue, month: i64) {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 
@@ -29,6 +30,7 @@ pub(crate) struct Insert {
     with_history: bool,
     /// The encoded rows, until the first attempt takes them.
     block: Mutex<Option<Bytes>>,
+    was_resent: AtomicBool,
 }
 
 /// What identifies a commit, in the order of the tables' sorting key.
@@ -70,7 +72,11 @@ impl<'a> SortKey<'a> {
 
 /// The history's partition, as `toYYYYMM` gives it.
 pub(crate) fn month(row: &Row<'_>) -> i64 {
-    let (year, month, _) = date(row.millis / 1000 / SECONDS_PER_DAY);
+    month_of(row.millis)
+}
+
+pub(crate) fn month_of(millis: i64) -> i64 {
+    let (year, month, _) = date(millis / 1000 / SECONDS_PER_DAY);
     year * 100 + month as i64
 }
 
@@ -116,7 +122,13 @@ impl Insert {
             repeats_aggregates: aggregates * 2 <= rows.len(),
             with_history,
             block: Mutex::new(Some(block.into())),
+            was_resent: AtomicBool::new(false),
         }
+    }
+
+    /// An insert without rows.
+    pub(crate) fn empty(with_history: bool) -> Self {
+        Self::new(&[], Vec::new(), with_history)
     }
 
     /// Its rows, out of all the rows of the write.
@@ -124,10 +136,21 @@ impl Insert {
         self.positions.iter().map(|&position| all_rows[position]).collect()
     }
 
-    /// The bytes to send. The first attempt takes them, which frees their memory early, and a retry encodes them again.
-    pub(crate) fn take_block(&self, all_rows: &[Row<'_>]) -> Bytes {
+    /// The bytes to send, with only the rows to `keep`. The first attempt takes the encoded rows, which frees their
+    /// memory early, and a retry encodes them again.
+    pub(crate) fn take_block(&self, all_rows: &[Row<'_>], keep: Option<&dyn Fn(&Row<'_>) -> bool>) -> Bytes {
         let block = lock(&self.block).take();
-        block.unwrap_or_else(|| native::block(&self.rows(all_rows), self.with_history).into())
+        self.was_resent.store(block.is_none(), Ordering::Relaxed);
+        block.filter(|_| keep.is_none()).unwrap_or_else(|| {
+            let mut rows = self.rows(all_rows);
+            rows.retain(|row| keep.is_none_or(|keep| keep(row)));
+            native::block(&rows, self.with_history).into()
+        })
+    }
+
+    /// Whether there was more than one attempt.
+    pub(crate) fn was_resent(&self) -> bool {
+        self.was_resent.load(Ordering::Relaxed)
     }
 
     /// Whether an earlier attempt may have reached the server.

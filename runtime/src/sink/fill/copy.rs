@@ -9,7 +9,7 @@ use crate::sink::server::connection::{Connection, Extent};
 /// The most rows that one statement copies.
 const MAX_ROWS: usize = 100_000;
 
-/// Each table that lacks rows, with the hashes of those rows.
+/// Each table that lacks rows on any replica, with the hashes of those rows.
 pub(super) async fn find_missing(
     connection: &Connection,
     scope: &Scope,
@@ -18,7 +18,8 @@ pub(super) async fn find_missing(
     let mut missing = Vec::new();
     for view in connection.schema.materialized_views() {
         let sql = format!("{} LIMIT {MAX_ROWS}", catch_up::missing(&connection.schema, view.fills, scope));
-        let hashes = connection.query::<[u64; 1]>(extent, &sql).await?.into_flattened();
+        let ask = || connection.query::<[u64; 1]>(extent, &sql);
+        let hashes = connection.replicas.ask_until(ask, |hashes| !hashes.is_empty()).await?.into_flattened();
         missing.extend((!hashes.is_empty()).then_some((view.fills, hashes)));
     }
     Ok(missing)
@@ -37,7 +38,9 @@ pub(crate) async fn copy_missing(connection: &Connection, scope: &Scope, extent:
         }
         wait_for_running_inserts(connection).await?;
         for (kind, hashes) in &missing {
-            connection.execute(extent, &catch_up::statement(&connection.schema, *kind, scope, Some(hashes))).await?;
+            // A replica copies only the rows that its own history has.
+            let sql = catch_up::statement(&connection.schema, *kind, scope, Some(hashes));
+            connection.replicas.ask_each(|| connection.execute(extent, &sql)).await?;
         }
         if missing.iter().all(|(_, hashes)| hashes.len() < MAX_ROWS) {
             return Ok(true);

@@ -88,8 +88,8 @@ async fn missing_in_piece<'a>(connection: &Connection, rows: Vec<Row<'a>>) -> Re
         let [history, events, state] =
             [&history, &events, &state].map(|table| table.get(&aggregate).map_or(&[][..], Vec::as_slice));
         let has = |versions: &[u64]| versions.binary_search(&row.version).is_ok();
-        let belongs_in_history = with_history && !may_have_expired(&row, ttls.history);
-        let belongs_in_events = with_history && row.events().len() > 0 && !may_have_expired(&row, ttls.events);
+        let belongs_in_history = with_history && !may_have_expired(row.millis, ttls.history);
+        let belongs_in_events = with_history && row.events().len() > 0 && !may_have_expired(row.millis, ttls.events);
         let is_missing = belongs_in_history && !has(history)
             || belongs_in_events && !has(events)
             || state.last() < Some(&row.version);
@@ -127,8 +127,9 @@ async fn versions(
     Ok(rows.into_iter().map(|(tenant, aggregate, versions)| ((tenant, aggregate), versions)).collect())
 }
 
-fn may_have_expired(row: &Row<'_>, ttl_seconds: Option<u64>) -> bool {
-    let committed = UNIX_EPOCH + Duration::from_millis(row.millis.unsigned_abs());
+/// Whether a TTL may have removed a commit with this `commit_time`.
+pub(crate) fn may_have_expired(millis: i64, ttl_seconds: Option<u64>) -> bool {
+    let committed = UNIX_EPOCH + Duration::from_millis(millis.unsigned_abs());
     let age = || (SystemTime::now() + CLOCK_SKEW).duration_since(committed).unwrap_or_default();
     ttl_seconds.is_some_and(|ttl| age().as_secs() >= ttl)
 }

@@ -9,6 +9,7 @@ use super::options::FollowOptions;
 use super::source::Source;
 use super::status::{FollowerStatus, Progress};
 use super::task;
+use super::wake_ups::WakeUps;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::write::delivery::Delivery;
 
@@ -16,7 +17,7 @@ use crate::sink::write::delivery::Delivery;
 /// last clone is dropped.
 ///
 /// It waits out an outage of the store or of ClickHouse, however long. Its position is saved in ClickHouse,
-/// and only once the commits before it are stored.
+/// and only once the commits before it are stored. If the tables lose commits, it reads the store again.
 ///
 /// ```no_run
 /// # use clickhouse_sink::{FollowOptions, Sink, Source};
@@ -30,8 +31,7 @@ use crate::sink::write::delivery::Delivery;
 #[derive(Clone)]
 #[must_use = "the follower shuts down when it is dropped"]
 pub struct Follower {
-    /// Counts the wake-ups.
-    wake_ups: watch::Sender<u64>,
+    wake_ups: WakeUps,
     stop: watch::Sender<bool>,
     progress: watch::Receiver<Progress>,
 }
@@ -45,27 +45,28 @@ impl Follower {
         if let Some(problem) = options.problem() {
             return Err(Error::new(ErrorKind::Options, problem));
         }
-        let (wake_ups, stop) = (watch::Sender::new(0), watch::Sender::new(false));
+        let (wake_ups, stop) = (WakeUps::default(), watch::Sender::new(false));
         let (reporter, progress) = watch::channel(Progress::default());
-        tokio::spawn(task::run(delivery, source, options, wake_ups.subscribe(), stop.subscribe(), reporter));
+        tokio::spawn(task::run(delivery, source, options, wake_ups.clone(), stop.subscribe(), reporter));
         Ok(Self { wake_ups, stop, progress })
     }
 
-    /// Makes the follower read now, rather than at its next poll. This does not wait, so a command can call it.
+    /// Makes the follower read before its next poll: now, or 600 ms after it last found commits. This does not wait,
+    /// so every command can call it.
     pub fn wake(&self) {
-        self.wake_ups.send_modify(|count| *count += 1);
+        self.wake_ups.wake();
     }
 
-    /// Waits until all that the source has at this call is stored, and any rebuild is complete. During an
-    /// outage the call keeps waiting, so wrap it in a time-out if you need a limit.
+    /// Waits until all that the source has at this call is stored on every running replica, and any rebuild is
+    /// complete. During an outage, or while a replica lags, the call keeps waiting. So wrap it in a time-out if you
+    /// need a limit.
     ///
     /// # Errors
     ///
     /// The error that stopped the follower, or [`ErrorKind::Stopped`] if it was shut down.
     pub async fn caught_up(&self) -> Result<()> {
-        self.wake();
-        let wake_up = *self.wake_ups.borrow();
-        if self.progress.clone().wait_for(|progress| progress.caught_up_with >= wake_up).await.is_ok() {
+        let wait = self.wake_ups.start_wait();
+        if self.progress.clone().wait_for(|progress| progress.caught_up_with >= wait).await.is_ok() {
             return Ok(());
         }
         Err(self.status().last_error.unwrap_or_else(|| Error::new(ErrorKind::Stopped, "the follower has shut down")))
@@ -77,12 +78,14 @@ impl Follower {
         FollowerStatus { has_stopped, ..self.progress.borrow().status.clone() }
     }
 
-    /// Stops reading, saves the position, and waits until the task has ended. If ClickHouse does not answer
-    /// within five seconds, the position stays where it was, and the next start reads those commits again.
+    /// Stops reading, stores the batch that is under way, saves the position, and waits until the task has ended. The
+    /// batch and the position get five seconds each. To store all that the source has, call
+    /// [`caught_up`](Self::caught_up) first.
     ///
     /// # Errors
     ///
-    /// The error that had already stopped the follower, if any.
+    /// If the batch was not stored or the position not saved in time. The next start then reads those commits again.
+    /// Also the error that had already stopped the follower, if any.
     pub async fn shutdown(&self) -> Result<()> {
         self.stop.send_replace(true);
         // This returns when the task drops its end of the channel.

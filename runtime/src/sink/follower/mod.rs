@@ -1,6 +1,7 @@
 //! Copies an event store into the tables, and keeps its position beside them.
 
-mod checkpoint;
+mod audits;
+mod copy;
 pub(crate) mod handle;
 pub(crate) mod options;
 mod pace;
@@ -8,5 +9,7 @@ mod reader;
 mod rebuild;
 pub(crate) mod source;
 pub(crate) mod status;
+mod swap;
 mod task;
 mod tracker;
+mod wake_ups;

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-/// No insert starts later than this after the follower last saw that its checkpoint was unchanged.
-pub(super) const SYNC_INTERVAL: Duration = Duration::from_millis(500);
-/// How often a follower with nothing to save shows that it is alive.
-pub(super) const HEARTBEAT: Duration = Duration::from_secs(10);
+use crate::sink::checkpoint::row::SYNC_INTERVAL;
 
 pub(super) struct Pace {
+    /// How often a follower with nothing to save shows that it is alive.
+    heartbeat: Duration,
     /// When the follower last asked for the checkpoint, and found it as expected.
     synced_at: Instant,
     /// When the checkpoint was last written. `None` means that there is something new to write.
@@ -17,12 +16,16 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub(super) fn new() -> Self {
-        Self { synced_at: Instant::now(), saved_at: None }
+    pub(super) fn new(heartbeat: Duration) -> Self {
+        Self { heartbeat, synced_at: Instant::now(), saved_at: None }
     }
 
     pub(super) fn is_sync_due(&self) -> bool {
-        self.synced_at.elapsed() > SYNC_INTERVAL
+        self.since_sync() > SYNC_INTERVAL
+    }
+
+    pub(super) fn since_sync(&self) -> Duration {
+        self.synced_at.elapsed()
     }
 
     /// The answer shows the checkpoint only as of the time when it was asked for.
@@ -31,7 +34,7 @@ impl Pace {
     }
 
     pub(super) fn is_save_due(&self) -> bool {
-        self.saved_at.is_none_or(|saved_at| saved_at.elapsed() > HEARTBEAT)
+        self.saved_at.is_none_or(|saved_at| saved_at.elapsed() > self.heartbeat)
     }
 
     pub(super) fn make_save_due(&mut self) {
@@ -49,11 +52,12 @@ mod tests {
 
     use super::*;
 
+    const HEARTBEAT: Duration = Duration::from_secs(30);
     const MILLISECOND: Duration = Duration::from_millis(1);
 
     #[tokio::test(start_paused = true)]
     async fn a_save_is_due_at_first_after_a_change_and_at_the_heartbeat() {
-        let mut pace = Pace::new();
+        let mut pace = Pace::new(HEARTBEAT);
         assert!(pace.is_save_due());
         pace.note_save();
         sleep(HEARTBEAT).await;
@@ -68,7 +72,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_slow_answer_is_stale_when_it_comes() {
-        let mut pace = Pace::new();
+        let mut pace = Pace::new(HEARTBEAT);
         for (answer_takes, is_due) in [(SYNC_INTERVAL, false), (SYNC_INTERVAL + MILLISECOND, true)] {
             let asked_at = Instant::now();
             sleep(answer_takes).await;

@@ -8,11 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{Mutex, mpsc, watch};
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::sync::{Mutex, mpsc};
+use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
 use super::source::{Page, Source};
+use super::wake_ups::WakeUps;
 use crate::commit::row::borrowed_row::Refusal;
 use crate::error::{Error, ErrorKind};
 use crate::sink::block::insert::{self, Insert};
@@ -23,6 +25,8 @@ use crate::sink::server::retry::Backoff;
 const FULL_COMMITS: usize = 10_000;
 /// Nor does a batch take a further page once it has this many bytes of text.
 const FULL_BYTES: usize = 8 << 20;
+/// A read that takes longer than this shows as the follower's last error.
+const SLOW_READ: Duration = Duration::from_secs(10);
 
 /// The commits of some whole pages, and what the read after those pages found.
 #[derive(Default)]
@@ -31,62 +35,96 @@ pub(super) struct Batch {
     pub(super) inserts: Vec<Insert>,
     /// The position after the last page, if there is one.
     pub(super) position: Option<String>,
-    /// The source had nothing more, in a read that began after the wake-up with this number.
+    /// The source had nothing more, in a read that began after the call of `caught_up` with this number.
     pub(super) caught_up_with: Option<u64>,
-    /// The next read failed. Unless the error is transient, this is the last batch.
+    /// The next read has failed, or is slow. Unless the error is transient, this is the last batch.
     pub(super) error: Option<Error>,
     bytes: usize,
 }
 
+/// A source, and how to read it.
 pub(super) struct Reader<S> {
     pub(super) source: Arc<Mutex<S>>,
-    pub(super) position: Option<String>,
     pub(super) with_history: bool,
-    pub(super) pool: Arc<ChunkPool>,
     pub(super) poll_interval: Duration,
-    pub(super) wake_ups: watch::Receiver<u64>,
+    /// When a read is given up. Each read that is given up doubles this, until the follower is up to date.
+    pub(super) timeout: Duration,
+    pub(super) wake_ups: WakeUps,
+}
+
+/// The batches of a running reader, which ends when this value is dropped.
+pub(super) struct Batches {
     /// The channel holds one batch. While that batch is encoded and waits, the next batch grows.
-    pub(super) batches: mpsc::Sender<JoinHandle<Batch>>,
+    receiver: mpsc::Receiver<JoinHandle<Batch>>,
+    pub(super) pool: Arc<ChunkPool>,
+    _task: JoinSet<Option<()>>,
+}
+
+/// One pass through the source.
+struct Pass<S> {
+    reader: Reader<S>,
+    position: Option<String>,
+    batch: Batch,
+    pool: Arc<ChunkPool>,
+    batches: mpsc::Sender<JoinHandle<Batch>>,
 }
 
 impl<S> Reader<S> {
-    /// Runs until a read fails permanently, or the receiver is gone.
-    pub(super) async fn run<T>(mut self) -> Option<()>
+    /// Starts to read after this position.
+    pub(super) fn start<T: 'static>(&self, position: Option<String>) -> Batches
     where
         S: Source<T>,
     {
-        let mut source = Arc::clone(&self.source).lock_owned().await;
-        let (mut batch, mut backoff) = (Batch::default(), Backoff::new());
+        let ((batches, receiver), pool) = (mpsc::channel(1), Arc::<ChunkPool>::default());
+        let reader = Self { source: Arc::clone(&self.source), wake_ups: self.wake_ups.clone(), ..*self };
+        let pass = Pass { reader, position, batch: Batch::default(), pool: Arc::clone(&pool), batches };
+        Batches { receiver, pool, _task: JoinSet::from_iter([pass.run().in_current_span()]) }
+    }
+}
+
+impl Batches {
+    /// The next batch, or `None` if no batch is ready within this time.
+    pub(super) async fn next(&mut self, limit: Duration) -> Result<Option<Batch>, Error> {
+        let Ok(encoded) = timeout(limit, self.receiver.recv()).await else { return Ok(None) };
+        let batch = encoded.ok_or_else(source_panicked)?.await;
+        batch.map(Some).map_err(|_| Error::new(ErrorKind::Stopped, "the runtime is shutting down"))
+    }
+}
+
+impl<S> Pass<S> {
+    /// Runs until a read fails permanently, or the receiver is gone.
+    async fn run<T>(mut self) -> Option<()>
+    where
+        S: Source<T>,
+    {
+        let mut source = Arc::clone(&self.reader.source).lock_owned().await;
+        let (mut backoff, mut limit, mut found_commits) = (Backoff::new(), self.reader.timeout, false);
         loop {
-            let wake_up = *self.wake_ups.borrow_and_update();
-            let page = {
-                let mut read = pin!(read(&mut *source, self.position.as_deref()));
-                // The pages so far need not wait for a slow read.
-                tokio::select! {
-                    biased;
-                    page = &mut read => page,
-                    slot = self.batches.reserve(), if batch.position.is_some() => {
-                        slot.ok()?.send(take(&mut batch).encode(self.with_history));
-                        read.await
-                    }
-                }
-            };
+            let (wait, after) = (self.reader.wake_ups.last_wait(), self.position.clone());
+            let read = self.await_read(timeout(limit, read(&mut *source, after.as_deref()))).await?;
+            let page = read.unwrap_or_else(|_| {
+                let error = no_answer(limit, after.as_deref());
+                limit = limit.saturating_mul(2);
+                Err(error)
+            });
             match page {
-                Ok(Page { commits, position, is_last }) => {
-                    let has_moved = position.is_some() && position != self.position;
+                Ok(Page { commits, position, is_last, .. }) => {
+                    let has_moved = position.is_some() && position != after;
                     if has_moved {
+                        found_commits = true;
                         for commit in commits {
-                            batch.bytes += commit.row.as_row().size();
-                            batch.rows.push(commit.row, &self.pool);
+                            self.batch.bytes += commit.row.as_row().size();
+                            self.batch.rows.push(commit.row, &self.pool);
                         }
-                        (batch.position, self.position) = (position.clone(), position);
+                        (self.batch.position, self.position) = (position.clone(), position);
                     }
-                    backoff = Backoff::new();
+                    (self.batch.error, backoff) = (None, Backoff::new());
                     if is_last || !has_moved {
-                        self.send(Batch { caught_up_with: Some(wake_up), ..take(&mut batch) }).await?;
-                        timeout(self.poll_interval, self.wake_ups.changed()).await.unwrap_or(Ok(())).ok()?;
-                    } else if batch.rows.len() >= FULL_COMMITS || batch.bytes >= FULL_BYTES {
-                        self.send(take(&mut batch)).await?;
+                        (self.batch.caught_up_with, limit) = (Some(wait), self.reader.timeout);
+                        self.send_batch().await?;
+                        self.reader.wake_ups.next_read(wait, take(&mut found_commits), self.reader.poll_interval).await;
+                    } else if self.batch.rows.len() >= FULL_COMMITS || self.batch.bytes >= FULL_BYTES {
+                        self.send_batch().await?;
                         // Waits until that batch is taken, so that no more than two full batches are in memory.
                         self.batches.reserve().await.ok()?;
                     }
@@ -95,7 +133,8 @@ impl<S> Reader<S> {
                 }
                 Err(error) => {
                     let is_transient = error.is_transient();
-                    self.send(Batch { error: Some(error), ..take(&mut batch) }).await?;
+                    self.batch.error = Some(error);
+                    self.send_batch().await?;
                     is_transient.then_some(())?;
                     sleep(backoff.next_pause()).await;
                 }
@@ -103,8 +142,25 @@ impl<S> Reader<S> {
         }
     }
 
-    async fn send(&self, batch: Batch) -> Option<()> {
-        self.batches.reserve().await.ok()?.send(batch.encode(self.with_history));
+    /// Waits for a read. Meanwhile it passes on the pages so far, and says so if the read is slow.
+    async fn await_read<R>(&mut self, read: impl Future<Output = R>) -> Option<R> {
+        let (mut read, mut slow, mut is_reported) = (pin!(read), pin!(sleep(SLOW_READ)), false);
+        loop {
+            tokio::select! {
+                biased;
+                page = &mut read => return Some(page),
+                slot = self.batches.reserve(), if self.batch.position.is_some() || self.batch.error.is_some() => {
+                    slot.ok()?.send(take(&mut self.batch).encode(self.reader.with_history));
+                }
+                () = &mut slow, if !is_reported => {
+                    (self.batch.error, is_reported) = (Some(no_answer(SLOW_READ, self.position.as_deref())), true);
+                }
+            }
+        }
+    }
+
+    async fn send_batch(&mut self) -> Option<()> {
+        self.batches.reserve().await.ok()?.send(take(&mut self.batch).encode(self.reader.with_history));
         Some(())
     }
 }
@@ -118,7 +174,19 @@ impl Batch {
     }
 }
 
-pub(super) fn source_panicked() -> Error {
+/// A place in the store, for a message.
+pub(super) fn place(after: Option<&str>) -> String {
+    after.map_or_else(|| "at its start".to_owned(), |position| format!("after the position {position:.200}"))
+}
+
+fn no_answer(within: Duration, after: Option<&str>) -> Error {
+    Error::new(
+        ErrorKind::Unavailable,
+        format!("the event store has not answered a read {} for {within:?}", place(after)),
+    )
+}
+
+fn source_panicked() -> Error {
     Error::new(ErrorKind::EventStore, "the source panicked: see the panic's message")
 }
 
@@ -128,6 +196,14 @@ async fn read<T, S: Source<T>>(source: &mut S, after: Option<&str>) -> Result<Pa
         return Err(source_panicked());
     };
     let error = match outcome {
+        Ok(page) if !page.knows_position => {
+            let message = format!(
+                "the event store has not come as far as the follower's position, {:.200}, so the tables may have \
+                 commits that the store has lost: raise `FollowOptions::generation` to rebuild them from the store",
+                after.unwrap_or_default()
+            );
+            return Err(Error::new(ErrorKind::EventStore, message));
+        }
         Ok(page) if page.position.as_deref() == after && !page.commits.is_empty() => {
             let message =
                 format!("the source returned commits and the same position, {after:?}: return the position after them");
@@ -151,9 +227,7 @@ async fn read<T, S: Source<T>>(source: &mut S, after: Option<&str>) -> Result<Pa
         true => ErrorKind::EventStore,
         false => ErrorKind::Unavailable,
     };
-    let place =
-        after.map_or_else(|| "at its start".to_owned(), |position| format!("after the position {position:.200}"));
-    Err(Error::new(kind, format!("the event store failed {place}: {error}")).with_source(error))
+    Err(Error::new(kind, format!("the event store failed {}: {error}", place(after))).with_source(error))
 }
 
 #[cfg(test)]
@@ -165,6 +239,7 @@ mod tests {
     use super::*;
 
     const POLL_INTERVAL: Duration = Duration::from_secs(1);
+    const MINUTE: Duration = Duration::from_secs(60);
 
     /// Gives each answer after its delay, and then has nothing more.
     struct Script(VecDeque<(Duration, Result<Page<()>, &'static str>)>);
@@ -184,54 +259,61 @@ mod tests {
     }
 
     struct Running {
-        batches: mpsc::Receiver<JoinHandle<Batch>>,
-        wake_ups: watch::Sender<u64>,
+        batches: Batches,
+        wake_ups: WakeUps,
         start: Instant,
     }
 
     impl Running {
         fn start<const N: usize>(script: [(Duration, Result<Page<()>, &'static str>); N]) -> Self {
-            let ((sender, batches), wake_ups) = (mpsc::channel(1), watch::Sender::new(0));
             let reader = Reader {
                 source: Arc::new(Mutex::new(Script(script.into()))),
-                position: None,
                 with_history: true,
-                pool: Arc::default(),
                 poll_interval: POLL_INTERVAL,
-                wake_ups: wake_ups.subscribe(),
-                batches: sender,
+                timeout: MINUTE,
+                wake_ups: WakeUps::default(),
             };
-            tokio::spawn(reader.run());
-            Self { batches, wake_ups, start: Instant::now() }
+            Self { batches: reader.start(None), wake_ups: reader.wake_ups, start: Instant::now() }
         }
 
         /// The next batch, and when it came.
         async fn next(&mut self) -> (Batch, Duration) {
-            (self.batches.recv().await.unwrap().await.unwrap(), self.start.elapsed())
+            (self.batches.next(Duration::MAX).await.unwrap().unwrap(), self.start.elapsed())
         }
     }
 
     #[tokio::test(start_paused = true)]
-    async fn an_idle_source_is_read_at_the_interval_and_at_once_after_a_wake_up() {
+    async fn an_idle_source_is_read_at_the_interval_and_at_once_for_a_caller() {
         let mut running = Running::start([]);
         for poll in 0..3 {
             let (batch, time) = running.next().await;
             assert_eq!((batch.caught_up_with, time), (Some(0), POLL_INTERVAL * poll));
         }
-        running.wake_ups.send_replace(7);
+        running.wake_ups.start_wait();
         let (batch, time) = running.next().await;
-        assert_eq!((batch.caught_up_with, time), (Some(7), POLL_INTERVAL * 2));
+        assert_eq!((batch.caught_up_with, time), (Some(1), POLL_INTERVAL * 2));
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_page_does_not_wait_for_a_slow_read_after_it() {
-        let hour = Duration::from_secs(3600);
         let page = |position| Ok(Page::new(Vec::new(), position));
-        let mut running = Running::start([(Duration::ZERO, page("1")), (hour, page("2"))]);
-        for (position, expected) in [("1", Duration::ZERO), ("2", hour)] {
+        let mut running = Running::start([(Duration::ZERO, page("1")), (SLOW_READ / 2, page("2"))]);
+        for (position, expected) in [("1", Duration::ZERO), ("2", SLOW_READ / 2)] {
             let (batch, time) = running.next().await;
             assert_eq!((batch.position.as_deref(), time), (Some(position), expected));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_read_that_hangs_is_reported_and_then_made_again_with_more_time() {
+        let slow = || (MINUTE * 3 / 2, Ok(Page::last(Vec::new(), "1")));
+        let mut running = Running::start([slow(), slow()]);
+        for seconds in [10, 60, 70] {
+            let (batch, time) = running.next().await;
+            assert!(batch.error.unwrap().is_transient() && time.as_secs() == seconds, "{time:?}");
+        }
+        let (batch, time) = running.next().await;
+        assert_eq!((batch.position.as_deref(), batch.error.is_none(), time.as_secs()), (Some("1"), true, 150));
     }
 
     #[tokio::test(start_paused = true)]
@@ -246,6 +328,6 @@ mod tests {
             let (batch, time) = running.next().await;
             assert!(batch.error.unwrap().kind() == kind && millis.contains(&time.as_millis()), "{kind:?} at {time:?}");
         }
-        assert!(running.batches.recv().await.is_none());
+        assert!(running.batches.receiver.recv().await.is_none());
     }
 }

@@ -1,91 +1,171 @@
-//! The steps of a rebuild, which loads the store into staging tables and swaps their partitions into the live tables.
+//! The phases of a rebuild, which loads the store into staging tables and swaps their partitions into the live tables.
 
-use std::collections::BTreeSet;
+use std::mem::{replace, take};
+use std::pin::pin;
+use std::time::Duration;
 
+use tokio::time::{sleep, timeout};
+
+use super::options::FollowOptions;
+use super::swap;
+use super::tracker::{Interruption, Tracker, replica_lags};
 use crate::error::{Error, ErrorKind, Result};
-use crate::schema::ddl;
-use crate::schema::table::TableKind;
+use crate::sink::amend::staging;
+use crate::sink::checkpoint::row::{Contents, LAST_INSERT_SENT, Phase};
+use crate::sink::checkpoint::table::wait_for_replicas;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::server::connection::{Connection, Extent};
-use crate::sql::writer::literal;
+use crate::sink::server::failure::{BAD_ARGUMENTS, INCOMPATIBLE_COLUMNS, has_code};
 
-/// Whether the live tables have any row. If they have none, a plain load does what a rebuild would.
-pub(super) async fn is_needed(live: &Connection) -> Result<bool> {
-    let schema = &live.schema;
-    for &kind in schema.table_kinds() {
-        let table = schema.qualified(schema.table_name(kind));
-        if !live.has_rows(Extent::SomeRows, &format!("SELECT 1 FROM {table} LIMIT 1")).await? {
-            continue;
-        }
-        if !schema.options().topology.ddl_reaches_all_shards() {
-            let message = "a rebuild creates tables on every shard: add `on_cluster` to the topology, \
-                           or truncate the tables on each server before you raise `generation`";
-            return Err(Error::new(ErrorKind::Options, message));
-        }
-        return Ok(true);
-    }
-    Ok(false)
+/// While a rebuild waits for a replica, it looks this often whether the replica's missing rows still exist.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+pub(super) struct Rebuild<'a> {
+    live: &'a Connection,
+    options: &'a FollowOptions,
+    /// Whether staging tables may be left from an earlier run.
+    may_have_leftovers: bool,
+    /// Whether the server has refused a swap. New staging tables mend that once, or not at all.
+    was_refused: bool,
 }
 
-/// Creates the staging tables as copies of the live tables. Only tables of one structure can exchange partitions.
-pub(super) async fn create_tables(live: &Connection, staging: &Connection) -> Result<()> {
-    let options = staging.schema.options();
-    for table in staging.schema.tables() {
-        let sql = match table.distributes {
-            None => ddl::create_table_like(options, &table, &live.schema.local_name(table.kind)),
-            Some(_) => ddl::create_table(options, &table),
+impl<'a> Rebuild<'a> {
+    pub(super) fn new(live: &'a Connection, options: &'a FollowOptions) -> Self {
+        Self { live, options, may_have_leftovers: true, was_refused: false }
+    }
+
+    fn tables_of(&self, run: &str) -> Result<Connection> {
+        staging::of_run(self.live, &self.options.name, run)
+    }
+
+    /// The staging tables of the follower's run, unless one of them is gone.
+    pub(super) async fn staging(&self, tracker: &Tracker<'_>) -> Result<Option<Connection>> {
+        let staging = self.tables_of(&tracker.checkpoint().run)?;
+        Ok(staging::is_complete(&staging).await?.then_some(staging))
+    }
+
+    /// Starts a new run, in new staging tables.
+    pub(super) async fn start(&mut self, tracker: &mut Tracker<'_>) -> Result<(), Interruption> {
+        self.may_have_leftovers = true;
+        let phase = if self.is_needed().await? { Phase::Rebuilding } else { Phase::Following };
+        let start = Contents::start(self.options.generation, phase);
+        let new_tables = self.tables_of(&start.checkpoint.run)?;
+        // These are listed before the new run is saved, so that none of them can belong to a later rebuild.
+        let mut abandoned = staging::existing(self.live, Some(&self.options.name)).await?;
+        if phase == Phase::Rebuilding {
+            staging::create(self.live, &new_tables).await?;
+        }
+        let saved = tracker.start_over(start).await;
+        if saved.is_err() {
+            // The save may have applied all the same, and another instance may have gone on with the run.
+            abandoned = self.unused(tracker, vec![new_tables]).await?;
+        }
+        for staging in abandoned {
+            staging::drop_all(&staging).await?;
+        }
+        saved
+    }
+
+    /// Whether the live tables have any row. If they have none, a plain load does what a rebuild would.
+    async fn is_needed(&self) -> Result<bool> {
+        let schema = &self.live.schema;
+        for &kind in schema.table_kinds() {
+            let table = schema.qualified(schema.table_name(kind));
+            if !self.live.has_rows(Extent::SomeRows, &format!("SELECT 1 FROM {table} LIMIT 1")).await? {
+                continue;
+            }
+            if !schema.options().topology.ddl_reaches_all_shards() {
+                let message = "a rebuild creates tables on every shard: add `on_cluster` to the topology, \
+                               or truncate the tables on each server before you raise `generation`";
+                return Err(Error::new(ErrorKind::Options, message));
+            }
+            return Ok(true);
+        }
+        Ok(false)
+    }
+
+    pub(super) async fn finish_loading(&self, tracker: &mut Tracker<'_>) -> Result<(), Interruption> {
+        tracker.sync().await?;
+        // After these waits, an instance of the old generation has seen the new generation and sent its last insert.
+        wait_for_replicas(self.live).await?;
+        sleep(LAST_INSERT_SENT).await;
+        wait_for_running_inserts(self.live).await?;
+        tracker.save_phase(Phase::Swapping).await
+    }
+
+    /// Swaps the partitions. The staging tables stay until the live tables are shown to have their rows.
+    pub(super) async fn swap(&mut self, tracker: &mut Tracker<'_>) -> Result<(), Interruption> {
+        let (live, staging) = (self.live, self.tables_of(&tracker.checkpoint().run)?);
+        if !staging::is_marked_as_swapped(&staging).await? {
+            if !staging::is_complete(&staging).await? || !staging::is_like_live(live, &staging).await? {
+                tracing::warn!("the staging tables are gone, or the live tables were altered: rebuilding again");
+                return self.start(tracker).await;
+            }
+            await_replicas(tracker, &staging).await?;
+            match swap::replace_partitions(live, &staging).await {
+                Err(error)
+                    if has_code(&error, &[BAD_ARGUMENTS, INCOMPATIBLE_COLUMNS])
+                        && !replace(&mut self.was_refused, true) =>
+                {
+                    tracing::warn!(%error, "the server has refused the swap: rebuilding again");
+                    return self.start(tracker).await;
+                }
+                outcome => outcome?,
+            }
+            // A replica that has just started may have taken part in the swap before it had the staging tables' rows.
+            await_replicas(tracker, &staging).await?;
+            swap::verify(live, &staging).await?;
+            tracker.restart_others().await?;
+            staging::mark_as_swapped(&staging).await?;
+        }
+        // The drop waits for a swap that another instance is still running, which would undo later commits.
+        staging::drop_tables(&staging).await?;
+        (self.may_have_leftovers, self.was_refused) = (true, false);
+        tracker.save_phase(Phase::Following).await
+    }
+
+    /// Drops what earlier runs have left, such as a table whose `CREATE` timed out. A failure does not stop the
+    /// follower, as the next start tries again.
+    pub(super) async fn drop_leftovers(&mut self, tracker: &Tracker<'_>) {
+        if !take(&mut self.may_have_leftovers) {
+            return;
+        }
+        let drop_all = async {
+            let existing = staging::existing(self.live, Some(&self.options.name)).await?;
+            for staging in self.unused(tracker, existing).await? {
+                staging::drop_all(&staging).await?;
+            }
+            Ok::<_, Error>(())
         };
-        live.execute(Extent::Schema, &sql).await?;
-    }
-    for view in staging.schema.materialized_views() {
-        live.execute(Extent::Schema, &ddl::create_materialized_view(options, &view)).await?;
-    }
-    Ok(())
-}
-
-/// Whether all staging tables are there. It looks for the table that [`drop_tables`] drops first.
-pub(super) async fn has_tables(staging: &Connection) -> Result<bool> {
-    staging.has_table(staging.schema.target()).await
-}
-
-/// Replaces each partition of the live tables in one step. The swap can be repeated while the staging tables exist.
-pub(super) async fn swap(live: &Connection, staging: &Connection) -> Result<()> {
-    let options = live.schema.options();
-    for &kind in live.schema.table_kinds() {
-        let source = staging.schema.local_name(kind);
-        if options.topology.replicated {
-            live.execute(Extent::WholeTable, &ddl::sync_replica(options, &source)).await?;
-        }
-        let (new, old) = (partitions(staging, kind).await?, partitions(live, kind).await?);
-        // The months that only the old rows have go last, so that the table is never empty.
-        for partition in new.iter().chain(old.difference(&new)) {
-            let change = format!(
-                "REPLACE PARTITION ID {partition} FROM {} SETTINGS max_partition_size_to_drop = 0",
-                options.qualified(&source)
-            );
-            live.execute(Extent::WholeTable, &ddl::alter(options, &live.schema.local_name(kind), &change)).await?;
-        }
-        if kind == TableKind::History {
-            // A catch-up that has read the old history must not write after the other tables are swapped.
-            wait_for_running_inserts(live).await?;
+        if let Err(error) = drop_all.await {
+            tracing::warn!(%error, "the staging tables of an earlier rebuild could not be dropped");
+            self.may_have_leftovers = error.is_transient();
         }
     }
-    Ok(())
-}
 
-/// Each partition's id, as SQL.
-async fn partitions(connection: &Connection, kind: TableKind) -> Result<BTreeSet<String>> {
-    let table = connection.schema.qualified(connection.schema.table_name(kind));
-    let sql = format!("SELECT DISTINCT _partition_id FROM {table}");
-    Ok(connection.query::<[String; 1]>(Extent::WholeTable, &sql).await?.iter().map(|[id]| literal(id)).collect())
-}
-
-pub(super) async fn drop_tables(staging: &Connection) -> Result<()> {
-    let schema = &staging.schema;
-    let views = schema.materialized_views().into_iter().map(|view| view.name);
-    let tables = schema.tables().into_iter().map(|table| table.name);
-    for name in [schema.target().to_owned()].into_iter().chain(views).chain(tables) {
-        staging.execute(Extent::WholeTable, &ddl::drop_table(schema.options(), &name)).await?;
+    /// The sets of staging tables that the saved run does not use.
+    async fn unused(&self, tracker: &Tracker<'_>, mut sets: Vec<Connection>) -> Result<Vec<Connection>> {
+        if sets.is_empty() {
+            return Ok(sets);
+        }
+        let saved = tracker.checkpoints.load().await?.map(|row| row.contents.checkpoint);
+        if let Some(saved) = saved.filter(|saved| saved.phase != Phase::Following) {
+            let in_use = self.tables_of(&saved.run)?;
+            sets.retain(|staging| staging.schema.target() != in_use.schema.target());
+        }
+        Ok(sets)
     }
-    Ok(())
+}
+
+/// Returns once the staging tables have all their rows, on every running replica.
+async fn await_replicas(tracker: &mut Tracker<'_>, staging: &Connection) -> Result<(), Interruption> {
+    let mut fetched = pin!(swap::prepare(staging));
+    loop {
+        if let Ok(outcome) = timeout(LOOK_AGAIN, &mut fetched).await {
+            outcome?;
+            return if tracker.audit(staging).await? { Ok(()) } else { Err(replica_lags().into()) };
+        }
+        tracker.audit(staging).await?;
+        tracker.sync().await?;
+    }
 }

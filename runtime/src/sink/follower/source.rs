@@ -16,7 +16,8 @@ use crate::commit::builder::Commit;
 ///
 ///     async fn read(&mut self, after: Option<&str>) -> Result<Page<T>, Self::Error> {
 ///         let start = after.map_or(Ok(0), str::parse)?;
-///         let commits = Vec::from_iter(self.0.iter().skip(start).take(1000).cloned());
+///         let Some(unread) = self.0.get(start..) else { return Ok(Page::unknown_position()) };
+///         let commits = Vec::from_iter(unread.iter().take(1000).cloned());
 ///         let end = start + commits.len();
 ///         Ok(if commits.is_empty() { Page::caught_up() } else { Page::new(commits, end.to_string()) })
 ///     }
@@ -29,7 +30,8 @@ pub trait Source<T>: Send + 'static {
     /// The commits after a position, which is any text that the store understands. `None` is the start.
     ///
     /// No commit may later appear before a position that was returned. The follower may ask for any earlier
-    /// position again, and may drop the future.
+    /// position again. It drops the future when it stops, and when a read takes longer than the sink's
+    /// [`request_timeout`](crate::SinkOptions::request_timeout). The next read then gets twice that time.
     ///
     /// # Errors
     ///
@@ -51,13 +53,14 @@ pub struct Page<T> {
     /// `None` if there was nothing to read.
     pub(super) position: Option<String>,
     pub(super) is_last: bool,
+    pub(super) knows_position: bool,
 }
 
 impl<T> Page<T> {
     /// These commits, and the position after them. There may be no commit, if the store had only other
     /// aggregates' events up to there.
     pub fn new(commits: Vec<Commit<T>>, position: impl Into<String>) -> Self {
-        Self { commits, position: Some(position.into()), is_last: false }
+        Self { commits, position: Some(position.into()), is_last: false, knows_position: true }
     }
 
     /// Like [`new`](Self::new), for when the store had nothing after these commits. This saves a read, and lets
@@ -68,7 +71,14 @@ impl<T> Page<T> {
 
     /// The store has nothing after that position yet.
     pub fn caught_up() -> Self {
-        Self { commits: Vec::new(), position: None, is_last: true }
+        Self { commits: Vec::new(), position: None, is_last: true, knows_position: true }
+    }
+
+    /// The store has not come as far as that position, as after a restore from a backup. The tables may then have
+    /// commits that the store lacks, so the follower stops until you raise its
+    /// [`generation`](crate::FollowOptions::generation).
+    pub fn unknown_position() -> Self {
+        Self { knows_position: false, ..Self::caught_up() }
     }
 }
 

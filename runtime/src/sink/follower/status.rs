@@ -26,6 +26,6 @@ pub struct FollowerStatus {
 #[derive(Default)]
 pub(super) struct Progress {
     pub(super) status: FollowerStatus,
-    /// The number of the last wake-up after which the follower was up to date.
+    /// The number of the last call of `caught_up` after which the follower was up to date.
     pub(super) caught_up_with: u64,
 }

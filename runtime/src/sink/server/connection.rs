@@ -7,20 +7,20 @@ use bytes::Bytes;
 use clickhouse::Client;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-use super::failure::{UNKNOWN_SETTING, classify, not_clickhouse};
+use super::facts::ServerFacts;
+use super::failure::{ACCESS_DENIED, UNKNOWN_SETTING, classify, is_for_stopped_replicas, not_clickhouse};
+use super::replicas::{Reach, Replicas, cluster_outcome};
 use super::reply;
 use super::retry::{SHORT_LIMIT, with_retries};
 use super::settings::{self, Setting};
-use crate::commit::row::borrowed_row::Row;
 use crate::drift::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::sink_schema::SinkSchema;
 use crate::schema::table::TableKind;
-use crate::sink::block::insert::Insert;
 use crate::sink::lock::lock;
 use crate::sink::random::random_u64;
 use crate::sink::stats::Counters;
-use crate::sql::writer::{list, literal};
+use crate::sql::writer::literal;
 
 /// The least time-out of a statement that reads or rewrites whole tables.
 const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -30,6 +30,10 @@ const LONG_QUERY: usize = 50_000;
 
 /// An insert is sent in pieces of this size, so that the server reads one while the client compresses the next.
 const PIECE_BYTES: usize = 256 << 10;
+
+/// How many seconds the attempts of a statement `ON CLUSTER` wait while one of the servers is down. Each attempt waits
+/// that long in full, so the first is short.
+const WAITS_WITH_STOPPED_SERVER: [&str; 6] = ["2", "8", "32", "128", "512", "2048"];
 
 /// How much a statement reads or writes. This decides its settings and its time-out.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,18 +57,11 @@ pub(crate) enum MaterializedViews {
 pub(crate) struct Connection {
     pub(crate) schema: SinkSchema,
     pub(crate) stats: Arc<Counters>,
+    pub(crate) replicas: Replicas,
     /// The schema with the followers' table, once the sink has a follower.
     followed: OnceLock<SinkSchema>,
     client: Client,
     server: Mutex<Option<Arc<ServerFacts>>>,
-}
-
-/// What an insert needs to know about the server and the account.
-struct ServerFacts {
-    /// The names of the sink's settings that this server knows. Sending an unknown setting is an error.
-    settings: Vec<String>,
-    /// The client's role, if that is not the account's default. The official client sends roles only with queries.
-    role: Option<String>,
 }
 
 impl Connection {
@@ -73,11 +70,13 @@ impl Connection {
         if client.database() == Some(schema.database()) {
             client = client.with_database("system");
         }
-        let for_replicas = if schema.options().topology.replicated { settings::REPLICATED } else { &[] };
+        let is_replicated = schema.options().topology.replicated;
+        let for_replicas = if is_replicated { settings::REPLICATED } else { &[] };
         for (name, value) in settings::ALWAYS.iter().chain(for_replicas) {
             client.set_setting(*name, *value);
         }
-        Self { schema, stats: Arc::default(), followed: OnceLock::new(), client, server: Mutex::default() }
+        let replicas = Replicas::new(is_replicated);
+        Self { schema, stats: Arc::default(), replicas, followed: OnceLock::new(), client, server: Mutex::default() }
     }
 
     /// A connection to other tables, with the same client and counters.
@@ -108,50 +107,108 @@ impl Connection {
         with_retries(self.schema.options().retry_for.min(SHORT_LIMIT), &self.stats, attempt).await
     }
 
-    /// Runs a query, and returns each row as a tuple or an array.
+    pub(crate) fn is_replicated(&self) -> bool {
+        self.schema.options().topology.replicated
+    }
+
+    /// Runs a query on any one replica, and returns each row as a tuple or an array.
     pub(crate) async fn query<R: DeserializeOwned>(&self, extent: Extent, sql: &str) -> Result<Vec<R>> {
-        reply::rows(&self.fetch(self.client_for(extent).await?, extent, sql).await?)
+        reply::rows(&self.fetch(&self.client_for(extent).await?, extent, sql).await?)
     }
 
-    /// Whether a query gives any row.
+    /// Runs a query on each replica, and returns the rows of all answers.
+    pub(crate) async fn query_each<R: DeserializeOwned>(&self, extent: Extent, sql: &str) -> Result<Vec<R>> {
+        Ok(self.replicas.ask_each(|| self.query(extent, sql)).await?.into_iter().flatten().collect())
+    }
+
+    /// Whether a query gives a row on any replica.
     pub(crate) async fn has_rows(&self, extent: Extent, sql: &str) -> Result<bool> {
-        Ok(!self.query::<IgnoredAny>(extent, sql).await?.is_empty())
+        let rows = self.replicas.ask_until(|| self.query::<IgnoredAny>(extent, sql), |rows| !rows.is_empty());
+        Ok(!rows.await?.is_empty())
     }
 
-    /// Runs a statement that changes something.
-    pub(crate) async fn execute(&self, extent: Extent, sql: &str) -> Result<()> {
-        let reply = self.fetch(self.client_for(extent).await?, extent, sql).await?;
-        // DDL on a cluster answers with a row for each server.
-        if reply.is_empty() { Ok(()) } else { reply::rows::<IgnoredAny>(&reply).map(drop) }
+    /// Runs a statement that changes something, and waits for every running replica.
+    pub(crate) async fn execute(&self, extent: Extent, sql: &str) -> Result<Reach> {
+        let mut client = self.client_for(extent).await?;
+        for (name, value) in settings::for_changes(self.server_facts().await?.is_cloud) {
+            client.set_setting(name, value);
+        }
+        let cluster = self.schema.options().topology.on_cluster.as_deref();
+        let Some(cluster) = cluster.filter(|_| self.is_replicated() && sql.contains(" ON CLUSTER ")) else {
+            if self.is_replicated() {
+                client.set_setting("distributed_ddl_output_mode", "throw_only_active");
+            }
+            let outcome = |reply: &[u8]| reply::rows::<IgnoredAny>(reply).map(|_| Reach::AllReplicas);
+            return reach(self.fetch(&client, extent, sql).await, outcome);
+        };
+        client.set_setting("distributed_ddl_output_mode", "never_throw");
+        let outcome = |reply: &[u8]| cluster_outcome(reply::rows(reply)?);
+        for wait in WAITS_WITH_STOPPED_SERVER {
+            if !self.has_stopped_server(cluster).await {
+                break;
+            }
+            let client = client.clone().with_setting("distributed_ddl_task_timeout", wait);
+            let reply = self.fetch(&client, extent, sql).await;
+            let was_answered = reply.is_ok();
+            match reach(reply, outcome) {
+                Err(error) if was_answered && extent == Extent::WholeTable && error.code().is_none() => {}
+                reach => return reach,
+            }
+        }
+        reach(self.fetch(&client, extent, sql).await, outcome)
     }
 
+    /// A statement `ON CLUSTER` would wait for a stopped server, and 24.8 has no setting to prevent that.
+    async fn has_stopped_server(&self, cluster: &str) -> bool {
+        let sql = format!(
+            "SELECT * FROM clusterAllReplicas({}, view(SELECT 1)) SETTINGS skip_unavailable_shards = 0",
+            literal(cluster)
+        );
+        self.query::<IgnoredAny>(Extent::Schema, &sql).await.is_err_and(|error| error.is_transient())
+    }
+
+    /// Whether any replica has this table.
     pub(crate) async fn has_table(&self, name: &str) -> Result<bool> {
         let sql = format!("EXISTS TABLE {}", self.schema.qualified(name));
-        Ok(self.query::<[u8; 1]>(Extent::Schema, &sql).await? == [[1]])
+        Ok(self.replicas.ask_until(|| self.query::<[u8; 1]>(Extent::Schema, &sql), |rows| rows == &[[1]]).await?
+            == [[1]])
+    }
+
+    /// Whether the account can read this table with its default roles alone, as the definer of a view must.
+    pub(crate) async fn is_readable_by_default(&self, name: &str) -> Result<bool> {
+        let sql = format!("SELECT * FROM {} LIMIT 0", self.schema.qualified(name));
+        match self.fetch(&self.client.clone().with_default_roles(), Extent::Schema, &sql).await {
+            Err(error) if error.code() == Some(ACCESS_DENIED) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
     }
 
     pub(crate) async fn catalog(&self) -> Result<Catalog> {
         self.catalog_from(&Catalog::query(&self.schema)).await
     }
 
-    /// Runs one of the queries of [`Catalog`].
+    /// Runs one of the queries of [`Catalog`], on a replica that has the tables if there is one.
     pub(crate) async fn catalog_from(&self, sql: &str) -> Result<Catalog> {
-        let servers = self.query::<[String; 1]>(Extent::Schema, sql).await?;
-        servers.as_flattened().join("\n").parse().map_err(|_| not_clickhouse())
+        let read = || async {
+            let servers = self.query::<[String; 1]>(Extent::Schema, sql).await?;
+            servers.as_flattened().join("\n").parse().map_err(|_| not_clickhouse())
+        };
+        let target = self.schema.local_name(self.schema.table_kinds()[0]);
+        self.replicas.ask_until(read, |catalog: &Catalog| catalog.connected.objects.contains_key(&target)).await
     }
 
-    /// Sends one of the inserts that `rows` were split into.
+    /// Sends one insert. `take_block` gives its rows, and is called again if the insert goes to another replica.
     pub(crate) async fn insert(
         &self,
-        rows: &[Row<'_>],
-        insert: &Insert,
+        take_block: impl Fn() -> Bytes,
         token: &str,
+        repeats_aggregates: bool,
         views: MaterializedViews,
     ) -> Result<()> {
         let schema = &self.schema;
         let mut client = self.client_with(settings::INSERT).await?;
         client.set_setting("insert_deduplication_token", token);
-        for (name, value) in settings::for_speed(insert.repeats_aggregates) {
+        for (name, value) in settings::for_speed(repeats_aggregates) {
             if client.get_setting(name).is_none() {
                 client.set_setting(name, value);
             }
@@ -163,13 +220,13 @@ impl Connection {
             client.set_setting("additional_table_filters", format!("{{{history}: '0'}}"));
             client.set_setting("additional_result_filter", "0");
         }
-        if let Some(role) = &self.server_facts().await?.role {
+        if let [role] = &self.server_facts().await?.roles[..] {
             client.set_setting("role", role);
         }
         let (table, columns) = (schema.qualified(schema.target()), schema.table_kinds()[0].column_list());
-        let mut request = client.insert_formatted_with(format!("INSERT INTO {table} ({columns}) FORMAT Native"));
-        let send = async {
-            let block = insert.take_block(rows);
+        let sql = format!("INSERT INTO {table} ({columns}) FORMAT Native");
+        let send = || async {
+            let (mut request, block) = (self.for_one_request(&client).insert_formatted_with(&sql), take_block());
             for piece in block.chunks(PIECE_BYTES) {
                 request.send(block.slice_ref(piece)).await?;
             }
@@ -189,28 +246,13 @@ impl Connection {
         self.schema.options().request_timeout
     }
 
-    /// The client for one request. The server refuses concurrent requests that share a session id or a query id, so
-    /// an id that the user's client sets gets a random suffix.
-    fn client(&self) -> Client {
-        let mut client = self.client.clone();
-        for name in ["session_id", "query_id"] {
-            if let Some(id) = self.client.get_setting(name) {
-                client.set_setting(name, format!("{id}-{:016x}", random_u64()));
-            }
-        }
-        if client.get_setting("session_id").is_some() {
-            client = client.with_setting("session_check", "0").with_setting("session_timeout", "1");
-        }
-        client
-    }
-
     async fn client_for(&self, extent: Extent) -> Result<Client> {
-        if extent == Extent::Schema { Ok(self.client()) } else { self.client_with(settings::COPY).await }
+        if extent == Extent::Schema { Ok(self.client.clone()) } else { self.client_with(settings::COPY).await }
     }
 
     /// The client for one request, with those of `settings` that the server knows.
     async fn client_with(&self, settings: &[Setting]) -> Result<Client> {
-        let (server, mut client) = (self.server_facts().await?, self.client());
+        let (server, mut client) = (self.server_facts().await?, self.client.clone());
         for (name, value) in settings.iter().filter(|(name, _)| server.settings.iter().any(|known| known == name)) {
             client.set_setting(*name, *value);
         }
@@ -224,47 +266,77 @@ impl Connection {
         if let Some(server) = &*lock(&self.server) {
             return Ok(Arc::clone(server));
         }
-        let names = list(settings::INSERT.iter().chain(settings::COPY).map(|(name, _)| literal(name)));
-        let sql =
-            format!("SELECT groupArray(name), arraySort(currentRoles()) FROM system.settings WHERE name IN ({names})");
+        let sql = ServerFacts::query();
         let ask = async |client| {
-            let rows = reply::rows::<[Vec<String>; 2]>(&self.fetch(client, Extent::Schema, &sql).await?)?;
-            rows.into_iter().next().ok_or_else(not_clickhouse)
+            let ask = || async { reply::rows(&self.fetch(&client, Extent::Schema, &sql).await?) };
+            ServerFacts::common_to(self.replicas.ask_each(ask).await?.concat()).ok_or_else(not_clickhouse)
         };
-        let [settings, mut roles] = ask(self.client()).await?;
-        if !roles.is_empty() && ask(self.client().with_default_roles()).await?[1] == roles {
-            roles.clear();
+        let mut facts = ask(self.client.clone()).await?;
+        if !facts.roles.is_empty() && ask(self.client.clone().with_default_roles()).await?.roles == facts.roles {
+            facts.roles.clear();
         }
-        if roles.len() > 1 {
+        if facts.roles.len() > 1 {
             let message = "the client has several roles, and an insert can carry only one: grant them all to a \
                            single role and give that role to `with_roles`, or make them the account's default roles";
             return Err(Error::new(ErrorKind::Options, message));
         }
-        Ok(Arc::clone(lock(&self.server).insert(Arc::new(ServerFacts { settings, role: roles.pop() }))))
+        Ok(Arc::clone(lock(&self.server).insert(Arc::new(facts))))
     }
 
-    async fn fetch(&self, client: Client, extent: Extent, sql: &str) -> Result<Bytes> {
-        let mut query = client.query_raw(sql);
-        if sql.len() > LONG_QUERY {
-            let limit = (sql.len() * 2).to_string();
-            query = query.with_setting("max_query_size", &limit).with_setting("max_ast_elements", limit);
-        }
+    async fn fetch(&self, client: &Client, extent: Extent, sql: &str) -> Result<Bytes> {
+        let send = || async {
+            let mut query = self.for_one_request(client).query_raw(sql);
+            if sql.len() > LONG_QUERY {
+                let limit = (sql.len() * 2).to_string();
+                query = query.with_setting("max_query_size", &limit).with_setting("max_ast_elements", limit);
+            }
+            query.fetch_bytes(reply::FORMAT)?.collect().await
+        };
         let timeout = if extent == Extent::WholeTable { self.timeout().max(LONG_TIMEOUT) } else { self.timeout() };
-        self.await_reply(async { query.fetch_bytes(reply::FORMAT)?.collect().await }, timeout).await
+        self.await_reply(send, timeout).await
     }
 
-    async fn await_reply<T>(
-        &self,
-        request: impl Future<Output = clickhouse::error::Result<T>>,
-        timeout: Duration,
-    ) -> Result<T> {
+    async fn await_reply<T, F>(&self, send: impl Fn() -> F, timeout: Duration) -> Result<T>
+    where
+        F: Future<Output = clickhouse::error::Result<T>>,
+    {
+        let request = self.replicas.fail_over(|| async { send().await.map_err(classify) });
         let Ok(outcome) = tokio::time::timeout(timeout, request).await else {
             return Err(Error::new(ErrorKind::Unavailable, format!("ClickHouse did not answer within {timeout:?}")));
         };
-        outcome.map_err(classify).inspect_err(|error| {
+        outcome.inspect_err(|error| {
             if error.code() == Some(UNKNOWN_SETTING) {
                 *lock(&self.server) = None;
             }
         })
+    }
+
+    /// The server refuses concurrent requests that share a session id or a query id, so an id that the user's client
+    /// sets gets a random suffix.
+    fn for_one_request(&self, client: &Client) -> Client {
+        let mut own = client.clone();
+        for name in ["session_id", "query_id"] {
+            if let Some(id) = client.get_setting(name) {
+                own.set_setting(name, format!("{id}-{:016x}", random_u64()));
+            }
+        }
+        if own.get_setting("session_id").is_some() {
+            own = own.with_setting("session_check", "0").with_setting("session_timeout", "1");
+        }
+        // A TCP load balancer sends all requests of a connection to one replica. Cloud's replicas share their storage.
+        if self.is_replicated() && !lock(&self.server).as_ref().is_some_and(|server| server.is_cloud) {
+            own = own.with_header("Connection", "close");
+        }
+        own
+    }
+}
+
+/// Which replicas have carried a statement out. DDL on several servers answers with a row for each server.
+fn reach(reply: Result<Bytes>, of_rows: impl Fn(&[u8]) -> Result<Reach>) -> Result<Reach> {
+    match reply {
+        Err(error) if is_for_stopped_replicas(&error) => Ok(Reach::RunningReplicas),
+        Err(error) => Err(error),
+        Ok(reply) if reply.is_empty() => Ok(Reach::AllReplicas),
+        Ok(reply) => of_rows(&reply),
     }
 }

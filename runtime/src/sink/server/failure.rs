@@ -13,9 +13,12 @@ const CODE: &str = "Code: ";
 const AFTER_CODE: [&str; 3] = ["Exception: ", ", e.code() = ", ", type: "];
 
 pub(crate) const BAD_ARGUMENTS: u32 = 36;
+pub(crate) const UNKNOWN_TABLE: u32 = 60;
 pub(crate) const UNKNOWN_SETTING: u32 = 115;
 pub(crate) const INCOMPATIBLE_COLUMNS: u32 = 122;
 const READONLY: u32 = 164;
+const REPLICA_ALREADY_EXISTS: u32 = 253;
+const UNFINISHED: u32 = 341;
 pub(crate) const ACCESS_DENIED: u32 = 497;
 
 /// Server error codes that are worth retrying.
@@ -30,30 +33,41 @@ const TRANSIENT: &[u32] = &[
     159,  // TIMEOUT_EXCEEDED
     164,  // READONLY
     198,  // DNS_ERROR
+    201,  // QUOTA_EXCEEDED
     202,  // TOO_MANY_SIMULTANEOUS_QUERIES
     203,  // NO_FREE_CONNECTION
     209,  // SOCKET_TIMEOUT
     210,  // NETWORK_ERROR
     225,  // NO_ZOOKEEPER
+    234,  // NO_REPLICA_HAS_PART
     236,  // ABORTED
     241,  // MEMORY_LIMIT_EXCEEDED
     242,  // TABLE_IS_READ_ONLY
     243,  // NOT_ENOUGH_SPACE
     244,  // UNEXPECTED_ZOOKEEPER_ERROR
     252,  // TOO_MANY_PARTS
+    253,  // REPLICA_ALREADY_EXISTS
+    254,  // NO_ACTIVE_REPLICAS
+    265,  // NO_AVAILABLE_REPLICA
     279,  // ALL_CONNECTION_TRIES_FAILED
     285,  // TOO_FEW_LIVE_REPLICAS
     286,  // UNSATISFIED_QUORUM_FOR_PREVIOUS_WRITE
+    289,  // REPLICA_IS_NOT_IN_QUORUM
     319,  // UNKNOWN_STATUS_OF_INSERT
     341,  // UNFINISHED
+    369,  // ALL_REPLICAS_ARE_STALE
+    384,  // PART_IS_TEMPORARILY_LOCKED
     394,  // QUERY_WAS_CANCELLED
+    416,  // REPLICA_STATUS_CHANGED
     425,  // SYSTEM_ERROR
     439,  // CANNOT_SCHEDULE_TASK
     473,  // DEADLOCK_AVOIDED
     499,  // S3_ERROR
     500,  // AZURE_BLOB_STORAGE_ERROR
     517,  // CANNOT_ASSIGN_ALTER
+    529,  // NOT_A_LEADER
     667,  // NOT_INITIALIZED
+    692,  // TOO_MANY_MUTATIONS
     733,  // TABLE_IS_BEING_RESTARTED
     745,  // SERVER_OVERLOADED
     749,  // TCP_CONNECTION_LIMIT_REACHED
@@ -64,6 +78,7 @@ const TRANSIENT: &[u32] = &[
     999,  // KEEPER_EXCEPTION
     1000, // POCO_EXCEPTION
     1019, // QUERY_SLOT_ACQUISITION_TIMEOUT
+    1020, // MEMORY_RESERVATION_ACQUISITION_TIMEOUT
 ];
 
 /// A statement lost a race with another writer's DDL.
@@ -79,6 +94,24 @@ pub(crate) const MISSING_OBJECT: &[u32] = &[
     60,  // UNKNOWN_TABLE
     81,  // UNKNOWN_DATABASE
     218, // TABLE_IS_DROPPED
+];
+
+/// A replica lacks part of the schema: it is new, has lost its disk, or has not yet applied some DDL.
+pub(crate) const SCHEMA_NOT_THERE: &[u32] = &[
+    16,  // NO_SUCH_COLUMN_IN_TABLE
+    47,  // UNKNOWN_IDENTIFIER
+    60,  // UNKNOWN_TABLE
+    81,  // UNKNOWN_DATABASE
+    253, // REPLICA_ALREADY_EXISTS
+    390, // CANNOT_GET_CREATE_TABLE_QUERY
+];
+
+/// A replica is out of touch with ZooKeeper, or behind the quorum.
+const REPLICA_NOT_READY: &[u32] = &[
+    225, // NO_ZOOKEEPER
+    242, // TABLE_IS_READ_ONLY
+    289, // REPLICA_IS_NOT_IN_QUORUM
+    667, // NOT_INITIALIZED
 ];
 
 /// A query reached one of the account's limits, and may succeed on fewer rows.
@@ -100,6 +133,17 @@ const WRONG_ACCOUNT: &[u32] = &[
 
 pub(crate) fn has_code(error: &Error, codes: &[u32]) -> bool {
     error.code().is_some_and(|code| codes.contains(&code))
+}
+
+/// Whether the fault may be one server's alone, so that another replica could carry the request out.
+pub(super) fn is_one_servers_fault(error: &Error) -> bool {
+    let is_unreachable = error.is_transient() && error.code().is_none();
+    is_unreachable || has_code(error, SCHEMA_NOT_THERE) || has_code(error, REPLICA_NOT_READY)
+}
+
+/// Whether a change is done on every running replica, and the server complains only of the stopped replicas.
+pub(super) fn is_for_stopped_replicas(error: &Error) -> bool {
+    error.code() == Some(UNFINISHED) && error.to_string().contains("replicas are inactive")
 }
 
 pub(crate) fn classify(error: ClientError) -> Error {
@@ -128,7 +172,7 @@ pub(crate) fn not_clickhouse() -> Error {
 }
 
 /// The error that ClickHouse gave, if the reply has one. A proxy may have put text of its own around it.
-fn server_error(reply: &str) -> Option<Error> {
+pub(super) fn server_error(reply: &str) -> Option<Error> {
     let (code, text) = reply.match_indices(CODE).find_map(|(at, _)| {
         let (text, after_label) = (&reply[at..], &reply[at + CODE.len()..]);
         let (code, rest) = after_label.split_at(after_label.bytes().take_while(u8::is_ascii_digit).count());
@@ -147,6 +191,9 @@ fn server_error(reply: &str) -> Option<Error> {
     }
     if WRONG_ACCOUNT.contains(&code) || code == ACCESS_DENIED && text.contains(" default: ") {
         message += "\nThe client ignores credentials in its URL: give them to `with_user` and `with_password`.";
+    }
+    if code == REPLICA_ALREADY_EXISTS {
+        message += "\nIf that server has lost its disk, run `SYSTEM DROP REPLICA` with its name on another replica.";
     }
     // `READONLY` is temporary for a table, and permanent for an account that may only read.
     let is_transient = TRANSIENT.contains(&code) && !(code == READONLY && text.contains("in readonly mode"));
@@ -175,6 +222,7 @@ mod tests {
         let cases = [
             ("Code: 252. DB::Exception: Too many parts", true, Some(252)),
             ("Code: 198. DB::NetException: Not found address of host", true, Some(198)),
+            ("Code: 201. DB::Exception: Quota for user `app` for 3600s has been exceeded", true, Some(201)),
             ("Code: 60", false, Some(60)),
             ("Code: 164. DB::Exception: Cannot execute query in readonly mode", false, Some(164)),
             ("<html>Error Code: 503</html>", true, None),

@@ -1,7 +1,9 @@
 //! One request to the server: its settings, its time-out, its errors and its retries.
 
 pub(crate) mod connection;
+mod facts;
 pub(crate) mod failure;
+pub(crate) mod replicas;
 mod reply;
 pub(crate) mod retry;
 mod settings;

@@ -10,6 +10,7 @@ pub(super) const ALWAYS: &[Setting] = &[
     ("http_write_exception_in_output_format", "0"),
     // Replies are JSON, and every number in them is read as a number.
     ("output_format_json_quote_64bit_integers", "0"),
+    ("output_format_json_named_tuples_as_objects", "0"),
     // Reaching a limit is an error, and never gives a partial result.
     ("timeout_overflow_mode", "throw"),
     ("read_overflow_mode", "throw"),
@@ -32,10 +33,16 @@ pub(super) const ALWAYS: &[Setting] = &[
 pub(super) const REPLICATED: &[Setting] = &[
     // On Cloud, and with a sequential quorum, a look-up sees what other replicas have acknowledged.
     ("select_sequential_consistency", "1"),
-    // A column is on every active replica before a view reads it.
-    ("alter_sync", "2"),
+    // A change does not wait for a stopped replica, which applies the change when it starts.
     ("replication_wait_for_inactive_replica_timeout", "0"),
 ];
+
+/// Makes an `ALTER` or a mutation wait for every running replica.
+pub(super) fn for_changes(is_cloud: bool) -> [Setting; 2] {
+    // On Cloud, 3 leaves out the replicas of idle services. On other servers before 26.9, 3 means no wait at all.
+    let replicas = if is_cloud { "3" } else { "2" };
+    [("alter_sync", replicas), ("mutations_sync", replicas)]
+}
 
 /// For inserts. A server is sent only the settings that it knows, as an unknown setting is an error.
 pub(super) const INSERT: &[Setting] = &[
@@ -48,6 +55,8 @@ pub(super) const INSERT: &[Setting] = &[
     ("ignore_materialized_views_with_dropped_target_table", "0"),
     // The block has a `String` for each `LowCardinality` column.
     ("input_format_native_allow_types_conversion", "1"),
+    // The block names its columns' types as text.
+    ("input_format_native_decode_types_in_binary_format", "0"),
     // A body that breaks off stores nothing.
     ("input_format_allow_errors_num", "0"),
     ("input_format_allow_errors_ratio", "0"),
@@ -78,7 +87,7 @@ pub(super) const COPY: &[Setting] = &[
     ("deduplicate_insert_select", "disable"),
     ("max_block_size", "8192"),
     ("max_threads", "2"),
-    // A mutation or a swap `ON CLUSTER` fails if it fails on any server, and may take an hour.
+    // A mutation or a swap `ON CLUSTER` fails if it fails on any shard, and may take an hour.
     ("distributed_ddl_output_mode", "throw"),
     ("distributed_ddl_task_timeout", "3600"),
     // A rebuild removes the months that its staging tables do not have.

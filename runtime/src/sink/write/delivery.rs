@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use serde::de::IgnoredAny;
 use tokio::time::{Instant, sleep};
 use tracing::Instrument;
 
+use super::erasures::{ErasedSince, Erasures, Selection};
 use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::TableKind;
@@ -14,7 +16,7 @@ use crate::sink::block::insert::{self, Insert, new_token};
 use crate::sink::fill::copy::copy_missing;
 use crate::sink::fill::keys::{by_key_and_time, in_pieces};
 use crate::sink::fill::lookup::{self, Gap};
-use crate::sink::monitor::SchemaMonitor;
+use crate::sink::monitor::checks::SchemaMonitor;
 use crate::sink::server::connection::{Connection, Extent, MaterializedViews};
 use crate::sink::timers::LastPass;
 use crate::sql::writer::{list, literal};
@@ -31,18 +33,39 @@ const REPAIR_ATTEMPTS: usize = 2;
 /// No server restarts in less time than this.
 const FASTEST_RESTART: Duration = Duration::from_secs(1);
 
+#[derive(Clone)]
 pub(crate) struct Delivery {
     pub(crate) connection: Arc<Connection>,
     pub(crate) monitor: Arc<SchemaMonitor>,
+    pub(crate) erasures: Arc<Erasures>,
+    /// The aggregates that this delivery leaves out: see [`leaving_out`](Self::leaving_out).
+    erased: Arc<ErasedSince>,
     /// When the server last showed that it has loaded the materialized views.
-    views_loaded: LastPass,
+    views_loaded: Arc<LastPass>,
 }
 
 impl Delivery {
-    pub(crate) fn new(connection: Connection) -> Self {
+    pub(crate) fn new(connection: Connection, erasures: Arc<Erasures>) -> Self {
         let connection = Arc::new(connection);
         let monitor = Arc::new(SchemaMonitor::new(Arc::clone(&connection)));
-        Self { connection, monitor, views_loaded: LastPass::valid_for(FASTEST_RESTART) }
+        let views_loaded = Arc::new(LastPass::valid_for(FASTEST_RESTART));
+        Self { connection, monitor, erasures, erased: Arc::default(), views_loaded }
+    }
+
+    /// A delivery that leaves out the aggregates of these erasures. Their commits count as stored, and then erased.
+    pub(crate) fn leaving_out(&self, erased: Arc<ErasedSince>) -> Self {
+        Self { erased, ..self.clone() }
+    }
+
+    /// The delivery for commits that the sink is handed now.
+    pub(crate) fn for_new_commits(&self) -> Self {
+        self.leaving_out(self.erasures.since_now())
+    }
+
+    /// Whether this delivery leaves any of these rows out.
+    pub(crate) fn leaves_out_any(&self, rows: &[Row<'_>]) -> bool {
+        let erased = self.erased.selections();
+        !erased.is_empty() && rows.iter().any(|row| is_among(row, &erased))
     }
 
     pub(crate) fn has_history(&self) -> bool {
@@ -100,7 +123,7 @@ impl Delivery {
             let rows = insert::last_of_each_key(rows);
             let look_up = || async {
                 self.monitor.ensure_writable().await?;
-                lookup::missing_rows(&self.connection, &rows).await
+                self.look_up(&rows).await
             };
             let missing = self.connection.with_retries(look_up).await?;
             let count = missing.len();
@@ -133,22 +156,27 @@ impl Delivery {
 
     /// One attempt to store one of the inserts that `rows` were split into.
     pub(crate) async fn store(&self, rows: &[Row<'_>], insert: &Insert) -> Result<()> {
-        if insert.was_sent() {
+        let views =
+            if insert.was_sent() { self.views_for_retry(&insert.rows(rows)).await? } else { MaterializedViews::Run };
+        self.send(rows, insert, &insert.token, views).await?;
+        if insert.was_resent() {
             let own_rows = insert.rows(rows);
-            let views = self.views_for_retry(&own_rows).await?;
-            self.send(rows, insert, &insert.token, views).await?;
             // Usually only the reply was lost. The events were then there before the retry, and so is every other row.
             if views == MaterializedViews::Run || !lookup::are_all_stored(&self.connection, &own_rows).await? {
                 self.look_up_and_repair(&own_rows, views).await?;
             }
             // The retry may have closed a gap that the sink had found. Looking again then clears `needs_catch_up`.
             self.monitor.resume_catch_up().await;
-        } else {
-            self.send(rows, insert, &insert.token, MaterializedViews::Run).await?;
         }
         self.count_insert(insert);
         self.connection.stats.update(|stats| stats.commits += insert.positions.len() as u64);
         Ok(())
+    }
+
+    /// Sends an insert without rows, which shows whether the server refuses all inserts alike.
+    pub(super) async fn send_empty_insert(&self) -> Result<()> {
+        let insert = Insert::empty(self.has_history());
+        self.send(&[], &insert, &insert.token, MaterializedViews::Run).await
     }
 
     fn count_insert(&self, insert: &Insert) {
@@ -162,7 +190,13 @@ impl Delivery {
     async fn send(&self, rows: &[Row<'_>], insert: &Insert, token: &str, views: MaterializedViews) -> Result<()> {
         self.monitor.ensure_writable().await?;
         self.wait_for_materialized_views().await?;
-        self.connection.insert(rows, insert, token, views).await.inspect_err(|error| {
+        let _under_way = self.erasures.start_insert().await;
+        // A retry keeps its token when it loses erased rows. So the server drops the first attempt if that comes late.
+        let take_block = || {
+            let erased = self.erased.selections();
+            insert.take_block(rows, (!erased.is_empty()).then_some(&|row| !is_among(row, &erased)))
+        };
+        self.connection.insert(take_block, token, insert.repeats_aggregates, views).await.inspect_err(|error| {
             self.views_loaded.expire();
             if !error.is_transient() {
                 self.monitor.invalidate();
@@ -179,7 +213,7 @@ impl Delivery {
             let database = literal(schema.database());
             let sql =
                 format!("SELECT max(name) FROM system.columns WHERE database = {database} AND table IN ({views})");
-            self.connection.has_rows(Extent::Schema, &sql).await?;
+            self.connection.query::<IgnoredAny>(Extent::Schema, &sql).await?;
             self.views_loaded.record(asked_at);
         }
         Ok(())
@@ -187,13 +221,15 @@ impl Delivery {
 
     /// If a failed insert reached only the history, a catch-up may since have copied its events into the events
     /// table. That table then has the rows but not the token, and would store the retry again. So a retry whose
-    /// events are there skips the materialized views, unless the user has some of their own to fill.
+    /// events are there skips the materialized views, unless the user has some of their own to fill. With replicas it
+    /// never skips them, as the copy that makes up for them could run on a replica that lacks the rows.
     async fn views_for_retry(&self, rows: &[Row<'_>]) -> Result<MaterializedViews> {
         let (connection, schema) = (&*self.connection, &self.connection.schema);
         // A schema check may start a catch-up, so the check comes before the look-up of the events.
         self.monitor.ensure_writable().await?;
         let can_skip = async {
-            Ok(lookup::has_any_event(connection, rows).await?
+            Ok(!connection.is_replicated()
+                && lookup::has_any_event(connection, rows).await?
                 && connection.catalog().await?.max_materialized_views_on(&schema.local_name(TableKind::History))
                     <= schema.materialized_views().len())
         };
@@ -209,7 +245,7 @@ impl Delivery {
     /// replica loses the part, that table acknowledges every retry and stores none. So look for the rows.
     async fn look_up_and_repair(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
         let mut missing = self.missing_rows(rows).await?;
-        if !missing.is_empty() && self.connection.schema.options().topology.replicated {
+        if !missing.is_empty() && self.connection.is_replicated() {
             sleep(REPLICA_LAG).await;
             missing = self.missing_rows(rows).await?;
         }
@@ -227,8 +263,12 @@ impl Delivery {
         Ok(())
     }
 
-    /// Puts the rows into the tables that lack them, and into no other.
+    /// Puts the rows into the tables that lack them. Without replicas, it puts them into no other table.
     async fn repair(&self, mut missing: Vec<(Row<'_>, Gap)>) -> Result<()> {
+        if self.connection.is_replicated() {
+            // Only a replay is sure to fill every table, whichever replica takes it.
+            return self.resend(&Vec::from_iter(missing.iter().map(|(row, _)| *row)), MaterializedViews::Run).await;
+        }
         let mut attempts = 0..REPAIR_ATTEMPTS;
         while !missing.is_empty() {
             if attempts.next().is_none() {
@@ -242,10 +282,6 @@ impl Delivery {
             self.resend(&with(&[Gap::AllTables]), MaterializedViews::Run).await?;
             self.resend(&with(&[Gap::History]), MaterializedViews::Skip).await?;
             self.copy_from_history(&with(&[Gap::History, Gap::StateOrEvents])).await?;
-            // With replicas the repair is trusted, as a second look-up could reach a replica that lags.
-            if self.connection.schema.options().topology.replicated {
-                break;
-            }
             missing = self.missing_rows(&Vec::from_iter(missing.iter().map(|(row, _)| *row))).await?;
         }
         Ok(())
@@ -261,7 +297,15 @@ impl Delivery {
     }
 
     async fn missing_rows<'a>(&self, rows: &[Row<'a>]) -> Result<Vec<(Row<'a>, Gap)>> {
-        self.connection.with_retries(|| lookup::missing_rows(&self.connection, rows)).await
+        self.connection.with_retries(|| self.look_up(rows)).await
+    }
+
+    /// The rows that a table lacks, although they were not erased.
+    async fn look_up<'a>(&self, rows: &[Row<'a>]) -> Result<Vec<(Row<'a>, Gap)>> {
+        let mut missing = lookup::missing_rows(&self.connection, rows).await?;
+        let erased = self.erased.selections();
+        missing.retain(|(row, _)| !is_among(row, &erased));
+        Ok(missing)
     }
 
     async fn copy_from_history(&self, rows: &[Row<'_>]) -> Result<()> {
@@ -272,6 +316,10 @@ impl Delivery {
         };
         connection.with_retries(|| in_pieces(rows, copy)).await.map(drop)
     }
+}
+
+fn is_among(row: &Row<'_>, erased: &[Arc<Selection>]) -> bool {
+    erased.iter().any(|selection| selection.contains(row.tenant_id, row.aggregate_id))
 }
 
 fn with_advice(error: Error) -> Error {

@@ -1,20 +1,35 @@
-//! Finds the commit for which the server refuses an insert.
+//! Finds out whether the server refuses an insert because of one commit.
 
 use super::delivery::Delivery;
 use crate::commit::row::borrowed_row::Row;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Error, ErrorKind, Result};
 
-/// Writes halves of the rows until one row is left, and returns an error that names that row's commit. The rows
-/// before it are then stored. If the server refuses all rows alike, the error names the first commit.
-pub(crate) async fn find_refused_commit(delivery: &Delivery, mut rows: &[Row<'_>], mut error: Error) -> Error {
-    while rows.len() > 1 {
-        let (first, second) = rows.split_at(rows.len() / 2);
-        match delivery.write(first).await {
-            Ok(()) => rows = second,
-            Err(refusal) if refusal.code() == error.code() => (rows, error) = (first, refusal),
-            Err(other) => return other,
+/// Writes rows whose insert the server has refused, in ever smaller pieces. Returns `Ok` if the refusal has passed and
+/// all rows are stored. The error names a commit only if the server takes an insert without that commit.
+pub(crate) async fn store_after_refusal(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()> {
+    let mut pieces = vec![rows];
+    while let Some(piece) = pieces.pop() {
+        match (delivery.write(piece).await, piece) {
+            (Ok(()), _) => {}
+            (Err(error), _) if error.is_transient() || error.code().is_none() => return Err(error),
+            (Err(_), [row]) => {
+                delivery.send_empty_insert().await?;
+                // The refusal may have passed just before the empty insert.
+                delivery.write(piece).await.map_err(|error| blame(row, error))?;
+            }
+            (Err(_), _) => {
+                let (first, second) = piece.split_at(piece.len() / 2);
+                pieces.extend([second, first]);
+            }
         }
     }
-    let message = format!("the commit {:.200} was refused: {error}", rows[0].commit_id());
+    Ok(())
+}
+
+fn blame(row: &Row<'_>, error: Error) -> Error {
+    if error.is_transient() {
+        return error;
+    }
+    let message = format!("the commit {:.200} was refused: {error}", row.commit_id());
     Error::new(ErrorKind::Rejected, message).with_code(error.code()).with_source(error)
 }

@@ -1,4 +1,4 @@
-//! Checks and fixes the live schema: at start-up, at an interval, and after the server has refused an insert.
+//! When the schema is checked, and how a check mends it.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
@@ -8,30 +8,28 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
-use super::fill::catch_up::{Action, CatchUp};
-use super::server::connection::{Connection, Extent};
-use super::server::failure::{ACCESS_DENIED, BAD_ARGUMENTS, RACE, has_code};
-use super::timers::{LastPass, sleep_with_jitter};
+use super::refusals::{refuse_plain_database, refuse_unreadable_views, with_advice};
 use crate::drift::catalog::Catalog;
 use crate::drift::detect::detect;
 use crate::drift::difference::{Drift, Severity};
 use crate::drift::fix::{Fix, Phase, Risk};
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::DdlMode;
+use crate::sink::fill::catch_up::{Action, CatchUp};
+use crate::sink::server::connection::{Connection, Extent};
+use crate::sink::server::failure::{ACCESS_DENIED, RACE, has_code};
+use crate::sink::timers::{LastPass, sleep_with_jitter};
 use crate::view::lineage::Occasion;
 
 /// How often one check may read the catalog and apply fixes. It needs more than three rounds only when writers race.
 const ROUNDS: usize = 10;
 
-/// How long a write waits for a catch-up that it has started, so that a short catch-up is done when it returns.
+/// How long a start or a write waits for a catch-up that it has started, so that a short catch-up is done when it returns.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
 
-const NEEDS_REPLICATED_DATABASE: &str = "`Topology::replicated()` alone needs a `Replicated` database: \
-    create it with `ENGINE = Replicated(..)`, or add `on_cluster` to the topology";
-
-pub(super) struct SchemaMonitor {
+pub(crate) struct SchemaMonitor {
     connection: Arc<Connection>,
-    pub(super) catch_up: Arc<CatchUp>,
+    pub(crate) catch_up: Arc<CatchUp>,
     /// Writes rely on this while it is valid, and otherwise check the schema first.
     last_pass: LastPass,
     /// Locked for the length of a check, but not for the catch-up that the check asks for.
@@ -47,28 +45,29 @@ struct State {
 }
 
 impl SchemaMonitor {
-    pub(super) fn new(connection: Arc<Connection>) -> Self {
+    pub(crate) fn new(connection: Arc<Connection>) -> Self {
         let catch_up = Arc::new(CatchUp::new(Arc::clone(&connection)));
         let last_pass = LastPass::valid_for(connection.schema.options().check_interval.saturating_mul(2));
         Self { connection, catch_up, last_pass, state: tokio::sync::Mutex::default() }
     }
 
     /// Makes the next write check the schema first.
-    pub(super) fn invalidate(&self) {
+    pub(crate) fn invalidate(&self) {
         self.last_pass.expire();
     }
 
-    pub(super) async fn start(self: &Arc<Self>) -> Result<()> {
+    pub(crate) async fn start(self: &Arc<Self>) -> Result<()> {
         if self.mode() != DdlMode::None {
-            self.check(Occasion::StartUp).await?;
+            fail_on_drift(self.reconcile_with_retries(Occasion::StartUp).await?, self.least_fatal_severity())?;
+            self.await_catch_up_briefly().await?;
             tokio::spawn(watch(Arc::downgrade(self), self.connection.schema.options().check_interval));
         }
         Ok(())
     }
 
     /// Checks now, and waits for any catch-up that is due.
-    pub(super) async fn check(&self, occasion: Occasion) -> Result<()> {
-        let drift = self.reconcile_with_retries(occasion).await?;
+    pub(crate) async fn check(&self) -> Result<()> {
+        let drift = self.reconcile_with_retries(Occasion::Recheck).await?;
         if !drift.reaches(Severity::BreaksWrites) {
             self.catch_up.resume().await?;
         }
@@ -76,7 +75,7 @@ impl SchemaMonitor {
     }
 
     /// Checks now, and leaves any catch-up to the background.
-    pub(super) async fn check_without_waiting(&self) -> Result<()> {
+    pub(crate) async fn check_without_waiting(&self) -> Result<()> {
         fail_on_drift(self.reconcile_with_retries(Occasion::Recheck).await?, self.least_fatal_severity())?;
         drop(self.spawn_catch_up());
         Ok(())
@@ -93,7 +92,7 @@ impl SchemaMonitor {
     }
 
     /// Fails if the schema would lose writes. It checks only if the periodic check has not passed lately.
-    pub(super) async fn ensure_writable(&self) -> Result<()> {
+    pub(crate) async fn ensure_writable(&self) -> Result<()> {
         let options = self.connection.schema.options();
         if options.ddl == DdlMode::None || self.last_pass.is_valid() {
             return Ok(());
@@ -110,21 +109,22 @@ impl SchemaMonitor {
         Ok(())
     }
 
-    /// Starts any catch-up that is due, and waits for it briefly.
-    pub(super) async fn resume_catch_up(&self) {
-        if let Some(task) = self.spawn_catch_up() {
-            let _ = timeout(CATCH_UP_WAIT.min(self.connection.timeout()), task).await;
-        }
+    /// Starts any catch-up that is due, and waits for it briefly. Its failure is no failure of the caller's write.
+    pub(crate) async fn resume_catch_up(&self) {
+        let _ = self.await_catch_up_briefly().await;
     }
 
-    fn spawn_catch_up(&self) -> Option<JoinHandle<()>> {
+    /// Fails if the catch-up fails within the wait.
+    async fn await_catch_up_briefly(&self) -> Result<()> {
+        let Some(task) = self.spawn_catch_up() else { return Ok(()) };
+        let ended = timeout(CATCH_UP_WAIT.min(self.connection.timeout()), task).await;
+        ended.ok().and_then(Result::ok).unwrap_or(Ok(()))
+    }
+
+    fn spawn_catch_up(&self) -> Option<JoinHandle<Result<()>>> {
         let catch_up = Arc::clone(&self.catch_up);
-        let run = async move {
-            if let Err(error) = catch_up.resume().await {
-                tracing::warn!(%error, "a catch-up failed, and goes on at the next check");
-            }
-        };
-        self.catch_up.is_due().then(|| tokio::spawn(run))
+        let warn = |error: &Error| tracing::warn!(%error, "a catch-up failed, and goes on at the next check");
+        self.catch_up.is_due().then(|| tokio::spawn(async move { catch_up.resume().await.inspect_err(warn) }))
     }
 
     fn mode(&self) -> DdlMode {
@@ -154,7 +154,7 @@ impl SchemaMonitor {
 
     /// Reads the catalog and applies fixes until nothing changes.
     async fn fix_until_stable(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
-        let mut drift = Drift::default();
+        let (mut drift, mut applied) = (Drift::default(), Vec::new());
         for _ in 0..ROUNDS {
             let catalog = match self.connection.catalog().await {
                 Err(error) if has_code(&error, RACE) => self.connection.catalog().await?,
@@ -176,25 +176,28 @@ impl SchemaMonitor {
                 }
             }
             fixes.retain(|fix| self.mode() == DdlMode::Auto && fix.risk.is_automatic() && fix.phase < Phase::CatchUp);
+            // A difference counts once it is seen twice, as another writer's DDL can be seen half done.
+            let is_repeated = findings.drift == drift;
+            drift = findings.drift;
             // The views wait for the next round, which shows that no other aggregate created the tables first.
-            if fixes.iter().any(|fix| fix.phase == Phase::Create) {
+            if !is_repeated && fixes.iter().any(|fix| fix.phase == Phase::Create) {
                 fixes.retain(|fix| fix.phase != Phase::View);
             }
-            // A difference counts once it is seen twice, as another writer's DDL can be seen half done.
-            let is_stable = findings.drift.is_empty() || findings.drift == drift;
-            drift = findings.drift;
-            if is_stable && !fixes.iter().any(|fix| fix.phase == Phase::View) {
+            // Only a view is worth a second attempt, as another writer may have replaced the view again.
+            fixes.retain(|fix| fix.phase == Phase::View || !is_repeated || !applied.contains(&fix.statements));
+            if fixes.is_empty() && (drift.is_empty() || is_repeated) {
                 break;
             }
-            if !fixes.is_empty() && !catalog.connected.has_database {
-                self.refuse_plain_database(&catalog).await?;
+            applied.extend(fixes.iter().map(|fix| fix.statements.clone()));
+            if !fixes.is_empty() {
+                refuse_plain_database(&self.connection, &catalog).await?;
+            }
+            if fixes.iter().any(|fix| fix.phase == Phase::View) {
+                refuse_unreadable_views(&self.connection).await?;
             }
             match self.apply(&fixes).await {
                 Err(error) if has_code(&error, RACE) => tracing::debug!(%error, "lost a race with another writer"),
-                Err(error) if error.code() == Some(BAD_ARGUMENTS) && self.needs_replicated_database() => {
-                    return Err(error.with_advice(NEEDS_REPLICATED_DATABASE));
-                }
-                outcome => outcome?,
+                outcome => outcome.map_err(|error| with_advice(&self.connection, error))?,
             }
         }
         Ok(drift)
@@ -212,7 +215,7 @@ impl SchemaMonitor {
                     Err(error) if fix.risk == Risk::AutomaticIfGranted && error.code() == Some(ACCESS_DENIED) => {
                         tracing::warn!(%error, "queries are slower until an operator runs the plan's back-fill");
                     }
-                    outcome => outcome?,
+                    outcome => _ = outcome?,
                 }
             }
         }
@@ -243,24 +246,6 @@ impl SchemaMonitor {
             // The second catch-up is for inserts that began before the materialized view was back, and ended late.
             state.catch_ups_due = 2;
         }
-    }
-
-    fn needs_replicated_database(&self) -> bool {
-        let topology = &self.connection.schema.options().topology;
-        topology.replicated && topology.on_cluster.is_none()
-    }
-
-    /// Outside Cloud, `CREATE DATABASE` gives a plain database, in which a table's path cannot have `{uuid}`.
-    async fn refuse_plain_database(&self, catalog: &Catalog) -> Result<()> {
-        let sql = "SELECT 1 FROM system.server_settings WHERE name = 'default_replica_path' AND value LIKE '%{uuid}%'";
-        // An account that may not read the setting gets the same advice when the first table fails.
-        if self.needs_replicated_database()
-            && !catalog.connected.is_cloud
-            && self.connection.has_rows(Extent::Schema, sql).await.unwrap_or(false)
-        {
-            return Err(Error::new(ErrorKind::Options, NEEDS_REPLICATED_DATABASE));
-        }
-        Ok(())
     }
 }
 

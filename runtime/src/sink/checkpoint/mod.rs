@@ -1,0 +1,6 @@
+//! A follower's row in the table `_followers`, and the audit which shows that the tables have what that row claims.
+
+pub(crate) mod audit;
+pub(crate) mod row;
+pub(crate) mod samples;
+pub(crate) mod table;

@@ -1,0 +1,4 @@
+//! Checks and fixes the live schema: at start-up, at an interval, and after the server has refused an insert.
+
+pub(crate) mod checks;
+mod refusals;

@@ -1,0 +1,125 @@
+//! One fault at a time, with what the follower must do meanwhile.
+
+use std::time::Duration;
+
+use clickhouse_sink::{Follower, Sink};
+use tokio::time::timeout;
+
+use super::pair::{Ddl, Pair, eventually, follow};
+use super::store::{Account, FOLD, Store};
+
+async fn loaded(ddl: Ddl) -> (Pair, Sink<Account>, Store, Follower) {
+    let (pair, store) = (Pair::start(ddl).await, Store::default());
+    let sink = pair.connect().await;
+    store.append(2000);
+    let follower = follow(&sink, &store);
+    pair.assert_catches_up(&follower, &store, "at first").await;
+    (pair, sink, store, follower)
+}
+
+async fn assert_waits_for_a_replica(follower: &Follower) {
+    let lags = async || follower.status().last_error.is_some_and(|error| error.to_string().contains("a replica lacks"));
+    tokio::select! {
+        outcome = follower.caught_up() => panic!("`caught_up` returned {outcome:?}"),
+        () = eventually("the lag shows", lags) => {}
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lagging_replica_is_named_causes_no_replay_and_holds_back_a_swap() {
+    let (mut pair, sink, mut store, follower) = loaded(Ddl::ReplicatedDatabase).await;
+    pair.stall_fetches(1).await;
+    for _ in 0..10 {
+        store.append(300);
+        follower.wake();
+        tokio::time::sleep(Duration::from_millis(300)).await;
+    }
+    // With the balancer on the sound replica alone, the other replica is sure to miss an insert.
+    pair.balancer.move_to(&pair.running.servers[0]);
+    store.append(300);
+    follower.caught_up().await.unwrap();
+    pair.balancer.balance(&pair.running.servers);
+    assert_waits_for_a_replica(&follower).await;
+    assert_eq!(store.delivered(), 5300);
+    follower.shutdown().await.unwrap();
+
+    let before = store.fold();
+    store.generation += 1;
+    let follower = follow(&sink, &store);
+    assert_waits_for_a_replica(&follower).await;
+    assert_eq!(pair.databases[0].query(FOLD).await, before);
+    pair.resume_fetches(1).await;
+    pair.assert_catches_up(&follower, &store, "after the lag").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn commits_that_only_a_lost_disk_had_are_read_again_and_the_empty_replica_stops_nothing() {
+    let (mut pair, sink, store, follower) = loaded(Ddl::OnCluster).await;
+    for table in ["state_events", "state", "events"] {
+        pair.databases[1].query(&format!("SYSTEM STOP FETCHES $db.bank_account_{table}")).await;
+    }
+    pair.balancer.move_to(&pair.running.servers[0]);
+    store.append(4000);
+    follower.caught_up().await.unwrap();
+
+    pair.wipe(0);
+    pair.resume_fetches(1).await;
+    pair.assert_catches_up(&follower, &store, "beside an empty replica").await;
+    assert!(store.delivered() <= 10_000, "{}", store.delivered());
+    let restarted = Sink::<Account>::connect(pair.databases[1].client(), pair.options()).await.unwrap();
+    assert!(restarted.drift().await.unwrap().to_string().contains("SYSTEM DROP REPLICA"));
+
+    pair.rejoin(0, &sink).await;
+    pair.assert_catches_up(&follower, &store, "once the replica is back").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_stopped_replica_holds_up_neither_a_rebuild_nor_an_erasure() {
+    let (mut pair, sink, mut store, follower) = loaded(Ddl::OnCluster).await;
+    follower.shutdown().await.unwrap();
+    pair.stop(1);
+    store.generation += 1;
+    let follower = follow(&sink, &store);
+    pair.assert_catches_up(&follower, &store, "after a rebuild on one replica").await;
+
+    store.erase(7);
+    // The erasure takes longer than its first attempts wait.
+    let db = &pair.databases[0];
+    db.query("SYSTEM STOP MERGES $db.bank_account_state").await;
+    let resume = async {
+        tokio::time::sleep(Duration::from_secs(9)).await;
+        db.query("SYSTEM START MERGES $db.bank_account_state").await;
+    };
+    let error = tokio::join!(timeout(Duration::from_secs(90), sink.erase("", "7")), resume).0.unwrap().unwrap_err();
+    let deletes =
+        "SELECT count() <= 3 FROM system.mutations WHERE table = 'bank_account_state' AND command LIKE '%IN%'";
+    assert_eq!(db.query(deletes).await, "1");
+    assert!(error.is_transient() && error.to_string().contains("a replica is stopped"), "{error}");
+    pair.assert_views(&store, "after an erasure on one replica").await;
+
+    pair.restart(1);
+    eventually("the erasure reaches both", async || sink.erase("", "7").await.is_ok()).await;
+    pair.assert_catches_up(&follower, &store, "once the replica is back").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rebuild_keeps_to_an_operators_ttl_settings_and_projection() {
+    let (pair, sink, mut store, follower) = loaded(Ddl::ReplicatedDatabase).await;
+    follower.shutdown().await.unwrap();
+    for change in [
+        "MODIFY SETTING deduplicate_merge_projection_mode = 'rebuild'",
+        "ADD PROJECTION by_time (SELECT * ORDER BY commit_time)",
+        "ADD INDEX by_name event_name TYPE set(9) GRANULARITY 1",
+        "MODIFY TTL toDateTime(commit_time) + INTERVAL 1 YEAR",
+    ] {
+        // A `Replicated` database does not pass settings on.
+        for db in &pair.databases[..if change.contains("SETTING") { 2 } else { 1 }] {
+            db.query(&format!("ALTER TABLE $db.bank_account_events {change} SETTINGS alter_sync = 2")).await;
+        }
+    }
+    store.generation += 1;
+    pair.assert_catches_up(&follow(&sink, &store), &store, "after the rebuild").await;
+    for db in &pair.databases {
+        assert_eq!(db.query("SELECT count() FROM $db.bank_account_events").await, "0");
+    }
+}
