@@ -1,46 +1,77 @@
-//! Follows an event store in PostgreSQL, rebuilds the tables, and erases an account.
+//! Follows a table of events in PostgreSQL, verifies the copy, mends it, and erases an account.
 //!
 //! `POSTGRES_URL=postgres://.. cargo run -p postgres-example --example postgres`
 
-mod store;
-
 use std::error::Error;
 
-use clickhouse_sink::{FollowOptions, Sink, SinkOptions};
+use clickhouse_sink::postgres::{EventTable, sqlx};
+use clickhouse_sink::{ClickHouseSink, Fold, FollowOptions, Sink, SinkEvent, SinkOptions};
+use serde::{Deserialize, Serialize};
 use test_server::Database;
 
-use crate::store::{Account, Booked, Store, append};
+#[derive(Default, Serialize, ClickHouseSink)]
+#[sink(context = "bank", aggregate = "account", events = Booked)]
+struct Account {
+    balance_cents: i64,
+}
+
+#[derive(Serialize, Deserialize, SinkEvent)]
+struct Booked {
+    cents: i64,
+}
+
+impl Fold for Account {
+    type Event = Booked;
+
+    fn apply(&mut self, event: &Booked) {
+        self.balance_cents += event.cents;
+    }
+}
+
+/// The application's table, as it is before the migration.
+const TABLE: &str = r#"
+    CREATE SCHEMA $schema;
+    CREATE TABLE $schema.events (
+        account text, version int, data jsonb, created_at timestamptz DEFAULT now(), PRIMARY KEY (account, version)
+    );
+    INSERT INTO $schema.events VALUES ('savings', 1, '{"cents": 10000}'), ('checking', 1, '{"cents": 2500}')"#;
 
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn Error>> {
-    let database = Database::new();
-    let pool = store::connect(database.name()).await?;
-    let sink = Sink::<Account>::connect(database.client(), SinkOptions::new(database.name())).await?;
+    let url = std::env::var("POSTGRES_URL").map_err(|_| "set POSTGRES_URL, or run this with `.ci/services`")?;
+    let (pool, database) = (sqlx::PgPool::connect(&url).await?, Database::new());
+    let run = async |sql: &str| sqlx::raw_sql(&sql.replace("$schema", database.name())).execute(&pool).await;
     let show = async |title: &str| {
         let sql = "SELECT aggregate_id, version, balance_cents FROM $db.bank_account_state_flat ORDER BY 1";
         database.try_query(sql, "PrettyCompactNoEscapes").await.map(|rows| println!("{title}\n{rows}"))
     };
+    run(TABLE).await?;
 
-    let follower = sink.follow(Store(pool.clone()), FollowOptions::new("accounts"))?;
-    for (account, version, cents) in [("savings", 1, 10_000), ("checking", 1, 2500), ("savings", 2, -1500)] {
-        append(&pool, account, version, Booked { cents }).await?;
-        follower.wake(); // A command does not wait for ClickHouse.
-    }
+    let table = EventTable::new(pool.clone(), "events").schema(database.name());
+    let table = table.aggregate_id("account").version("version").payload("data").time("created_at");
+    println!("{}", table.migration());
+    run(&table.migration()).await?;
+
+    let sink = Sink::<Account>::connect(database.client(), SinkOptions::new(database.name())).await?;
+    let follower = sink.follow(table.source(), FollowOptions::new("accounts"))?;
+    run(r#"INSERT INTO $schema.events VALUES ('savings', 2, '{"cents": -1500}')"#).await?;
     follower.caught_up().await?;
     show("Followed").await?;
     follower.shutdown().await?;
 
-    // The next release has corrected its projection, and raises the generation.
-    let follower = sink.follow(Store(pool.clone()), FollowOptions::new("accounts").generation(1))?;
+    // After damage, or after a correction of `apply`, a higher generation rebuilds the tables.
+    database.query("DELETE FROM $db.bank_account_events WHERE aggregate_id = 'savings' AND version = 1").await;
+    println!("{}\n", sink.verify(table.source()).await?);
+    let follower = sink.follow(table.source(), FollowOptions::new("accounts").generation(1))?;
     follower.caught_up().await?;
-    show("Rebuilt").await?;
+    println!("{}\n", sink.verify(table.source()).await?);
 
     // Delete from the event store first: it is the source of truth, and a rebuild would copy the account back.
-    sqlx::query("DELETE FROM account_events WHERE account = 'checking'").execute(&pool).await?;
+    run("DELETE FROM $schema.events WHERE account = 'checking'").await?;
     sink.erase("", "checking").await?;
     show("Erased").await?;
 
     follower.shutdown().await?;
-    sqlx::raw_sql(&format!("DROP SCHEMA {} CASCADE", database.name())).execute(&pool).await?;
+    run("DROP SCHEMA $schema CASCADE").await?;
     Ok(())
 }

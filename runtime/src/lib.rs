@@ -1,18 +1,20 @@
-// The README's code needs the sink.
-#![cfg_attr(feature = "client", doc = include_str!(concat!("../", env!("CARGO_PKG_README"))))]
+// The README's code needs this feature.
+#![cfg_attr(feature = "postgres", doc = include_str!(concat!("../", env!("CARGO_PKG_README"))))]
 #![cfg_attr(
-    not(feature = "client"),
+    not(feature = "postgres"),
     doc = "Typed, queryable ClickHouse tables from the serde state of an event-sourced aggregate. \
-           Start at [the derive](macro@ClickHouseSink); the feature `client` adds `Sink`."
+           Start at [the derive](macro@ClickHouseSink); the feature `client` adds `Sink`, and `postgres` \
+           adds `EventTable`."
 )]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // The connectors name this crate as any other program would.
-#[cfg(feature = "cqrs-es")]
+#[cfg(feature = "client")]
 extern crate self as clickhouse_sink;
 
 mod column;
 mod commit;
+#[cfg(feature = "client")]
 mod connectors;
 mod drift;
 mod error;
@@ -147,6 +149,14 @@ pub use crate::commit::builder::Commit;
 pub use crate::commit::json::secret::secret;
 #[cfg(feature = "cqrs-es")]
 pub use crate::connectors::cqrs;
+#[cfg(feature = "client")]
+pub use crate::connectors::fold::{
+    log::{EventLog, EventPage, EventRange, RecordedEvent},
+    source::FoldSource,
+    state::Fold,
+};
+#[cfg(feature = "postgres")]
+pub use crate::connectors::postgres;
 pub use crate::drift::catalog::Catalog;
 pub use crate::drift::difference::{Difference, DifferenceKind, Drift};
 pub use crate::drift::plan::{Plan, Step};
@@ -167,6 +177,7 @@ pub use crate::sink::{
     follower::status::FollowerStatus,
     handle::Sink,
     stats::Stats,
+    verify::report::Verification,
 };
 pub use crate::sql::fingerprint::Fingerprint;
 pub use crate::view::description::View;

@@ -57,8 +57,8 @@ pub async fn idle_followers() {
         counter.fetch_add(1, Ordering::Relaxed);
         None
     });
-    let with = server_cpu(&server, sleep(MINUTE * 2)).await / 2;
-    let rate = requests.load(Ordering::Relaxed) as f64 / 120.0;
+    let with = server_cpu(&server, sleep(MINUTE * 3)).await / 3;
+    let rate = requests.load(Ordering::Relaxed) as f64 / 180.0;
     for follower in followers {
         follower.shutdown().await.unwrap();
     }

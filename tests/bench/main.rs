@@ -7,6 +7,7 @@ mod command;
 mod commit;
 mod compile;
 mod erase;
+mod fold;
 mod guest;
 mod measure;
 mod memory;
@@ -18,7 +19,7 @@ mod write;
 
 #[tokio::main]
 async fn main() {
-    if memory::run_as_child().await || write::run_as_child().await {
+    if memory::run_as_child().await || write::run_as_child().await || fold::run_as_child().await {
         return;
     }
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
@@ -49,6 +50,12 @@ async fn main() {
     }
     if is_chosen("erase") {
         erase::run().await;
+    }
+    if is_chosen("fold") {
+        fold::rates().await;
+    }
+    if is_chosen("fold-memory") {
+        fold::memory().await;
     }
     if is_chosen("idle") {
         guest::idle_followers().await;

@@ -64,11 +64,15 @@ pub async fn run_as_child() -> bool {
     assert_eq!(tokio::time::timeout(limit, feed).await.map(Result::unwrap).is_ok(), commits.is_some());
     assert_eq!(sink.stats().commits, commits.unwrap_or(0));
 
+    print_peak();
+    true
+}
+
+pub fn print_peak() {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let kibibytes =
         status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse::<f64>().ok());
     print!("{}", kibibytes.map_or("not known on this system".to_owned(), |size| format!("{:.0} MB", size * 1024e-6)));
-    true
 }
 
 async fn feed(sink: Sink<Order>, mode: String, commits: u64) {

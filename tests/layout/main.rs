@@ -1,10 +1,10 @@
 //! The runtime's imports run one way, as the diagram in `docs/contributing.md` says, and the derive's copy of the
 //! system columns agrees with the runtime.
 
-/// The connector's source compiles here too, where only the public API is in reach.
+/// The connectors' source compiles here too, where only the public API is in reach.
 #[expect(dead_code, unused_imports)]
-#[path = "../../runtime/src/connectors/cqrs/mod.rs"]
-mod outside_connector;
+#[path = "../../runtime/src/connectors/mod.rs"]
+mod outside_connectors;
 #[path = "../../macros/src/system_columns.rs"]
 mod system_columns;
 
@@ -43,8 +43,10 @@ const PLACES: &[&str] = &[
     "sink/amend",
     "sink/batcher",
     "sink/follower",
+    "sink/verify",
     "sink/handle",
     "sink",
+    "connectors/fold",
     "connectors",
     "testing",
 ];

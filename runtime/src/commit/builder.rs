@@ -78,7 +78,7 @@ impl<T: ClickHouseSink> Commit<T> {
         let mut row = OwnedRow::new(aggregate_id.into(), version, T::FLAT_FINGERPRINT);
         row.millis = millis(commit_time.into())
             .ok_or_else(|| row.as_row().refuse("its `commit_time` is outside the years 1970 to 2105"))?;
-        write_state(&mut row.text, state).map_err(|cause| row.as_row().refuse(cause))?;
+        write_state(&mut row, state).map_err(|cause| row.as_row().refuse(cause))?;
         row.state_len = row.text.len();
         row.as_row().check_size()?;
         Ok(Self { row, of_state: const { &(T::VIEWS, T::__OMITS) }, state: PhantomData })
@@ -245,16 +245,17 @@ const fn is_listed(ty: &EventType, mut listed: &[&EventType]) -> bool {
     lists_none
 }
 
-fn write_state<T: ClickHouseSink>(out: &mut Vec<u8>, state: &T) -> Result<(), String> {
-    let omit = state.__omitted();
-    let met_omitted =
+fn write_state<T: ClickHouseSink>(row: &mut OwnedRow, state: &T) -> Result<(), String> {
+    let (out, omit) = (&mut row.text, state.__omitted());
+    let written =
         writer::write(out, state, omit).map_err(|cause| format!("its state cannot be serialized: {cause}"))?;
+    row.has_hash_order = written.has_hash_order;
     let expected = Expected {
         nodes: <T::Layout as Columns<T>>::TREE.nodes,
         root: ROOT,
         refused_absence: Absence::Misplaced,
         omits: T::__OMITS,
-        unseen_omit: (!met_omitted).then_some(omit),
+        unseen_omit: (!written.met_omitted_fields).then_some(omit),
     };
     check(out, 0..out.len(), &expected)
 }

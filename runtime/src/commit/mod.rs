@@ -2,5 +2,6 @@
 
 pub(crate) mod builder;
 pub(crate) mod check;
+mod getters;
 pub(crate) mod json;
 pub(crate) mod row;

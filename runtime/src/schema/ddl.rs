@@ -106,7 +106,7 @@ pub(crate) fn alter(options: &SinkOptions, table: &str, change: &str) -> String 
     format!("ALTER TABLE {} {change}", object_name(options, table))
 }
 
-/// A mutation or a change of partitions. Replicas pass such a change on by themselves, so only shards need `ON CLUSTER`.
+/// A mutation or a change of partitions. Replicas pass such a change on, so only shards need `ON CLUSTER`.
 #[cfg(feature = "client")]
 pub(crate) fn alter_rows(options: &SinkOptions, table: &str, change: &str) -> String {
     match options.topology.shards {

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use clickhouse::Client;
+use tracing::Instrument;
 
 use super::amend::erase::erase;
 use super::amend::replace::replace;
@@ -17,6 +18,8 @@ use super::follower::source::Source;
 use super::plan::plan;
 use super::server::connection::Connection;
 use super::stats::Stats;
+use super::verify::report::Verification;
+use super::verify::run::verify;
 use super::write::delivery::Delivery;
 use super::write::erasures::Selection;
 use crate::commit::builder::Commit;
@@ -151,6 +154,33 @@ impl<T> Sink<T> {
     {
         self.delivery.connection.expect_followers();
         Follower::start(Arc::clone(&self.delivery), source, options)
+    }
+
+    /// Reads the whole source, and compares each commit with the history, the events table and the state table. It
+    /// changes nothing, and can run beside a follower. The source must have every commit that belongs in the tables.
+    ///
+    /// Its memory does not grow with the store. For a large store it needs a temporary file, with about 250 bytes for
+    /// each commit, which has ids and hashes but no state.
+    ///
+    /// ```no_run
+    /// # use clickhouse_sink::{Sink, Source};
+    /// # async fn run<T: 'static>(sink: Sink<T>, source: impl Source<T>) -> clickhouse_sink::Result<()> {
+    /// let found = sink.verify(source).await?;
+    /// assert!(found.is_intact(), "{found}");
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the source or the server fails for longer than the retries, a rebuild lasts that long, or the temporary file
+    /// cannot be written. Damage is no error: it is in the result.
+    pub async fn verify(&self, source: impl Source<T>) -> Result<Verification>
+    where
+        T: 'static,
+    {
+        let connection = &self.delivery.connection;
+        let span = tracing::info_span!("clickhouse_sink.verify", table = connection.schema.target());
+        verify(connection, source).instrument(span).await
     }
 
     /// Deletes every commit and event of one aggregate, and its state, from the parts on disk. Pass `""` for

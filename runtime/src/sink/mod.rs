@@ -14,4 +14,5 @@ mod random;
 mod server;
 pub(crate) mod stats;
 mod timers;
+pub(crate) mod verify;
 mod write;

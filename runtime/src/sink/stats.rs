@@ -33,7 +33,7 @@ pub struct Stats {
 }
 
 #[derive(Default)]
-pub(super) struct Counters(Mutex<Stats>);
+pub(crate) struct Counters(Mutex<Stats>);
 
 impl Counters {
     pub(super) fn update(&self, change: impl FnOnce(&mut Stats)) {

@@ -16,6 +16,10 @@ mod file;
 mod keys;
 mod sample;
 mod snapshot;
+#[cfg(feature = "client")]
+mod source;
 
 pub use self::sample::{assert_event_sample, assert_sample};
 pub use self::snapshot::assert_snapshot;
+#[cfg(feature = "client")]
+pub use self::source::assert_source;

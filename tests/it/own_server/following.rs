@@ -50,7 +50,7 @@ impl Source<Account> for Bookings {
 fn spawn_follower(setup: &Proxied) -> Child {
     let mut command = Command::new(env::current_exe().unwrap());
     command
-        .arg("the_typed_views_equal_a_fold")
+        .args(["the_typed_views_equal_a_fold", "--ignored"])
         .env("FOLLOW_URL", setup.proxy.url())
         .env("FOLLOW_INTO", setup.db.name());
     command.stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap()

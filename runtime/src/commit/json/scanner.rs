@@ -50,7 +50,7 @@ pub(crate) fn first_key(object: &str) -> Option<Cow<'_, str>> {
 }
 
 /// Each bracket, string, number and word in turn, without the commas, colons and white space between them.
-pub(super) fn tokens(json: &str) -> impl Iterator<Item = &str> {
+pub(crate) fn tokens(json: &str) -> impl Iterator<Item = &str> {
     let mut scanner = Scanner { json, at: 0, had_escape: false };
     std::iter::from_fn(move || scanner.token())
 }

@@ -1,6 +1,7 @@
 //! A layer over `serde_json`'s serializer for what its formatter cannot see: floats that are not
 //! finite, omitted fields, secrets, and keys that `#[serde(flatten)]` writes twice.
 
+use std::any::type_name;
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::fmt::{self, Display, Write};
@@ -22,12 +23,15 @@ pub(crate) struct Context {
     /// The next `null` stands for a secret member, which the formatter marks for removal.
     pub(crate) is_secret_next: Cell<bool>,
     pub(crate) has_secrets: Cell<bool>,
+    /// Whether a list was written in the order of a hash table, which differs from run to run.
+    pub(crate) has_hash_order: Cell<bool>,
 }
 
 impl Context {
     #[inline]
     pub(crate) fn new(omit: &'static Omit) -> Self {
-        Self { omit, omitted: Cell::new(0), is_secret_next: Cell::new(false), has_secrets: Cell::new(false) }
+        let [is_secret_next, has_secrets, has_hash_order] = Default::default();
+        Self { omit, omitted: Cell::new(0), is_secret_next, has_secrets, has_hash_order }
     }
 }
 
@@ -136,6 +140,13 @@ fn non_finite_text(float: f64) -> &'static str {
     }
 }
 
+/// Serde writes a set as it writes a list, so only the name of the iterator's type tells the two apart.
+#[inline]
+fn iterates_hash_table(iterator: &str) -> bool {
+    let iterator = iterator.strip_prefix("core::iter::adapters::map::Map<").unwrap_or(iterator);
+    iterator.starts_with("std::collections::hash::") || iterator.starts_with("hashbrown::")
+}
+
 type Name = &'static str;
 
 impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
@@ -203,6 +214,16 @@ impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
     #[inline]
     fn serialize_seq(self, len: Option<usize>) -> Result<Self::SerializeSeq, S::Error> {
         self.inner.serialize_seq(len).map(|inner| Adapter::new(inner, self.at))
+    }
+
+    #[inline]
+    fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<S::Ok, S::Error> {
+        if iterates_hash_table(type_name::<I::IntoIter>()) {
+            self.at.context.has_hash_order.set(true);
+        }
+        let (mut items, mut list) = (items.into_iter(), self.serialize_seq(None)?);
+        items.try_for_each(|item| ser::SerializeSeq::serialize_element(&mut list, &item))?;
+        ser::SerializeSeq::end(list)
     }
 
     #[inline]

@@ -18,12 +18,19 @@ const MAX_DEPTH: usize = 512;
 /// Stands for the value of a secret member until the member is removed. It is not a JSON value.
 const SECRET_MARK: &str = "#";
 
-/// Appends the value's JSON, and returns whether the serializer met every omitted field.
+/// What the serializer met in a value.
+pub(crate) struct Written {
+    pub(crate) met_omitted_fields: bool,
+    /// Whether a list has the order of a hash table.
+    pub(crate) has_hash_order: bool,
+}
+
+/// Appends the value's JSON.
 pub(crate) fn write<T: Serialize + ?Sized>(
     out: &mut Vec<u8>,
     value: &T,
     omit: &'static Omit,
-) -> serde_json::Result<bool> {
+) -> serde_json::Result<Written> {
     let (start, context) = (out.len(), Context::new(omit));
     let formatter = ClickHouseFormatter { context: &context, depth: 0, in_key: false };
     let _withhold = WithholdSecrets::start();
@@ -31,7 +38,10 @@ pub(crate) fn write<T: Serialize + ?Sized>(
     if context.has_secrets.get() {
         remove_secrets(out, start);
     }
-    Ok(context.omitted.get() >= omit.keys.len())
+    Ok(Written {
+        met_omitted_fields: context.omitted.get() >= omit.keys.len(),
+        has_hash_order: context.has_hash_order.get(),
+    })
 }
 
 fn remove_secrets(out: &mut Vec<u8>, start: usize) {

@@ -65,9 +65,13 @@ static NO_METADATA: Metadata = Metadata {
 };
 
 impl Metadata {
+    /// The command's type and the four ids.
+    pub(crate) fn ids(&self) -> [&str; 5] {
+        [&self.command_type, &self.command_id, &self.request_id, &self.correlation_id, &self.causation_id]
+    }
+
     fn ids_size(&self) -> usize {
-        let ids = [&self.command_type, &self.command_id, &self.request_id, &self.correlation_id, &self.causation_id];
-        ids.iter().map(|id| id.len()).sum()
+        self.ids().iter().map(|id| id.len()).sum()
     }
 
     fn size(&self) -> usize {

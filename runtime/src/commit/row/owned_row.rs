@@ -26,6 +26,8 @@ pub(crate) struct OwnedRow {
     pub(crate) text: Vec<u8>,
     pub(crate) state_len: usize,
     event_ends: Vec<[usize; 3]>,
+    /// Whether a list in the state or an event has the order of a hash table, which differs from run to run.
+    pub(crate) has_hash_order: bool,
 }
 
 impl OwnedRow {
@@ -42,6 +44,7 @@ impl OwnedRow {
             text: Vec::with_capacity(768),
             state_len: 0,
             event_ends: Vec::new(),
+            has_hash_order: false,
         }
     }
 
@@ -75,7 +78,8 @@ impl OwnedRow {
             let name_end = self.text.len();
             write_text(&mut self.text, revision).map_err(|cause| unserializable(&cause))?;
             let revision_end = self.text.len();
-            writer::write(&mut self.text, payload, Omit::NOTHING).map_err(|cause| unserializable(&cause))?;
+            let written = writer::write(&mut self.text, payload, Omit::NOTHING);
+            self.has_hash_order |= written.map_err(|cause| unserializable(&cause))?.has_hash_order;
             check(&mut self.text, revision_end).map_err(|cause| format!("would be misread: {cause}"))?;
             self.event_ends.push([name_end, revision_end, self.text.len()]);
             Ok(())

@@ -10,7 +10,7 @@ use cqrs_es::{Aggregate, EventStore};
 use futures_util::FutureExt;
 use tracing::Instrument;
 
-use super::fold::Folded;
+use super::fold::{apply, before_first_event};
 use super::query::{SinkQuery, store_failed};
 
 /// How many commits are gathered before they are passed to the sink.
@@ -142,11 +142,11 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
             let events =
                 catch_panic(load).await.map_err(|error| outcome.failed.insert(id.clone(), error)).unwrap_or_default();
             outcome.loaded.insert(id.clone(), events.last().map_or(0, |event| event.sequence));
-            let mut folded = Folded::default();
+            let mut folded = before_first_event();
             for event in events {
                 let fold = || {
-                    folded.apply(&event).inspect_err(|gap| self.report(id, gap.clone()))?;
-                    Ok((event.sequence >= *first).then(|| self.commit_or_report(&folded, &event)).flatten())
+                    apply(&mut folded, &event).inspect_err(|gap| self.report(id, gap.clone()))?;
+                    Ok((event.sequence >= *first).then(|| self.commit_or_report(&folded.state, &event)).flatten())
                 };
                 let commit = catch_unwind(AssertUnwindSafe(fold)).unwrap_or_else(|_| Err(panicked()));
                 let Ok(commit) = commit.map_err(|error| outcome.failed.insert(id.clone(), error)) else { break };

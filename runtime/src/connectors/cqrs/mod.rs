@@ -1,4 +1,4 @@
-//! A [`Query`](cqrs_es::Query) for applications built on [`cqrs_es`].
+//! A [`Query`](cqrs_es::Query) and a [`source`] for applications built on [`cqrs_es`].
 //!
 //! `cqrs-es` hands a query only the events: no state, no time, and no way to fail. So [`SinkQuery`] folds the state
 //! itself, takes the time from a function of the event, and reports failures to a callback. It writes one version for
@@ -11,4 +11,5 @@ mod job;
 mod query;
 
 pub use self::background::BackgroundQuery;
+pub use self::fold::source;
 pub use self::query::SinkQuery;

@@ -6,10 +6,11 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use clickhouse_sink::{BatchOptions, Batcher, ClickHouseSink, Commit, Error, ErrorKind, Result, Sink};
-use cqrs_es::{Aggregate, DomainEvent, EventEnvelope, EventStore, Query};
+use cqrs_es::{Aggregate, EventEnvelope, EventStore, Query};
 use tracing::Instrument;
 
-use super::fold::{Cache, Folded};
+use super::super::fold::cache::Cache;
+use super::fold::{apply, before_first_event, check_event_type, with_event};
 
 /// Writes each event of the aggregate `A` as a commit of the state `S`, which is usually `A` itself.
 ///
@@ -89,8 +90,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         self
     }
 
-    /// Keeps the folded states of at least this many recent aggregates, and at most twice as many. The
-    /// default is 10,000.
+    /// Keeps the folded states of this many recent aggregates. The default is 10,000.
     #[must_use]
     pub fn cache_size(mut self, aggregates: usize) -> Self {
         self.cache = Arc::new(Mutex::new(Cache::new(aggregates)));
@@ -111,44 +111,35 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
 
     /// Makes the event's commit, or reports why it cannot. An event never changes, so an event that cannot be made into
     /// a commit must not hold up the later events.
-    pub(super) fn commit_or_report(&self, folded: &Folded<A>, event: &EventEnvelope<A>) -> Option<Commit<S>> {
-        let name = event.payload.event_type();
-        let mut viewed = S::VIEWS.iter().flat_map(|view| view.event_names()).peekable();
-        if viewed.peek().is_some() && !viewed.any(|viewed| *viewed == name) {
-            let message = format!(
-                "event {} of {:?} is stored, but no view reads its `event_type()`, {name:?}: \
-                 return `event_name()` there, or give the event `#[sink(name = {name:?})]`",
-                event.sequence, event.aggregate_id
-            );
+    pub(super) fn commit_or_report(&self, aggregate: &A, event: &EventEnvelope<A>) -> Option<Commit<S>> {
+        if let Err(cause) = check_event_type::<A, S>(event) {
+            let message = format!("event {} of {:?} is stored, but {cause}", event.sequence, event.aggregate_id);
             self.report(&event.aggregate_id, Error::new(ErrorKind::Commit, message));
         }
-        self.commit(folded, event).map_err(|error| self.report(&event.aggregate_id, error)).ok()
+        self.commit(aggregate, event).map_err(|error| self.report(&event.aggregate_id, error)).ok()
     }
 
-    fn commit(&self, folded: &Folded<A>, event: &EventEnvelope<A>) -> Result<Commit<S>> {
-        let EventEnvelope { payload, metadata, .. } = event;
-        let commit =
-            (self.commit)(&folded.aggregate, event)?.event(payload.event_type(), payload.event_version(), payload)?;
-        let commit = metadata.iter().fold(commit, |commit, (name, value)| commit.header(name, value));
-        let commit = (self.decorate)(commit, event);
+    fn commit(&self, aggregate: &A, event: &EventEnvelope<A>) -> Result<Commit<S>> {
+        let commit = (self.decorate)(with_event((self.commit)(aggregate, event)?, event)?, event);
         commit.check_size().map(|()| commit)
     }
 
     async fn project(&self, id: &str, events: &[EventEnvelope<A>]) -> Result<()> {
-        let Some(first) = events.first() else { return Ok(()) };
-        let cached = lock(&self.cache).take(id, first.sequence);
-        let mut folded = cached.unwrap_or_default();
-        if folded.sequence + 1 != first.sequence {
-            let known = folded.sequence;
-            let between = |event: &&EventEnvelope<A>| known < event.sequence && event.sequence < first.sequence;
-            self.load(id).await?.iter().filter(between).try_for_each(|event| folded.apply(event))?;
+        let Some(first) = events.first().map(|event| event.sequence as u64) else { return Ok(()) };
+        let stream = (String::new(), id.to_owned());
+        let cached = lock(&self.cache).take(&stream).filter(|folded| folded.next_version() <= first);
+        let mut folded = cached.unwrap_or_else(before_first_event);
+        let earlier = folded.next_version()..first;
+        if !earlier.is_empty() {
+            let is_earlier = |event: &&EventEnvelope<A>| earlier.contains(&(event.sequence as u64));
+            self.load(id).await?.iter().filter(is_earlier).try_for_each(|event| apply(&mut folded, event))?;
         }
         let mut commits = Vec::new();
         for event in events {
-            folded.apply(event)?;
-            commits.extend(self.commit_or_report(&folded, event));
+            apply(&mut folded, event)?;
+            commits.extend(self.commit_or_report(&folded.state, event));
         }
-        lock(&self.cache).put(id, folded);
+        lock(&self.cache).put(stream, folded, 1);
 
         let mut lane = self.batcher.lane();
         let mut receipts = Vec::new();

@@ -39,7 +39,7 @@ pub(crate) async fn replace(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()>
     }
     let ttl = connection.with_retries(|| live_ttls(connection)).await?.events;
     let clean_up = |rows: Vec<_>| async move {
-        let scope = by_key(&rows, ttl);
+        let scope = by_key(rows.iter().map(key), ttl);
         for _ in 0..ROUNDS {
             let had_other_months = delete_other_months(connection, &scope, &rows).await?;
             if had_other_months {

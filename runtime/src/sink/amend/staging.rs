@@ -22,7 +22,7 @@ pub(crate) fn of_run(live: &Connection, follower: &str, run: &str) -> Result<Con
     connect(live, &format!("{}_{run}", short_hash(follower)))
 }
 
-/// A connection to each set of staging tables of which any object exists: of this follower or, with `None`, of all followers.
+/// A connection to each set of staging tables that has any object: of this follower or, with `None`, of all.
 pub(crate) async fn existing(live: &Connection, follower: Option<&str>) -> Result<Vec<Connection>> {
     let context = context(live) + "_";
     let sql = format!(

@@ -9,7 +9,7 @@ use super::samples::{SampledCommit, Samples, bit};
 use crate::error::Result;
 use crate::schema::table::TableKind;
 use crate::sink::block::insert::month_of;
-use crate::sink::fill::lookup::may_have_expired;
+use crate::sink::fill::lookup::{least_retentions, may_have_expired};
 use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::retry::Backoff;
 use crate::sql::writer::{list, literal};
@@ -84,14 +84,7 @@ async fn look_up(connection: &Connection, mut commits: Vec<(usize, &mut SampledC
         return Ok(if_none_is_missing);
     }
 
-    let catalog = match connection.catalog().await {
-        Err(error) if error.is_transient() => return Err(error),
-        // An account that only writes to a cluster may be unable to read its catalog.
-        catalog => catalog.ok(),
-    };
-    for &kind in schema.table_kinds() {
-        let live = catalog.as_ref().and_then(|catalog| catalog.least_retention(&schema.local_name(kind)));
-        let retention = live.or(schema.options().ttl_seconds().filter(|_| kind.keeps_history()));
+    for (kind, retention) in least_retentions(connection).await? {
         for (_, commit) in commits.iter_mut().filter(|(_, commit)| may_have_expired(commit.millis, retention)) {
             commit.tables &= !bit(kind);
         }

@@ -9,13 +9,13 @@ use crate::sql::writer::literal;
 
 /// About the most bytes of keys in one piece. A query names its keys up to three times, and proxies often refuse a
 /// request of more than a megabyte.
-const BYTES_PER_PIECE: usize = 256 << 10;
+pub(crate) const BYTES_PER_PIECE: usize = 256 << 10;
 
 /// Selects these commits by their keys, whatever their `commit_time`.
-pub(crate) fn by_key(rows: &[Row<'_>], ttl_seconds: Option<u64>) -> Scope {
+pub(crate) fn by_key<'a>(keys: impl Iterator<Item = (&'a str, &'a str, u64)>, ttl_seconds: Option<u64>) -> Scope {
     // The keys go in one string, as SQL literals would take the server far longer to parse. A table function could
     // read that string too, but needs a grant.
-    let keys = literal(&Vec::from_iter(rows.iter().map(encoded_key)).join(","));
+    let keys = literal(&Vec::from_iter(keys.map(encoded_key)).join(","));
     let keys = format!("(SELECT splitByChar(' ', arrayJoin(splitByChar(',', {keys}))) AS k)");
     let ids = "decodeURLComponent(k[1]), decodeURLComponent(k[2])";
     Scope {
@@ -25,16 +25,16 @@ pub(crate) fn by_key(rows: &[Row<'_>], ttl_seconds: Option<u64>) -> Scope {
     }
 }
 
-fn encoded_key(row: &Row<'_>) -> String {
-    let mut key = String::with_capacity(row.tenant_id.len() + row.aggregate_id.len() + 24);
-    for id in [row.tenant_id, row.aggregate_id] {
+fn encoded_key((tenant_id, aggregate_id, version): (&str, &str, u64)) -> String {
+    let mut key = String::with_capacity(tenant_id.len() + aggregate_id.len() + 24);
+    for id in [tenant_id, aggregate_id] {
         id.chars().for_each(|c| match c {
             '%' | ' ' | ',' => key += &format!("%{:02X}", c as u8),
             _ => key.push(c),
         });
         key.push(' ');
     }
-    key + &row.version.to_string()
+    key + &version.to_string()
 }
 
 /// Selects these commits within their span of `commit_time`, so that the server reads no other months.
@@ -42,7 +42,7 @@ pub(crate) fn by_key_and_time(rows: &[Row<'_>], ttl_seconds: Option<u64>) -> Sco
     let times = || rows.iter().map(|row| row.millis);
     let [first, last] = [times().min(), times().max()]
         .map(|millis| format!("fromUnixTimestamp64Milli(toInt64({}), 'UTC')", millis.unwrap_or_default()));
-    let mut scope = by_key(rows, ttl_seconds);
+    let mut scope = by_key(rows.iter().map(key), ttl_seconds);
     scope.commits += &format!(" AND commit_time BETWEEN {first} AND {last}");
     scope
 }
@@ -59,7 +59,7 @@ pub(crate) async fn in_pieces<'a, T, F: Future<Output = Result<T>>>(
     while !unread.is_empty() {
         let mut bytes = 0;
         let fits = |row: &&Row<'_>| {
-            bytes += encoded_key(row).len() + 1;
+            bytes += encoded_key(key(row)).len() + 1;
             bytes <= BYTES_PER_PIECE
         };
         let (piece, rest) = unread.split_at(unread.iter().take_while(fits).count().clamp(1, size));

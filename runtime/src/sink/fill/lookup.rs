@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use super::copy::find_missing;
 use super::keys::{by_key_and_time, in_pieces};
 use crate::commit::row::borrowed_row::Row;
+use crate::drift::catalog::Catalog;
 use crate::error::Result;
 use crate::schema::catch_up::Scope;
 use crate::schema::table::TableKind;
@@ -35,15 +36,26 @@ pub(crate) struct Ttls {
 
 /// The TTLs that the tables have. An operator may have set others than the options name.
 pub(crate) async fn live_ttls(connection: &Connection) -> Result<Ttls> {
-    let schema = &connection.schema;
-    let catalog = match connection.catalog().await {
-        Err(error) if error.is_transient() => return Err(error),
-        // An account that only writes to a cluster may be unable to read its catalog.
-        catalog => catalog.ok(),
-    };
+    let (schema, catalog) = (&connection.schema, readable_catalog(connection).await?);
     let live = |kind| catalog.as_ref()?.ttl_seconds(&schema.local_name(kind));
     let ttl = |kind| live(kind).or(schema.options().ttl_seconds());
     Ok(Ttls { history: ttl(TableKind::History), events: ttl(TableKind::Events) })
+}
+
+/// Each table of commits, with the seconds for which it is sure to keep a commit if it has a TTL.
+pub(crate) async fn least_retentions(connection: &Connection) -> Result<Vec<(TableKind, Option<u64>)>> {
+    let (schema, catalog) = (&connection.schema, readable_catalog(connection).await?);
+    let live = |kind| catalog.as_ref()?.least_retention(&schema.local_name(kind));
+    let retention = |kind: TableKind| live(kind).or(schema.options().ttl_seconds().filter(|_| kind.keeps_history()));
+    Ok(schema.table_kinds().iter().map(|&kind| (kind, retention(kind))).collect())
+}
+
+/// An account that only writes to a cluster may be unable to read its catalog.
+async fn readable_catalog(connection: &Connection) -> Result<Option<Catalog>> {
+    match connection.catalog().await {
+        Err(error) if error.is_transient() => Err(error),
+        catalog => Ok(catalog.ok()),
+    }
 }
 
 /// The commits that some table lacks, although its TTL cannot have removed them.

@@ -47,7 +47,12 @@ impl Follower {
         }
         let (wake_ups, stop) = (WakeUps::default(), watch::Sender::new(false));
         let (reporter, progress) = watch::channel(Progress::default());
-        tokio::spawn(task::run(delivery, source, options, wake_ups.clone(), stop.subscribe(), reporter));
+        let is_running = Arc::clone(&delivery.connection.followers);
+        let task = task::run(delivery, source, options, wake_ups.clone(), stop.subscribe(), reporter);
+        tokio::spawn(async move {
+            let _is_running = is_running;
+            task.await;
+        });
         Ok(Self { wake_ups, stop, progress })
     }
 

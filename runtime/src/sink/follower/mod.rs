@@ -5,6 +5,7 @@ mod copy;
 pub(crate) mod handle;
 pub(crate) mod options;
 mod pace;
+pub(crate) mod read;
 mod reader;
 mod rebuild;
 pub(crate) mod source;

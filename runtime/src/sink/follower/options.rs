@@ -19,7 +19,7 @@ impl FollowOptions {
             name: name.into(),
             generation: 0,
             poll_interval: Duration::from_secs(1),
-            heartbeat: Duration::from_secs(30),
+            heartbeat: Duration::from_secs(45),
         }
     }
 
@@ -38,7 +38,7 @@ impl FollowOptions {
         self
     }
 
-    /// How often an idle follower writes its row, and looks whether the tables have lost rows. The default is 30
+    /// How often an idle follower writes its row, and looks whether the tables have lost rows. The default is 45
     /// seconds.
     ///
     /// An idle follower sends ClickHouse nothing else. To let a Cloud service go idle, make both this time and the

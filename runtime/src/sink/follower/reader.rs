@@ -1,21 +1,18 @@
 //! Reads the source and encodes batches, while the last batch is being stored.
 
-use std::iter::successors;
 use std::mem::take;
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use tokio::sync::{Mutex, mpsc};
 use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::Instrument;
 
+use super::read::{no_answer, read, source_panicked};
 use super::source::{Page, Source};
 use super::wake_ups::WakeUps;
-use crate::commit::row::borrowed_row::Refusal;
 use crate::error::{Error, ErrorKind};
 use crate::sink::block::insert::{self, Insert};
 use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
@@ -25,6 +22,8 @@ use crate::sink::server::retry::Backoff;
 const FULL_COMMITS: usize = 10_000;
 /// Nor does a batch take a further page once it has this many bytes of text.
 const FULL_BYTES: usize = 8 << 20;
+/// While the source has more, a batch waits this long for further pages. Small inserts cost the server far more.
+const LINGER: Duration = Duration::from_millis(500);
 /// A read that takes longer than this shows as the follower's last error.
 const SLOW_READ: Duration = Duration::from_secs(10);
 
@@ -40,6 +39,8 @@ pub(super) struct Batch {
     /// The next read has failed, or is slow. Unless the error is transient, this is the last batch.
     pub(super) error: Option<Error>,
     bytes: usize,
+    /// When the batch stops waiting for further pages. It is `None` until the first page.
+    due: Option<Instant>,
 }
 
 /// A source, and how to read it.
@@ -98,6 +99,7 @@ impl<S> Pass<S> {
         S: Source<T>,
     {
         let mut source = Arc::clone(&self.reader.source).lock_owned().await;
+        source.forget();
         let (mut backoff, mut limit, mut found_commits) = (Backoff::new(), self.reader.timeout, false);
         loop {
             let (wait, after) = (self.reader.wake_ups.last_wait(), self.position.clone());
@@ -112,6 +114,7 @@ impl<S> Pass<S> {
                     let has_moved = position.is_some() && position != after;
                     if has_moved {
                         found_commits = true;
+                        self.batch.due.get_or_insert_with(|| Instant::now() + LINGER);
                         for commit in commits {
                             self.batch.bytes += commit.row.as_row().size();
                             self.batch.rows.push(commit.row, &self.pool);
@@ -146,11 +149,16 @@ impl<S> Pass<S> {
     async fn await_read<R>(&mut self, read: impl Future<Output = R>) -> Option<R> {
         let (mut read, mut slow, mut is_reported) = (pin!(read), pin!(sleep(SLOW_READ)), false);
         loop {
+            let due = self.batch.due.or(self.batch.error.as_ref().map(|_| Instant::now()));
+            let slot = async {
+                sleep_until(due?).await;
+                self.batches.reserve().await.ok()
+            };
             tokio::select! {
                 biased;
                 page = &mut read => return Some(page),
-                slot = self.batches.reserve(), if self.batch.position.is_some() || self.batch.error.is_some() => {
-                    slot.ok()?.send(take(&mut self.batch).encode(self.reader.with_history));
+                slot = slot, if due.is_some() => {
+                    slot?.send(take(&mut self.batch).encode(self.reader.with_history));
                 }
                 () = &mut slow, if !is_reported => {
                     (self.batch.error, is_reported) = (Some(no_answer(SLOW_READ, self.position.as_deref())), true);
@@ -174,67 +182,9 @@ impl Batch {
     }
 }
 
-/// A place in the store, for a message.
-pub(super) fn place(after: Option<&str>) -> String {
-    after.map_or_else(|| "at its start".to_owned(), |position| format!("after the position {position:.200}"))
-}
-
-fn no_answer(within: Duration, after: Option<&str>) -> Error {
-    Error::new(
-        ErrorKind::Unavailable,
-        format!("the event store has not answered a read {} for {within:?}", place(after)),
-    )
-}
-
-fn source_panicked() -> Error {
-    Error::new(ErrorKind::EventStore, "the source panicked: see the panic's message")
-}
-
-/// Reads one page. Its error is transient if the follower should read again.
-async fn read<T, S: Source<T>>(source: &mut S, after: Option<&str>) -> Result<Page<T>, Error> {
-    let Ok(outcome) = AssertUnwindSafe(async { source.read(after).await }).catch_unwind().await else {
-        return Err(source_panicked());
-    };
-    let error = match outcome {
-        Ok(page) if !page.knows_position => {
-            let message = format!(
-                "the event store has not come as far as the follower's position, {:.200}, so the tables may have \
-                 commits that the store has lost: raise `FollowOptions::generation` to rebuild them from the store",
-                after.unwrap_or_default()
-            );
-            return Err(Error::new(ErrorKind::EventStore, message));
-        }
-        Ok(page) if page.position.as_deref() == after && !page.commits.is_empty() => {
-            let message =
-                format!("the source returned commits and the same position, {after:?}: return the position after them");
-            return Err(Error::new(ErrorKind::EventStore, message));
-        }
-        Ok(page) => return page.commits.iter().try_for_each(|commit| commit.check_size()).map(|()| page),
-        Err(error) => error,
-    };
-    let (is_permanent, error) = (source.is_permanent(&error), error.into());
-    let mut causes = successors(Some(&*error as &dyn std::error::Error), |error| error.source());
-    let refusal = causes
-        .clone()
-        .filter_map(|cause| cause.downcast_ref::<Error>())
-        .find(|cause| cause.kind() == ErrorKind::Commit);
-    if let Some(refusal) = refusal {
-        return Err(refusal.clone());
-    }
-    let kind = match is_permanent {
-        // A `#[error(transparent)]` wrapper hides a commit's error, and shows only that error's source.
-        _ if causes.any(|cause| cause.is::<Refusal>()) => ErrorKind::Commit,
-        true => ErrorKind::EventStore,
-        false => ErrorKind::Unavailable,
-    };
-    Err(Error::new(kind, format!("the event store failed {}: {error}", place(after))).with_source(error))
-}
-
 #[cfg(test)]
 mod tests {
     use std::collections::VecDeque;
-
-    use tokio::time::Instant;
 
     use super::*;
 
@@ -295,10 +245,11 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_page_does_not_wait_for_a_slow_read_after_it() {
+    async fn pages_share_a_batch_unless_the_next_read_is_slow() {
         let page = |position| Ok(Page::new(Vec::new(), position));
-        let mut running = Running::start([(Duration::ZERO, page("1")), (SLOW_READ / 2, page("2"))]);
-        for (position, expected) in [("1", Duration::ZERO), ("2", SLOW_READ / 2)] {
+        let mut running =
+            Running::start([(Duration::ZERO, page("1")), (LINGER / 2, page("2")), (SLOW_READ / 2, page("3"))]);
+        for (position, expected) in [("2", LINGER), ("3", LINGER / 2 + SLOW_READ / 2)] {
             let (batch, time) = running.next().await;
             assert_eq!((batch.position.as_deref(), time), (Some(position), expected));
         }

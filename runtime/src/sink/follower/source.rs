@@ -44,12 +44,16 @@ pub trait Source<T>: Send + 'static {
         let _ = error;
         false
     }
+
+    /// Drops whatever the source keeps from earlier reads, such as a cache of states. The follower calls this before it
+    /// reads again from its saved position, as after an erasure.
+    fn forget(&mut self) {}
 }
 
 /// What one [`Source::read`] found.
 #[must_use]
 pub struct Page<T> {
-    pub(super) commits: Vec<Commit<T>>,
+    pub(crate) commits: Vec<Commit<T>>,
     /// `None` if there was nothing to read.
     pub(super) position: Option<String>,
     pub(super) is_last: bool,
@@ -79,6 +83,26 @@ impl<T> Page<T> {
     /// [`generation`](crate::FollowOptions::generation).
     pub fn unknown_position() -> Self {
         Self { knows_position: false, ..Self::caught_up() }
+    }
+
+    /// The page's commits.
+    pub fn commits(&self) -> &[Commit<T>] {
+        &self.commits
+    }
+
+    /// The position after the commits. It is `None` if there was nothing to read.
+    pub fn position(&self) -> Option<&str> {
+        self.position.as_deref()
+    }
+
+    /// Whether the store had nothing after this page.
+    pub fn is_last(&self) -> bool {
+        self.is_last
+    }
+
+    /// Whether this page is [`unknown_position`](Self::unknown_position).
+    pub fn is_unknown_position(&self) -> bool {
+        !self.knows_position
     }
 }
 

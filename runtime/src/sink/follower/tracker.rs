@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::audits::Audits;
 use super::options::FollowOptions;
 use super::pace::Pace;
-use super::reader::place;
+use super::read::place;
 use super::status::Progress;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind, Result};

@@ -24,7 +24,7 @@ use crate::view::lineage::Occasion;
 /// How often one check may read the catalog and apply fixes. It needs more than three rounds only when writers race.
 const ROUNDS: usize = 10;
 
-/// How long a start or a write waits for a catch-up that it has started, so that a short catch-up is done when it returns.
+/// How long a start or a write waits for a catch-up that it has started, so that a short one is done by its end.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
 
 pub(crate) struct SchemaMonitor {

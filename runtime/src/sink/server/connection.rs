@@ -1,5 +1,6 @@
 //! Requests to the server, each with a time-out and with the settings that the guarantees need.
 
+use std::mem::{replace, take};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
@@ -58,6 +59,8 @@ pub(crate) struct Connection {
     pub(crate) schema: SinkSchema,
     pub(crate) stats: Arc<Counters>,
     pub(crate) replicas: Replicas,
+    /// Each running follower holds a clone.
+    pub(crate) followers: Arc<()>,
     /// The schema with the followers' table, once the sink has a follower.
     followed: OnceLock<SinkSchema>,
     client: Client,
@@ -76,7 +79,15 @@ impl Connection {
             client.set_setting(*name, *value);
         }
         let replicas = Replicas::new(is_replicated);
-        Self { schema, stats: Arc::default(), replicas, followed: OnceLock::new(), client, server: Mutex::default() }
+        Self {
+            schema,
+            stats: Arc::default(),
+            replicas,
+            followers: Arc::default(),
+            followed: OnceLock::new(),
+            client,
+            server: Mutex::default(),
+        }
     }
 
     /// A connection to other tables, with the same client and counters.
@@ -87,6 +98,11 @@ impl Connection {
     /// Makes later checks and plans include the followers' table.
     pub(crate) fn expect_followers(&self) {
         self.followed.get_or_init(|| self.schema.followed());
+    }
+
+    /// Whether a follower of this sink is running.
+    pub(crate) fn is_followed(&self) -> bool {
+        Arc::strong_count(&self.followers) > 1
     }
 
     /// The schema that checks and plans compare the server with.
@@ -114,6 +130,35 @@ impl Connection {
     /// Runs a query on any one replica, and returns each row as a tuple or an array.
     pub(crate) async fn query<R: DeserializeOwned>(&self, extent: Extent, sql: &str) -> Result<Vec<R>> {
         reply::rows(&self.fetch(&self.client_for(extent).await?, extent, sql).await?)
+    }
+
+    /// Runs a query of a whole table on any one replica, and passes its rows on in pieces of whole lines. If the
+    /// request is made again on another replica, `each` may get some rows twice.
+    pub(crate) async fn stream<F>(&self, sql: &str, each: impl Fn(Vec<u8>) -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        let client = self.client_for(Extent::WholeTable).await?;
+        let send = || async {
+            let mut cursor = self.for_one_request(&client).query_raw(sql).fetch_bytes(reply::FORMAT)?;
+            let (mut unread, mut is_first) = (Vec::new(), true);
+            loop {
+                let chunk = cursor.next().await?;
+                unread.extend_from_slice(chunk.as_deref().unwrap_or_default());
+                let end = if chunk.is_some() { unread.iter().rposition(|&byte| byte == b'\n') } else { None };
+                if end.is_none() && chunk.is_some() {
+                    continue;
+                }
+                let rest = unread.split_off(end.map_or(unread.len(), |end| end + 1));
+                let lines = replace(&mut unread, rest);
+                let rows = if take(&mut is_first) { reply::after_names(&lines).map(Vec::from) } else { Ok(lines) };
+                let outcome = async { each(rows?).await }.await;
+                if outcome.is_err() || chunk.is_none() {
+                    return Ok(outcome);
+                }
+            }
+        };
+        self.await_reply(send, self.timeout().max(LONG_TIMEOUT)).await?
     }
 
     /// Runs a query on each replica, and returns the rows of all answers.

@@ -4,6 +4,6 @@ pub(crate) mod connection;
 mod facts;
 pub(crate) mod failure;
 pub(crate) mod replicas;
-mod reply;
+pub(crate) mod reply;
 pub(crate) mod retry;
 mod settings;

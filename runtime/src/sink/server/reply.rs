@@ -11,10 +11,21 @@ pub(super) const FORMAT: &str = "JSONCompactEachRowWithNames";
 
 /// Each row as a tuple or an array.
 pub(super) fn rows<R: DeserializeOwned>(reply: &[u8]) -> Result<Vec<R>> {
-    let text = String::from_utf8_lossy(reply);
-    let mut lines = text.lines();
-    serde_json::from_str::<Vec<String>>(lines.next().unwrap_or_default()).map_err(|_| not_clickhouse())?;
-    lines.map(|line| serde_json::from_str(line).map_err(|_| not_clickhouse())).collect()
+    rows_without_names(after_names(reply)?)
+}
+
+/// What follows the line with the columns' names.
+pub(super) fn after_names(reply: &[u8]) -> Result<&[u8]> {
+    let names = reply.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+    serde_json::from_slice::<Vec<String>>(names).map_err(|_| not_clickhouse())?;
+    Ok(&reply[names.len()..])
+}
+
+pub(crate) fn rows_without_names<R: DeserializeOwned>(lines: &[u8]) -> Result<Vec<R>> {
+    String::from_utf8_lossy(lines)
+        .lines()
+        .map(|line| serde_json::from_str(line).map_err(|_| not_clickhouse()))
+        .collect()
 }
 
 #[cfg(test)]

@@ -1,0 +1,131 @@
+//! Hashes that tell whether two commits say the same.
+//!
+//! A `HashMap` or a `HashSet` is written in another order by each process, so equal commits need not have equal text.
+
+use std::collections::BTreeMap;
+
+use twox_hash::XxHash64;
+
+use super::owned_row::OwnedRow;
+use crate::commit::json::scanner::tokens;
+
+/// One number for each part of a commit.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Digest {
+    pub(crate) millis: i64,
+    /// Of the command's type and the four ids.
+    pub(crate) ids: u64,
+    /// Of the headers and `deleted`.
+    pub(crate) headers: u64,
+    pub(crate) state: u64,
+    /// The sum of the events' hashes, which is 0 without events.
+    pub(crate) events: u64,
+}
+
+/// Whether the order within a list counts. The order of an object's members never does.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Lists {
+    Ordered,
+    Unordered,
+}
+
+impl Lists {
+    pub(crate) fn of(row: &OwnedRow) -> Self {
+        if row.has_hash_order { Self::Unordered } else { Self::Ordered }
+    }
+}
+
+impl Digest {
+    pub(crate) fn of(row: &OwnedRow) -> Self {
+        let (lists, row) = (Lists::of(row), row.as_row());
+        let event = |(parts, sequence): ([&[u8]; 3], u64)| hash_event(sequence, parts, lists);
+        Self {
+            millis: row.millis,
+            ids: hash_texts(row.metadata().ids()),
+            headers: hash_headers(row.deleted, &row.metadata().headers),
+            state: hash_json(row.state(), lists),
+            events: row.events().zip(1..).map(event).fold(0, u64::wrapping_add),
+        }
+    }
+
+    /// The names of the parts that differ.
+    pub(crate) fn differences(&self, other: &Self) -> Vec<&'static str> {
+        let parts = [
+            ("state", self.state != other.state),
+            ("events", self.events != other.events),
+            ("time", self.millis != other.millis),
+            ("metadata", (self.ids, self.headers) != (other.ids, other.headers)),
+        ];
+        parts.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
+    }
+}
+
+pub(crate) fn hash_texts(texts: impl IntoIterator<Item = impl AsRef<[u8]>>) -> u64 {
+    texts.into_iter().fold(0, |seed, text| XxHash64::oneshot(seed, text.as_ref()))
+}
+
+pub(crate) fn hash_headers(deleted: bool, headers: &BTreeMap<String, String>) -> u64 {
+    chain(deleted.into(), hash_texts(headers.iter().flat_map(|(name, value)| [name, value])))
+}
+
+pub(crate) fn hash_event(sequence: u64, [name, revision, payload]: [&[u8]; 3], lists: Lists) -> u64 {
+    chain(chain(sequence, hash_texts([name, revision])), hash_json(payload, lists))
+}
+
+/// An open object or list.
+struct Compound {
+    is_object: bool,
+    hash: u64,
+    /// The hash of the key whose value comes next.
+    key: Option<u64>,
+}
+
+pub(crate) fn hash_json(json: &[u8], lists: Lists) -> u64 {
+    let mut open = vec![Compound { is_object: false, hash: json.len() as u64, key: None }];
+    for token in tokens(str::from_utf8(json).unwrap_or_default()) {
+        let value = match token {
+            "{" | "[" => {
+                open.push(Compound { is_object: token == "{", hash: 0, key: None });
+                continue;
+            }
+            "}" | "]" => XxHash64::oneshot(open.pop().map_or(0, |closed| closed.hash), token.as_bytes()),
+            _ => XxHash64::oneshot(0, token.as_bytes()),
+        };
+        let Some(outer) = open.last_mut() else { break };
+        match outer.key.take() {
+            Some(key) => outer.hash = outer.hash.wrapping_add(chain(key, value)),
+            None if outer.is_object => outer.key = Some(value),
+            None if lists == Lists::Unordered => outer.hash = outer.hash.wrapping_add(value),
+            None => outer.hash = chain(outer.hash, value),
+        }
+    }
+    open.first().map_or(0, |root| root.hash)
+}
+
+fn chain(first: u64, second: u64) -> u64 {
+    XxHash64::oneshot(first, &second.to_le_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_order_of_members_and_of_unordered_lists_does_not_count() {
+        let json = r#"{"a":[1,2],"b":{"c":3,"d":[{"e":4,"f":5},{"e":6,"f":7}]}}"#;
+        let are_equal = |other: &str| {
+            [Lists::Ordered, Lists::Unordered]
+                .map(|it| hash_json(json.as_bytes(), it) == hash_json(other.as_bytes(), it))
+        };
+        assert_eq!(are_equal(r#"{"b":{"d":[{"f":5,"e":4},{"e":6,"f":7}],"c":3},"a":[1,2]}"#), [true, true]);
+        assert_eq!(are_equal(&json.replace("1,2", "2,1")), [false, true]);
+        for (old, new) in
+            [(r#"4,"f":5"#, r#"5,"f":4"#), (r#"5},{"e":6,"f":7"#, r#"7},{"e":6,"f":5"#), ("[1,2]", "{1:2}")]
+        {
+            assert_eq!(are_equal(&json.replace(old, new)), [false, false], "{new}");
+        }
+        for cut in 0..json.len() {
+            assert_eq!([&json[..cut], &json[cut + 1..]].map(are_equal), [[false; 2]; 2]);
+        }
+    }
+}

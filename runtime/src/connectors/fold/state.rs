@@ -1,0 +1,74 @@
+//! What an application implements to have its events folded.
+
+use std::error::Error;
+
+use clickhouse_sink::{ClickHouseSink, Commit, Result, SinkEvent};
+use serde::de::DeserializeOwned;
+
+use super::log::RecordedEvent;
+
+/// A state that is made by applying events, starting from its `Default`.
+///
+/// Each recorded event gives one commit: the state after the event, and the event itself. The methods must give the
+/// same result for the same events every time. After you change a result, raise the follower's
+/// [`generation`](clickhouse_sink::FollowOptions::generation).
+///
+/// ```
+/// use clickhouse_sink::{ClickHouseSink, Fold, SinkEvent};
+/// use serde::{Deserialize, Serialize};
+///
+/// #[derive(Default, Serialize, ClickHouseSink)]
+/// #[sink(context = "bank", aggregate = "account", events = Booked)]
+/// struct Account {
+///     balance_cents: i64,
+/// }
+///
+/// #[derive(Serialize, Deserialize, SinkEvent)]
+/// struct Booked {
+///     cents: i64,
+/// }
+///
+/// impl Fold for Account {
+///     type Event = Booked;
+///
+///     fn apply(&mut self, event: &Booked) {
+///         self.balance_cents += event.cents;
+///     }
+/// }
+/// ```
+pub trait Fold: ClickHouseSink + Default + Send + 'static {
+    /// The aggregate's events, as they are today.
+    type Event: SinkEvent + DeserializeOwned;
+
+    /// Changes the state as the event says.
+    fn apply(&mut self, event: &Self::Event);
+
+    /// Whether this state's commit is marked as [deleted](Commit::deleted). By default none is.
+    fn is_deleted(&self) -> bool {
+        false
+    }
+
+    /// Turns a recorded event into today's events. By default, the payload is the JSON of one event. To upcast, return
+    /// any number of events. With none, the version still gets its commit.
+    ///
+    /// # Errors
+    ///
+    /// Any error stops the follower, whose own error names the stream and the version.
+    fn decode(recorded: &RecordedEvent) -> Result<Vec<Self::Event>, Box<dyn Error + Send + Sync>> {
+        Ok(vec![serde_json::from_str(&recorded.payload)?])
+    }
+}
+
+/// The [`Step`](super::page::Step) of a [`Fold`].
+pub(super) fn step<T: Fold>(state: &mut T, recorded: &RecordedEvent, commits: bool) -> Result<Option<Commit<T>>> {
+    let events = T::decode(recorded).map_err(|cause| {
+        let advice = "upcast it in `Fold::decode`, or leave other kinds of aggregate out of the source";
+        recorded.refuse(format_args!("does not decode ({cause}): {advice}")).with_source(cause)
+    })?;
+    events.iter().for_each(|event| state.apply(event));
+    let commit = || {
+        let commit = Commit::new(&recorded.aggregate_id, recorded.version, recorded.time, state)?;
+        events.iter().try_fold(commit.deleted(state.is_deleted()), Commit::typed_event)
+    };
+    commits.then(commit).transpose()
+}

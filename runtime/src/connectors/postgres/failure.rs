@@ -1,0 +1,22 @@
+//! PostgreSQL's errors, as errors that a follower retries or stops at.
+
+use clickhouse_sink::{Error, ErrorKind};
+
+/// The classes of error codes that no retry mends: an unsupported feature, bad data, a refused login, an unknown
+/// database or schema, and a bad statement or a missing grant.
+const LASTING: [&str; 6] = ["0A", "22", "28", "3D", "3F", "42"];
+
+pub(super) fn failed(cause: sqlx::Error) -> Error {
+    let is_lasting = match &cause {
+        sqlx::Error::Database(error) => error.code().is_some_and(|code| LASTING.iter().any(|it| code.starts_with(it))),
+        sqlx::Error::Configuration(_) | sqlx::Error::PoolClosed | sqlx::Error::ColumnDecode { .. } => true,
+        _ => false,
+    };
+    let kind = if is_lasting { ErrorKind::EventStore } else { ErrorKind::Unavailable };
+    Error::new(kind, format!("PostgreSQL: {cause}")).with_source(cause)
+}
+
+/// An error that says what to change in the table, or in its description.
+pub(super) fn refused(message: String) -> Error {
+    Error::new(ErrorKind::EventStore, message)
+}

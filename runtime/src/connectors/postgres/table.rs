@@ -1,0 +1,183 @@
+//! The description of a table of events.
+
+use std::fmt;
+
+use clickhouse_sink::{Error, Result};
+use sqlx::PgPool;
+
+use super::super::fold::log::{EventLog, EventPage, EventRange, RecordedEvent};
+use super::super::fold::source::FoldSource;
+use super::super::fold::state::Fold;
+use super::catalog::Catalog;
+use super::failure::failed;
+use super::log::Log;
+use super::names::{Names, Time};
+use super::statements::Statements;
+
+/// A table with a row for each event, which the application goes on writing as before.
+///
+/// Each setter takes a column's name as PostgreSQL has stored it, without quotes. The defaults are those of
+/// `postgres-es`. Run the [`migration`](Self::migration) once, and give the [`source`](Self::source) to a follower.
+/// The source needs only `SELECT` on the table.
+///
+/// ```no_run
+/// use clickhouse_sink::postgres::{EventTable, sqlx::PgPool};
+/// use clickhouse_sink::{Fold, FollowOptions, Sink};
+///
+/// async fn follow<Order: Fold>(pool: PgPool, sink: Sink<Order>) -> clickhouse_sink::Result<()> {
+///     let table = EventTable::new(pool, "events")
+///         .tenant("org").aggregate_id("stream").version("seq").time("created_at").payload("data")
+///         .only("kind", "order");
+///     println!("{}", table.migration());
+///     let follower = sink.follow(table.source::<Order>(), FollowOptions::new("orders"))?;
+///     follower.caught_up().await
+/// }
+/// ```
+#[derive(Clone)]
+pub struct EventTable {
+    pool: PgPool,
+    names: Names,
+    /// Made at the first read, and again after a failure.
+    statements: Option<Statements>,
+}
+
+impl EventTable {
+    /// The table of this name. `schema.table` names a table that is not on the search path. Nothing is read yet.
+    pub fn new(pool: PgPool, table: impl Into<String>) -> Self {
+        Self { pool, names: Names::of_postgres_es(table.into()), statements: None }
+    }
+
+    /// The table's schema. With this, a dot in either name is part of that name.
+    #[must_use]
+    pub fn schema(self, schema: impl Into<String>) -> Self {
+        self.with(|names| names.schema = Some(schema.into()))
+    }
+
+    /// The tenant, as text, a UUID or an integer. By default there is none.
+    #[must_use]
+    pub fn tenant(self, column: impl Into<String>) -> Self {
+        self.with(|names| names.tenant = Some(column.into()))
+    }
+
+    /// The aggregate's id, as text, a UUID or an integer. The default is `aggregate_id`.
+    #[must_use]
+    pub fn aggregate_id(self, column: impl Into<String>) -> Self {
+        self.with(|names| names.aggregate_id = column.into())
+    }
+
+    /// The event's place in its stream, which counts up from 0 or 1 without a gap. The default is `sequence`.
+    #[must_use]
+    pub fn version(self, column: impl Into<String>) -> Self {
+        self.with(|names| names.version = column.into())
+    }
+
+    /// The event's JSON, as `json`, `jsonb`, text or `bytea`. The default is `payload`.
+    #[must_use]
+    pub fn payload(self, column: impl Into<String>) -> Self {
+        self.with(|names| names.payload = column.into())
+    }
+
+    /// The event's time: a timestamp, or a value as [`time_in_metadata`](Self::time_in_metadata) reads it. A
+    /// `timestamp` without a zone is read as UTC. By default the time is in the metadata.
+    #[must_use]
+    pub fn time(self, column: impl Into<String>) -> Self {
+        self.with(|names| names.time = Time::Column(column.into()))
+    }
+
+    /// The key under which the metadata has the event's time. The default is `time`.
+    ///
+    /// The value is RFC 3339 text, or a Unix time from 2001 on, in seconds, milliseconds, microseconds or nanoseconds.
+    #[must_use]
+    pub fn time_in_metadata(self, key: impl Into<String>) -> Self {
+        self.with(|names| names.time = Time::Metadata(key.into()))
+    }
+
+    /// A JSON object, for [`FoldSource::with_metadata`]. The default is `metadata`, if the table has that column.
+    #[must_use]
+    pub fn metadata(self, column: impl Into<String>) -> Self {
+        self.with(|names| names.metadata = Some(column.into()))
+    }
+
+    /// The event's type, for [`Fold::decode`]. The default is `event_type`, if the table has that column.
+    #[must_use]
+    pub fn event_name(self, column: impl Into<String>) -> Self {
+        self.with(|names| names.event_name = Some(column.into()))
+    }
+
+    /// That type's version, for [`Fold::decode`]. The default is `event_version`, if the table has that column.
+    #[must_use]
+    pub fn event_revision(self, column: impl Into<String>) -> Self {
+        self.with(|names| names.event_revision = Some(column.into()))
+    }
+
+    /// Reads only the rows that have this value in this column, as when the table has several kinds of aggregate. After
+    /// several calls, a row must match them all.
+    #[must_use]
+    pub fn only(self, column: impl Into<String>, value: impl fmt::Display) -> Self {
+        self.with(|names| names.only.push((column.into(), value.to_string())))
+    }
+
+    /// The SQL that prepares the table, for `psql` or a migration tool. It adds the column `sink_xid`, which fills
+    /// itself with each insert's transaction id, and an index. It rewrites no row, and running it again is safe.
+    pub fn migration(&self) -> String {
+        self.names.migration()
+    }
+
+    /// The table's events, folded into states: for [`Sink::follow`](clickhouse_sink::Sink::follow) and
+    /// [`Sink::verify`](clickhouse_sink::Sink::verify).
+    pub fn source<T: Fold>(&self) -> FoldSource<T, Self> {
+        FoldSource::new(self.clone())
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Names)) -> Self {
+        change(&mut self.names);
+        Self { statements: None, ..self }
+    }
+
+    async fn log(&mut self) -> Result<Log<'_>> {
+        let statements = match self.statements.take() {
+            Some(statements) => statements,
+            None => {
+                let catalog = Catalog::read(&mut *self.pool.acquire().await.map_err(failed)?, &self.names).await?;
+                if !catalog.has_stream_index() {
+                    let (table, columns) = (self.names.table(), Vec::from_iter(self.names.key()));
+                    tracing::warn!(table, ?columns, "no index finds a stream's events: add one, or call `only`");
+                }
+                Statements::new(&catalog)?
+            }
+        };
+        Ok(Log { pool: &self.pool, names: &self.names, statements: self.statements.insert(statements) })
+    }
+
+    /// The table may have changed since it was checked, and a new check names the fix.
+    async fn explain(&mut self, error: Error) -> Error {
+        if error.is_transient() || self.statements.take().is_none() {
+            return error;
+        }
+        self.log().await.err().unwrap_or(error)
+    }
+}
+
+impl EventLog for EventTable {
+    async fn read(&mut self, after: Option<&str>, limit: usize) -> Result<EventPage> {
+        match self.log().await?.read(after, limit.clamp(1, i32::MAX as usize)).await {
+            Err(error) => Err(self.explain(error).await),
+            page => page,
+        }
+    }
+
+    async fn load(&mut self, ranges: &[EventRange], each: impl FnMut(RecordedEvent) + Send) -> Result<()> {
+        self.log().await?.load(ranges, each).await
+    }
+
+    async fn wait_for_writers(&mut self) -> Result<()> {
+        self.log().await?.wait_for_writers().await
+    }
+}
+
+/// Leaves out the pool, whose options have the password.
+impl fmt::Debug for EventTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EventTable").field("names", &self.names).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,104 @@
+//! What a verification has found.
+
+use std::fmt;
+
+/// How many commits are named for each kind of fault.
+const EXAMPLES: u64 = 5;
+
+/// What is wrong with a commit in one table. A commit counts under the last of its faults in this order.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fault {
+    /// With the names of the parts that differ.
+    Different(Vec<&'static str>),
+    Extra,
+    Missing,
+}
+
+/// How the tables differ from a source, in numbers of commits: the result of [`Sink::verify`](crate::Sink::verify).
+///
+/// Its `Display` gives the numbers, names the first few commits, and says how to mend the tables.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[must_use]
+pub struct Verification {
+    pub(super) commits: u64,
+    pub(super) pending: u64,
+    pub(super) expired: u64,
+    missing: u64,
+    extra: u64,
+    different: u64,
+    examples: Vec<String>,
+}
+
+impl Verification {
+    /// Whether no commit is missing, extra or different.
+    pub fn is_intact(&self) -> bool {
+        self.examples.is_empty()
+    }
+
+    /// The commits that the source has.
+    pub fn commits(&self) -> u64 {
+        self.commits
+    }
+
+    /// Commits that a table lacks. For the state table, only an aggregate's last commit counts.
+    pub fn missing(&self) -> u64 {
+        self.missing
+    }
+
+    /// Commits that a table has, and the source does not.
+    pub fn extra(&self) -> u64 {
+        self.extra
+    }
+
+    /// Commits that a table has with another state, other events, another time or other metadata.
+    pub fn different(&self) -> u64 {
+        self.different
+    }
+
+    /// Commits that a running follower had yet to store, or that the source got during the call. They are not missing.
+    pub fn pending(&self) -> u64 {
+        self.pending
+    }
+
+    /// Commits that the history lacks, and that its TTL may have removed. They are not missing.
+    pub fn expired(&self) -> u64 {
+        self.expired
+    }
+
+    /// For the first few commits with each kind of fault, a line with the commit's id, its fault and the tables.
+    pub fn examples(&self) -> &[String] {
+        &self.examples
+    }
+
+    /// Counts a commit, given its fault in each table that has one.
+    pub(super) fn add(&mut self, (tenant_id, aggregate_id, version): (&str, &str, u64), faults: &[(Fault, &str)]) {
+        let count = match faults.iter().map(|(fault, _)| fault).max() {
+            Some(Fault::Missing) => &mut self.missing,
+            Some(Fault::Extra) => &mut self.extra,
+            Some(Fault::Different(_)) => &mut self.different,
+            None => return,
+        };
+        *count += 1;
+        if *count <= EXAMPLES {
+            let faults = faults.iter().map(|(fault, table)| match fault {
+                Fault::Missing => format!("is missing from `{table}`"),
+                Fault::Extra => format!("is extra in `{table}`"),
+                Fault::Different(parts) => format!("differs in `{table}` ({})", parts.join(", ")),
+            });
+            self.examples.push(format!("{tenant_id}/{aggregate_id}@{version} {}", Vec::from_iter(faults).join(", ")));
+        }
+    }
+}
+
+impl fmt::Display for Verification {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { commits, pending, expired, missing, extra, different, examples } = self;
+        write!(f, "{commits} commits: {missing} missing, {extra} extra, {different} different")?;
+        write!(f, "; {pending} pending, {expired} expired")?;
+        examples.iter().try_for_each(|example| write!(f, "\n- {example}"))?;
+        if self.is_intact() {
+            return Ok(());
+        }
+        f.write_str("\nTo make the tables equal the source, raise `FollowOptions::generation`.")
+    }
+}

@@ -1,0 +1,161 @@
+//! The steps of a verification.
+
+use std::io;
+use std::mem::take;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::timeout;
+
+use super::compare::{Comparison, Retentions};
+use super::recheck::recheck;
+use super::record;
+use super::report::Verification;
+use super::sorter::Sorter;
+use crate::commit::builder::Commit;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sink::checkpoint::row::{Checkpoint, Phase};
+use crate::sink::checkpoint::table::{followers, running_followers};
+use crate::sink::fill::lookup::least_retentions;
+use crate::sink::follower::read::{no_answer, read};
+use crate::sink::follower::source::Source;
+use crate::sink::lock::lock;
+use crate::sink::server::connection::Connection;
+use crate::sink::server::reply::rows_without_names;
+
+/// A follower that has not written its row for this long counts as dead, and its lag as missing commits.
+const SIGN_OF_LIFE: Duration = Duration::from_secs(120);
+
+type SharedSorter = Arc<Mutex<Sorter>>;
+
+pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Source<T>) -> Result<Verification> {
+    // The tables have every commit up to these positions before they are read.
+    let positions = connection.with_retries(|| positions_of_followers(connection)).await?;
+    let sorter = SharedSorter::default();
+    let mut drain = Drain { connection, source: source.into(), sorter: &sorter, commits: 0 };
+    let (end, ()) = tokio::try_join!(drain.after(None, positions.contains(&None)), hash_tables(connection, &sorter))?;
+    // Any row that was read is of a commit that the source has by now.
+    let mut has_read_rest = false;
+    for position in positions.into_iter().flatten() {
+        match drain.after(Some(position), true).await {
+            // The position may be of another store, or of one that was restored since.
+            Err(error) if error.kind() == ErrorKind::EventStore => tracing::warn!(%error, "ignoring a follower"),
+            outcome => has_read_rest = outcome.map(|_| true)?,
+        }
+    }
+    if !has_read_rest {
+        drain.after(end, true).await?;
+    }
+    drop(drain);
+
+    let retentions = Retentions(connection.with_retries(|| least_retentions(connection)).await?);
+    let records = joined(spawn_blocking(move || take(&mut *lock(&sorter)).finish().map_err(file_failed))).await?;
+    let mut comparison = Comparison { records, retentions, report: Verification::default(), awaited_in_state: None };
+    loop {
+        let suspects;
+        let next = move || Ok((comparison.next_suspects().map_err(file_failed)?, comparison));
+        (suspects, comparison) = joined(spawn_blocking(next)).await?;
+        if suspects.is_empty() {
+            return Ok(comparison.report);
+        }
+        recheck(connection, &comparison.retentions, &suspects, &mut comparison.report).await?;
+    }
+}
+
+/// The position of each running follower.
+async fn positions_of_followers(connection: &Connection) -> Result<Vec<Option<String>>> {
+    let rows = followers(connection).await?.len();
+    if rows == 0 && connection.is_followed() {
+        // The sink's follower has yet to make its row.
+        return Ok(vec![None]);
+    }
+    let position = |checkpoint: Checkpoint| match checkpoint.phase {
+        Phase::Following => Ok(checkpoint.position),
+        _ => Err(Error::new(ErrorKind::Unavailable, "a rebuild is under way: verify once the follower has caught up")),
+    };
+    let running = running_followers(connection, SIGN_OF_LIFE).await?;
+    let mut positions = running.into_iter().map(position).collect::<Result<Vec<_>>>()?;
+    // A follower at the start would excuse every commit, also those that another follower has stored.
+    positions.retain(|position| position.is_some() || rows == 1);
+    Ok(positions)
+}
+
+async fn hash_tables(connection: &Connection, sorter: &SharedSorter) -> Result<()> {
+    let schema = &connection.schema;
+    for &kind in schema.table_kinds() {
+        let sql = record::hash_query(kind, &schema.qualified(schema.table_name(kind)));
+        let add = |lines: Vec<u8>| {
+            joined(add_to(sorter, move || {
+                Ok(rows_without_names(&lines)?.into_iter().map(|row| record::of_row(kind, row)).collect())
+            }))
+        };
+        // The sorter drops the records that a retry repeats.
+        connection.with_retries(|| connection.stream(&sql, add)).await?;
+    }
+    Ok(())
+}
+
+/// Reads the source into the sorter.
+struct Drain<'a, S> {
+    connection: &'a Connection,
+    source: tokio::sync::Mutex<S>,
+    sorter: &'a SharedSorter,
+    /// How many commits were read.
+    commits: u64,
+}
+
+impl<S> Drain<'_, S> {
+    /// Reads from this position to the end, and returns the position of the end.
+    async fn after<T: 'static>(&mut self, mut position: Option<String>, are_recent: bool) -> Result<Option<String>>
+    where
+        S: Source<T>,
+    {
+        let (limit, mut adding) = (self.connection.timeout(), None);
+        loop {
+            let after = position.as_deref();
+            let attempt = || async {
+                let read = timeout(limit, read(&mut *self.source.lock().await, after)).await;
+                read.unwrap_or_else(|_| Err(no_answer(limit, after)))
+            };
+            let page = self.connection.with_retries(attempt).await;
+            if let Some(earlier_page) = adding.take() {
+                joined(earlier_page).await?;
+            }
+            let page = page?;
+            let is_last = page.is_last() || page.position() == after;
+            position = page.position().map(str::to_owned).or(position);
+            let numbers = self.commits..;
+            self.commits += page.commits.len() as u64;
+            let record = move |(commit, number): (&Commit<T>, _)| record::of_commit(&commit.row, number, are_recent);
+            let task = add_to(self.sorter, move || Ok(page.commits.iter().zip(numbers).map(record).collect()));
+            if is_last {
+                return joined(task).await.map(|()| position);
+            }
+            adding = Some(task);
+            // A source in memory never waits, and must not keep the thread.
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+/// Makes records and adds them, on a thread that may block.
+fn add_to(
+    sorter: &SharedSorter,
+    make: impl FnOnce() -> Result<Vec<Vec<u8>>> + Send + 'static,
+) -> JoinHandle<Result<()>> {
+    let sorter = Arc::clone(sorter);
+    spawn_blocking(move || {
+        let records = make()?;
+        lock(&sorter).add(records).map_err(file_failed)
+    })
+}
+
+async fn joined<T>(task: JoinHandle<Result<T>>) -> Result<T> {
+    task.await.map_err(|cause| Error::new(ErrorKind::Stopped, format!("the verification was cut off: {cause}")))?
+}
+
+fn file_failed(cause: io::Error) -> Error {
+    let message = format!("`verify` cannot use its temporary file: set `TMPDIR` to a folder with free space: {cause}");
+    Error::new(ErrorKind::Options, message).with_source(cause)
+}

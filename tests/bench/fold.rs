@@ -1,0 +1,201 @@
+//! A first load and a verification of a table of events in PostgreSQL, which `.ci/services` installs.
+
+use std::convert::Infallible;
+use std::env;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use clickhouse_sink::postgres::{EventTable, sqlx::PgPool};
+use clickhouse_sink::{ClickHouseSink, Commit, EventLog, EventPage, Fold, FollowOptions};
+use clickhouse_sink::{Page, Sink, SinkEvent, SinkOptions, Source};
+use serde::{Deserialize, Serialize};
+use test_server::{Config, Database, Postgres, Server};
+
+use crate::measure::{Goal, medians, report, timed};
+
+const EVENTS: u64 = 1_000_000;
+
+/// How many events were applied.
+static FOLDED: AtomicU64 = AtomicU64::new(0);
+
+/// Its JSON has 360 bytes on average.
+#[derive(Clone, Default, Serialize, ClickHouseSink)]
+#[sink(context = "shop", aggregate = "order", events = OrderEvent)]
+struct Order {
+    customer_id: String,
+    email: String,
+    country: String,
+    total_cents: u64,
+    coupon: Option<String>,
+    lines: Vec<Line>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Line {
+    sku: String,
+    quantity: u64,
+    unit_cents: u64,
+}
+
+#[derive(Serialize, Deserialize, SinkEvent)]
+enum OrderEvent {
+    Placed { customer_id: String, email: String, country: String, lines: Vec<Line> },
+    LineSet { sku: String, quantity: u64, unit_cents: u64 },
+}
+
+impl Fold for Order {
+    type Event = OrderEvent;
+
+    fn apply(&mut self, event: &OrderEvent) {
+        FOLDED.fetch_add(1, Ordering::Relaxed);
+        match event {
+            OrderEvent::Placed { customer_id, email, country, lines } => {
+                (self.customer_id, self.email) = (customer_id.clone(), email.clone());
+                (self.country, self.lines) = (country.clone(), lines.clone());
+            }
+            &OrderEvent::LineSet { ref sku, quantity, unit_cents } => {
+                self.lines[quantity as usize % 4] = Line { sku: sku.clone(), quantity, unit_cents };
+            }
+        }
+        self.total_cents = self.lines.iter().map(|line| line.quantity * line.unit_cents).sum();
+    }
+}
+
+fn table(url: &str, name: &str) -> EventTable {
+    EventTable::new(PgPool::connect_lazy(url).unwrap(), name).time("created_at").only("aggregate_type", "order")
+}
+
+/// The aggregates take turns, in transactions of a hundred events. The migration comes before the events or after them.
+fn fill(postgres: &Postgres, name: &str, aggregates: u64, events: u64, is_migrated_first: bool) {
+    let line = "jsonb_build_object('sku', 'sku-' || 100000 + (random() * 50000)::int, \
+                'quantity', 1 + (random() * 8)::int, 'unit_cents', (random() * 20000)::int)";
+    let placed = format!(
+        "jsonb_build_object('customer_id', gen_random_uuid(), 'email', 'customer-' || n || '@mail.example.com', \
+         'country', 'DE', 'lines', jsonb_build_array({line}, {line}, {line}, {line}))"
+    );
+    let inserts = format!(
+        "DO $$ BEGIN FOR low IN 0..{events} - 1 BY 100 LOOP
+             INSERT INTO {name} SELECT 'order', 'order-' || left(md5((n % {aggregates})::text), 12), n / {aggregates} + 1,
+                 CASE WHEN n < {aggregates} THEN jsonb_build_object('Placed', {placed})
+                 ELSE jsonb_build_object('LineSet', {line}) END, to_timestamp(1767225600 + n * 0.997)
+             FROM generate_series(low, low + 99) n;
+             COMMIT;
+         END LOOP; END $$;"
+    );
+    let migration = table(&postgres.url(), name).migration();
+    let (first, second) = if is_migrated_first { (migration, inserts) } else { (inserts, migration) };
+    postgres.psql(&format!(
+        "CREATE TABLE {name} (aggregate_type text, aggregate_id text, sequence int8, payload jsonb, \
+         created_at timestamptz, PRIMARY KEY (aggregate_type, aggregate_id, sequence)); \
+         {first} {second} VACUUM ANALYZE {name}; CHECKPOINT"
+    ));
+}
+
+/// A commit's id, version, time, state and event.
+type Change = (String, u64, SystemTime, Order, OrderEvent);
+
+#[derive(Clone)]
+struct InMemory(Arc<[Change]>);
+
+impl InMemory {
+    async fn of(mut table: EventTable) -> Self {
+        let Ok(EventPage::Last(events, _)) = table.read(None, usize::MAX).await else { panic!("no events") };
+        let mut states = std::collections::HashMap::<_, Order>::new();
+        let commits = events.into_iter().map(|recorded| {
+            let event = serde_json::from_str(&recorded.payload).unwrap();
+            let state = states.entry(recorded.aggregate_id.clone()).or_default();
+            state.apply(&event);
+            (recorded.aggregate_id, recorded.version, recorded.time, state.clone(), event)
+        });
+        Self(commits.collect())
+    }
+}
+
+impl Source<Order> for InMemory {
+    type Error = Infallible;
+
+    async fn read(&mut self, after: Option<&str>) -> Result<Page<Order>, Infallible> {
+        let start = after.map_or(0, |position| position.parse().unwrap());
+        let end = self.0.len().min(start + 1000);
+        let commits = self.0[start..end].iter().map(|(id, version, time, state, event)| {
+            Commit::new(id, *version, *time, state).unwrap().typed_event(event).unwrap()
+        });
+        Ok(Page::new(commits.collect(), end.to_string()))
+    }
+}
+
+async fn load(sink: &Sink<Order>, source: impl Source<Order>) {
+    let follower = sink.follow(source, FollowOptions::new("orders")).unwrap();
+    follower.caught_up().await.unwrap();
+    follower.shutdown().await.unwrap();
+}
+
+async fn verify(sink: &Sink<Order>, source: impl Source<Order>) {
+    let found = sink.verify(source).await.unwrap();
+    assert!(found.is_intact(), "{found}");
+}
+
+pub async fn rates() {
+    for (name, is_migrated_first) in [("before", false), ("after", true)] {
+        let postgres = Postgres::start();
+        fill(&postgres, name, EVENTS / 10, EVENTS, is_migrated_first);
+        let table = table(&postgres.url(), name);
+        let in_memory = InMemory::of(table.clone()).await;
+        let (mut folded, mut verification) = (0, Duration::ZERO);
+        let [from_memory, from_postgres] = medians(1, async |side| {
+            let db = Database::new();
+            let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
+            if side == 0 {
+                return timed(load(&sink, in_memory.clone())).await;
+            }
+            FOLDED.store(0, Ordering::Relaxed);
+            let time = timed(load(&sink, table.source())).await;
+            folded = FOLDED.load(Ordering::Relaxed);
+            verification = timed(verify(&sink, table.source())).await;
+            time
+        })
+        .await;
+        println!("1,000,000 events of 100,000 aggregates, inserted {name} the migration");
+        println!("  events folded for each commit (goal <= 1.2): {:.2}", folded as f64 / EVENTS as f64);
+        report("rate of a first load / that from a source in memory", from_memory, from_postgres, Goal::AtLeast(0.5));
+        report("`verify` / a first load", verification, from_postgres, Goal::AtMost(1.0));
+    }
+}
+
+pub async fn memory() {
+    let (postgres, server) = (Postgres::start(), Server::start(&Config::default()));
+    println!("Peak memory of a process (goal: under 200 MB)");
+    for (aggregates, events) in [(EVENTS / 10, EVENTS / 5), (EVENTS, 2 * EVENTS)] {
+        let name = format!("of_{aggregates}");
+        fill(&postgres, &name, aggregates, events, true);
+        for work in ["load", "verify"] {
+            let arguments = [work, &postgres.url(), &format!("http://{}", server.address()), &name];
+            let child = Command::new(env::current_exe().unwrap()).args(arguments).output().unwrap();
+            assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stderr));
+            println!(
+                "  {work}, {events} events of {aggregates} aggregates: {}",
+                String::from_utf8_lossy(&child.stdout)
+            );
+        }
+    }
+}
+
+/// Whether this process was started by [`memory`].
+pub async fn run_as_child() -> bool {
+    let arguments = Vec::from_iter(env::args());
+    let [_, work @ ("load" | "verify"), postgres, url, name] = Vec::from_iter(arguments.iter().map(String::as_str))[..]
+    else {
+        return false;
+    };
+    let sink = Sink::connect(clickhouse::Client::default().with_url(url), SinkOptions::new(name)).await.unwrap();
+    let source = table(postgres, name).source();
+    if work == "load" {
+        load(&sink, source).await
+    } else {
+        verify(&sink, source).await
+    }
+    crate::memory::print_peak();
+    true
+}

@@ -1,0 +1,171 @@
+//! Tables as applications have them, and tables that cannot be followed.
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use clickhouse_sink::postgres::EventTable;
+use clickhouse_sink::postgres::sqlx::{self, PgPool};
+use clickhouse_sink::testing::assert_source;
+use clickhouse_sink::{Commit, Source};
+
+use crate::account::Account;
+use crate::support::{Store, assert_mentions, book};
+
+const UUID: &str = "('00000000-0000-0000-0000-00000000000' || id)::uuid";
+const TIME: &str = "'2026-01-01 01:00:00.123999+01'";
+
+/// Inserts fifty versions of three aggregates before the migration, and fifty after it. `values` may use `id`,
+/// `version` and `payload`. Returns the last commit.
+async fn follow(store: &Store, table: EventTable, name: &str, values: &str) -> Commit<Account> {
+    let insert = |versions| {
+        let payload = "jsonb_build_object('cents', version) payload";
+        let rows = format!("generate_series(1, 3) id, generate_series({versions}) version, {payload}");
+        store.postgres.psql(&format!("INSERT INTO {name} SELECT {values} FROM {rows}"))
+    };
+    let files = || store.postgres.psql("SELECT sum(relfilenode::int8) FROM pg_class WHERE relkind = 'r'");
+    insert("1, 50");
+    let before = files();
+    sqlx::raw_sql(&table.migration()).execute(&store.pool).await.unwrap();
+    store.postgres.psql(&table.migration());
+    assert_eq!(files(), before, "the migration has rewritten {name}");
+    insert("51, 100");
+
+    let mut commits = assert_source(table.source::<Account>().with_metadata().cache_bytes(300)).await;
+    for commit in &commits {
+        let last = commit.version();
+        let [cents, weighted] = [1, 2].map(|power| (1..=last).map(|version| version.pow(power)).sum::<u64>());
+        assert_eq!(commit.state_json(), format!(r#"{{"cents":{cents},"weighted":{weighted},"bookings":{last}}}"#));
+        assert_eq!(commit.commit_time(), UNIX_EPOCH + Duration::from_millis(1_767_225_600_123), "{name}");
+    }
+    assert_eq!(commits.len(), 300, "{name}");
+    commits.pop().unwrap()
+}
+
+#[tokio::test]
+async fn each_type_of_id_payload_and_time_is_read() {
+    let store = Store::without_tables();
+    for (id_type, id, last_id, payload_type, payload, time_type, time) in [
+        ("text", "'a,\"' || id", "a,\"3", "json", "payload::json", "timestamptz", TIME),
+        ("uuid", UUID, "00000000-0000-0000-0000-000000000003", "jsonb", "payload", "int8", "1767225600123"),
+        ("int8", "id * 5", "15", "text", "payload", "timestamp", "'2026-01-01 00:00:00.123'"),
+        ("char(3)", "'a' || id", "a3", "bytea", "payload::text::bytea", "text", "'2026-01-01T00:00:00.123Z'"),
+    ] {
+        store.postgres.psql(&format!(
+            "DROP TABLE IF EXISTS t; CREATE TABLE t (org {id_type}, aggregate_id {id_type}, sequence int2, \
+             payload {payload_type}, at {time_type}, UNIQUE (org, aggregate_id, sequence))"
+        ));
+        let table = EventTable::new(store.pool.clone(), "t").tenant("org").time("at");
+        let last = follow(&store, table, "t", &format!("{id}, {id}, version, {payload}, {time}")).await;
+        assert_eq!(last.commit_id(), format!("{last_id}/{last_id}@100"));
+    }
+}
+
+#[tokio::test]
+async fn the_tables_of_esrs_and_es_entity_are_read() {
+    let store = Store::without_tables();
+    store.postgres.psql(
+        "CREATE TABLE account_events (
+             id uuid PRIMARY KEY, aggregate_id uuid NOT NULL, payload jsonb NOT NULL,
+             occurred_on timestamptz NOT NULL DEFAULT current_timestamp, sequence_number int NOT NULL DEFAULT 1,
+             version int, UNIQUE (aggregate_id, sequence_number));
+         CREATE TABLE entity_events (
+             id uuid NOT NULL, sequence int NOT NULL, event_type varchar NOT NULL, event jsonb NOT NULL, context jsonb,
+             recorded_at timestamptz NOT NULL, UNIQUE (id, sequence))",
+    );
+    let esrs = EventTable::new(store.pool.clone(), "account_events").version("sequence_number").time("occurred_on");
+    let values = format!("gen_random_uuid(), {UUID}, payload, {TIME}, version, NULL");
+    assert_eq!(follow(&store, esrs.event_revision("version"), "account_events", &values).await.version(), 100);
+
+    let es_entity = EventTable::new(store.pool.clone(), "entity_events").aggregate_id("id").payload("event");
+    let context = r#"'{"correlation_id": "c-1", "user": {"id": 7}, "gone": null}'"#;
+    let values = format!("{UUID}, version, 'booked', payload, {context}, {TIME}");
+    let last = follow(&store, es_entity.time("recorded_at").metadata("context"), "entity_events", &values).await;
+    assert_eq!(
+        (last.get_correlation_id(), format!("{:?}", last.headers())),
+        ("c-1", r#"{"user": "{\"id\":7}"}"#.into())
+    );
+}
+
+#[tokio::test]
+async fn names_and_values_stay_text_in_a_partitioned_table_of_another_schema() {
+    let store = Store::without_tables();
+    let name = r#""A.b'"."ev""; DROP --$1\""#;
+    store.postgres.psql(&format!(
+        r#"CREATE SCHEMA "A.b'"; CREATE TYPE "k""" AS ENUM ('it''s \ $1', 'other');
+           CREATE TABLE {name} ("Kind'" "k""", "i""d" text, "order" int, "a b" jsonb, "$2" json) PARTITION BY HASH ("i""d");
+           CREATE TABLE even PARTITION OF {name} FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+           CREATE TABLE odd PARTITION OF {name} FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+           INSERT INTO {name} VALUES ('other', '1', 1, '[]', NULL)"#
+    ));
+    let table = EventTable::new(store.pool.clone(), r#"ev"; DROP --$1\"#).schema("A.b'").only("Kind'", r"it's \ $1");
+    let table = table.aggregate_id("i\"d").version("order").payload("a b").metadata("$2").time_in_metadata("'");
+    let values = r#"'it''s \ $1', id, version, payload, '{"''": 1767225600.123}'"#;
+    assert_eq!(follow(&store, table, name, values).await.headers()["'"], "1767225600.123");
+}
+
+async fn first_error(table: EventTable) -> String {
+    let (mut source, mut position) = (table.source::<Account>(), None::<String>);
+    loop {
+        match source.read(position.as_deref()).await {
+            Ok(page) => position = Some(page.position().expect("an error before the end").to_owned()),
+            Err(error) if source.is_permanent(&error) => return error.to_string(),
+            Err(error) => panic!("{error}"),
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_table_that_cannot_be_followed_gives_an_error_that_names_the_fix() {
+    let store = Store::unmigrated();
+    let (table, run) = (|| store.table(), |sql: &str| store.postgres.psql(sql));
+    book(&store.pool, "a", 1, 5).await;
+    assert_mentions(first_error(table()).await, &["lacks the column", &table().migration()]);
+    run(table().migration().split("--").next().unwrap());
+    assert_mentions(first_error(table()).await, &["lacks a valid index"]);
+    run(&table().migration());
+
+    let plain = EventTable::new(store.pool.clone(), "public.events");
+    for (table, parts) in [
+        (EventTable::new(store.pool.clone(), "Events"), ["no table \"Events\"", "`schema.table`"]),
+        (plain, ["no column \"aggregate_id\"", "`EventTable::aggregate_id` one of [\"created_at\", \"data\""]),
+        (table().time("at"), ["no column \"at\"", "`EventTable::time`"]),
+        (table().metadata("meta"), ["no column \"meta\"", "`EventTable::metadata`"]),
+        (table().metadata("stream"), ["not a JSON object", "`EventTable::metadata`"]),
+        (table().tenant("kind"), ["lacks a valid index", "REINDEX"]),
+        (table().version("stream"), ["has the type text", "a column of integers"]),
+        (table().time("seq"), ["version 1 of \"a\" in the tenant \"acme\" has no time", "column \"seq\""]),
+        (table().time_in_metadata("time"), ["has no time", "`EventTable::time`"]),
+        (table().payload("stream"), ["version 1 of \"a\"", "does not decode"]),
+        (table().only("seq", "one"), ["PostgreSQL", "\"one\""]),
+    ] {
+        assert_mentions(first_error(table).await, &parts);
+    }
+
+    run("CREATE ROLE reader LOGIN; GRANT SELECT ON events TO reader");
+    let url = store.postgres.url().replace("postgres@", "reader:hunter2@");
+    let as_reader = crate::account::accounts(PgPool::connect_lazy(&url).unwrap());
+    assert_eq!(assert_source(as_reader.source::<Account>()).await.len(), 1);
+    assert!(!format!("{as_reader:?}").contains("hunter2"));
+    run("ALTER TABLE events ENABLE ROW LEVEL SECURITY");
+    assert_mentions(first_error(as_reader).await, &["BYPASSRLS"]);
+
+    run("INSERT INTO pg_subscription_rel VALUES (1, 'events'::regclass, 'r')");
+    assert_mentions(first_error(table()).await, &["logical replica"]);
+    run("DELETE FROM pg_subscription_rel; ALTER TABLE events ADD metadata text DEFAULT 'no JSON, and not needed'");
+
+    let mut running = table().source::<Account>();
+    assert_eq!(running.read(None).await.unwrap().commits().len(), 1);
+    run("ALTER TABLE events DROP COLUMN sink_xid");
+    assert_mentions(running.read(None).await.unwrap_err(), &["`EventTable::migration()`"]);
+}
+
+#[tokio::test]
+async fn a_null_in_a_key_is_never_skipped() {
+    let store = Store::unmigrated();
+    store.postgres.psql(
+        "ALTER TABLE events DROP CONSTRAINT events_pkey, ALTER COLUMN org DROP NOT NULL;
+         INSERT INTO events (org, stream, seq, data) SELECT nullif(n, 500), 'a', 1, '{\"cents\": 1}'
+         FROM generate_series(1, 500) n",
+    );
+    store.postgres.psql(&store.table().migration());
+    assert_mentions(first_error(store.table()).await, &["has a NULL", "\"org\""]);
+}
