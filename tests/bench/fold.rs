@@ -20,7 +20,7 @@ const EVENTS: u64 = 1_000_000;
 /// How many events were applied.
 static FOLDED: AtomicU64 = AtomicU64::new(0);
 
-/// Its JSON has 360 bytes on average.
+/// Its JSON has about 360 bytes.
 #[derive(Clone, Default, Serialize, ClickHouseSink)]
 #[sink(context = "shop", aggregate = "order", events = OrderEvent)]
 struct Order {
