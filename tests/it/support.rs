@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use clickhouse_sink::{ClickHouseSink, Commit, DifferenceKind, Drift, Plan, Sink, SinkOptions};
 use serde::Serialize;
-use test_server::Database;
+pub use test_server::assert_mentions;
+use test_server::{Database, poll_until};
 use tracing::instrument::WithSubscriber;
 
 #[derive(Serialize, ClickHouseSink)]
@@ -114,22 +115,8 @@ pub async fn run_script(db: &Database, plan: &Plan) {
 }
 
 /// Polls until a background task has made the condition true.
-pub async fn eventually(what: &str, mut is_true: impl AsyncFnMut() -> bool) {
-    for _ in 0..3000 {
-        if is_true().await {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-    panic!("timed out waiting until {what}");
-}
-
-#[track_caller]
-pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
-    let text = text.to_string();
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is not in:\n{text}");
-    }
+pub async fn eventually(what: &str, is_true: impl AsyncFnMut() -> bool) {
+    poll_until(3000, what, is_true).await;
 }
 
 /// The result of the work, and what the work has logged.

@@ -5,7 +5,8 @@ use std::time::Duration;
 use clickhouse_sink::postgres::EventTable;
 use clickhouse_sink::postgres::sqlx::{self, PgExecutor, PgPool};
 use clickhouse_sink::{FollowOptions, Follower, Sink, SinkOptions};
-use test_server::{Database, Postgres};
+pub use test_server::assert_mentions;
+use test_server::{Database, Postgres, poll_until};
 
 use crate::account::{Account, accounts};
 
@@ -89,20 +90,6 @@ pub async fn book(database: impl PgExecutor<'_>, stream: &str, version: i32, cen
     try_book(database, stream, version, cents).await.unwrap();
 }
 
-pub async fn eventually(what: &str, mut is_true: impl AsyncFnMut() -> bool) {
-    for _ in 0..1500 {
-        if is_true().await {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-    panic!("timed out waiting until {what}");
-}
-
-#[track_caller]
-pub fn assert_mentions(text: impl ToString, parts: &[&str]) {
-    let text = text.to_string();
-    for part in parts {
-        assert!(text.contains(part), "{part:?} is not in:\n{text}");
-    }
+pub async fn eventually(what: &str, is_true: impl AsyncFnMut() -> bool) {
+    poll_until(1500, what, is_true).await;
 }

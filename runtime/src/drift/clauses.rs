@@ -2,9 +2,10 @@
 //! and target out of its SQL.
 
 use super::lexer::{Token, normalize, tokenize};
+use crate::model::calendar::SECONDS_PER_DAY;
 use crate::schema::ddl;
 
-const DAY: u64 = 86_400;
+const DAY: u64 = SECONDS_PER_DAY as u64;
 
 pub(super) struct Clauses(Vec<Token>);
 

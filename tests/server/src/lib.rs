@@ -9,6 +9,7 @@
 //! Everything here panics on failure, with a message that says what is missing: a test without its
 //! server must fail.
 
+mod checks;
 mod cluster;
 mod database;
 mod engine;
@@ -17,6 +18,7 @@ mod postgres;
 mod proxy;
 mod server;
 
+pub use crate::checks::{assert_mentions, poll_until};
 pub use crate::cluster::start_cluster;
 pub use crate::database::Database;
 pub use crate::engine::engine_version;

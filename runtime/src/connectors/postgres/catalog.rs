@@ -112,7 +112,7 @@ impl<'a> Catalog<'a> {
 
     fn check_migration(&self) -> Result<()> {
         let has_ids = |column: &Column| column.ty == "xid8" && column.default.as_deref() == Some(XID_DEFAULT);
-        let order = Vec::from_iter([XID].into_iter().chain(self.names.key()));
+        let order = Vec::from_iter(self.names.order());
         let lacks = if !self.columns.get(XID).is_some_and(has_ids) {
             format!("the column `{XID} xid8 DEFAULT {XID_DEFAULT}`")
         } else if !self.has_index(&order, |column| self.names.is_filtered_by(column)) {

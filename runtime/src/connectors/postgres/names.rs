@@ -61,13 +61,18 @@ impl Names {
         self.tenant.iter().chain([&self.aggregate_id, &self.version]).map(String::as_str)
     }
 
+    /// The columns that events are read in the order of. The migration's index ends in them.
+    pub(super) fn order(&self) -> impl Iterator<Item = &str> {
+        [XID].into_iter().chain(self.key())
+    }
+
     pub(super) fn is_filtered_by(&self, column: &str) -> bool {
         self.only.iter().any(|(name, _)| name == column)
     }
 
     pub(super) fn migration(&self) -> String {
         let (table, filters) = (self.table(), self.only.iter().map(|(column, _)| column.as_str()));
-        let columns = Vec::from_iter(filters.chain([XID]).chain(self.key()).map(identifier)).join(", ");
+        let columns = Vec::from_iter(filters.chain(self.order()).map(identifier)).join(", ");
         // Kinds of aggregate that are read through the same columns share the index.
         let hash = Sha256::digest(format!("{table} {columns}"));
         let index = String::from_iter(hash[..6].iter().map(|byte| format!("{byte:02x}")));

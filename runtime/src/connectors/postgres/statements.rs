@@ -37,7 +37,7 @@ impl Statements {
                 .map(|(name, text)| Ok((column(name), format!("{text}::{}", catalog.column(name, "new")?.ty))))
                 .collect()
         };
-        let order = Vec::from_iter([XID].into_iter().chain(names.key()).map(column));
+        let order = Vec::from_iter(names.order().map(column));
         let (ascending, descending) = (order.join(", "), order.join(" DESC, ") + " DESC");
         let place = String::from_iter(stream("$4::text", "$5::text")?.iter().map(|(_, value)| format!("{value}, ")));
         let place = format!("($3::text::xid8, {place}$6::int8)");

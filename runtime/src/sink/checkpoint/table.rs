@@ -201,13 +201,16 @@ pub(crate) async fn followers(connection: &Connection) -> Result<BTreeSet<String
     Ok(connection.query_each::<[String; 1]>(Extent::SomeRows, &sql).await?.into_iter().flatten().collect())
 }
 
-/// The checkpoint of each follower that has not stopped, and has written its row within this time.
-pub(crate) async fn running_followers(connection: &Connection, within: Duration) -> Result<Vec<Checkpoint>> {
-    let mut running = Vec::new();
-    for name in followers(connection).await? {
-        let (table, seconds) = (table(connection), within.as_secs());
-        let sql = format!("SELECT 1 FROM {table} WHERE name = {} AND seen_at > now() - {seconds}", literal(&name));
-        let row = Checkpoints { connection, name: &name }.load().await?;
+/// The checkpoint of each of these followers that has not stopped, and has written its row within this time.
+pub(crate) async fn running_followers(
+    connection: &Connection,
+    names: &BTreeSet<String>,
+    within: Duration,
+) -> Result<Vec<Checkpoint>> {
+    let (table, seconds, mut running) = (table(connection), within.as_secs(), Vec::new());
+    for name in names {
+        let sql = format!("SELECT 1 FROM {table} WHERE name = {} AND seen_at > now() - {seconds}", literal(name));
+        let row = Checkpoints { connection, name }.load().await?;
         if let Some(row) = row.filter(|row| !row.contents.freshness.has_stopped)
             && connection.has_rows(Extent::SomeRows, &sql).await?
         {

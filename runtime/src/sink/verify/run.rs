@@ -65,8 +65,8 @@ pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Sou
 
 /// The position of each running follower.
 async fn positions_of_followers(connection: &Connection) -> Result<Vec<Option<String>>> {
-    let rows = followers(connection).await?.len();
-    if rows == 0 && connection.is_followed() {
+    let names = followers(connection).await?;
+    if names.is_empty() && connection.is_followed() {
         // The sink's follower has yet to make its row.
         return Ok(vec![None]);
     }
@@ -74,10 +74,10 @@ async fn positions_of_followers(connection: &Connection) -> Result<Vec<Option<St
         Phase::Following => Ok(checkpoint.position),
         _ => Err(Error::new(ErrorKind::Unavailable, "a rebuild is under way: verify once the follower has caught up")),
     };
-    let running = running_followers(connection, SIGN_OF_LIFE).await?;
+    let running = running_followers(connection, &names, SIGN_OF_LIFE).await?;
     let mut positions = running.into_iter().map(position).collect::<Result<Vec<_>>>()?;
     // A follower at the start would excuse every commit, also those that another follower has stored.
-    positions.retain(|position| position.is_some() || rows == 1);
+    positions.retain(|position| position.is_some() || names.len() == 1);
     Ok(positions)
 }
 
