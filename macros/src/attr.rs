@@ -11,7 +11,7 @@ use syn::{Attribute, Error, LitInt, LitStr, Path, Result, Token, Type};
 
 /// The attributes of a state.
 pub const STATE: &[&str] =
-    &["context", "aggregate", "revision", "fingerprint", "stored", "history_views", "events", "comments"];
+    &["context", "aggregate", "revision", "fingerprint", "stored", "history_views", "timeline", "events", "comments"];
 /// The attributes of an event.
 pub const EVENT: &[&str] = &["name", "revision"];
 /// The attributes that say what a value's column is.
@@ -27,6 +27,8 @@ pub struct Attrs {
     pub aggregate: Option<LitStr>,
     pub revision: Option<u32>,
     pub fingerprint: Option<LitStr>,
+    /// Whether `stored` has the value `all`.
+    pub stores_all: bool,
     pub events: Vec<Type>,
     pub name: Option<LitStr>,
     pub krate: Option<Path>,
@@ -84,6 +86,12 @@ impl Attrs {
             "revision" => self.revision = Some(number(input, &key)?),
             "scale" => self.scale = Some(number(input, &key)?),
             "precision" => self.precision = Some(number(input, &key)?),
+            "stored" if input.peek(Token![=]) => {
+                if value::<Ident>(input, &key, "all")? != "all" {
+                    return Err(Error::new(key.span(), "expected `stored` or `stored = all`"));
+                }
+                self.stores_all = true;
+            }
             _ if input.peek(Token![=]) => return Err(Error::new(key.span(), format!("`{name}` takes no value"))),
             _ => {}
         }

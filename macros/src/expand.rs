@@ -86,24 +86,16 @@ fn state(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
 
     let (context, aggregate) = (&attrs.context, &attrs.aggregate);
     let revision = attrs.revision.iter();
-    let stored = attrs.has("stored").then(|| {
-        quote!(
-            const STORED: ::core::primitive::bool = true;
-        )
-    });
-    let comments = attrs.has("comments").then(|| {
-        quote!(
-            const COMMENTS: ::core::primitive::bool = true;
-        )
-    });
+    let flags =
+        [("STORED", attrs.has("stored")), ("STORED_ALL", attrs.stores_all), ("COMMENTS", attrs.has("comments"))];
+    let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| Ident::new(name, Span::call_site()));
     let capacity = capacity(input, describe);
     let views = views(input, describe);
     let omitted = omitted(&input.body);
     let items = quote! {
         const AGGREGATE_TYPE: &'static __crate::AggregateType = &__sink::aggregate_type(#context, #aggregate);
         #(const REVISION: ::core::primitive::u32 = #revision;)*
-        #stored
-        #comments
+        #(const #flags: ::core::primitive::bool = true;)*
         #views
         type Layout = #capacity;
         #omitted
@@ -146,16 +138,17 @@ fn capacity(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
 /// The constants that list the views, for a state that may have more views than the flat view. That includes every
 /// state with a nested type, because the derive cannot see whether that type has `rows`.
 fn views(input: &Input<'_>, describe: &Describer<'_>) -> Option<TokenStream> {
-    let has_history = input.attrs.has("history_views");
+    let (has_history, has_timeline) = (input.attrs.has("history_views"), input.attrs.has("timeline"));
     let has_nested = input.fields().any(Field::is_nested) || matches!(input.body, Body::Declared);
-    if !has_history && !has_nested && input.attrs.events.is_empty() {
+    if !has_history && !has_timeline && !has_nested && input.attrs.events.is_empty() {
         return None;
     }
     let types = input.attrs.events.iter().map(|ty| describe.mention(ty));
     let types = Vec::from_iter(types.map(|ty| quote!(<#ty as __crate::SinkEvent>::__TYPE)));
-    let (kinds, rows) = (if has_history { 3_usize } else { 1 }, count_rows(input, describe));
+    let (kinds, rows) = (1 + 2 * usize::from(has_history) + usize::from(has_timeline), count_rows(input, describe));
     Some(quote! {
         const __HISTORY_VIEWS: ::core::primitive::bool = #has_history;
+        const __TIMELINE: ::core::primitive::bool = #has_timeline;
         const __EVENT_TYPES: &'static [&'static __sink::EventType] = &[#(#types),*];
         const __VIEWS: &'static [__crate::View] =
             __sink::ViewList::<Self, { #kinds * (1 + #rows) #(+ #types.view_count)* }>::ALL;
@@ -246,7 +239,8 @@ fn state_checks(input: &Input<'_>) -> TokenStream {
     }
     let state = quote!(<#state as __crate::ClickHouseSink>);
     // `rows` inside a nested type is checked when `VIEWS` is built, so that other states pay nothing for it.
-    if !input.attrs.events.is_empty() || input.fields().any(|field| field.attrs.has("rows")) {
+    let has_rows = input.fields().any(|field| field.attrs.has("rows"));
+    if has_rows || !input.attrs.events.is_empty() || input.attrs.has("timeline") {
         checks.extend(check(ident, "check_views", &quote!(#state::__VIEWS)));
     }
     if let Some(pin) = &input.attrs.fingerprint {

@@ -70,6 +70,8 @@ pub use clickhouse;
 /// | `revision = N` | Orders definitions of the views: a higher one wins. The default is 0. |
 /// | `fingerprint = ".."` | Fails the build when any view would change, and prints the new value. |
 /// | `stored` | Computes the flat columns on insert. |
+/// | `stored = all` | Computes the columns of every view on insert. |
+/// | `timeline` | Adds a view of each version, with the times from and to which that version was the state. |
 /// | `history_views` | Adds typed views of every version, and of the state at any time. |
 /// | `events = Type`, `events = [A, B]` | Adds a typed view for each event of these [`SinkEvent`](macro@SinkEvent) types. |
 /// | `comments` | Makes doc comments the columns' comments. |

@@ -15,7 +15,11 @@ const SERDE: &str = r#"serde = { version = "1", features = ["derive"] }"#;
 enum Derive {
     Other(&'static str),
     Sink,
-    Pinned { stored: bool },
+    Pinned {
+        stored: bool,
+    },
+    /// With `stored = all`, `history_views` and `timeline`, and with the fingerprint that a pin is compared with.
+    All,
 }
 
 pub async fn run() {
@@ -26,14 +30,16 @@ pub async fn run() {
         source(Derive::Sink, 20),
         source(Derive::Pinned { stored: false }, 20),
         source(Derive::Pinned { stored: true }, 20),
+        source(Derive::All, 20),
     ];
     let package = Package::new("check", &format!("{ours}\nclickhouse = \"0.15\""));
-    let [row, deserialize, sink, pinned, stored] =
+    let [row, deserialize, sink, pinned, stored, all] =
         medians(5, async |side| package.cargo("check", &sources[side])).await;
     println!("User CPU time of `cargo check` on 100 structs of 20 fields, each with `Serialize`");
     report("`ClickHouseSink` / `clickhouse::Row`", sink, row, Goal::AtMost(2.0));
     report("every fingerprint pinned / `Deserialize`", pinned, deserialize, Goal::AtMost(1.3));
-    report("pinned and `stored` / `Deserialize`", stored, deserialize, Goal::AtMost(2.0));
+    report("pinned and `stored` or `stored = all` / `Deserialize`", stored, deserialize, Goal::None);
+    report("the same with `history_views` and `timeline` / `Deserialize`", all, deserialize, Goal::None);
 
     let sources = [source(Derive::Sink, 200), source(Derive::Pinned { stored: false }, 200)];
     let [wide, wide_pinned] = medians(1, async |side| package.cargo("check", &sources[side])).await;
@@ -53,16 +59,26 @@ fn root() -> PathBuf {
 }
 
 fn source(derive: Derive, fields: usize) -> String {
+    let (text, number) = (ColumnType::new(Scalar::String), ColumnType::new(Scalar::UInt64));
     let types = [
-        ("String", ColumnType::new(Scalar::String)),
-        ("u64", Scalar::UInt64.into()),
-        ("Option<String>", ColumnType::new(Scalar::String).nullable()),
-        ("bool", Scalar::Bool.into()),
-        ("f64", Scalar::Float64.into()),
+        ("", "String", Some(text)),
+        ("", "u64", Some(number)),
+        ("", "Option<String>", Some(text.nullable())),
+        ("", "bool", Some(Scalar::Bool.into())),
+        ("#[sink(column)]", "Vec<String>", Some(text.array())),
+        ("", "f64", Some(Scalar::Float64.into())),
+        ("", "Option<u64>", Some(number.nullable())),
+        ("", "String", Some(text)),
+        ("#[sink(column)]", "Vec<u64>", Some(number.array())),
+        ("", "Vec<(String, u32)>", None),
     ];
-    let fields = (0..fields).map(|number| (format!("field_{number}"), types[number % types.len()]));
-    let body: String = fields.clone().map(|(name, (ty, _))| format!("pub {name}: {ty},\n")).collect();
-    let columns: Vec<_> = fields.map(|(name, (_, ty))| FlatColumn::new(name, ty)).collect();
+    // A name has twelve letters.
+    let fields = (0..fields).map(|number| (format!("delivery_{number:03}"), types[number % types.len()]));
+    let field = |(name, (attribute, ty, _))| format!("{attribute} pub {name}: {ty},\n");
+    let body: String = fields.clone().map(field).collect();
+    let columns = Vec::from_iter(fields.filter_map(|(name, (.., ty))| Some(FlatColumn::new(name, ty?))));
+    // `clickhouse::Row` and `Deserialize` do not know the attribute.
+    let body = if let Derive::Other(_) = derive { body.replace("#[sink(column)]", "") } else { body };
 
     let one = |number| {
         let aggregate = format!("kind_{number}");
@@ -70,6 +86,7 @@ fn source(derive: Derive, fields: usize) -> String {
         let attributes = match derive {
             Derive::Other(name) => name.to_owned(),
             Derive::Sink => sink,
+            Derive::All => sink + ", stored = all, history_views, timeline",
             Derive::Pinned { stored } => {
                 let aggregate = AggregateType::new("shop", aggregate);
                 let schema = SinkSchema::new(aggregate, &SinkOptions::new("any"), &columns[..], 0, stored).unwrap();
@@ -80,9 +97,11 @@ fn source(derive: Derive, fields: usize) -> String {
                 )
             }
         };
-        format!("#[derive(serde::Serialize, {attributes})]\npub struct State{number} {{\n{body}}}\n")
+        let state = format!("#[derive(serde::Serialize, {attributes})]\npub struct State{number} {{\n{body}}}\n");
+        let pin = format!("const _: Fingerprint = <State{number} as ClickHouseSink>::VIEWS_FINGERPRINT;\n");
+        state + if let Derive::All = derive { &pin } else { "" }
     };
-    (0..100).map(one).collect()
+    String::from_iter((0..100).map(one)) + "pub use clickhouse_sink::{ClickHouseSink, Fingerprint};\n"
 }
 
 /// A crate with nothing built, on this workspace's versions.

@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkEvent, SinkOptions, SinkSchema, Source};
-use serde::Serialize;
+use clickhouse_sink::{Commit, FollowOptions, Page, Sink, SinkOptions, SinkSchema, Source};
 use test_server::{Config, Database, Proxy, Server};
 use tokio::time::{interval, sleep};
 
+use crate::eventful::Eventful;
 use crate::measure::{Goal, cpu_time, medians, report};
 use crate::orders::{Change, Order};
 
@@ -93,24 +93,6 @@ pub async fn wake_ups() {
     .await;
     println!("The server's CPU time for 15 seconds of 50 commands a second");
     report("with `wake` after each command / with polling alone", woken, polled, Goal::AtMost(2.0));
-}
-
-macro_rules! events {
-    ($($name:ident)*) => {
-        #[derive(Serialize, SinkEvent)]
-        #[expect(dead_code, reason = "only the views are needed")]
-        enum Event {
-            $($name { cents: u64, note: String }),*
-        }
-    };
-}
-
-events!(A0 A1 A2 A3 A4 A5 A6 A7 A8 A9 B0 B1 B2 B3 B4 B5 B6 B7 B8 B9 C0 C1 C2 C3 C4 C5 C6 C7 C8 C9);
-
-#[derive(Serialize, ClickHouseSink)]
-#[sink(context = "shop", aggregate = "eventful", events = Event)]
-struct Eventful {
-    cents: u64,
 }
 
 /// If the 50th aggregate starts as cheaply as the first, the cost of a first start grows in proportion.

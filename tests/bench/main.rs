@@ -3,17 +3,21 @@
 //! `cargo bench -p benchmarks`; add `-- <name>` for one of the parts that `main` names.
 
 mod baseline;
+mod baskets;
 mod command;
 mod commit;
 mod compile;
 mod erase;
+mod eventful;
 mod fold;
 mod guest;
 mod measure;
 mod memory;
 mod orders;
+mod past;
 mod query;
 mod server;
+mod stored;
 mod views;
 mod write;
 
@@ -29,6 +33,12 @@ async fn main() {
     }
     if is_chosen("views") {
         views::run().await;
+    }
+    if is_chosen("past") {
+        past::run().await;
+    }
+    if is_chosen("stored") {
+        stored::run().await;
     }
     if is_chosen("write") {
         write::against_the_bare_client().await;

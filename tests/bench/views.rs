@@ -1,45 +1,11 @@
 //! Each kind of typed view on a million commits, beside its plain definition and beside the JSON query that gives the
 //! same answer.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, UNIX_EPOCH};
-
-use clickhouse_sink::{ClickHouseSink, Commit, Sink, SinkEvent, SinkField, SinkOptions};
-use fastrand::Rng;
-use serde::Serialize;
+use clickhouse_sink::{ClickHouseSink, Sink, SinkOptions};
 use test_server::Database;
 
+use crate::baskets::{ORDERS, Order, VERSIONS, commits};
 use crate::measure::{Goal, medians, report, timed};
-
-const ORDERS: u64 = 250_000;
-const VERSIONS: u64 = 4;
-
-#[derive(Serialize, ClickHouseSink)]
-#[sink(context = "shop", aggregate = "order", history_views, events = Event)]
-struct Order {
-    email: String,
-    country: &'static str,
-    total_cents: u64,
-    #[sink(column)]
-    tags: Vec<&'static str>,
-    #[sink(column)]
-    fees: BTreeMap<&'static str, u64>,
-    #[sink(rows)]
-    lines: Vec<Line>,
-}
-
-#[derive(Clone, Serialize, SinkField)]
-struct Line {
-    sku: String,
-    quantity: u64,
-    unit_cents: u64,
-}
-
-#[derive(Serialize, SinkEvent)]
-enum Event {
-    LineAdded(Line),
-    Paid { reference: String, cents: u64 },
-}
 
 /// What is asked, of the view and by hand.
 const QUERIES: [(&str, &str, &str); 8] = [
@@ -100,7 +66,9 @@ pub async fn run() {
     let db = Database::new();
     let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
     for first in (0..ORDERS).step_by(12_500) {
-        sink.write(&Vec::from_iter((first..first + 12_500).flat_map(commits))).await.unwrap();
+        sink.write(&Vec::from_iter((first..first + 12_500).flat_map(|number| commits::<Order>(number, 18))))
+            .await
+            .unwrap();
     }
     for table in ["state_events", "state", "events"] {
         db.query(&format!("OPTIMIZE TABLE $db.shop_order_{table} FINAL")).await;
@@ -149,31 +117,4 @@ async fn race(db: &Database, what: &str, queries: [&str; 2], goal: Goal) {
 pub async fn make_rows_old(db: &Database, table: &str) {
     let change = "UPDATE state_fingerprint = '0000000000000000' WHERE 1 SETTINGS mutations_sync = 1";
     db.query(&format!("ALTER TABLE $db.{table} {change}")).await;
-}
-
-/// An order's commits, each of which adds a line and pays for it. They span two months.
-fn commits(number: u64) -> impl Iterator<Item = Commit<Order>> {
-    let mut rng = Rng::with_seed(number);
-    let mut order = Order {
-        email: format!("customer-{}@mail.example.com", rng.u32(..1_000_000)),
-        country: rng.choice(["AT", "BE", "CH", "DE", "DK"]).unwrap(),
-        total_cents: 0,
-        tags: vec![rng.choice(["web", "app"]).unwrap(), "standard"],
-        fees: [("tax", rng.u64(..500)), ("shipping", 490)].into(),
-        lines: Vec::new(),
-    };
-    (1..=VERSIONS).map(move |version| {
-        let line = Line {
-            sku: format!("sku-{:06}", rng.u32(..50_000)),
-            quantity: rng.u64(1..5),
-            unit_cents: rng.u64(100..20_000),
-        };
-        let paid =
-            Event::Paid { reference: format!("pay-{:016x}", rng.u64(..)), cents: line.quantity * line.unit_cents };
-        order.total_cents += line.quantity * line.unit_cents;
-        order.lines.push(line.clone());
-        let time = UNIX_EPOCH + Duration::from_secs(1_767_225_600 + number * 18 + version * 86_400);
-        let commit = Commit::new(format!("order-{number}"), version, time, &order).unwrap();
-        commit.typed_event(&Event::LineAdded(line)).unwrap().typed_event(&paid).unwrap()
-    })
 }

@@ -108,7 +108,7 @@ pub async fn scaling() {
 }
 
 /// Runs a load, which gives its own time. Merges are off, as they would take the cores from whichever side came next.
-async fn on_empty_tables(
+pub async fn on_empty_tables(
     db: &Database,
     aggregate: &str,
     commits: usize,

@@ -1,11 +1,13 @@
 //! Finding how a live schema differs, and fixing it.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::time::Duration;
 
 use clickhouse_sink::DifferenceKind::{self, *};
 use clickhouse_sink::{Catalog, ClickHouseSink, DdlMode, Drift, Sink, SinkOptions, Step};
 use serde::Serialize;
-use test_server::Database;
+use test_server::{Database, Proxy, Server};
 
 use crate::support::*;
 
@@ -359,4 +361,27 @@ async fn asking_whether_a_catch_up_is_needed_starts_none() {
     assert!(sink.needs_catch_up().await.unwrap());
     sink.check().await.unwrap();
     assert_eq!((counts(&db).await, sink.stats().needs_catch_up), ([1, 1, 0], true));
+}
+
+#[tokio::test]
+async fn the_periodic_check_reads_the_catalog_only_after_a_change() {
+    let (db, proxy) = (Database::embedded(), Proxy::start(Server::shared()).await);
+    let options = options(&db).check_interval(Duration::from_millis(100));
+    let _sink = Sink::<Order>::connect(proxy.client(), options).await.unwrap();
+    let skipped = Arc::new(AtomicU8::new(0));
+    let counter = Arc::clone(&skipped);
+    proxy.decide(move |request| {
+        match String::from_utf8_lossy(&request.body).contains("metadata_modification_time") {
+            true => _ = counter.fetch_add(1, Ordering::Relaxed),
+            false => counter.store(0, Ordering::Relaxed),
+        }
+        None
+    });
+    eventually("checks leave the catalog unread", async || skipped.load(Ordering::Relaxed) > 2).await;
+
+    let times = "SELECT sum(toUInt32(metadata_modification_time)) FROM system.tables WHERE database = '$db'";
+    let before = db.query(times).await;
+    db.query("ALTER TABLE $db.sales_order_state MODIFY SETTING non_replicated_deduplication_window = 0").await;
+    assert_ne!(db.query(times).await, before, "the server shows an `ALTER`");
+    eventually("the window is back", async || !objects(&db).await.contains("window = 0")).await;
 }

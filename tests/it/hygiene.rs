@@ -38,7 +38,7 @@ mod shadowed {
     pub(super) struct Wrapper<T>(T);
 
     #[derive(::clickhouse_sink::ClickHouseSink)]
-    #[sink(context = "test", aggregate = "shadowed", revision = 1, stored, history_views, events = Event, comments)]
+    #[sink(context = "test", aggregate = "shadowed", revision = 1, stored = all, timeline, history_views, events = Event, comments)]
     pub(super) enum State {
         Open {
             #[sink(expand)]
@@ -137,6 +137,6 @@ fn the_derives_work_there() {
         [("variant", false), ("status", true), ("status_Noted", true), ("declared", true), ("optional", true)]
     );
     assert_eq!(names(Linted::<'_, 1>::FLAT_COLUMNS), [("declared", false), ("optional", true), ("borrowed", false)]);
-    assert_eq!(names(shadowed::State::VIEWS[4].columns()), [("values", false)]);
+    assert_eq!(names(shadowed::State::VIEWS[5].columns()), [("values", false)]);
     assert_eq!(names(Generated::<u8>::FLAT_COLUMNS), [("value", true)]);
 }

@@ -21,6 +21,7 @@ mod own_server;
 mod replicated;
 mod schema;
 mod stored;
+mod stored_all;
 mod support;
 mod tables;
 mod values;

@@ -10,7 +10,7 @@ use crate::support::*;
 use crate::views::connect_with_views;
 
 #[derive(Serialize, ClickHouseSink)]
-#[sink(context = "sales", aggregate = "order", history_views, events = OrderEvent)]
+#[sink(context = "sales", aggregate = "order", timeline, history_views, events = OrderEvent)]
 struct Order {
     customer: &'static str,
     status: &'static str,
@@ -49,7 +49,7 @@ async fn write_orders(sink: &Sink<Order>) {
     sink.write(&[commit("a", 1, "Placed", 100), commit("a", 2, "Paid", 300)]).await.unwrap();
 }
 
-fn statements(page: &str, verb: &str) -> Vec<String> {
+pub fn statements(page: &str, verb: &str) -> Vec<String> {
     sql_in(page).filter(|sql| sql.starts_with(verb)).map(|sql| sql.replace("analytics.", "$db.")).collect()
 }
 
@@ -74,8 +74,12 @@ async fn each_query_gives_the_right_answer() {
             "shop\t300",
             "2026-01-02\t300",
             "tea\t2\na\t1",
-            "\ta\t100\n\tb\t20",
-            "Paid\t0\nPlaced\t48",
+            "a\t100\nb\t20",
+            "2026-01-01\t300\n2026-02-01\t300\n2026-03-01\t300",
+            "Paid\t83520\nPlaced\t2880",
+            "a\t2026-01-02 00:00:00.000\tPlaced\tPaid\t",
+            "shop\t300",
+            "a\t100\nb\t20",
             "Paid\t1\nPlaced\t3",
         ]
     );

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, UNIX_EPOCH};
 
-use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkOptions, Source, Topology};
+use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkEvent, SinkOptions, Source, Topology};
 use serde::Serialize;
 use test_server::{Database, Fault, Proxy, Server};
 
@@ -16,10 +16,13 @@ struct Order {
 }
 
 #[derive(Serialize, ClickHouseSink)]
-#[sink(context = "sales", aggregate = "order", revision = 1, stored)]
+#[sink(context = "sales", aggregate = "order", revision = 1, stored = all, timeline, events = Paid)]
 struct Stored {
     cents: u64,
 }
+
+#[derive(Serialize, SinkEvent)]
+struct Paid(u64);
 
 /// The first version of each of these orders, with one event.
 fn commits(numbers: Range<u64>, cents: u64) -> Vec<Commit<Order>> {
@@ -97,9 +100,15 @@ async fn every_write_reaches_every_server(servers: &[Server], databases: &[Datab
     }
     assert_everywhere(databases, "FINAL", 50, 200).await;
 
-    let upgraded = Sink::<Stored>::connect(servers[1].client(), options).await.unwrap();
+    let upgraded = Sink::<Stored>::connect(servers[1].client(), options.fixed_commit_times(true)).await.unwrap();
     sink.write(&commits(150..160, 5)).await.unwrap();
-    assert_everywhere(databases, "FINAL", 60, 250).await;
+    let commit = Commit::new("160", 1, UNIX_EPOCH, &Stored { cents: 6 }).unwrap().typed_event(&Paid(6)).unwrap();
+    upgraded.write(&[commit]).await.unwrap();
+    assert_everywhere(databases, "FINAL", 61, 256).await;
+    for db in databases {
+        assert_eq!(db.query("SELECT sum(cents) FROM $db.sales_order_timeline").await, "256");
+        assert_eq!(db.query("SELECT sum(Paid) FROM $db.sales_order_event_paid").await, "256");
+    }
     assert_eq!(upgraded.drift().await.unwrap().differences(), []);
 }
 

@@ -9,3 +9,4 @@ pub(crate) mod node;
 mod path;
 mod scalar;
 pub(crate) mod stored;
+pub(crate) mod table_column;

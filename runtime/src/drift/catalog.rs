@@ -43,8 +43,6 @@ pub(crate) struct Server {
     pub(crate) objects: BTreeMap<String, Object>,
     /// The views that have this aggregate's prefix and mention its tables, but that this writer's schema does not have.
     pub(crate) other_views: BTreeMap<String, Object>,
-    /// How many active parts of the state table hold each column. Empty unless the query was `query_with_parts`.
-    pub(crate) parts: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -66,6 +64,8 @@ pub(crate) struct Object {
     /// Each column's type, and `MATERIALIZED` or the like.
     pub(crate) columns: BTreeMap<String, (String, String)>,
     pub(crate) column_comments: BTreeMap<String, String>,
+    /// How many active parts hold each column. Empty unless the query was `query_with_parts`.
+    pub(super) parts: BTreeMap<String, u64>,
 }
 
 impl Object {
@@ -147,9 +147,9 @@ fn query(schema: &SinkSchema, with_parts: bool) -> String {
     ];
     if with_parts {
         facts.push(format!(
-            "SELECT ['parts', column, toString(count())] FROM system.parts_columns \
-             WHERE active AND database = {database} AND table = {} GROUP BY column",
-            literal(&schema.local_name(TableKind::State))
+            "SELECT ['parts', table, column, toString(count())] FROM system.parts_columns \
+             WHERE active AND database = {database} AND table IN ({}) GROUP BY table, column",
+            list([TableKind::State, TableKind::History].map(|kind| literal(&schema.local_name(kind))))
         ));
     }
     let facts = facts.join("\nUNION ALL ");
@@ -221,7 +221,9 @@ impl Server {
                     let view = Object { comment: comment.clone(), select: select.clone(), ..Object::default() };
                     server.other_views.insert(name.clone(), view);
                 }
-                ("parts", [column, count]) => drop(server.parts.insert(column.clone(), count.parse().ok()?)),
+                ("parts", [table, column, count]) => {
+                    server.objects.entry(table.clone()).or_default().parts.insert(column.clone(), count.parse().ok()?);
+                }
                 _ => return None,
             }
         }

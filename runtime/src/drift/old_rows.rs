@@ -6,12 +6,13 @@ use super::findings::ServerCheck;
 use super::fix::{Fix, Risk};
 use super::lexer::{Token, tokenize};
 use crate::column::flat_column::FlatColumn;
-use crate::column::stored::stored_name;
+use crate::column::stored::hash_in;
+use crate::column::table_column::TableColumn;
 use crate::schema::expected_view::ExpectedView;
 use crate::schema::table::TableKind;
 use crate::sql::writer::list;
-use crate::view::source::Origin;
 use crate::view::statement::FIXES;
+use crate::view::stored::columns::StoredView;
 
 /// What creating or replacing one view does to its readers.
 #[derive(Default)]
@@ -39,12 +40,12 @@ impl Effects {
         }
 
         let (mut changed, mut may_be_renamed, mut may_fail) = (Vec::new(), Vec::new(), false);
-        for column in expected.view.columns() {
+        for (column, stored) in expected.view.columns().iter().zip(StoredView::of(&expected.view).values) {
             let (name, ty) = (column.name(), column.ty());
             let change = match (old.iter().find(|(old, _)| old == name), live.columns.get(name)) {
                 (None, _) => "is new".to_owned(),
                 (_, Some((old, _))) if ty != old.as_str() => format!("changes from {old} to {ty}"),
-                (Some((_, expression)), _) if reads_as(column, expression) => continue,
+                (Some((_, expression)), _) if reads_as(column, &stored, expression) => continue,
                 _ => "reads other keys or forms".to_owned(),
             };
             let is_added_silently = change == "is new" && may_be_missing(column);
@@ -102,13 +103,8 @@ pub(super) fn describe_failures(cx: &ServerCheck<'_>, expected: &ExpectedView) -
     (!failures.is_empty()).then(|| format!("{} To fix that, {FIXES}.", failures.join(" ")))
 }
 
-/// The view of a past state can show any row of the history, so it has the failures of the history's view.
 fn failures<'a>(cx: &ServerCheck<'a>, expected: &ExpectedView) -> impl Iterator<Item = &'a Failure> {
-    let is_its_history = |other: &&ExpectedView| {
-        matches!(other.view.source.origin, Origin::History) && other.view.source.scope == expected.view.source.scope
-    };
-    let history = cx.schema.views.iter().find(is_its_history).filter(|_| expected.view.has_parameter());
-    let name = history.unwrap_or(expected).name.clone();
+    let name = cx.schema.first_with_same_rows(expected).name.clone();
     cx.catalog.failures.iter().flatten().filter(move |failure| failure.view == name)
 }
 
@@ -117,10 +113,10 @@ fn has_rows(cx: &ServerCheck<'_>) -> bool {
     cx.catalog.servers().filter_map(|server| server.objects.get(&table)).any(|table| table.has_rows)
 }
 
-/// Whether a live column reads the same keys in the same forms. The server prints SQL in its own way, so this compares
-/// only the strings.
-fn reads_as(column: &FlatColumn, live: &[Token]) -> bool {
-    live.contains(&Token::Word(stored_name(column)))
+/// Whether a live column reads the same keys in the same forms: it has the hash of the column's stored value in a name,
+/// or the same strings. The server prints all other SQL in its own way.
+fn reads_as(column: &FlatColumn, stored: &TableColumn, live: &[Token]) -> bool {
+    live.iter().any(|token| matches!(token, Token::Word(name) if name.contains(hash_in(&stored.name))))
         || literals(column).into_iter().all(|text| live.contains(&Token::Literal(text)))
 }
 

@@ -7,10 +7,17 @@ use super::fix::{Fix, Phase, Risk};
 use crate::schema::ddl;
 use crate::schema::table::TableKind;
 use crate::view::mark::has_checks;
+use crate::view::source::TIMELINE;
 
 pub(super) fn history_expires(cx: &ServerCheck<'_>) -> bool {
     let history = cx.server.objects.get(&cx.schema.local_name(TableKind::History));
     history.is_some_and(|history| Clauses::of(&history.engine_full).ttl() != Expiry::Never)
+}
+
+/// Whether a view that this writer's schema does not have shows past states.
+pub(super) fn needs_whole_history(cx: &ServerCheck<'_>, name: &str, live: &Object) -> bool {
+    let suffix = name.strip_prefix(&cx.schema.aggregate_type().name(TIMELINE));
+    live.has_parameter() || suffix.is_some_and(|suffix| suffix.is_empty() || suffix.starts_with("__"))
 }
 
 /// Drops a view that would give wrong answers under the TTL, and offers to drop a view that fails by itself.

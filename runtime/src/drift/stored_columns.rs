@@ -1,41 +1,63 @@
 //! Which stored columns a writer needs, and the optional steps that back-fill or drop stored columns.
 
+use std::collections::HashSet;
+
 use super::catalog::Object;
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
-use crate::column::stored::{is_check_name, is_stored_name};
+use crate::column::stored::is_stored_name;
+use crate::column::table_column::TableColumn;
 use crate::schema::ddl;
-use crate::schema::table::{Column, Table, TableKind};
+use crate::schema::expected_view::ExpectedView;
+use crate::schema::table::{Table, TableKind};
 use crate::sql::writer::{identifier, list};
-use crate::view::lineage::ViewAction;
+use crate::view::lineage::{FlatLineage, ViewAction};
 
-/// The stored columns that the flat view reads, or will read once this writer has replaced it. A writer that leaves the
-/// view alone needs no stored columns.
-pub(super) fn needed<'t>(cx: &ServerCheck<'_>, table: &'t Table) -> &'t [Column] {
-    if matches!(cx.flat_view_action, ViewAction::Leave | ViewAction::Refuse) { &[] } else { &table.stored }
+/// The stored columns that the views read, or will read once this writer has replaced them. A writer needs no stored
+/// columns for a view that it leaves alone.
+pub(super) fn needed(cx: &ServerCheck<'_>, table: &Table) -> Vec<TableColumn> {
+    let is_left = |action| matches!(action, ViewAction::Leave | ViewAction::Refuse);
+    let is_own = |view: &&ExpectedView| {
+        let lineage = cx.catalog.connected.objects.get(&view.name).map(|live| FlatLineage::parse(&live.comment));
+        !is_left(cx.flat_view_action) && !is_left(FlatLineage::decide(lineage.as_ref(), view.definition, cx.occasion))
+    };
+    let own = cx.schema.views.iter().filter(|view| view.stored.is_some()).filter(is_own);
+    let names = HashSet::<_>::from_iter(own.flat_map(ExpectedView::stored_columns).map(|column| &column.name));
+    table.stored.iter().filter(|column| names.contains(&column.name)).cloned().collect()
 }
 
-/// Offers to add the checks that only this writer's statement reads, where the flat view has this writer's definition.
+/// The names of the stored columns that a view's `SELECT` reads. There the table has the alias `s`.
+pub(super) fn read_by(select: &str) -> impl Iterator<Item = &str> {
+    let words = select.split([' ', ',', '(', ')']).filter_map(|word| word.strip_prefix("s."));
+    words.filter(|name| is_stored_name(name))
+}
+
+/// The stored columns that any live view of this table reads.
+fn read_now<'a>(cx: &ServerCheck<'a>, table: &Table) -> HashSet<&'a str> {
+    let (history, views) = (cx.schema.state_events_table(), cx.server.objects.values());
+    let reads_it = |view: &&Object| view.select.contains(history) == (table.kind == TableKind::History);
+    views.chain(cx.server.other_views.values()).filter(reads_it).flat_map(|view| read_by(&view.select)).collect()
+}
+
+/// Offers to add the columns that only this writer's statements read, where the flat view has this writer's definition.
 /// Returns the other stored columns that the writer needs, whose absence is drift.
-pub(super) fn offer_new_checks(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) -> Vec<Column> {
-    let (options, view) = (cx.schema.options(), cx.server.objects.get(cx.schema.state_flat_view()));
-    let is_missing = |column: &Column| !live.columns.contains_key(&column.name);
-    let is_new_check = |column: &Column| {
-        let is_unread = view.is_some_and(|view| !view.select.contains(&column.name));
-        cx.flat_view_action == ViewAction::Nothing && is_check_name(&column.name) && is_missing(column) && is_unread
+pub(super) fn offer_new_columns(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) -> Vec<TableColumn> {
+    let (needed, read) = (needed(cx, table), read_now(cx, table));
+    let is_missing = |column: &TableColumn| !live.columns.contains_key(&column.name);
+    let is_new = |column: &TableColumn| {
+        cx.flat_view_action == ViewAction::Nothing && is_missing(column) && !read.contains(column.name.as_str())
     };
-    let (new, others): (Vec<_>, Vec<_>) = needed(cx, table).iter().cloned().partition(is_new_check);
+    let (new, others): (Vec<_>, Vec<_>) = needed.iter().cloned().partition(is_new);
     if !new.is_empty() {
-        let add = Fix::new(Phase::Alter, Risk::Automatic, ddl::add_columns(options, table, &new));
-        cx.offer(format!("`{}` lacks the stored checks of the flat view's new statement", table.name), add);
+        let add = Fix::new(Phase::Alter, Risk::Automatic, ddl::add_columns(cx.schema.options(), table, &new));
+        cx.offer(format!("`{}` lacks the stored columns of the views' new statements", table.name), add);
     }
 
     // A stored value is only fast to read while its check is stored too.
-    let pairs = needed(cx, table)
-        .windows(2)
-        .filter(|pair| is_check_name(&pair[1].name) && is_missing(&pair[1]) && !is_missing(&pair[0]));
-    let unfilled = Vec::from_iter(pairs.map(|pair| &pair[1].name));
-    if live.has_rows && table.distributes.is_none() && !unfilled.is_empty() {
+    let pairs = cx.schema.views[0].stored.iter().flat_map(|flat| flat.values.iter().zip(&flat.checks));
+    let pairs = pairs.filter(|(value, check)| needed.contains(check) && is_missing(check) && !is_missing(value));
+    let unfilled = Vec::from_iter(pairs.map(|(_, check)| &check.name));
+    if live.has_rows && table.kind == TableKind::State && table.distributes.is_none() && !unfilled.is_empty() {
         let fill = Fix::new(Phase::BackFill, Risk::AutomaticIfGranted, [back_fill(cx, table, &unfilled)]);
         cx.offer(format!("old rows of `{}` have stored values without stored checks", table.name), fill);
     }
@@ -52,16 +74,16 @@ fn each(verb: &str, columns: &[&String]) -> String {
 
 /// Offers to back-fill the stored columns that old rows lack, and to drop the stored columns that nothing reads.
 pub(super) fn offer_clean_up(cx: &mut ServerCheck<'_>) {
-    let (schema, server) = (cx.schema, cx.server);
-    let view = server.objects.get(schema.state_flat_view()).map_or("", |view| &view.select);
     // In reverse, so that a column is dropped from a `Distributed` table before it is dropped from the local tables.
-    for table in schema.tables().iter().rev().filter(|table| table.kind == TableKind::State) {
-        let Some(live) = server.objects.get(&table.name) else { continue };
-        let all_parts = server.parts.get("state");
-        let is_unfilled = |name: &&String| !live.columns.contains_key(*name) || server.parts.get(*name) < all_parts;
-        let mut unfilled: Vec<_> = needed(cx, table).iter().map(|column| &column.name).filter(is_unfilled).collect();
+    for table in cx.schema.tables().iter().rev() {
+        let Some(live) = cx.server.objects.get(&table.name) else { continue };
+        let needed = needed(cx, table);
+        let is_unfilled =
+            |name: &&String| !live.columns.contains_key(*name) || live.parts.get(*name) < live.parts.get("state");
+        let mut unfilled: Vec<_> = needed.iter().map(|column| &column.name).filter(is_unfilled).collect();
         let planned = cx.findings.fixes.iter().filter(|fix| fix.phase == Phase::BackFill);
-        unfilled.retain(|name| !planned.clone().any(|fix| fix.statements[0].contains(*name)));
+        let is_planned = |name: &String| planned.clone().any(|fix| fix.statements[0].contains(name));
+        unfilled.retain(|name| table.kind != TableKind::State || !is_planned(name));
         if live.has_rows && table.distributes.is_none() && !unfilled.is_empty() {
             let fill = back_fill(cx, table, &unfilled);
             let reason =
@@ -69,14 +91,13 @@ pub(super) fn offer_clean_up(cx: &mut ServerCheck<'_>) {
             cx.offer(reason, Fix::new(Phase::CleanUp, Risk::Offered, [fill]));
         }
 
-        let is_read =
-            |name: &String| view.contains(name.as_str()) || table.stored.iter().any(|column| column.name == *name);
+        let mut read = read_now(cx, table);
+        read.extend(table.stored.iter().map(|column| column.name.as_str()));
         let stored = live.columns.iter().filter(|(name, (_, kind))| kind == "MATERIALIZED" && is_stored_name(name));
-        let unread: Vec<_> = stored.map(|(name, _)| name).filter(|name| !is_read(name)).collect();
+        let unread: Vec<_> = stored.map(|(name, _)| name).filter(|name| !read.contains(name.as_str())).collect();
         if !unread.is_empty() {
-            let drop = ddl::alter(schema.options(), &table.name, &each("DROP COLUMN IF EXISTS", &unread));
-            let reason =
-                format!("`{}` has stored columns that neither the flat view nor this writer reads", table.name);
+            let drop = ddl::alter(cx.schema.options(), &table.name, &each("DROP COLUMN IF EXISTS", &unread));
+            let reason = format!("`{}` has stored columns that neither a view nor this writer reads", table.name);
             cx.offer(reason, Fix::new(Phase::CleanUp, Risk::Destructive, [drop]));
         }
     }

@@ -1,4 +1,4 @@
-//! How a table's TTL and deduplication window can differ from the expected ones.
+//! How a table's TTL and settings can differ from the expected ones.
 
 use super::clauses::{Clauses, Expiry};
 use super::difference::{DifferenceKind as Kind, Severity};
@@ -14,6 +14,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) 
     }
     check_window(cx, table, clauses);
     check_window_age(cx, table, clauses);
+    offer_compact_inserts(cx, table, clauses);
 }
 
 fn check_ttl(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
@@ -90,5 +91,16 @@ fn check_window_age(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) 
         let fix = Fix::new(Phase::Alter, Risk::Automatic, [ddl::alter(cx.schema.options(), &table.name, &change)]);
         let detail = format!("may forget an insert in less than a week, as `{setting}` is not {expected}");
         cx.report(Kind::DeduplicationWindow, &table.name, Severity::Harmless, detail, Some(fix));
+    }
+}
+
+/// An operator's own value stays.
+fn offer_compact_inserts(cx: &mut ServerCheck<'_>, table: &Table, clauses: &Clauses) {
+    let (setting, rows) = ddl::COMPACT_INSERTS;
+    if table.wants_compact_inserts() && clauses.setting(setting).is_none() && !cx.is_outdated() {
+        let change = format!("MODIFY SETTING {setting} = {rows}");
+        let fix =
+            Fix::new(Phase::Alter, Risk::AutomaticIfGranted, [ddl::alter(cx.schema.options(), &table.name, &change)]);
+        cx.offer(format!("inserts into `{}` write a file for each stored column", table.name), fix);
     }
 }

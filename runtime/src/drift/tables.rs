@@ -8,9 +8,10 @@ use super::fix::{Fix, Phase, Risk};
 use super::lexer::same_sql;
 use super::{replicas, stored_columns, table_settings};
 use crate::column::stored::is_stored_name;
+use crate::column::table_column::TableColumn;
 use crate::schema::catch_up::COPY_SETTINGS;
 use crate::schema::ddl;
-use crate::schema::table::{Column, OPTIONAL_FOLLOWER_COLUMNS, Table, TableKind};
+use crate::schema::table::{OPTIONAL_FOLLOWER_COLUMNS, Table, TableKind};
 use crate::sql::writer::{list, literal};
 
 pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
@@ -24,7 +25,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     let can_alter = check_engine_and_keys(cx, table, live, &clauses) && has_key_types(table, live);
     let columns = offer_optional_columns(cx, table, live);
     check_columns(cx, table, live, &columns, severity(table), can_alter);
-    let stored = stored_columns::offer_new_checks(cx, table, live);
+    let stored = stored_columns::offer_new_columns(cx, table, live);
     check_columns(cx, table, live, &stored, Severity::BreaksQueries, can_alter);
     if can_alter && table.distributes.is_none() {
         table_settings::check(cx, table, &clauses);
@@ -32,9 +33,9 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
 }
 
 /// Offers to add the optional columns that the table lacks. Returns the table's other columns, whose absence is drift.
-fn offer_optional_columns(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) -> Vec<Column> {
-    let lacks = |live: &Object, column: &Column| !live.columns.contains_key(&column.name);
-    let is_optional = |column: &Column| OPTIONAL_FOLLOWER_COLUMNS.contains(&column.name.as_str());
+fn offer_optional_columns(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) -> Vec<TableColumn> {
+    let lacks = |live: &Object, column: &TableColumn| !live.columns.contains_key(&column.name);
+    let is_optional = |column: &TableColumn| OPTIONAL_FOLLOWER_COLUMNS.contains(&column.name.as_str());
     let (missing, others): (Vec<_>, Vec<_>) =
         table.kind.columns().into_iter().partition(|column| is_optional(column) && lacks(live, column));
     // A `Distributed` table must not have a column that one of its shards lacks.
@@ -55,7 +56,7 @@ fn severity(table: &Table) -> Severity {
 }
 
 fn create(cx: &ServerCheck<'_>, table: &Table) -> Vec<String> {
-    let table = Table { stored: stored_columns::needed(cx, table).to_vec(), ..table.clone() };
+    let table = Table { stored: stored_columns::needed(cx, table), ..table.clone() };
     let options = cx.schema.options();
     // A replicated table is created with its stored columns.
     let stored = if options.topology.replicated { &[] } else { &table.stored[..] };
@@ -135,7 +136,7 @@ fn check_columns(
     cx: &mut ServerCheck<'_>,
     table: &Table,
     live: &Object,
-    expected: &[Column],
+    expected: &[TableColumn],
     severity: Severity,
     can_alter: bool,
 ) {
@@ -173,7 +174,8 @@ fn check_columns(
 /// altered.
 fn has_key_types(table: &Table, live: &Object) -> bool {
     let keys = [table.kind.sorting_key(), table.kind.partition_key(), table.kind.version_column()];
-    let is_key = |column: &&Column| table.distributes.is_none() && keys.iter().any(|key| key.contains(&column.name));
+    let is_key =
+        |column: &&TableColumn| table.distributes.is_none() && keys.iter().any(|key| key.contains(&column.name));
     table
         .kind
         .columns()

@@ -6,8 +6,8 @@ use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
 use super::old_rows::{Effects, describe_failures};
-use super::past_states::{drop_under_ttl, history_expires};
-use crate::column::stored::is_stored_name;
+use super::past_states::{drop_under_ttl, history_expires, needs_whole_history};
+use super::stored_columns;
 use crate::schema::ddl;
 use crate::schema::expected_view::ExpectedView;
 use crate::view::lineage::{FlatLineage, Occasion, ViewAction};
@@ -18,10 +18,10 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let has_ttl = history_expires(cx);
     for expected in &schema.views {
         match cx.server.objects.get(&expected.name) {
-            Some(live) if has_ttl && expected.view.has_parameter() && is_ours(cx, live) => {
+            Some(live) if has_ttl && expected.view.needs_whole_history() && is_ours(cx, live) => {
                 drop_under_ttl(cx, &expected.name, live)
             }
-            _ if has_ttl && expected.view.has_parameter() => {}
+            _ if has_ttl && expected.view.needs_whole_history() => {}
             Some(live) => check_live(cx, expected, live),
             // An outdated writer creates no view, since the newer writer may have removed the view on purpose. A server
             // that DDL does not reach gets its views from the writers that connect to that server.
@@ -41,7 +41,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             .last()
             .is_some_and(|last| last.revision > schema.revision());
         match is_ours(cx, live) {
-            true if has_ttl && live.has_parameter() => drop_under_ttl(cx, name, live),
+            true if has_ttl && needs_whole_history(cx, name, live) => drop_under_ttl(cx, name, live),
             // No sink drops the view, because someone may still query it. An outdated writer offers nothing, because it
             // cannot tell which views the newer writer wants.
             true if !is_newer && !cx.is_outdated() && cx.is_reached_by_ddl() => {
@@ -78,7 +78,7 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
             return cx.report(Kind::HandWrittenView, name, Severity::BreaksQueries, detail, fix);
         }
         ViewAction::Leave => {
-            if let Some(column) = absent_stored_column(cx, &live.select) {
+            if let Some(column) = absent_stored_column(cx, expected, live) {
                 let detail = format!("reads the missing column `{column}`: start the newer writer that made it");
                 // Only the newer writer can fix this, so the difference must not stop the outdated writer.
                 cx.report(Kind::MissingColumn, name, Severity::Harmless, detail, Some(take_over(cx, expected, live)));
@@ -112,7 +112,7 @@ fn check_statement(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Obj
         LiveStatement::EarlierForm => Some("has the statement of an earlier release, which can read an old row wrong"),
         // Only at start-up, or writers with different defaults would replace each other's view at every check.
         LiveStatement::Different if cx.occasion == Occasion::StartUp => {
-            Some("does not read old rows as this writer's type does")
+            Some("differs from this writer's view in a default, in `stored = all` or in `fixed_commit_times`")
         }
         LiveStatement::Different | LiveStatement::Same => None,
     };
@@ -185,10 +185,8 @@ fn take_over(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &Object) -> Fi
     Fix::new(Phase::View, Risk::Destructive, Vec::from_iter(add_columns.chain(replace(cx, expected, live).statements)))
 }
 
-/// A stored column that this `SELECT` reads and the state table lacks, as when an older writer recreated the table. In
-/// a view's `SELECT`, the table has the alias `s`.
-fn absent_stored_column<'s>(cx: &ServerCheck<'_>, select: &'s str) -> Option<&'s str> {
-    let state = cx.server.objects.get(cx.schema.state_table())?;
-    let mut read = select.split([' ', ',', '(', ')']).filter_map(|word| word.strip_prefix("s."));
-    read.find(|name| is_stored_name(name) && !state.columns.contains_key(*name))
+/// A stored column that the live view reads and its table lacks, as when an older writer recreated the table.
+fn absent_stored_column<'a>(cx: &ServerCheck<'_>, expected: &ExpectedView, live: &'a Object) -> Option<&'a str> {
+    let table = cx.server.objects.get(&expected.view.table())?;
+    stored_columns::read_by(&live.select).find(|name| !table.columns.contains_key(*name))
 }

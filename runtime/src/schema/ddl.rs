@@ -1,12 +1,17 @@
 //! The statements that create and change a schema's objects.
 
 use super::options::SinkOptions;
-use super::table::{Column, MaterializedView, Table};
+use super::table::{MaterializedView, Table};
+use crate::column::table_column::TableColumn;
 use crate::sql::writer::{identifier, list, literal};
 
 /// The setting by which replicated tables forget an insert's deduplication token by age, and its value: a week. The
 /// default on newer servers is an hour.
 pub(crate) const WINDOW_AGE: (&str, u64) = ("replicated_deduplication_window_seconds", 604_800);
+
+/// The setting that keeps each insert's part in one file, and its value. With a file and a buffer for each of a history's
+/// stored columns, an insert takes twice the time and ten times the memory.
+pub(crate) const COMPACT_INSERTS: (&str, u64) = ("min_rows_for_wide_part", 65_537);
 
 /// Limits the size of one `ALTER`, because ClickHouse accepts at most 256 KiB in a statement by default.
 const COLUMNS_PER_ALTER: usize = 100;
@@ -61,9 +66,13 @@ fn storage(options: &SinkOptions, table: &Table) -> String {
         }
         lines.push(format!("ORDER BY ({})", table.kind.sorting_key()));
         lines.extend(ttl_seconds(options, table).map(|seconds| format!("TTL {}", ttl(seconds))));
-        let (setting, seconds) = WINDOW_AGE;
-        let age = if options.topology.replicated { format!(", {setting} = {seconds}") } else { String::new() };
-        lines.push(format!("SETTINGS {} = {}{age}", window_setting(options), options.deduplication_window));
+        let settings = [
+            Some((window_setting(options), options.deduplication_window)),
+            options.topology.replicated.then_some(WINDOW_AGE),
+            table.wants_compact_inserts().then_some(COMPACT_INSERTS),
+        ];
+        let settings = settings.into_iter();
+        lines.push(format!("SETTINGS {}", list(settings.flatten().map(|(name, value)| format!("{name} = {value}")))));
     }
     lines.push(format!("COMMENT {}", literal(&table.comment)));
     lines.join("\n")
@@ -115,9 +124,9 @@ pub(crate) fn alter_rows(options: &SinkOptions, table: &str, change: &str) -> St
     }
 }
 
-pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[Column]) -> Vec<String> {
-    let add = |column: &Column| format!("\n    ADD COLUMN IF NOT EXISTS {} {}", column.name, column.definition);
-    let statement = |columns: &[Column]| {
+pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[TableColumn]) -> Vec<String> {
+    let add = |column: &TableColumn| format!("\n    ADD COLUMN IF NOT EXISTS {} {}", column.name, column.definition);
+    let statement = |columns: &[TableColumn]| {
         format!(
             "ALTER TABLE {}{}",
             object_name(options, &table.name),

@@ -2,18 +2,23 @@
 
 use super::ddl;
 use super::options::SinkOptions;
+use super::table::TableKind;
+use crate::column::table_column::TableColumn;
 use crate::sql::fingerprint::Fingerprint;
 use crate::sql::writer::{identifier, list, literal};
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
 use crate::view::mark::Mark;
 use crate::view::statement::Statements;
+use crate::view::stored::columns::StoredView;
 
 #[derive(Clone, Debug)]
 pub(crate) struct ExpectedView {
     pub(crate) view: View,
     pub(crate) name: String,
     pub(crate) definition: Definition,
+    /// The stored columns that the view's statement reads.
+    pub(crate) stored: Option<StoredView>,
     /// The `SELECT` of the view's statement.
     select: String,
     pub(crate) mark: Mark,
@@ -22,10 +27,24 @@ pub(crate) struct ExpectedView {
 }
 
 impl ExpectedView {
-    pub(super) fn new(view: View, revision: u32, has_comments: bool, statements: &Statements) -> Self {
+    pub(super) fn new(
+        view: View,
+        stored: Option<StoredView>,
+        revision: u32,
+        has_comments: bool,
+        statements: &Statements,
+    ) -> Self {
         let definition = Definition::new(revision, Fingerprint::of(&view.select()));
-        let (select, mark) = statements.select(&view);
-        Self { name: view.name(), definition, select, mark, view, has_comments }
+        let (select, mark) = statements.select(&view, stored.as_ref());
+        Self { name: view.name(), definition, stored, select, mark, view, has_comments }
+    }
+
+    pub(crate) fn table_kind(&self) -> TableKind {
+        if self.view.reads_history() { TableKind::History } else { TableKind::State }
+    }
+
+    pub(crate) fn stored_columns(&self) -> impl Iterator<Item = &TableColumn> {
+        self.stored.iter().flat_map(StoredView::columns)
     }
 
     /// The name and comment of each column, without the system columns. Empty unless the state has `comments`.

@@ -38,6 +38,7 @@ pub struct SinkOptions {
     pub(crate) history: bool,
     pub(crate) history_ttl: Option<Duration>,
     pub(crate) manual_ttl: bool,
+    pub(crate) fixed_commit_times: bool,
     pub(crate) deduplication_window: u64,
     pub(crate) definer_views: bool,
     pub(crate) followed: bool,
@@ -56,6 +57,7 @@ impl SinkOptions {
             history: true,
             history_ttl: None,
             manual_ttl: false,
+            fixed_commit_times: false,
             deduplication_window: 1000,
             definer_views: false,
             followed: false,
@@ -85,6 +87,16 @@ impl SinkOptions {
     /// sink has set it.
     pub fn manual_ttl(mut self, manual: bool) -> Self {
         self.manual_ttl = manual;
+        self
+    }
+
+    /// Promises that a commit has the same `commit_time` each time that it is written, as it does if the time comes
+    /// from an event store. The views then read only the months that a query asks for, and merge within each month.
+    ///
+    /// A commit that breaks the promise can count twice, and `Sink::verify` reports that commit. By default the views
+    /// read every month, and stay exact if a replay gives a commit another time.
+    pub fn fixed_commit_times(mut self, fixed: bool) -> Self {
+        self.fixed_commit_times = fixed;
         self
     }
 
@@ -159,6 +171,11 @@ impl SinkOptions {
     /// The value of [`manual_ttl`](Self::manual_ttl).
     pub fn get_manual_ttl(&self) -> bool {
         self.manual_ttl
+    }
+
+    /// The value of [`fixed_commit_times`](Self::fixed_commit_times).
+    pub fn get_fixed_commit_times(&self) -> bool {
+        self.fixed_commit_times
     }
 
     /// The value of [`deduplication_window`](Self::deduplication_window).

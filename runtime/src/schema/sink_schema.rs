@@ -1,10 +1,11 @@
 //! The tables and views of one kind of aggregate.
 
+use std::collections::HashSet;
 use std::fmt;
 
 use super::expected_view::ExpectedView;
 use super::options::SinkOptions;
-use super::table::{Column, MaterializedView, Table, TableKind, stored_columns};
+use super::table::{MaterializedView, Table, TableKind};
 use super::{ddl, owner, valid};
 use crate::column::flat_column::FlatColumn;
 use crate::error::Result;
@@ -14,8 +15,10 @@ use crate::model::aggregate::{
 use crate::sql::fingerprint::Fingerprint;
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
+use crate::view::source::Origin;
 use crate::view::state::ClickHouseSink;
 use crate::view::statement::Statements;
+use crate::view::stored::columns::StoredView;
 
 /// The names and SQL of one kind of aggregate's tables. It does no I/O, so it serves any client or
 /// migration tool.
@@ -43,9 +46,6 @@ pub struct SinkSchema {
     /// Every view that the options allow. The flat view is the first.
     pub(crate) views: Vec<ExpectedView>,
     pub(crate) statements: Statements,
-    stored: bool,
-    /// The `MATERIALIZED` columns of the state table.
-    stored_columns: Vec<Column>,
     state_events: String,
     state: String,
     events: String,
@@ -89,11 +89,11 @@ impl SinkSchema {
         valid::check(T::AGGREGATE_TYPE, options, T::FLAT_COLUMNS)?;
         // Under a TTL, the state at a past time would silently lack the aggregates whose commits have expired.
         let is_possible = |view: &&View| {
-            (options.history || !view.reads_history()) && (options.history_ttl.is_none() || !view.has_parameter())
+            (options.history || !view.reads_history()) && (options.history_ttl.is_none() || !view.needs_whole_history())
         };
         let views = Vec::from_iter(T::VIEWS.iter().filter(is_possible).cloned());
         views.iter().try_for_each(|view| valid::check_name(&view.name(), options))?;
-        Ok(Self::with_views(T::AGGREGATE_TYPE.clone(), options, views, T::REVISION, T::COMMENTS))
+        Ok(Self::with_views(T::AGGREGATE_TYPE.clone(), options, views, T::REVISION, T::COMMENTS, T::STORED_ALL))
     }
 
     /// A schema from run-time values, for a state that cannot be derived.
@@ -111,7 +111,7 @@ impl SinkSchema {
         let columns = columns.into();
         valid::check(&aggregate_type, options, &columns)?;
         let flat = View::flat(aggregate_type.clone(), columns, stored);
-        Ok(Self::with_views(aggregate_type, options, vec![flat], revision, false))
+        Ok(Self::with_views(aggregate_type, options, vec![flat], revision, false, false))
     }
 
     /// The caller has checked the names and the options. The flat view is the first of `views`.
@@ -121,19 +121,20 @@ impl SinkSchema {
         views: Vec<View>,
         revision: u32,
         has_comments: bool,
+        stores_all: bool,
     ) -> Self {
-        let (columns, stored) = (views[0].columns(), views[0].stored);
+        let columns = views[0].columns();
         let flat_select = |stored| View::flat(aggregate_type.clone(), columns.to_vec(), stored).select();
-        let stored_columns = if stored { stored_columns(columns) } else { Vec::new() };
         let statements = Statements {
             database: options.database.clone(),
             local_history: local_name(&aggregate_type.name(STATE_EVENTS), options),
             flat_fingerprints: [false, true].map(|stored| Fingerprint::of(&flat_select(stored))),
-            stores_checks: stored_columns.len() > columns.len(),
+            has_fixed_times: options.fixed_commit_times,
         };
+        let stored = StoredView::of_each(&views, stores_all);
+        let expected = |(view, stored)| ExpectedView::new(view, stored, revision, has_comments, &statements);
         Self {
-            stored_columns,
-            views: views.into_iter().map(|view| ExpectedView::new(view, revision, has_comments, &statements)).collect(),
+            views: views.into_iter().zip(stored).map(expected).collect(),
             statements,
             state_events: aggregate_type.name(STATE_EVENTS),
             state: aggregate_type.name(STATE),
@@ -143,7 +144,6 @@ impl SinkSchema {
             followers: aggregate_type.name(FOLLOWERS),
             options: options.clone(),
             aggregate_type,
-            stored,
         }
     }
 
@@ -174,7 +174,7 @@ impl SinkSchema {
 
     /// Whether the flat columns are computed on insert.
     pub fn is_stored(&self) -> bool {
-        self.stored
+        self.views[0].view.stored
     }
 
     /// `<prefix>_state_events`: the history, with a row for each commit.
@@ -260,7 +260,7 @@ impl SinkSchema {
     }
 
     /// The flat view, and then each other view of the state that the options allow. With `history(false)` there are no
-    /// views of the history or of events, and with a `history_ttl` there is no `_state_at`.
+    /// views of the history or of events, and with a `history_ttl` there is no `_state_at` and no timeline.
     pub fn views(&self) -> impl ExactSizeIterator<Item = &View> {
         self.views.iter().map(|expected| &expected.view)
     }
@@ -268,7 +268,9 @@ impl SinkSchema {
     /// Like [`flat_view`](Self::flat_view), for any of the [`views`](Self::views). Each view has its own lineage,
     /// in which this writer is `Definition::new(schema.revision(), view.fingerprint())`.
     pub fn view_sql(&self, view: &View, lineage: &FlatLineage) -> String {
-        ExpectedView::new(view.clone(), self.revision(), self.views[0].has_comments, &self.statements)
+        let is_it = |own: &&ExpectedView| own.name == view.name() && own.definition.fingerprint == view.fingerprint();
+        let stored = self.views.iter().find(is_it).and_then(|own| own.stored.clone());
+        ExpectedView::new(view.clone(), stored, self.revision(), self.views[0].has_comments, &self.statements)
             .replace(&self.options, lineage)
     }
 
@@ -289,6 +291,16 @@ impl SinkSchema {
     #[cfg(feature = "client")]
     pub(crate) fn followed(&self) -> Self {
         Self { options: self.options.clone().followed(true), ..self.clone() }
+    }
+
+    /// A past state can be any row of the history, so the views of one scope of the history fail on the same rows.
+    /// This is the first of those views or, for any other view, that view itself.
+    pub(crate) fn first_with_same_rows<'a>(&'a self, expected: &'a ExpectedView) -> &'a ExpectedView {
+        let scope = |ExpectedView { view, .. }: &ExpectedView| {
+            let is_of_history = matches!(view.source.origin, Origin::History | Origin::StateAt | Origin::Timeline);
+            is_of_history.then_some(view.source.scope)
+        };
+        self.views.iter().find(|other| scope(other).is_some() && scope(other) == scope(expected)).unwrap_or(expected)
     }
 
     /// The name of the view that exists while a catch-up is unfinished.
@@ -323,7 +335,9 @@ impl SinkSchema {
     /// Every table, in the order in which to create them.
     pub(crate) fn tables(&self) -> Vec<Table> {
         let table = |kind, name, distributes| {
-            let stored = if kind == TableKind::State { self.stored_columns.clone() } else { Vec::new() };
+            let (views, mut seen) = (self.views.iter().filter(|view| view.table_kind() == kind), HashSet::new());
+            let stored = views.flat_map(ExpectedView::stored_columns).filter(|column| seen.insert(&column.name));
+            let stored = stored.cloned().collect();
             Table { name, kind, comment: owner::comment(&self.aggregate_type), stored, distributes }
         };
         let kinds = || self.table_kinds().iter().copied().chain(self.options.followed.then_some(TableKind::Followers));
@@ -361,7 +375,7 @@ impl fmt::Display for SinkSchema {
             "{aggregate_type} in {}.{state_flat}, revision {revision}, fingerprint {fingerprint}",
             self.database()
         )?;
-        if self.stored {
+        if self.is_stored() {
             f.write_str(", stored")?;
         }
         let width = self.columns().iter().map(|column| column.name().chars().count().min(40)).max().unwrap_or(0);

@@ -1,12 +1,8 @@
 //! What each table and materialized view should be. DDL and drift both work from this.
 
 use crate::column::commit_column::CommitColumn;
-use crate::column::flat_column::FlatColumn;
-use crate::column::stored::{stored_check, stored_definition, stored_name};
+use crate::column::table_column::TableColumn;
 use crate::sql::writer::list;
-
-/// Half of what a server allows for a table's definition, which also has the stored columns of earlier releases.
-const MAX_STORED_DEFINITIONS: usize = 128 << 10;
 
 /// A column of `_events`: either a column of the commit, or the event's own, with its name, type and expression.
 enum EventColumn {
@@ -58,20 +54,12 @@ pub(crate) enum TableKind {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Column {
-    pub(crate) name: String,
-    pub(crate) ty: String,
-    /// What follows the name in DDL.
-    pub(crate) definition: String,
-}
-
-#[derive(Clone, Debug)]
 pub(crate) struct Table {
     pub(crate) name: String,
     pub(crate) kind: TableKind,
     pub(crate) comment: String,
-    /// The `MATERIALIZED` columns of a `stored` state.
-    pub(crate) stored: Vec<Column>,
+    /// The `MATERIALIZED` columns that the views read.
+    pub(crate) stored: Vec<TableColumn>,
     /// For a `Distributed` table, its cluster and the local table on each shard.
     pub(crate) distributes: Option<(String, String)>,
 }
@@ -84,20 +72,10 @@ pub(crate) struct MaterializedView {
     pub(crate) to: String,
 }
 
-/// The columns of a `stored` state: each value, followed by the outcome of its check. A state that is too wide for that
-/// stores only the values, and its view checks the JSON.
-pub(super) fn stored_columns(columns: &[FlatColumn]) -> Vec<Column> {
-    let pairs = Vec::from_iter(columns.iter().map(|column| {
-        let (name, definition) = stored_check(column);
-        let value =
-            Column { name: stored_name(column), ty: column.ty().to_string(), definition: stored_definition(column) };
-        [value, Column { name, ty: "UInt8".to_owned(), definition }]
-    }));
-    let bytes: usize = pairs.as_flattened().iter().map(|column| column.name.len() + column.definition.len()).sum();
-    if bytes <= MAX_STORED_DEFINITIONS {
-        pairs.into_flattened()
-    } else {
-        pairs.into_iter().map(|[value, _]| value).collect()
+impl Table {
+    /// Whether the table should have the setting [`COMPACT_INSERTS`](super::ddl::COMPACT_INSERTS).
+    pub(crate) fn wants_compact_inserts(&self) -> bool {
+        self.kind == TableKind::History && !self.stored.is_empty()
     }
 }
 
@@ -130,8 +108,8 @@ impl TableKind {
         if self.keeps_history() { "" } else { "version" }
     }
 
-    pub(crate) fn columns(self) -> Vec<Column> {
-        let new = |name: &str, ty: &str| Column { name: name.to_owned(), ty: ty.to_owned(), definition: ty.to_owned() };
+    pub(crate) fn columns(self) -> Vec<TableColumn> {
+        let new = TableColumn::plain;
         let of_commit = |column: CommitColumn| new(column.name(), column.ty());
         match self {
             Self::History | Self::State => CommitColumn::list(self == Self::History).map(of_commit).collect(),

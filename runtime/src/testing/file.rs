@@ -36,7 +36,7 @@ fn print_view(view: &View) -> String {
     let mut text = format!("\nview: {}\nfingerprint: {}\n", identifier(&view.name()), view.fingerprint());
     match (view.source.origin, view.source.parent()) {
         // The history views have the same columns as the views of the current state, so their columns are not listed.
-        (Origin::History | Origin::StateAt, _) => return text,
+        (Origin::History | Origin::StateAt | Origin::Timeline, _) => return text,
         (_, Some((parent, field, container))) => {
             let json = json_column(parent.nodes, parent.scope);
             text += &format!("rows: {}\n", render(|out| write_elements(out, parent.nodes, field, container, json)));

@@ -2,10 +2,9 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::iter::successors;
 
 use super::select::{Additions, Select};
-use super::source::{Origin, RowSource, position_column};
+use super::source::{Origin, RowSource};
 use crate::column::flat_column::FlatColumn;
 use crate::model::aggregate::AggregateType;
 use crate::sql::fingerprint::Fingerprint;
@@ -33,7 +32,7 @@ pub struct View {
     aggregate: Cow<'static, AggregateType>,
     pub(crate) source: RowSource,
     columns: Cow<'static, [FlatColumn]>,
-    /// Whether the view reads the stored columns, which the table computes on insert.
+    /// Whether the view's definition reads stored columns. Only the flat view's can.
     pub(crate) stored: bool,
 }
 
@@ -83,7 +82,7 @@ impl View {
     }
 
     /// The view's `SELECT` with a statement's additions.
-    pub(super) fn select_with(&self, additions: &Additions<'_>) -> String {
+    pub(super) fn select_with(&self, additions: &Additions) -> String {
         render(|out| self.select_for(Some(additions)).write(out))
     }
 
@@ -102,14 +101,15 @@ impl View {
         matches!(self.source.origin, Origin::StateAt)
     }
 
+    /// Whether the view would give wrong answers once commits expire.
+    pub(crate) fn needs_whole_history(&self) -> bool {
+        matches!(self.source.origin, Origin::StateAt | Origin::Timeline)
+    }
+
     /// The name and type of every column, as `system.columns` shows them.
     pub(crate) fn all_columns(&self) -> Vec<(String, String)> {
         let table = self.source.table_columns().iter().map(|column| (column.name.to_owned(), column.ty.to_owned()));
-        let levels = Vec::from_iter(successors(Some(self.source), |level| Some(level.parent()?.0)));
-        let positions = levels.iter().enumerate().rev().filter_map(|(depth, level)| {
-            let ty = position_column(level.parent()?.2).ty;
-            Some((render(|out| level.write_position_name(out, depth == 0)), ty.to_owned()))
-        });
+        let positions = self.source.position_columns().into_iter().map(|(name, ty)| (name, ty.to_owned()));
         let own = self.columns.iter().map(|column| (column.name().to_owned(), column.ty().to_string()));
         table.chain(positions).chain(own).collect()
     }
@@ -132,7 +132,7 @@ impl View {
         }
     }
 
-    const fn select_for<'a>(&'a self, additions: Option<&'a Additions<'a>>) -> Select<'a> {
+    const fn select_for<'a>(&'a self, additions: Option<&'a Additions>) -> Select<'a> {
         Select {
             additions,
             aggregate: self.aggregate(),

@@ -16,7 +16,8 @@ pub struct ViewList<T: ?Sized, const N: usize>(PhantomData<T>);
 impl<T: ClickHouseSink + ?Sized, const N: usize> ViewList<T, N> {
     const BUILT: &'static Builder<N> = &Self::build();
 
-    /// The flat view, the history views, then the event views. Each view is followed by the views of its `rows` fields.
+    /// The flat view, the history views, the timeline, then the event views. Each view is followed by the views of its
+    /// `rows` fields.
     pub const ALL: &'static [View] = Self::BUILT.views.split_at(Self::BUILT.len).0;
 
     const fn build() -> Builder<N> {
@@ -27,6 +28,9 @@ impl<T: ClickHouseSink + ?Sized, const N: usize> ViewList<T, N> {
         if T::__HISTORY_VIEWS {
             builder.add(Origin::History, &state, ROOT, false);
             builder.add(Origin::StateAt, &state, ROOT, false);
+        }
+        if T::__TIMELINE {
+            builder.add(Origin::Timeline, &state, ROOT, false);
         }
         let mut types = T::__EVENT_TYPES;
         while let [ty, rest @ ..] = types {

@@ -1,4 +1,4 @@
-//! Which commits the view of a past state reads, and when that view refuses to answer.
+//! Which commits the views of past states read, and when those views refuse to answer.
 
 use crate::sql::writer::{list, literal};
 
@@ -13,8 +13,8 @@ const UTC_NAMES: &str = r"^(Etc/)?(UTC|UCT|GMT([+-]?0)?|Greenwich|Universal|Zulu
 /// The seconds from 1970 to 2300. A larger Unix time is in milliseconds.
 const MAX_SECONDS: u64 = 10_413_792_000;
 
-/// The condition for the commits up to the time in the parameter `at`. `history` is the table that has the rows.
-pub(super) fn condition(view: &str, database: &str, history: &str) -> String {
+/// A scalar subquery for the time in the parameter `at`. `history` is the table that has the rows.
+pub(super) fn time_in_parameter(view: &str, database: &str, history: &str) -> String {
     let is = |pattern: &str| format!("match(given, {})", literal(pattern));
     let parsed = format!(
         "if({}, fromUnixTimestamp64Milli(toInt64(unix * if(unix < {MAX_SECONDS}, 1000, 1)), 'UTC'), \
@@ -33,25 +33,39 @@ pub(super) fn condition(view: &str, database: &str, history: &str) -> String {
             "got a time without a zone, which is ambiguous outside a UTC session: give RFC 3339 text such as \
              2026-01-01T00:00:00Z, or a Unix time such as toUnixTimestamp(now())",
         ),
-        (
-            r"countIf(notEmpty(rules) AND countMatches(rules, ' (TO|RECOMPRESS) ') <= countSubstrings(rules, ',')) > 0"
-                .to_owned(),
-            "cannot give a past state, because a TTL deletes commits from the history: remove the TTL and rebuild the \
-             tables",
-        ),
     ];
-    let throws =
-        refusals.map(|(condition, message)| format!("throwIf({condition}, {})", literal(&format!("{view} {message}"))));
+    let throws = refusals.map(|(condition, message)| throw(view, &condition, message));
     // As a subquery, the refusals run once, on the server that has the session, and also if no commit matches.
     format!(
-        "identity(s.commit_time) <= (WITH upper(trimBoth({{at:String}})) AS given, \
-         toDecimal128OrZero(given, 3) AS unix, {parsed} AS parsed, {} AS rules \
-         SELECT identity((parsed, {})).1 FROM system.tables WHERE database = {} AND name = {})",
-        ttl_rules(),
+        "(WITH upper(trimBoth({{at:String}})) AS given, toDecimal128OrZero(given, 3) AS unix, {parsed} AS parsed \
+         SELECT identity((parsed, {}, {})).1 {})",
         list(throws),
-        literal(database),
-        literal(history)
+        refuse_ttl(view),
+        from_catalog(database, history)
     )
+}
+
+/// A condition that is true, or fails the query if commits expire.
+pub(super) fn has_whole_history(view: &str, database: &str, history: &str) -> String {
+    format!("(SELECT {} {}) = 0", refuse_ttl(view), from_catalog(database, history))
+}
+
+fn refuse_ttl(view: &str) -> String {
+    let deletes = format!(
+        "countIf(notEmpty({} AS rules) AND countMatches(rules, ' (TO|RECOMPRESS) ') <= countSubstrings(rules, ',')) > 0",
+        ttl_rules()
+    );
+    let message = "cannot give a past state, because a TTL deletes commits from the history: remove the TTL and \
+                   rebuild the tables";
+    throw(view, &deletes, message)
+}
+
+fn throw(view: &str, condition: &str, message: &str) -> String {
+    format!("throwIf({condition}, {})", literal(&format!("{view} {message}")))
+}
+
+fn from_catalog(database: &str, table: &str) -> String {
+    format!("FROM system.tables WHERE database = {} AND name = {}", literal(database), literal(table))
 }
 
 /// The TTL in a row of `system.tables`, without what is in parentheses or quotes. So each comma is between two rules,

@@ -15,21 +15,19 @@ use crate::model::ty::Container;
 use crate::sql::writer::{SqlWriter, same_text};
 
 /// Overrides a settings profile under which floats would be parsed inexactly, or a commit that was replayed in another
-/// month would count twice.
-const SETTINGS: &str = " SETTINGS allow_simdjson = 1, do_not_merge_across_partitions_select_final = 0";
+/// month would count twice. The flat view's definition has no settings.
+pub(super) const SETTINGS: &str = " SETTINGS allow_simdjson = 1, do_not_merge_across_partitions_select_final = 0";
 
-/// Only the flat view's statement has this setting, and its definition does not. Its table has no months.
-const FLAT_SETTINGS: &str = " SETTINGS allow_simdjson = 1";
+/// The system columns of the highest version in a group.
+pub(super) const LAST_VERSION: &str = "argMax(s.commit_id, s.version) AS commit_id, tenant_id, aggregate_id, \
+    max(s.version) AS version, argMax(s.commit_time, s.version) AS commit_time, argMax(s.deleted, s.version) AS deleted";
 
-/// A server may ignore a view's settings for a reader with `readonly = 1`.
-const REFUSE_MERGE_WITHIN_MONTHS: &str = " WHERE throwIf(getSetting('do_not_merge_across_partitions_select_final'), \
-    'this view would count a commit twice that was replayed in another month: set \
-    do_not_merge_across_partitions_select_final = 0 in the profile of the reader, or give the reader \
-    readonly = 2') = 0";
+/// The `valid_to` of a current version. Every commit is earlier, and a `Date` or a `DateTime` can still hold this time.
+pub(super) const END_OF_TIME: &str = "toDateTime64('2106-01-01 00:00:00', 3, 'UTC')";
 
 /// Everything that decides a view's `SELECT`.
 pub(super) struct Select<'a> {
-    pub(super) additions: Option<&'a Additions<'a>>,
+    pub(super) additions: Option<&'a Additions>,
     pub(super) aggregate: &'a AggregateType,
     pub(super) source: RowSource,
     pub(super) columns: &'a [FlatColumn],
@@ -37,29 +35,32 @@ pub(super) struct Select<'a> {
 }
 
 /// What a view's statement has, and its definition does not.
-pub(super) struct Additions<'a> {
-    pub(super) database: &'a str,
+pub(super) struct Additions {
+    /// Under a filter on the time, a server may skip a month before `FINAL` has seen that a replay moved a commit out
+    /// of the month that it does read. No index looks through `identity`.
+    pub(super) hides_time: bool,
     /// The expression of each column.
     pub(super) columns: Vec<String>,
-    /// One for each subquery, outermost first.
+    /// One for each list that the statement takes out of the JSON, outermost subquery first.
     pub(super) subqueries: Vec<Subquery>,
+    /// The table or the subquery that the innermost of `subqueries` reads.
+    pub(super) rows: String,
+    /// What follows the rows.
+    pub(super) end: String,
 }
 
-/// What a statement adds to the subquery of a past state, an event or a `rows` field.
+/// What a statement adds to the subquery of an event or a `rows` field.
 pub(super) struct Subquery {
     /// Further columns, each after a comma.
     pub(super) columns: String,
-    /// The condition of `WHERE` for a past state, and the arrays of `ARRAY JOIN` for a `rows` field.
-    pub(super) rows: String,
+    /// For a `rows` field, the arrays of `ARRAY JOIN`.
+    pub(super) arrays: String,
 }
 
 impl Select<'_> {
     pub(super) const fn write(&self, out: &mut SqlWriter<'_>) {
         out.text("SELECT ");
-        // Under a filter on the time, a server may skip a month before `FINAL` has seen that a replay moved a commit
-        // out of the month that it does read. No index looks through `identity`.
-        let hides_time = self.additions.is_some() && matches!(self.source.origin, Origin::History | Origin::Event(_));
-        write_table_columns(out, &self.source, hides_time);
+        write_table_columns(out, &self.source, matches!(self.additions, Some(Additions { hides_time: true, .. })));
         write_position_columns(out, &self.source, true);
         let json = json_column(self.source.nodes, self.source.scope);
         let mut columns = self.columns;
@@ -80,23 +81,21 @@ impl Select<'_> {
         out.text(" FROM ");
         let subqueries = if let Some(additions) = self.additions { additions.subqueries.as_slice() } else { &[] };
         self.write_rows(out, &self.source, subqueries);
-        out.text(match (self.source.origin, self.additions) {
-            (Origin::State, _) | (_, None) => "",
-            _ => REFUSE_MERGE_WITHIN_MONTHS,
-        });
         out.text(match (self.source, self.additions) {
+            (_, Some(additions)) => additions.end.as_str(),
             (RowSource { origin: Origin::State, scope: ROOT, .. }, None) => "",
-            (RowSource { origin: Origin::State, scope: ROOT, .. }, Some(_)) => FLAT_SETTINGS,
-            _ => SETTINGS,
+            (_, None) => SETTINGS,
         });
     }
 
     /// Writes a table or a subquery that has the source's system columns and its JSON.
     const fn write_rows(&self, out: &mut SqlWriter<'_>, source: &RowSource, subqueries: &[Subquery]) {
         match (source.parent(), source.origin) {
+            _ if self.additions.is_some() && subqueries.is_empty() => self.write_table(out),
             (Some((parent, field, container)), _) => self.write_elements(out, &parent, field, container, subqueries),
             (None, Origin::State | Origin::History) => self.write_table(out),
-            (None, Origin::StateAt) => self.write_states_at(out, subqueries.first()),
+            (None, Origin::StateAt) => self.write_states_at(out),
+            (None, Origin::Timeline) => self.write_timeline(out),
             (None, Origin::Event(event)) => {
                 self.write_events(out, event, is_object(source.nodes, source.scope), subqueries.first());
             }
@@ -105,27 +104,31 @@ impl Select<'_> {
 
     const fn write_table(&self, out: &mut SqlWriter<'_>) {
         if let Some(additions) = self.additions {
-            out.identifier(additions.database);
-            out.text(".");
+            return out.text(additions.rows.as_str());
         }
         out.text("`");
         self.aggregate.write_name(out, self.source.table());
         out.text("` AS s FINAL");
     }
 
-    /// Writes the subquery for each aggregate's state at the time `at`. It groups by the table's key, so that a
-    /// reader's filter on one aggregate reaches the table.
-    const fn write_states_at(&self, out: &mut SqlWriter<'_>, added: Option<&Subquery>) {
-        out.text(
-            "(SELECT argMax(s.commit_id, s.version) AS commit_id, tenant_id, aggregate_id, max(s.version) AS version, \
-             argMax(s.commit_time, s.version) AS commit_time, argMax(s.deleted, s.version) AS deleted, \
-             argMax(s.state, s.version) AS state",
-        );
-        write_from(out, added);
+    /// Writes the subquery for each aggregate's state at the time `at`.
+    const fn write_states_at(&self, out: &mut SqlWriter<'_>) {
+        out.texts(&["(SELECT ", LAST_VERSION, ", argMax(s.state, s.version) AS state FROM "]);
         self.write_table(out);
-        let condition =
-            if let Some(added) = added { added.rows.as_str() } else { "s.commit_time <= {at:DateTime64(3, 'UTC')}" };
-        out.texts(&[" WHERE ", condition, " GROUP BY tenant_id, aggregate_id) AS s"]);
+        out.text(" WHERE s.commit_time <= {at:DateTime64(3, 'UTC')} GROUP BY tenant_id, aggregate_id) AS s");
+    }
+
+    /// Writes the subquery for the versions that were the state for some time. A version is the state from its own time
+    /// to the earliest time of any higher version.
+    const fn write_timeline(&self, out: &mut SqlWriter<'_>) {
+        out.texts(&[
+            "(SELECT * FROM (SELECT *, commit_time AS valid_from, ifNull(minOrNull(commit_time) OVER (PARTITION BY \
+             tenant_id, aggregate_id ORDER BY version DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), ",
+            END_OF_TIME,
+            ") AS valid_to FROM ",
+        ]);
+        self.write_table(out);
+        out.text(") WHERE valid_from < valid_to) AS s");
     }
 
     /// Writes the subquery for one event's rows. It reads the history and not `_events`, which can keep events that a
@@ -142,9 +145,9 @@ impl Select<'_> {
         self.write_table(out);
         // With a `WHERE` in place of these filters, 24.8 does not pass a reader's filter on to the table's key.
         out.text(" ARRAY JOIN ");
-        write_filtered(out, "events.2", event, " AS revision, ");
-        write_filtered(out, "events.3", event, " AS json, ");
-        write_filtered(out, "arrayEnumerate(events)", event, " AS sequence) AS s");
+        write_filtered(out, "events.2", "events.1", event, " AS revision, ");
+        write_filtered(out, "events.3", "events.1", event, " AS json, ");
+        write_filtered(out, "arrayEnumerate(events)", "events.1", event, " AS sequence) AS s");
     }
 
     const fn write_elements(
@@ -175,7 +178,7 @@ impl Select<'_> {
         self.write_rows(out, parent, inner);
         out.text(" ARRAY JOIN ");
         if let Some(added) = added {
-            return out.texts(&[added.rows.as_str(), ") AS s"]);
+            return out.texts(&[added.arrays.as_str(), ") AS s"]);
         }
         let json = json_column(parent.nodes, parent.scope);
         expression::write_elements(out, parent.nodes, field, container, json);
@@ -221,10 +224,10 @@ const fn write_position_columns(out: &mut SqlWriter<'_>, source: &RowSource, is_
 }
 
 /// Writes a filter that keeps the elements of `array` that belong to this event or its aliases, and then writes
-/// `after`.
-const fn write_filtered(out: &mut SqlWriter<'_>, array: &str, event: &Event, after: &str) {
+/// `after`. The array `names` has each element's event name.
+pub(super) const fn write_filtered(out: &mut SqlWriter<'_>, array: &str, names: &str, event: &Event, after: &str) {
     // `=` is faster than `IN`.
     out.texts(&["arrayFilter((x, name) -> name ", if let [_] = event.names { "= (" } else { "IN (" }]);
     out.literals(event.names);
-    out.texts(&["), ", array, ", events.1)", after]);
+    out.texts(&["), ", array, ", ", names, ")", after]);
 }

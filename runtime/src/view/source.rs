@@ -1,12 +1,17 @@
 //! Where a view's rows come from, and the name and system columns that follow from that.
 
+use std::iter::successors;
+
 use super::event::Event;
 use crate::column::commit_column::CommitColumn;
 use crate::column::flat_column::STATE_SYSTEM_COLUMNS;
 use crate::column::node::{Node, ROOT, rows_field};
 use crate::model::aggregate::{STATE, STATE_EVENTS, STATE_FLAT};
 use crate::model::ty::Container;
-use crate::sql::writer::SqlWriter;
+use crate::sql::writer::{SqlWriter, render};
+
+/// The suffix of the timeline's name.
+pub(crate) const TIMELINE: &str = "_timeline";
 
 /// What a view has one row for. The view of a `rows` field has the origin of its outermost parent view.
 #[derive(Clone, Copy)]
@@ -17,6 +22,8 @@ pub(crate) enum Origin {
     History,
     /// Each aggregate, at the time in the view's parameter.
     StateAt,
+    /// Each version that was the state for some time.
+    Timeline,
     /// Each event of one name.
     Event(&'static Event),
 }
@@ -45,6 +52,13 @@ const fn of(column: CommitColumn) -> SystemColumn {
 const STATE_COLUMNS: &[SystemColumn] = {
     let [a, b, c, d, e, f] = STATE_SYSTEM_COLUMNS;
     &[of(a), of(b), of(c), of(d), of(e), of(f)]
+};
+
+const TIMELINE_COLUMNS: &[SystemColumn] = {
+    let [a, b, c, d, e, f] = STATE_SYSTEM_COLUMNS;
+    let ty = CommitColumn::CommitTime.ty();
+    let [from, to] = [SystemColumn { name: "valid_from", ty }, SystemColumn { name: "valid_to", ty }];
+    &[of(a), of(b), of(c), of(d), of(e), of(f), from, to, of(CommitColumn::CommandType), of(CommitColumn::Headers)]
 };
 
 const EVENT_COLUMNS: &[SystemColumn] = &[
@@ -84,7 +98,28 @@ impl RowSource {
 
     /// The system columns that come from the table. Each level of `rows` adds its [`position_column`].
     pub(super) const fn table_columns(&self) -> &'static [SystemColumn] {
-        if let Origin::Event(_) = self.origin { EVENT_COLUMNS } else { STATE_COLUMNS }
+        match self.origin {
+            Origin::Event(_) => EVENT_COLUMNS,
+            Origin::Timeline => TIMELINE_COLUMNS,
+            Origin::State | Origin::History | Origin::StateAt => STATE_COLUMNS,
+        }
+    }
+
+    /// Each list that leads from a commit to a row, outermost first: the events of one name, and each `rows` field.
+    pub(crate) fn levels(&self) -> Vec<Self> {
+        let mut levels = Vec::from_iter(successors(Some(*self), |level| Some(level.parent()?.0)));
+        levels.retain(|level| level.scope != ROOT);
+        levels.reverse();
+        levels
+    }
+
+    /// The name and the type of the column for each `rows` field's position, outermost first.
+    pub(super) fn position_columns(&self) -> Vec<(String, &'static str)> {
+        let column = |level: &Self| {
+            let name = render(|out| level.write_position_name(out, level.scope == self.scope));
+            Some((name, position_column(level.parent()?.2).ty))
+        };
+        self.levels().iter().filter_map(column).collect()
     }
 
     /// Writes what follows the aggregate's prefix in the view's name.
@@ -98,6 +133,7 @@ impl RowSource {
             (None, Origin::State) => out.text(STATE_FLAT),
             (None, Origin::History) => out.text("_history_flat"),
             (None, Origin::StateAt) => out.text("_state_at"),
+            (None, Origin::Timeline) => out.text(TIMELINE),
             (None, Origin::Event(_)) => out.texts(&["_event_", self.nodes[self.scope].name]),
         }
     }

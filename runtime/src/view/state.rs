@@ -31,6 +31,9 @@ pub trait ClickHouseSink: Serialize {
     /// The `stored` attribute: flat columns are computed on insert.
     const STORED: bool = false;
 
+    /// The attribute `stored = all`: the columns of every view are computed on insert.
+    const STORED_ALL: bool = false;
+
     /// The flat view's columns, without the system columns.
     const FLAT_COLUMNS: &'static [FlatColumn] = <Self::Layout as Columns<Self>>::LAYOUT.flat_columns();
 
@@ -40,7 +43,7 @@ pub trait ClickHouseSink: Serialize {
     /// The `comments` attribute: doc comments become the columns' comments.
     const COMMENTS: bool = false;
 
-    /// Every view: the flat view first, then the views that `rows`, `history_views` and `events` ask for.
+    /// Every view: the flat view first, then the views that `rows`, `history_views`, `timeline` and `events` ask for.
     const VIEWS: &'static [View] = if let [_, _, ..] = Self::__VIEWS {
         check_views(Self::__VIEWS);
         Self::__VIEWS
@@ -61,6 +64,9 @@ pub trait ClickHouseSink: Serialize {
 
     #[doc(hidden)]
     const __HISTORY_VIEWS: bool = false;
+
+    #[doc(hidden)]
+    const __TIMELINE: bool = false;
 
     #[doc(hidden)]
     const __EVENT_TYPES: &'static [&'static EventType] = &[];

@@ -1,20 +1,23 @@
-//! The `SELECT` that a view is created with: its definition, with the database and the checks of old rows.
+//! The `SELECT` that a view is created with: its definition, with the database, the checks of old rows, and any stored
+//! columns in place of the JSON.
 
+use super::commits::Commits;
 use super::description::View;
+use super::elements::Elements;
 use super::event::is_object;
 use super::mark::Mark;
-use super::past;
 use super::payload::write_event_content;
-use super::select::{Additions, Subquery};
+use super::select::{Additions, SETTINGS, Subquery};
 use super::source::{Origin, RowSource};
+use super::stored::columns::StoredView;
+use super::stored::joins::{Joins, joins};
 use crate::column::check::checked::{Checked, StoredRow};
 use crate::column::check::floats::MarkedCopy;
 use crate::column::check::known_keys::has_only_known_keys;
 use crate::column::check::payload::Payload;
-use crate::column::expression::{write_elements, write_repaired};
 use crate::column::flat_column::FlatColumn;
 use crate::column::node::{ROOT, json_column, name};
-use crate::column::stored::{stored_check, stored_name};
+use crate::column::stored::{flat_value, hash_in};
 use crate::model::ty::Container;
 #[cfg(feature = "client")]
 use crate::model::ty::Scalar;
@@ -25,6 +28,18 @@ use crate::sql::writer::render;
 /// What a user can do about a row that a view cannot read.
 pub(crate) const FIXES: &str = "add #[serde(alias)], #[serde(default)] or #[sink(nullable)], or rebuild the tables";
 
+/// The state table has no months.
+const FLAT_SETTINGS: &str = " SETTINGS allow_simdjson = 1";
+
+/// With fixed times, all rows of a commit are in one month.
+const FIXED_TIME_SETTINGS: &str = " SETTINGS allow_simdjson = 1, do_not_merge_across_partitions_select_final = 1";
+
+/// A server may ignore a view's settings for a reader with `readonly = 1`.
+const REFUSE_MERGE_WITHIN_MONTHS: &str = " WHERE throwIf(getSetting('do_not_merge_across_partitions_select_final'), \
+    'this view would count a commit twice that was replayed in another month: set \
+    do_not_merge_across_partitions_select_final = 0 in the profile of the reader, or give the reader \
+    readonly = 2') = 0";
+
 /// What a statement needs to know beside its view.
 #[derive(Clone, Debug)]
 pub(crate) struct Statements {
@@ -34,29 +49,66 @@ pub(crate) struct Statements {
     /// The flat view's fingerprints with and without `stored`. A commit with either was checked against today's
     /// columns.
     pub(crate) flat_fingerprints: [Fingerprint; 2],
-    /// Whether the state table stores the checks of its stored columns.
-    pub(crate) stores_checks: bool,
+    /// Whether the application promises that a commit always has one time.
+    pub(crate) has_fixed_times: bool,
 }
 
 impl Statements {
     /// The view's `SELECT`, and the mark that it starts with.
-    pub(crate) fn select(&self, view: &View) -> (String, Mark) {
-        let (view_name, source) = (view.name(), &view.source);
-        let column = |column: &FlatColumn| {
+    pub(crate) fn select(&self, view: &View, stored: Option<&StoredView>) -> (String, Mark) {
+        let (source, mut commits) = (&view.source, Commits::new(self, view));
+        let mut columns = Vec::from_iter(view.columns().iter().map(|column| checked(source, column)));
+        let unreadable = |level: &RowSource| {
+            let field = Elements::of(level).map(|elements| name(level.nodes, elements.field)).unwrap_or_default();
+            format!("{} cannot read the field {field} of an old row: {FIXES}", view.name())
+        };
+        let (rows, subqueries) = match stored {
+            _ if source.scope == ROOT => {
+                self.read_states(view, stored, &mut columns, &mut commits);
+                (commits.sql(), Vec::new())
+            }
+            Some(stored) => {
+                let Joins { rows, values, checks } = joins(source, stored, commits, unreadable);
+                for ((column, value), check) in columns.iter_mut().zip(values).zip(checks) {
+                    column.read_value_from(value);
+                    column.read_outcome_from(&check);
+                }
+                (rows, Vec::new())
+            }
+            None => {
+                commits.carry("state", "s.state".to_owned());
+                (commits.sql(), subqueries(source, |level, elements| elements.or_throw(&unreadable(level))))
+            }
+        };
+        let or_throw = |(column, checked): (&FlatColumn, Checked)| {
             let rows = if column.ty().scalar().is_time() {
                 "an old row, or a time that this server misreads"
             } else {
                 "an old row"
             };
-            let message = format!("the column {} of {view_name} cannot read {rows}: {FIXES}", column.name());
-            self.column(source, column, view.stored).or_throw(&message)
+            checked.or_throw(&format!("the column {} of {} cannot read {rows}: {FIXES}", column.name(), view.name()))
         };
-        let elements = |field: &str, elements: Checked| {
-            elements.or_throw(&format!("{view_name} cannot read the field {field} of an old row: {FIXES}"))
-        };
-        let select = self.select_of(view, view.columns().iter().map(column).collect(), &elements);
+        let select = self.select_of(view, view.columns().iter().zip(columns).map(or_throw).collect(), subqueries, rows);
         let mark = Mark(Fingerprint::of(&select));
         (format!("{mark} {select}"), mark)
+    }
+
+    /// Makes the state's own columns read these commits.
+    fn read_states(&self, view: &View, stored: Option<&StoredView>, all: &mut [Checked], commits: &mut Commits<'_>) {
+        for (index, (column, checked)) in view.columns().iter().zip(all).enumerate() {
+            if let Some(value) = stored.and_then(|stored| stored.values.get(index)) {
+                checked.read_value_from(format!("s.{}", value.name));
+            }
+            if let Some(check) = stored.and_then(|stored| stored.checks.get(index)) {
+                checked.read_outcome_from(&format!("s.{}", check.name));
+            }
+            checked.trust_rows_unless(&self.is_old());
+            if view.needs_whole_history() {
+                // By the hash, a later writer sees that the column reads what its own column reads.
+                let value = flat_value(column);
+                checked.carry(|part, sql| commits.carry(&format!("{part}{index}_{}", hash_in(&value.name)), sql));
+            }
+        }
     }
 
     /// The queries that find the rows which a view cannot read, each with the names of the columns or the `rows` field
@@ -66,91 +118,80 @@ impl Statements {
         let search = |source: RowSource, names: Vec<String>, conditions: Vec<String>| {
             let columns = (0..names.len()).map(|n| FlatColumn::new(format!("fails_{n}"), Scalar::Bool));
             let view = view.with_columns(source, columns.collect());
-            (names, self.select_of(&view, conditions, &|_, elements| elements.unchecked()))
+            let subqueries = subqueries(&source, |_, elements| elements.unchecked());
+            (names, self.select_of(&view, conditions, subqueries, Commits::new(self, &view).sql()))
         };
-        let (source, columns) = (view.source, view.columns().iter());
-        let own = columns.map(|column| (column.name().to_owned(), self.column(&source, column, false).fails()));
+        // A past state can be any row of the history.
+        let origin = if view.needs_whole_history() { Origin::History } else { view.source.origin };
+        let source = RowSource { origin, ..view.source };
+        let own = view.columns().iter().map(|column| {
+            let mut checked = checked(&source, column);
+            if source.scope == ROOT {
+                checked.trust_rows_unless(&self.is_old());
+            }
+            (column.name().to_owned(), checked.fails())
+        });
         let (names, conditions) = own.unzip();
-        let fields =
-            std::iter::successors(source.parent(), |(parent, ..)| parent.parent()).map(|(parent, field, _)| {
-                search(parent, vec![name(parent.nodes, field)], vec![elements(&parent, field).fails()])
-            });
+        let fields = source.levels().into_iter().rev().filter_map(|level| Elements::of(&level));
+        let fields = fields
+            .map(|field| search(field.parent, vec![name(source.nodes, field.field)], vec![elements(field).fails()]));
         fields.chain([search(source, names, conditions)]).filter(|(names, _)| !names.is_empty()).collect()
     }
 
-    fn column(&self, source: &RowSource, column: &FlatColumn, is_stored: bool) -> Checked {
-        let mut checked = Checked::column(column, stored_row(source, &marked(source)));
-        if is_stored {
-            checked.read_value_from(&stored_name(column));
-        }
-        if is_stored && self.stores_checks {
-            checked.read_outcome_from(&stored_check(column).0);
-        }
-        // The flat view's fingerprint says nothing about the type of an element or an event.
-        match (source.scope, source.origin) {
-            (ROOT, Origin::StateAt) => checked.trust_rows_unless("s.is_old"),
-            (ROOT, _) => checked.trust_rows_unless(&self.is_old()),
-            _ => {}
-        }
-        checked
-    }
-
+    /// The flat view's fingerprint says nothing about the type of an element or an event, so only the state's own
+    /// columns can rely on this.
     fn is_old(&self) -> String {
         let [plain, stored] = self.flat_fingerprints;
         format!("s.state_fingerprint NOT IN ('{plain}', '{stored}')")
     }
 
-    /// `read_elements` gives the SQL for the elements of the `rows` field with this name.
-    fn select_of(&self, view: &View, columns: Vec<String>, read_elements: &dyn Fn(&str, Checked) -> String) -> String {
-        let sources = std::iter::successors(Some(view.source), |source| Some(source.parent()?.0));
-        let subqueries = sources.filter_map(|source| match (source.parent(), source.origin) {
-            (Some((parent, field, _)), _) => Some(elements_subquery(
-                &source,
-                &parent,
-                field,
-                &read_elements(&name(parent.nodes, field), elements(&parent, field)),
-            )),
-            (None, Origin::State | Origin::History) => None,
-            (None, Origin::StateAt) => Some(Subquery {
-                columns: format!(", argMax({}, s.version) AS is_old", self.is_old()),
-                rows: past::condition(&view.name(), &self.database, &self.local_history),
-            }),
-            (None, Origin::Event(event)) => {
-                let MarkedCopy { exists, json } = MarkedCopy::of("json");
-                let content = render(|out| write_event_content(out, event, is_object(source.nodes, source.scope), "m"));
-                let marked = format!(", if({exists}, arrayMap(m -> {content}, [{json}])[1], '') AS marked");
-                let columns = marked + ", payload = json AS is_bare" + &known_keys_column(&source, "payload");
-                Some(Subquery { columns, rows: String::new() })
-            }
-        });
-        view.select_with(&Additions { database: &self.database, columns, subqueries: subqueries.collect() })
+    fn select_of(&self, view: &View, columns: Vec<String>, subqueries: Vec<Subquery>, rows: String) -> String {
+        let end = match view.source.origin {
+            Origin::State if view.source.scope == ROOT => FLAT_SETTINGS.to_owned(),
+            Origin::State => SETTINGS.to_owned(),
+            _ if self.has_fixed_times => FIXED_TIME_SETTINGS.to_owned(),
+            _ => [REFUSE_MERGE_WITHIN_MONTHS, SETTINGS].concat(),
+        };
+        let hides_time = !self.has_fixed_times && matches!(view.source.origin, Origin::History | Origin::Event(_));
+        view.select_with(&Additions { hides_time, columns, subqueries, rows, end })
     }
 }
 
-fn elements(parent: &RowSource, field: usize) -> Checked {
-    Checked::elements(parent.nodes, field, stored_row(parent, &marked(parent)))
+/// The additions for each list that a view takes out of the JSON. `read_elements` gives the SQL for a level's elements.
+fn subqueries(source: &RowSource, read_elements: impl Fn(&RowSource, Checked) -> String) -> Vec<Subquery> {
+    let subquery = |level: &RowSource| match (Elements::of(level), level.origin) {
+        (Some(field), _) => Some(elements_subquery(level, field, &read_elements(level, elements(field)))),
+        (None, Origin::Event(event)) => {
+            let MarkedCopy { exists, json, .. } = MarkedCopy::of("json");
+            let content = render(|out| write_event_content(out, event, is_object(level.nodes, level.scope), "m"));
+            let marked = format!(", if({exists}, arrayMap(m -> {content}, [{json}])[1], '') AS marked");
+            let columns = marked + ", payload = json AS is_bare" + &known_keys_column(level, "payload");
+            Some(Subquery { columns, arrays: String::new() })
+        }
+        (None, _) => None,
+    };
+    source.levels().iter().rev().filter_map(subquery).collect()
+}
+
+fn checked(source: &RowSource, column: &FlatColumn) -> Checked {
+    Checked::column(column, stored_row(source, &marked(source)))
+}
+
+fn elements(Elements { parent, field, .. }: Elements) -> Checked {
+    Checked::elements(parent.nodes, field, stored_row(&parent, &marked(&parent)))
 }
 
 /// Joins each of the `elements` with its position and its marked copy.
-fn elements_subquery(source: &RowSource, parent: &RowSource, field: usize, elements: &str) -> Subquery {
-    let container = parent.nodes[field].container();
-    let (value, positions) = match container {
-        Container::Map => (".2", String::new()),
-        _ => ("", format!(", arrayEnumerate({elements}) AS position")),
+fn elements_subquery(source: &RowSource, field: Elements, elements: &str) -> Subquery {
+    let positions = match field.container {
+        Container::Map => String::new(),
+        _ => format!(", arrayEnumerate({elements}) AS position"),
     };
-    let repaired = |raw: &str| render(|out| write_repaired(out, &format!("{raw}{value}")));
-    let MarkedCopy { exists, json } = marked(parent);
-    let marked = render(|out| write_elements(out, parent.nodes, field, container, &json));
+    let known_keys = known_keys_column(source, &field.json("element"));
+    let marked = field.marked(elements, &marked(&field.parent));
     Subquery {
-        columns: format!(
-            ", if(marked_element{value} = '', '', {}) AS marked{}",
-            repaired("marked_element"),
-            known_keys_column(source, &repaired("element"))
-        ),
-        rows: format!(
-            "{elements} AS element{positions}, \
-             arrayResize(if({exists}, {marked}, []), length({elements})) AS marked_element"
-        ),
+        columns: format!(", {} AS marked{known_keys}", field.marked_json("marked_element")),
+        arrays: format!("{elements} AS element{positions}, {marked} AS marked_element"),
     }
 }
 
@@ -166,12 +207,14 @@ fn marked(source: &RowSource) -> MarkedCopy {
 
 fn stored_row<'a>(source: &RowSource, marked: &'a MarkedCopy) -> StoredRow<'a> {
     let event = if let Origin::Event(event) = source.origin { Some(event) } else { None };
-    StoredRow {
-        json: json_column(source.nodes, source.scope),
-        marked,
-        has_known_keys: event.map_or(FALSE, |_| "s.has_known_keys"),
-        payload: event
-            .filter(|_| source.parent().is_none())
-            .map(|event| Payload { variant: event.variant, tagging: event.tagging }),
-    }
+    let (json, has_known_keys) = (json_column(source.nodes, source.scope), event.map_or(FALSE, |_| "s.has_known_keys"));
+    let payload = event.filter(|_| source.parent().is_none()).map(|event| Payload {
+        variant: event.variant,
+        tagging: event.tagging,
+        content: json,
+        lacks_content: "s.payload = ''",
+        is_bare: "s.is_bare",
+        has_known_keys,
+    });
+    StoredRow { json, marked, has_known_keys, payload }
 }

@@ -61,6 +61,7 @@ pub const fn check_views(views: &[View]) {
                 check_system_columns(view, name);
                 check_variants_agree(view.source.nodes, field, name);
             }
+            (Origin::Timeline, _) => check_system_columns(view, name),
             // The history views have the same columns as the views of the current state, so they need no check.
             _ => {}
         }

@@ -9,16 +9,15 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use clickhouse_sink::{Commit, FollowOptions, Page, Sink, Source};
+use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, Source};
 use test_server::Database;
 
 use crate::support::*;
 
 /// An event store in memory, whose position is a count of commits.
-#[derive(Clone, Default)]
-pub struct Journal {
+pub struct Journal<T = Order> {
     /// `None` for a commit that was erased.
-    commits: Arc<Mutex<Vec<Option<Commit<Order>>>>>,
+    commits: Arc<Mutex<Vec<Option<Commit<T>>>>>,
     /// How many commits all reads have found.
     delivered: Arc<AtomicUsize>,
     pub is_down: Arc<AtomicBool>,
@@ -26,14 +25,33 @@ pub struct Journal {
     pub hangs_at: Arc<AtomicUsize>,
 }
 
-impl Journal {
-    pub fn of(commits: impl IntoIterator<Item = Commit<Order>>) -> Self {
-        let journal = Self::default();
+impl<T> Clone for Journal<T> {
+    fn clone(&self) -> Self {
+        let Self { commits, delivered, is_down, hangs_at } = self;
+        Self {
+            commits: commits.clone(),
+            delivered: delivered.clone(),
+            is_down: is_down.clone(),
+            hangs_at: hangs_at.clone(),
+        }
+    }
+}
+
+impl Default for Journal {
+    fn default() -> Self {
+        Self::of([])
+    }
+}
+
+impl<T> Journal<T> {
+    pub fn of(commits: impl IntoIterator<Item = Commit<T>>) -> Self {
+        let (delivered, is_down, hangs_at) = Default::default();
+        let journal = Self { commits: Arc::default(), delivered, is_down, hangs_at };
         journal.append(commits);
         journal
     }
 
-    pub fn append(&self, commits: impl IntoIterator<Item = Commit<Order>>) {
+    pub fn append(&self, commits: impl IntoIterator<Item = Commit<T>>) {
         self.commits.lock().unwrap().extend(commits.into_iter().map(Some));
     }
 
@@ -49,10 +67,10 @@ impl Journal {
     }
 }
 
-impl Source<Order> for Journal {
+impl<T: 'static> Source<T> for Journal<T> {
     type Error = &'static str;
 
-    async fn read(&mut self, after: Option<&str>) -> Result<Page<Order>, Self::Error> {
+    async fn read(&mut self, after: Option<&str>) -> Result<Page<T>, Self::Error> {
         let start: usize = after.map_or(0, |position| position.strip_prefix("it's ").unwrap().parse().unwrap());
         let (page, end) = {
             let commits = self.commits.lock().unwrap();
@@ -76,7 +94,7 @@ pub fn orders(generation: u32) -> FollowOptions {
 }
 
 /// Follows the journal until the tables are up to date.
-pub async fn load(sink: &Sink<Order>, journal: &Journal, generation: u32) {
+pub async fn load<T: ClickHouseSink + 'static>(sink: &Sink<T>, journal: &Journal<T>, generation: u32) {
     let follower = sink.follow(journal.clone(), orders(generation)).unwrap();
     follower.caught_up().await.unwrap();
     follower.shutdown().await.unwrap();

@@ -11,9 +11,10 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::*;
+use crate::views::create_json_views;
 
-/// Checks that a struct with these fields reads each earlier object as given: as a state with and without `stored`, in
-/// the history, as an element of `rows`, and as an event. The event's result is the last of a case.
+/// Checks that a struct with these fields reads each earlier object as given: as a state, as an element of
+/// `rows` and as an event, each from stored columns and from the JSON. The event's result is the last of a case.
 macro_rules! assert_reads {
     ($(#[$attribute:meta])* { $($fields:tt)* }, $columns:expr, [$(($json:tt, $state:expr, $event:expr)),* $(,)?]) => {{
         #[derive(Serialize, Deserialize, SinkField, SinkEvent)]
@@ -24,7 +25,7 @@ macro_rules! assert_reads {
     }};
     (@of $ty:ident, $columns:expr, [$(($json:tt, $state:expr, $event:expr)),* $(,)?]) => {{
         #[derive(Serialize, ClickHouseSink)]
-        #[sink(context = "sales", aggregate = "order", revision = 1, stored, history_views, events = $ty)]
+        #[sink(context = "sales", aggregate = "order", revision = 1, stored = all, history_views, events = $ty)]
         struct Today {
             #[serde(flatten)]
             own: $ty,
@@ -48,13 +49,12 @@ async fn check<T: ClickHouseSink>(columns: &str, cases: &[(Value, &str, &str)]) 
     let (before, after) = commits.split_at(cases.len() / 2);
     earlier.write(before).await.unwrap();
     connect::<T>(&db).await;
+    create_json_views::<T>(&db).await;
     earlier.write(after).await.unwrap();
 
     for (id, (json, state, event)) in cases.iter().enumerate() {
-        for (view, expected) in
-            [("state_flat", state), ("history_flat", state), ("state_flat__lines", state), ("event_paid", event)]
-        {
-            assert_eq!(cell(&db, view, columns, id).await, *expected, "{json} in {view}");
+        for (view, expected) in [("history_flat", state), ("state_flat__lines", state), ("event_paid", event)] {
+            assert_eq!(cell_both_ways(&db, view, columns, id).await, *expected, "{json} in {view}");
         }
     }
 }
@@ -287,7 +287,7 @@ async fn an_event_that_had_another_variant_name_fails_and_one_without_fields_lac
     struct Moved(#[serde(skip)] (), #[sink(rename = "x")] u8, #[sink(rename = "plan")] Plan);
 
     #[derive(Serialize, ClickHouseSink)]
-    #[sink(context = "sales", aggregate = "order", revision = 1, events = [Event, Moved])]
+    #[sink(context = "sales", aggregate = "order", revision = 1, stored = all, events = [Event, Moved])]
     struct Today {}
 
     let cases = [
@@ -302,10 +302,15 @@ async fn an_event_that_had_another_variant_name_fails_and_one_without_fields_lac
     let db = Database::new();
     let earlier = connect(&db).await;
     connect::<Today>(&db).await;
+    create_json_views::<Today>(&db).await;
     for (id, (name, payload, columns, expected)) in cases.into_iter().enumerate() {
         let commit = Commit::new(id.to_string(), 1, time(), &Earlier { keys: json!({}) }).unwrap();
         earlier.write(&[commit.event(name, 1, &payload).unwrap()]).await.unwrap();
-        assert_eq!(cell(&db, &format!("event_{}", name.to_lowercase()), columns, id).await, expected, "{payload}");
+        assert_eq!(
+            cell_both_ways(&db, &format!("event_{}", name.to_lowercase()), columns, id).await,
+            expected,
+            "{payload}"
+        );
     }
 }
 
@@ -323,7 +328,7 @@ async fn rows_fail_without_their_collection() {
     }
 
     #[derive(Serialize, ClickHouseSink)]
-    #[sink(context = "sales", aggregate = "order", revision = 1, history_views)]
+    #[sink(context = "sales", aggregate = "order", revision = 1, stored = all, history_views)]
     #[serde(default)]
     struct Today {
         #[sink(rows)]
@@ -348,12 +353,13 @@ async fn rows_fail_without_their_collection() {
     let db = Database::new();
     write_earlier(&db, &cases.clone().map(|case| case.0)).await;
     connect::<Today>(&db).await;
+    create_json_views::<Today>(&db).await;
     for view in ["state_flat__parcels__lines", "state_at__parcels__lines(at = 4000000000)"] {
         for (id, (json, expected)) in cases.iter().enumerate() {
-            assert_eq!(cell(&db, view, "count(), sum(cents)", id).await, *expected, "{json} in {view}");
+            assert_eq!(cell_both_ways(&db, view, "count(), sum(cents)", id).await, *expected, "{json} in {view}");
         }
-        assert_eq!(cell(&db, view, "count()", 3).await, "2", "only the column of the wrong value fails");
-        assert_eq!(cell(&db, view, "count()", 4).await, FAILS);
+        assert_eq!(cell_both_ways(&db, view, "count()", 3).await, "2", "only the column of the wrong value fails");
+        assert_eq!(cell_both_ways(&db, view, "count()", 4).await, FAILS);
     }
 }
 

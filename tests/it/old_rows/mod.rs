@@ -51,3 +51,12 @@ async fn cell(db: &Database, view: &str, column: &str, id: usize) -> String {
     read(db, &format!("SELECT {column} FROM $db.sales_order_{view} WHERE tenant_id = '' AND aggregate_id = '{id}'"))
         .await
 }
+
+/// The same from stored columns and from the [JSON](crate::views::create_json_views), which must agree.
+async fn cell_both_ways(db: &Database, view: &str, column: &str, id: usize) -> String {
+    let sql =
+        format!("SELECT {column} FROM $db.json_sales_order_{view} WHERE tenant_id = '' AND aggregate_id = '{id}'");
+    let stored = cell(db, view, column, id).await;
+    assert_eq!(stored, read(db, &sql).await, "{sql}");
+    stored
+}

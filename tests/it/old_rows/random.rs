@@ -37,7 +37,7 @@ macro_rules! releases {
             pub struct Paid { $($field)* }
 
             #[derive(Serialize, ClickHouseSink)]
-            #[sink(context = "sales", aggregate = "order", stored, history_views, events = Paid)]
+            #[sink(context = "sales", aggregate = "order", stored = all, history_views, events = Paid)]
             pub struct State {
                 #[serde(flatten)]
                 own: Paid,

@@ -5,7 +5,7 @@ use clickhouse_sink::SinkEvent;
 use super::*;
 
 #[derive(Serialize, ClickHouseSink)]
-#[sink(context = "sales", aggregate = "order", history_views, events = Paid)]
+#[sink(context = "sales", aggregate = "order", history_views, timeline, events = Paid)]
 struct Past {
     cents: u64,
 }
@@ -107,6 +107,8 @@ async fn an_operators_ttl_stays_and_fails_the_past_state() {
     ] {
         set(&rules).await;
         assert_mentions(at(&db, now, "UTC").await, &["a TTL deletes commits"]);
+        let timeline = db.try_query("SELECT count() FROM $db.sales_order_timeline", "TSV").await;
+        assert_mentions(timeline.unwrap_err(), &["sales_order_timeline", "a TTL deletes commits"]);
         let with_ttl = objects(&db).await;
         connect::<Past>(&db).await;
         assert_eq!(objects(&db).await, with_ttl);
@@ -122,4 +124,17 @@ async fn a_past_state_without_checks_is_dropped_under_a_ttl() {
     db.query("ALTER TABLE $db.sales_order_state_events MODIFY TTL toDateTime(commit_time) + INTERVAL 20000 DAY").await;
     connect_with::<Past>(&db, options(&db).history_ttl(20_000 * DAY)).await;
     assert_eq!(db.query("EXISTS $db.sales_order_state_at").await, "0");
+}
+
+#[tokio::test]
+async fn no_timeline_is_made_under_a_ttl_and_the_plan_drops_an_earlier_one() {
+    let db = Database::new();
+    let expiring = connect_with::<Past>(&db, options(&db).history_ttl(20_000 * DAY)).await;
+    assert_eq!(db.query("EXISTS $db.sales_order_timeline").await, "0");
+    drop(expiring);
+
+    let (db, _sink) = two_versions().await;
+    let expiring = connect_with::<Past>(&db, options(&db).history_ttl(20_000 * DAY)).await;
+    db.query(expiring.plan().await.unwrap().steps()[0].sql()).await;
+    assert_mentions(expiring.plan().await.unwrap(), &["`sales_order_timeline` fails every query"]);
 }

@@ -54,7 +54,7 @@ impl Shards {
 #[tokio::test]
 async fn rows_spread_a_retry_counts_once_and_the_view_is_whole() {
     #[derive(Serialize, ClickHouseSink)]
-    #[sink(context = "sales", aggregate = "order", revision = 1, stored)]
+    #[sink(context = "sales", aggregate = "order", revision = 1, stored = all, timeline, history_views)]
     struct Stored {
         total_cents: u64,
     }
@@ -84,6 +84,9 @@ async fn rows_spread_a_retry_counts_once_and_the_view_is_whole() {
     for db in &shards.dbs {
         assert_eq!(connect_with::<Stored>(db, shards.options.clone()).await.drift().await.unwrap().differences(), []);
         assert_eq!(db.query(whole).await, "1010\t201000");
+        for from in ["timeline WHERE valid_to > now()", "state_at(at = 4000000000)"] {
+            assert_eq!(db.query(&whole.replace("state_flat", from)).await, "1010\t201000", "{from}");
+        }
     }
 }
 

@@ -19,8 +19,8 @@ use test_server::Database;
 use uuid::Uuid;
 
 use super::{is_older, read_cells, respell};
-use crate::support::{rounds, time};
-use crate::views::connect_with_views;
+use crate::support::{connect, rounds, time};
+use crate::views::{assert_precomputed_as_the_server_would, connect_with_views};
 
 struct Dice {
     rng: Rng,
@@ -376,4 +376,22 @@ async fn every_type_reads_back_exactly_in_collections_and_events() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "test", aggregate = "stored", stored = all, events = Event)]
+struct StoredEvents {}
+
+/// One unusual value leaves its whole column to the server, so each insert has one event.
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn an_insert_brings_the_stored_values_that_the_server_would_compute() {
+    let db = Database::new();
+    let (sink, mut dice) = (connect(&db).await, Dice::for_server(&db, 0).await);
+    for number in 0..rounds(12, 400) {
+        let event = Event::Changed(Required::random(&mut dice, &mut Vec::new()));
+        let commit = Commit::new(number.to_string(), 1, time(), &StoredEvents {}).unwrap();
+        sink.write(&[commit.typed_event(&event).unwrap()]).await.unwrap();
+    }
+    assert_precomputed_as_the_server_would::<StoredEvents>(&db).await;
 }

@@ -38,7 +38,7 @@ async fn collections_of_scalars_are_arrays_and_maps_also_when_stored() {
     struct Labels(#[sink(column, low_cardinality)] BTreeSet<&'static str>);
 
     #[derive(Serialize, ClickHouseSink)]
-    #[sink(context = "t", aggregate = "a", stored, history_views)]
+    #[sink(context = "t", aggregate = "a", stored = all, history_views)]
     struct State {
         labels: Labels,
         #[sink(column)]
@@ -168,7 +168,7 @@ async fn variants_share_collections() {
         ($($tagging:tt)*) => {{
             #[derive(Serialize, ClickHouseSink)]
             #[serde($($tagging)*)]
-            #[sink(context = "t", aggregate = "a")]
+            #[sink(context = "t", aggregate = "a", stored = all)]
             enum Cart {
                 Open { #[sink(rows)] lines: Vec<Line>, #[sink(column)] tags: Vec<u8>, #[sink(column)] fees: BTreeMap<u8, u8> },
                 Paid { #[sink(column)] tags: Vec<u8>, #[sink(rows)] lines: Vec<Line>, #[sink(column)] fees: BTreeMap<u8, u8> },
@@ -193,7 +193,7 @@ async fn variants_share_collections() {
 #[test]
 fn each_element_is_checked_when_the_commit_is_made() {
     #[derive(Default, Serialize, ClickHouseSink)]
-    #[sink(context = "t", aggregate = "a")]
+    #[sink(context = "t", aggregate = "a", stored = all)]
     struct State {
         #[sink(column, as = Vec<u8>)]
         counts: Value,
@@ -236,7 +236,7 @@ async fn content_reads_the_value_inside_an_enum() {
     }
 
     #[derive(Serialize, ClickHouseSink)]
-    #[sink(context = "t", aggregate = "a")]
+    #[sink(context = "t", aggregate = "a", stored = all)]
     struct State {
         external: Option<External>,
         adjacent: Adjacent,

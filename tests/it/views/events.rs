@@ -59,7 +59,7 @@ macro_rules! tagging {
             }
 
             #[derive(Serialize, ClickHouseSink)]
-            #[sink(context = "t", aggregate = "a", events = [Event, Refunded])]
+            #[sink(context = "t", aggregate = "a", stored = all, events = [Event, Refunded])]
             pub struct State {}
 
             #[tokio::test]
@@ -80,7 +80,7 @@ macro_rules! tagging {
                 assert!(!commit.to_json_row().contains("4111"));
 
                 let db = Database::new();
-                connect_with_views::<State>(&db).await.write(&[commit]).await.unwrap();
+                write_with_views(&db, &[commit]).await;
                 assert_eq!(
                     read(&db, "order_paid", "event_revision, cents, payload").await,
                     ["2 | 5 | 100000000000000000000", "1 | 8 | 100000000000000000000", "1 | 9 | NULL"]
@@ -133,7 +133,7 @@ async fn an_event_needs_no_tag_and_may_have_any_name() {
     struct Tipped(u8);
 
     #[derive(Serialize, ClickHouseSink)]
-    #[sink(context = "t", aggregate = "a", events = [Event<'static>, Tipped])]
+    #[sink(context = "t", aggregate = "a", stored = all, events = [Event<'static>, Tipped])]
     struct State {}
 
     assert_eq!(Event::Retired.event_name(), "retired");
@@ -146,7 +146,7 @@ async fn an_event_needs_no_tag_and_may_have_any_name() {
     let commit = commit.event("paid", 1, &json!({ "paid": 3 })).unwrap().typed_event(&Tipped(4)).unwrap();
 
     let db = Database::new();
-    connect_with_views::<State>(&db).await.write(&[commit]).await.unwrap();
+    write_with_views(&db, &[commit]).await;
     assert_eq!(read(&db, "paid", "paid").await, ["1", "3"]);
     assert_eq!(read(&db, "it_s______", "event").await, ["2"]);
     assert_eq!(read(&db, "bare", "bare").await, ["text"]);
@@ -197,7 +197,7 @@ async fn a_tagged_struct_and_a_bare_list_of_enums_are_events() {
     }
 
     #[derive(Serialize, ClickHouseSink)]
-    #[sink(context = "t", aggregate = "a", events = [Offered, Chosen])]
+    #[sink(context = "t", aggregate = "a", stored = all, events = [Offered, Chosen])]
     struct State {}
 
     let (offered, chosen) = (Offered(vec![Method::Cash]), Chosen { method: Method::Cash });
@@ -205,7 +205,7 @@ async fn a_tagged_struct_and_a_bare_list_of_enums_are_events() {
     assert_event_sample(&chosen);
     let commit = Commit::new("a", 1, time(), &State {}).unwrap().typed_event(&offered).unwrap();
     let db = Database::new();
-    connect_with_views::<State>(&db).await.write(&[commit.typed_event(&chosen).unwrap()]).await.unwrap();
+    write_with_views(&db, &[commit.typed_event(&chosen).unwrap()]).await;
     assert_eq!(read(&db, "offered", "methods").await, ["['Cash']"]);
     assert_eq!(read(&db, "chosen", "method").await, ["Cash"]);
 }

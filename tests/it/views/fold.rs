@@ -26,7 +26,7 @@ enum Event {
 }
 
 #[derive(Serialize, ClickHouseSink)]
-#[sink(context = "t", aggregate = "a", revision = 1, history_views, events = Event)]
+#[sink(context = "t", aggregate = "a", revision = 1, history_views, timeline, events = Event)]
 struct New {
     #[serde(alias = "total")]
     total_cents: u32,
@@ -143,7 +143,8 @@ async fn a_replay_in_another_month_counts_once_whatever_the_readers_settings() {
     for day in [0, 40] {
         sink.write(&[Version { day, total: 1, quantities: vec![1], payments: vec![1] }.as_new((0, 1))]).await.unwrap();
     }
-    for view in ["history_flat", "history_flat__lines", "event_paid"] {
+    assert_eq!(db.query("SELECT toDate(valid_from) FROM $db.t_a_timeline").await, "2023-12-24");
+    for view in ["history_flat", "history_flat__lines", "timeline", "timeline__lines", "event_paid"] {
         let sql =
             format!("SELECT count() FROM $db.t_a_{view} SETTINGS do_not_merge_across_partitions_select_final = 1");
         assert_eq!(db.query(&sql).await, "1", "{view}");

@@ -5,8 +5,9 @@ mod events;
 mod fold;
 mod payloads;
 mod snapshots;
+mod timeline;
 
-use clickhouse_sink::{ClickHouseSink, Commit, Sink, View};
+use clickhouse_sink::{ClickHouseSink, Commit, FlatLineage, Sink, SinkSchema, View};
 use test_server::Database;
 
 use crate::support::*;
@@ -37,7 +38,53 @@ async fn write_states<T: ClickHouseSink>(db: &Database, states: &[T]) {
     states.iter().for_each(clickhouse_sink::testing::assert_sample);
     let commit = |(number, state)| Commit::new(format!("{number}"), 1, time(), state).unwrap();
     let commits = Vec::from_iter(states.iter().enumerate().map(commit));
-    connect_with_views::<T>(db).await.write(&commits).await.unwrap();
+    write_with_views(db, &commits).await;
+}
+
+/// Connects and writes. With `stored = all`, it checks the stored columns against the JSON.
+pub async fn write_with_views<T: ClickHouseSink>(db: &Database, commits: &[Commit<T>]) {
+    connect_with_views::<T>(db).await.write(commits).await.unwrap();
+    if T::STORED_ALL {
+        assert_precomputed_as_the_server_would::<T>(db).await;
+        create_json_views::<T>(db).await;
+        for view in T::VIEWS {
+            let at = if view.select().contains("{at:") { "(at = 4000000000)" } else { "" };
+            let sorted = async |prefix| {
+                let mut rows = rows(db, &format!("SELECT * FROM $db.{prefix}{}{at}", view.name())).await;
+                rows.sort();
+                rows
+            };
+            assert_eq!(sorted("").await, sorted("json_").await, "{}", view.name());
+        }
+    }
+}
+
+/// Creates each view as it is without `stored`, with `json_` before its name.
+pub async fn create_json_views<T: ClickHouseSink>(db: &Database) {
+    let unstored = SinkSchema::new(T::AGGREGATE_TYPE.clone(), &options(db), T::FLAT_COLUMNS, 0, false).unwrap();
+    for view in T::VIEWS {
+        let statement = unstored.view_sql(view, &FlatLineage::default());
+        assert!(!statement.contains("s.list_") && !statement.contains("s.flat_"), "{statement}");
+        db.query(&statement.replacen("`.`", "`.`json_", 1)).await;
+    }
+}
+
+/// Each stored column of the history must have what its expression gives, also if an insert brought its values.
+pub async fn assert_precomputed_as_the_server_would<T: ClickHouseSink>(db: &Database) {
+    let history = SinkSchema::of::<T>(&options(db)).unwrap().state_events_table().to_owned();
+    let sql = format!(
+        "SELECT name, type, default_expression FROM system.columns \
+         WHERE database = '$db' AND table = '{history}' AND default_kind = 'MATERIALIZED'"
+    );
+    let columns = db.try_query(&sql, "JSONCompactEachRow").await.unwrap();
+    let pairs = columns.lines().map(|line| {
+        let [name, ty, expression] = serde_json::from_str::<[String; 3]>(line).unwrap();
+        format!("('{name}', toString([{name}]), toString([CAST({expression} AS {ty})]))")
+    });
+    let pairs = Vec::from_iter(pairs.chain(["('', '', '')".to_owned()])).join(", ");
+    let wrong =
+        format!("SELECT pair FROM (SELECT arrayJoin([{pairs}]) AS pair FROM $db.{history}) WHERE pair.2 != pair.3");
+    assert_eq!(db.query(&wrong).await, "");
 }
 
 /// The rows of a query, with ` | ` between the values.

@@ -51,7 +51,7 @@ macro_rules! tagging {
             }
 
             #[derive(Serialize, ClickHouseSink)]
-            #[sink(context = "t", aggregate = "a", events = Event)]
+            #[sink(context = "t", aggregate = "a", stored = all, events = Event)]
             struct State {}
 
             fn commit() -> Commit<State> {
@@ -97,7 +97,7 @@ macro_rules! tagging {
                     let commit = commit.event("AddressSet", 1, &events[1]).unwrap();
                     let commit = commit.event("AddressSet", 1, &()).unwrap();
                     let db = Database::new();
-                    connect_with_views::<State>(&db).await.write(&[commit]).await.unwrap();
+                    write_with_views(&db, &[commit]).await;
                     let cities = rows(&db, "SELECT city FROM $db.t_a_event_address_set ORDER BY sequence").await;
                     assert_eq!(cities, ["Oslo", "NULL", "NULL", "NULL"]);
                 }
@@ -129,7 +129,7 @@ async fn an_old_payload_may_lack_a_field_unless_an_unknown_key_may_be_that_field
     }
 
     #[derive(Serialize, ClickHouseSink)]
-    #[sink(context = "t", aggregate = "a", events = Event)]
+    #[sink(context = "t", aggregate = "a", stored = all, events = Event)]
     struct State {}
 
     let mut commit = Commit::new("a", 1, time(), &State {}).unwrap();
@@ -148,7 +148,7 @@ async fn an_old_payload_may_lack_a_field_unless_an_unknown_key_may_be_that_field
         commit = commit.event("Paid", 1, &payload).unwrap();
     }
     let db = Database::new();
-    connect_with_views::<State>(&db).await.write(&[commit]).await.unwrap();
+    write_with_views(&db, &[commit]).await;
     let read = rows(&db, "SELECT cents, tip FROM $db.t_a_event_paid ORDER BY sequence").await;
     assert_eq!(read, ["NULL | 0", "NULL | 1", "2 | 0", "3 | 0"]);
 }
@@ -159,14 +159,14 @@ async fn a_struct_event_and_a_state_may_hold_none() {
     struct Moved(Option<Box<Address>>);
 
     #[derive(Serialize, ClickHouseSink)]
-    #[sink(context = "t", aggregate = "a", events = Moved)]
+    #[sink(context = "t", aggregate = "a", stored = all, events = Moved)]
     enum State {
         Active(Option<Address>),
     }
 
     let commit = Commit::new("a", 1, time(), &State::Active(None)).unwrap().typed_event(&Moved(None)).unwrap();
     let db = Database::new();
-    connect_with_views::<State>(&db).await.write(&[commit]).await.unwrap();
+    write_with_views(&db, &[commit]).await;
     assert_eq!(rows(&db, "SELECT variant, city FROM $db.t_a_state_flat").await, ["Active | NULL"]);
     assert_eq!(rows(&db, "SELECT city FROM $db.t_a_event_moved").await, ["NULL"]);
 }

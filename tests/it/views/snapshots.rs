@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::collections::{MoreTypes, Shipment};
 use super::events::{adjacent, external, internal};
+use super::timeline::Stored;
 use super::*;
 
 #[test]
@@ -24,6 +25,16 @@ fn the_select_of_every_kind_of_view_is_unchanged() {
         views.concat().iter().map(|view| format!("-- {}\n{};\n\n", view.name(), view.select())).collect();
     assert!(script == include_str!("../golden/views.sql"), "views.sql is frozen:\n{script}");
     assert_golden::<Old>("views.snapshot");
+}
+
+#[test]
+fn the_timeline_and_the_names_of_stored_lists_are_unchanged() {
+    let views = Stored::VIEWS.iter().filter(|view| view.name().contains("timeline"));
+    let mut script = String::from_iter(views.map(|view| format!("-- {}\n{};\n\n", view.name(), view.select())));
+    let schema = SinkSchema::of::<Stored>(&clickhouse_sink::SinkOptions::new("analytics")).unwrap();
+    let names = schema.expected().swap_remove(0).columns.into_iter().filter(|(name, _)| name.starts_with("list_"));
+    script.extend(names.map(|(name, ty)| format!("-- {name} {ty}\n")));
+    assert!(script == include_str!("../golden/timeline.sql"), "timeline.sql is frozen:\n{script}");
 }
 
 #[test]

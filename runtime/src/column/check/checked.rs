@@ -88,17 +88,40 @@ impl Checked {
         format!("multiIf({}, 0)", list(faults.chain(defaults).map(|(condition, code)| format!("{condition}, {code}"))))
     }
 
-    /// Takes the value from a stored column.
-    pub(crate) fn read_value_from(&mut self, value: &str) {
-        self.value = format!("s.{value}");
+    /// The SQL for the value, without any default.
+    pub(crate) fn value(&self) -> &str {
+        &self.value
     }
 
-    /// Takes the [outcome](Self::outcome) from a stored column.
+    /// Takes the value from this SQL, and not from the JSON.
+    pub(crate) fn read_value_from(&mut self, value: String) {
+        (self.value, self.quick) = (value, None);
+    }
+
+    /// Takes the [outcome](Self::outcome) from this SQL, and not from the JSON.
     pub(crate) fn read_outcome_from(&mut self, outcome: &str) {
-        let is = |code: usize| format!("s.{outcome} = {code}");
+        let is = |code: usize| format!("{outcome} = {code}");
         self.is_unreadable = is(UNREADABLE);
         self.is_rounded = self.is_rounded.as_ref().map(|_| is(ROUNDED));
         (FIRST_DEFAULT..).zip(&mut self.defaults).for_each(|(code, default)| default.0 = is(code));
+    }
+
+    /// Computes the value and its outcome in a subquery, so that only a row which leaves the subquery can fail. `carry`
+    /// takes a part's name and SQL, and gives the SQL that reads the part outside the subquery.
+    pub(crate) fn carry(&mut self, mut carry: impl FnMut(&str, String) -> String) {
+        let value = &self.value;
+        let value = match self.ty {
+            // Aggregate functions skip NULL.
+            Some(ColumnType { nullable: true, container: Container::None, .. }) => format!(
+                "if({}, NULL, {})",
+                carry("is_null", format!("isNull({value})")),
+                carry("value", format!("assumeNotNull({value})"))
+            ),
+            _ => carry("value", value.clone()),
+        };
+        let outcome = carry("outcome", self.outcome());
+        self.read_value_from(value);
+        self.read_outcome_from(&outcome);
     }
 
     /// Checks only the rows of other definitions: a commit has checked each row of today's definition against this
@@ -129,6 +152,11 @@ impl Checked {
         self.defaults.iter().fold(self.value.clone(), with_default)
     }
 
+    /// Whether serde would fail to read the value from the row.
+    pub(crate) fn is_unreadable(&self) -> &str {
+        &self.is_unreadable
+    }
+
     /// The value or its default. An unreadable row fails the query with this message.
     pub(crate) fn or_throw(&self, message: &str) -> String {
         let rounded = "a float may be inexact, as the server parsed it without simdjson: set allow_simdjson = 1 in the \
@@ -153,7 +181,7 @@ impl Checked {
 /// A column that was made by hand says only whether it is Nullable. It accepts every form that `as` accepts.
 fn reading_by_keys(keys: &[String], ty: ColumnType, row: StoredRow<'_>) -> Reading {
     let path = Path { json: row.json, keys: Keys::Given(keys), wrapper: Wrapper::None };
-    let leaf = Leaf { path, ty, form: Form::Plain, is_declared: true, marked: row.marked, is_extracted: false };
+    let leaf = Leaf { path, ty, form: Form::Plain, is_declared: true, marked: row.marked };
     let is_absent = only_if(!ty.reads_zero_if_missing(), format!("{} = 'Null'", path.json_type()));
     Reading { is_readable: any([leaf.holds(), is_absent]), defaults: Vec::new() }
 }

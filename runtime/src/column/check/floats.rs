@@ -9,6 +9,8 @@ pub(crate) struct MarkedCopy {
     /// Whether the row has a marked copy.
     pub(crate) exists: String,
     pub(crate) json: String,
+    /// Whether the server has extracted the JSON from another document.
+    pub(super) is_extracted: bool,
 }
 
 impl MarkedCopy {
@@ -18,11 +20,12 @@ impl MarkedCopy {
         Self {
             exists: format!("(position({json}, '.0') > 0 AND multiSearchAny({json}, ['.0,', '.0}}', '.0]']))"),
             json: format!(r"replaceRegexpAll({json}, '[.]0([],}}])', '.5\\1')"),
+            is_extracted: false,
         }
     }
 
     /// A copy that a subquery has extracted into this column, which is empty for a row without a copy.
     pub(crate) fn in_column(column: &str) -> Self {
-        Self { exists: format!("notEmpty({column})"), json: column.to_owned() }
+        Self { exists: format!("notEmpty({column})"), json: column.to_owned(), is_extracted: true }
     }
 }

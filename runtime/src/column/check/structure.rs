@@ -4,7 +4,7 @@ use super::default::{DefaultRow, default_row};
 use super::floats::MarkedCopy;
 use super::payload::Payload;
 use super::value::{Leaf, is_one_of};
-use crate::column::node::{Content, Node, ROOT, children, in_each_variant};
+use crate::column::node::{Content, Node, children, in_each_variant};
 use crate::column::path::Path;
 use crate::column::scalar::JsonValue;
 use crate::model::shape::Form;
@@ -21,7 +21,7 @@ pub(crate) struct StoredRow<'a> {
     /// In an event, whether the JSON [has only known keys](super::known_keys). Elsewhere it is [`FALSE`].
     pub(crate) has_known_keys: &'a str,
     /// Set if the JSON is an event's payload.
-    pub(crate) payload: Option<Payload>,
+    pub(crate) payload: Option<Payload<'a>>,
 }
 
 /// How a column or a `rows` field reads a stored row.
@@ -118,8 +118,7 @@ impl<'a> Walk<'a> {
         };
         let (path, ty) =
             (Path { wrapper: node.wrapper, ..self.path(index) }, ColumnType { low_cardinality: false, ..ty });
-        Leaf { path, ty, form, is_declared: node.declared, marked: self.row.marked, is_extracted: node.scope != ROOT }
-            .holds()
+        Leaf { path, ty, form, is_declared: node.declared, marked: self.row.marked }.holds()
     }
 
     /// Whether the column can read a struct's field, be it there or not.
@@ -147,7 +146,8 @@ impl<'a> Walk<'a> {
             Some(DefaultRow::Varies) => return only_if(within.is_optional, format!("NOT {}", within.selection)),
             Some(DefaultRow::Unknown) | None => FALSE.to_owned(),
             Some(DefaultRow::Fixed(json)) => {
-                let (json, marked) = (literal(&json), &MarkedCopy::in_column("''"));
+                let json = literal(&json);
+                let marked = &MarkedCopy::of(&json);
                 let fallback = Fallback { condition: all([is_missing, &within.selection]), json: json.clone() };
                 self.defaults.get_or_insert_default().push(fallback);
                 let row = StoredRow { json: &json, marked, has_known_keys: FALSE, payload: None };

@@ -19,8 +19,6 @@ pub(super) struct Leaf<'a> {
     /// Whether `as` describes the value. The value may then have any form that a commit accepts for the column.
     pub(super) is_declared: bool,
     pub(super) marked: &'a MarkedCopy,
-    /// Whether the server has extracted the JSON from another document.
-    pub(super) is_extracted: bool,
 }
 
 impl Leaf<'_> {
@@ -30,7 +28,7 @@ impl Leaf<'_> {
             return self.holds_each_element();
         }
         let is_no_float = format!("{} != 'Double'", Path { json: &self.marked.json, ..self.path }.json_type());
-        all([self.holds_scalar(), unless(!self.is_extracted, self.in_marked_copy(is_no_float))])
+        all([self.holds_scalar(), unless(!self.marked.is_extracted, self.in_marked_copy(is_no_float))])
     }
 
     /// A condition on the marked copy, which only an integer needs.

@@ -48,7 +48,7 @@ fn ordinal_date(year: i64, day: i64) -> Option<i64> {
 }
 
 /// Parses a date such as `2023-11-14`. Returns its days since 1970, and the text after the date.
-fn date(text: &[u8]) -> Option<(i64, &[u8])> {
+pub(crate) fn date(text: &[u8]) -> Option<(i64, &[u8])> {
     let &[a, b, c, d, b'-', e, f, b'-', g, h, ref rest @ ..] = text else { return None };
     let (year, month, day) = (pair(a, b)? * 100 + pair(c, d)?, pair(e, f)? as usize, pair(g, h)?);
     if year == 0 || !(1..=12).contains(&month) {
@@ -58,7 +58,8 @@ fn date(text: &[u8]) -> Option<(i64, &[u8])> {
     (1..=end - start).contains(&day).then(|| (new_year(year) + start + day - 1, rest))
 }
 
-fn timestamp(text: &[u8], form: Form) -> Option<i64> {
+/// The whole seconds since 1970.
+pub(crate) fn timestamp(text: &[u8], form: Form) -> Option<i64> {
     let (day, &[b'T' | b' ', a, b, b':', c, d, b':', e, f, ref rest @ ..]) = date(text)? else { return None };
     let (hour, minute, second) = (pair(a, b)?, pair(c, d)?, pair(e, f)?);
     let zone = match rest {

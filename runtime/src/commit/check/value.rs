@@ -108,7 +108,7 @@ fn is_variant(variants: Variants, name: &str) -> bool {
     variants.iter().any(|names| names.contains(&name))
 }
 
-fn is_uuid(text: &str) -> bool {
+pub(crate) fn is_uuid(text: &str) -> bool {
     let has_hyphens = text.len() == 36 && [8, 13, 18, 23].iter().all(|&at| text.as_bytes()[at] == b'-');
     (has_hyphens || text.len() == 32) && text.bytes().map(|byte| u8::from(byte.is_ascii_hexdigit())).sum::<u8>() == 32
 }

@@ -12,6 +12,7 @@ use super::outcome::{Outcome, lane_failed};
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::{Error, Result};
 use crate::sink::block::insert::{self, Insert};
+use crate::sink::block::native::Format;
 use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
 use crate::sink::stats::{Counters, Queued};
 use crate::sink::write::delivery::Delivery;
@@ -116,8 +117,8 @@ impl Batch {
     }
 
     /// Encodes the inserts ahead, while the server stores an earlier batch.
-    pub(super) fn encode(self, with_history: bool) -> Self {
-        let inserts = insert::split(&self.rows.rows(), with_history).collect();
+    pub(super) fn encode(self, format: &Arc<Format>) -> Self {
+        let inserts = insert::split(&self.rows.rows(), format).collect();
         Self { encoded: Some(inserts), ..self }
     }
 
@@ -129,7 +130,7 @@ impl Batch {
         rows.retain(|_| is_accepted.next() == Some(true));
         let written = match self.encoded.filter(|_| rows.len() == self.rows.len()) {
             Some(inserts) => delivery.write_inserts(&rows, inserts.into_iter()).await,
-            None => delivery.write_inserts(&rows, insert::split(&rows, delivery.has_history())).await,
+            None => delivery.write_inserts(&rows, insert::split(&rows, &delivery.connection.format)).await,
         };
         drop(self.queued);
         pool.reclaim(self.rows);

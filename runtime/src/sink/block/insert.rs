@@ -1,12 +1,10 @@
 //! Splits a write into inserts, and gives each its bytes and its token.
 
 use std::cmp::Reverse;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
 
-use bytes::Bytes;
-
-use super::native;
+use super::native::{Block, Format};
 use crate::commit::row::borrowed_row::Row;
 use crate::model::calendar::{SECONDS_PER_DAY, date};
 use crate::sink::lock::lock;
@@ -27,9 +25,9 @@ pub(crate) struct Insert {
     pub(crate) bytes: usize,
     /// Whether it has at least two rows for each aggregate, on average.
     pub(crate) repeats_aggregates: bool,
-    with_history: bool,
+    format: Arc<Format>,
     /// The encoded rows, until the first attempt takes them.
-    block: Mutex<Option<Bytes>>,
+    block: Mutex<Option<Block>>,
     was_resent: AtomicBool,
 }
 
@@ -89,9 +87,10 @@ pub(crate) fn new_token() -> String {
 ///
 /// An insert is sorted by the tables' key, so that the server need not sort it. It holds one month of the history, so
 /// that it becomes one part on the server: stored whole or not at all, and one entry in the deduplication window.
-pub(crate) fn split(rows: &[Row<'_>], with_history: bool) -> impl Iterator<Item = Insert> {
-    let months = Vec::from_iter(rows.iter().map(|row| with_history.then(|| month(row))));
-    let sizes = Vec::from_iter(rows.iter().map(Row::stored_size));
+pub(crate) fn split(rows: &[Row<'_>], format: &Arc<Format>) -> impl Iterator<Item = Insert> {
+    let months = Vec::from_iter(rows.iter().map(|row| format.has_history.then(|| month(row))));
+    let precomputed = format.precomputed.bytes_per_row();
+    let sizes = Vec::from_iter(rows.iter().map(|row| row.stored_size().saturating_add(precomputed)));
     let mut order = sorted_positions(rows);
     order.sort_by_key(|&position| months[position]);
 
@@ -105,30 +104,30 @@ pub(crate) fn split(rows: &[Row<'_>], with_history: bool) -> impl Iterator<Item 
             bytes += sizes[next];
             positions.push(next);
         }
-        Some(Insert::new(rows, positions, with_history))
+        Some(Insert::new(rows, positions, format))
     })
 }
 
 impl Insert {
-    fn new(all_rows: &[Row<'_>], positions: Vec<usize>, with_history: bool) -> Self {
+    fn new(all_rows: &[Row<'_>], positions: Vec<usize>, format: &Arc<Format>) -> Self {
         let rows = Vec::from_iter(positions.iter().map(|&position| all_rows[position]));
-        let block = native::block(&rows, with_history);
+        let block = format.block(&rows);
         // An estimate is enough, so the tenants are not compared.
         let aggregates = rows.chunk_by(|a, b| a.aggregate_id == b.aggregate_id).count();
         Self {
             positions,
             token: new_token(),
-            bytes: block.len() - native::header_bytes(with_history),
+            bytes: block.commit_bytes,
             repeats_aggregates: aggregates * 2 <= rows.len(),
-            with_history,
-            block: Mutex::new(Some(block.into())),
+            format: Arc::clone(format),
+            block: Mutex::new(Some(block)),
             was_resent: AtomicBool::new(false),
         }
     }
 
     /// An insert without rows.
-    pub(crate) fn empty(with_history: bool) -> Self {
-        Self::new(&[], Vec::new(), with_history)
+    pub(crate) fn empty(format: &Arc<Format>) -> Self {
+        Self::new(&[], Vec::new(), format)
     }
 
     /// Its rows, out of all the rows of the write.
@@ -136,15 +135,15 @@ impl Insert {
         self.positions.iter().map(|&position| all_rows[position]).collect()
     }
 
-    /// The bytes to send, with only the rows to `keep`. The first attempt takes the encoded rows, which frees their
+    /// The block to send, with only the rows to `keep`. The first attempt takes the encoded rows, which frees their
     /// memory early, and a retry encodes them again.
-    pub(crate) fn take_block(&self, all_rows: &[Row<'_>], keep: Option<&dyn Fn(&Row<'_>) -> bool>) -> Bytes {
+    pub(crate) fn take_block(&self, all_rows: &[Row<'_>], keep: Option<&dyn Fn(&Row<'_>) -> bool>) -> Block {
         let block = lock(&self.block).take();
         self.was_resent.store(block.is_none(), Ordering::Relaxed);
         block.filter(|_| keep.is_none()).unwrap_or_else(|| {
             let mut rows = self.rows(all_rows);
             rows.retain(|row| keep.is_none_or(|keep| keep(row)));
-            native::block(&rows, self.with_history).into()
+            self.format.block(&rows)
         })
     }
 

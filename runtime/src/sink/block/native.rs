@@ -1,15 +1,33 @@
 //! Commits as one block of ClickHouse's `Native` format, which the server reads whole or not at all.
 
+use std::collections::HashSet;
+
+use bytes::Bytes;
+
+use super::precomputed::Precomputed;
 use crate::column::commit_column::CommitColumn;
 use crate::commit::row::borrowed_row::Row;
+use crate::schema::sink_schema::SinkSchema;
 use crate::sql::writer::SqlWriter;
 
 /// About how many bytes a row takes in a block, beside its text.
 const ROW_OVERHEAD: usize = 112;
 
-/// The bytes that a block spends on the names and types of its columns.
-pub(super) fn header_bytes(with_events: bool) -> usize {
-    CommitColumn::list(with_events).map(|column| column.name().len() + sent_type(column).len() + 2).sum()
+/// The rows of one insert.
+pub(crate) struct Block {
+    pub(crate) bytes: Bytes,
+    /// The names of the stored columns that the block has.
+    pub(crate) stored: HashSet<String>,
+    /// How many of the bytes are the commits' own.
+    pub(super) commit_bytes: usize,
+}
+
+/// Which columns the blocks of a table have.
+#[derive(Default)]
+pub(crate) struct Format {
+    /// Whether the table is the history, and not the state table.
+    pub(crate) has_history: bool,
+    pub(crate) precomputed: Precomputed,
 }
 
 /// The server builds the dictionary of a `LowCardinality` column itself.
@@ -17,18 +35,29 @@ fn sent_type(column: CommitColumn) -> &'static str {
     if column.ty() == "LowCardinality(String)" { "String" } else { column.ty() }
 }
 
-/// Encodes the rows. The same rows always give the same bytes, so a retry sends what the first attempt sent.
-pub(super) fn block(rows: &[Row<'_>], with_events: bool) -> Vec<u8> {
-    let capacity = |row: &Row<'_>| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
-    let mut block = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
-    write_length(&mut block, CommitColumn::list(with_events).count());
-    write_length(&mut block, rows.len());
-    for column in CommitColumn::list(with_events) {
-        write_string(&mut block, column.name());
-        write_string(&mut block, sent_type(column));
-        write_column(&mut block, rows, column);
+impl Format {
+    pub(crate) fn of(schema: &SinkSchema) -> Self {
+        Self { has_history: schema.options().history, precomputed: Precomputed::of(schema) }
     }
-    block
+
+    /// Encodes the rows. The same rows always give the same bytes, so a retry sends what the first attempt sent.
+    pub(super) fn block(&self, rows: &[Row<'_>]) -> Block {
+        let (own, stored) = (CommitColumn::list(self.has_history), self.precomputed.columns(rows));
+        let capacity = |row: &Row<'_>| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
+        let mut block = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>() + stored.bytes.len());
+        write_length(&mut block, own.clone().count() + stored.names.len());
+        write_length(&mut block, rows.len());
+        let mut commit_bytes = 0;
+        for column in own {
+            write_string(&mut block, column.name());
+            write_string(&mut block, sent_type(column));
+            let start = block.len();
+            write_column(&mut block, rows, column);
+            commit_bytes += block.len() - start;
+        }
+        block.extend(stored.bytes);
+        Block { bytes: block.into(), stored: stored.names, commit_bytes }
+    }
 }
 
 fn write_column(out: &mut Vec<u8>, rows: &[Row<'_>], column: CommitColumn) {
@@ -100,7 +129,7 @@ fn write_offsets(out: &mut Vec<u8>, lengths: impl Iterator<Item = usize>) {
 }
 
 #[inline]
-fn write_string(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
+pub(super) fn write_string(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
     match text.as_ref() {
         [] => out.push(0),
         text => {

@@ -15,6 +15,7 @@ use super::source::{Page, Source};
 use super::wake_ups::WakeUps;
 use crate::error::{Error, ErrorKind};
 use crate::sink::block::insert::{self, Insert};
+use crate::sink::block::native::Format;
 use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
 use crate::sink::server::retry::Backoff;
 
@@ -46,7 +47,7 @@ pub(super) struct Batch {
 /// A source, and how to read it.
 pub(super) struct Reader<S> {
     pub(super) source: Arc<Mutex<S>>,
-    pub(super) with_history: bool,
+    pub(super) format: Arc<Format>,
     pub(super) poll_interval: Duration,
     /// When a read is given up. Each read that is given up doubles this, until the follower is up to date.
     pub(super) timeout: Duration,
@@ -77,7 +78,8 @@ impl<S> Reader<S> {
         S: Source<T>,
     {
         let ((batches, receiver), pool) = (mpsc::channel(1), Arc::<ChunkPool>::default());
-        let reader = Self { source: Arc::clone(&self.source), wake_ups: self.wake_ups.clone(), ..*self };
+        let (source, format) = (Arc::clone(&self.source), Arc::clone(&self.format));
+        let reader = Self { source, format, wake_ups: self.wake_ups.clone(), ..*self };
         let pass = Pass { reader, position, batch: Batch::default(), pool: Arc::clone(&pool), batches };
         Batches { receiver, pool, _task: JoinSet::from_iter([pass.run().in_current_span()]) }
     }
@@ -158,7 +160,7 @@ impl<S> Pass<S> {
                 biased;
                 page = &mut read => return Some(page),
                 slot = slot, if due.is_some() => {
-                    slot?.send(take(&mut self.batch).encode(self.reader.with_history));
+                    slot?.send(take(&mut self.batch).encode(Arc::clone(&self.reader.format)));
                 }
                 () = &mut slow, if !is_reported => {
                     (self.batch.error, is_reported) = (Some(no_answer(SLOW_READ, self.position.as_deref())), true);
@@ -168,15 +170,15 @@ impl<S> Pass<S> {
     }
 
     async fn send_batch(&mut self) -> Option<()> {
-        self.batches.reserve().await.ok()?.send(take(&mut self.batch).encode(self.reader.with_history));
+        self.batches.reserve().await.ok()?.send(take(&mut self.batch).encode(Arc::clone(&self.reader.format)));
         Some(())
     }
 }
 
 impl Batch {
-    fn encode(self, with_history: bool) -> JoinHandle<Self> {
+    fn encode(self, format: Arc<Format>) -> JoinHandle<Self> {
         spawn_blocking(move || {
-            let inserts = insert::split(&self.rows.rows(), with_history).collect();
+            let inserts = insert::split(&self.rows.rows(), &format).collect();
             Self { inserts, ..self }
         })
     }
@@ -218,7 +220,7 @@ mod tests {
         fn start<const N: usize>(script: [(Duration, Result<Page<()>, &'static str>); N]) -> Self {
             let reader = Reader {
                 source: Arc::new(Mutex::new(Script(script.into()))),
-                with_history: true,
+                format: Arc::default(),
                 poll_interval: POLL_INTERVAL,
                 timeout: MINUTE,
                 wake_ups: WakeUps::default(),

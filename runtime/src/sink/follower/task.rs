@@ -39,7 +39,7 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
     let span = tracing::info_span!("clickhouse_sink.follow", name = options.name, generation = options.generation);
     let reader = Reader {
         source: Arc::new(Mutex::new(source)),
-        with_history: live.has_history(),
+        format: Arc::clone(&live.connection.format),
         poll_interval: options.poll_interval,
         timeout: live.connection.timeout(),
         wake_ups,

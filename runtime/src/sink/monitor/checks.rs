@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
 use super::refusals::{refuse_plain_database, refuse_unreadable_views, with_advice};
+use super::signature::{SoundSchema, signature};
 use crate::drift::catalog::Catalog;
 use crate::drift::detect::detect;
 use crate::drift::difference::{Drift, Severity};
@@ -42,6 +43,7 @@ struct State {
     uuids: HashMap<(String, String), HashSet<String>>,
     /// How many more checks will ask for a catch-up when they pass.
     catch_ups_due: u8,
+    sound: SoundSchema,
 }
 
 impl SchemaMonitor {
@@ -131,6 +133,20 @@ impl SchemaMonitor {
         self.connection.schema.options().ddl
     }
 
+    /// The periodic check, which leaves the catalog unread while no object has changed.
+    async fn check_if_changed(&self) -> Result<Drift> {
+        let state = &mut *self.state.lock().await;
+        let signature = signature(&self.connection).await?;
+        if state.sound.vouches_for(signature) && state.catch_ups_due == 0 && self.last_pass.is_valid() {
+            self.last_pass.record(Instant::now());
+            return Ok(Drift::default());
+        }
+        state.sound = SoundSchema::default();
+        let drift = self.reconcile(state, Occasion::Recheck).await?;
+        state.sound = SoundSchema::new(signature.filter(|_| drift.is_empty()));
+        Ok(drift)
+    }
+
     /// Applies the fixes that the mode allows, and returns the drift that is left.
     async fn reconcile(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
         let span = tracing::info_span!("clickhouse_sink.check", table = self.connection.schema.target(), ?occasion);
@@ -213,7 +229,7 @@ impl SchemaMonitor {
             for sql in &fix.statements {
                 match self.connection.execute(Extent::Schema, sql).await {
                     Err(error) if fix.risk == Risk::AutomaticIfGranted && error.code() == Some(ACCESS_DENIED) => {
-                        tracing::warn!(%error, "queries are slower until an operator runs the plan's back-fill");
+                        tracing::warn!(%error, "the tables are slower until an operator runs the plan");
                     }
                     outcome => _ = outcome?,
                 }
@@ -259,7 +275,7 @@ async fn watch(monitor: Weak<SchemaMonitor>, interval: Duration) {
     loop {
         sleep_with_jitter(interval).await;
         let Some(monitor) = monitor.upgrade() else { return };
-        match monitor.reconcile(&mut *monitor.state.lock().await, Occasion::Recheck).await {
+        match monitor.check_if_changed().await {
             Ok(drift) if drift.reaches(Severity::BreaksWrites) => {}
             Ok(_) => drop(monitor.spawn_catch_up()),
             Err(error) => {

@@ -2,3 +2,4 @@
 
 pub(crate) mod checks;
 mod refusals;
+mod signature;

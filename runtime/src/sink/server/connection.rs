@@ -1,5 +1,6 @@
 //! Requests to the server, each with a time-out and with the settings that the guarantees need.
 
+use std::collections::HashSet;
 use std::mem::{replace, take};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -17,7 +18,7 @@ use super::settings::{self, Setting};
 use crate::drift::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::sink_schema::SinkSchema;
-use crate::schema::table::TableKind;
+use crate::sink::block::native::Format;
 use crate::sink::lock::lock;
 use crate::sink::random::random_u64;
 use crate::sink::stats::Counters;
@@ -28,9 +29,6 @@ const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Past this many bytes, a statement may outgrow the server's default limits on its size.
 const LONG_QUERY: usize = 50_000;
-
-/// An insert is sent in pieces of this size, so that the server reads one while the client compresses the next.
-const PIECE_BYTES: usize = 256 << 10;
 
 /// How many seconds the attempts of a statement `ON CLUSTER` wait while one of the servers is down. Each attempt waits
 /// that long in full, so the first is short.
@@ -47,13 +45,6 @@ pub(crate) enum Extent {
     WholeTable,
 }
 
-/// Whether the materialized views see an insert's rows.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum MaterializedViews {
-    Run,
-    Skip,
-}
-
 /// The user's client, and the tables that its requests are for.
 pub(crate) struct Connection {
     pub(crate) schema: SinkSchema,
@@ -63,6 +54,9 @@ pub(crate) struct Connection {
     pub(crate) followers: Arc<()>,
     /// The schema with the followers' table, once the sink has a follower.
     followed: OnceLock<SinkSchema>,
+    pub(crate) format: Arc<Format>,
+    /// The columns of the target, once an insert has asked for them.
+    pub(super) stored_columns: Mutex<Option<Arc<HashSet<String>>>>,
     client: Client,
     server: Mutex<Option<Arc<ServerFacts>>>,
 }
@@ -80,6 +74,8 @@ impl Connection {
         }
         let replicas = Replicas::new(is_replicated);
         Self {
+            format: Arc::new(Format::of(&schema)),
+            stored_columns: Mutex::default(),
             schema,
             stats: Arc::default(),
             replicas,
@@ -90,9 +86,13 @@ impl Connection {
         }
     }
 
-    /// A connection to other tables, with the same client and counters.
+    /// A connection to tables that are copies of these tables, with the same client and counters.
     pub(crate) fn with_schema(&self, schema: SinkSchema) -> Self {
-        Self { stats: Arc::clone(&self.stats), ..Self::new(self.client.clone(), schema) }
+        Self {
+            stats: Arc::clone(&self.stats),
+            format: Arc::clone(&self.format),
+            ..Self::new(self.client.clone(), schema)
+        }
     }
 
     /// Makes later checks and plans include the followers' table.
@@ -242,48 +242,10 @@ impl Connection {
         self.replicas.ask_until(read, |catalog: &Catalog| catalog.connected.objects.contains_key(&target)).await
     }
 
-    /// Sends one insert. `take_block` gives its rows, and is called again if the insert goes to another replica.
-    pub(crate) async fn insert(
-        &self,
-        take_block: impl Fn() -> Bytes,
-        token: &str,
-        repeats_aggregates: bool,
-        views: MaterializedViews,
-    ) -> Result<()> {
-        let schema = &self.schema;
-        let mut client = self.client_with(settings::INSERT).await?;
-        client.set_setting("insert_deduplication_token", token);
-        for (name, value) in settings::for_speed(repeats_aggregates) {
-            if client.get_setting(name).is_none() {
-                client.set_setting(name, value);
-            }
-        }
-        if views == MaterializedViews::Skip {
-            // Both filters pass no row. The table filter applies to what a materialized view reads. The result
-            // filter applies to what it returns, and so also stops a view with `SQL SECURITY DEFINER`.
-            let history = literal(&format!("{}.{}", schema.database(), schema.local_name(TableKind::History)));
-            client.set_setting("additional_table_filters", format!("{{{history}: '0'}}"));
-            client.set_setting("additional_result_filter", "0");
-        }
-        if let [role] = &self.server_facts().await?.roles[..] {
-            client.set_setting("role", role);
-        }
-        let (table, columns) = (schema.qualified(schema.target()), schema.table_kinds()[0].column_list());
-        let sql = format!("INSERT INTO {table} ({columns}) FORMAT Native");
-        let send = || async {
-            let (mut request, block) = (self.for_one_request(&client).insert_formatted_with(&sql), take_block());
-            for piece in block.chunks(PIECE_BYTES) {
-                request.send(block.slice_ref(piece)).await?;
-            }
-            drop(block);
-            request.end().await
-        };
-        self.await_reply(send, self.timeout()).await
-    }
-
     /// Asks the server for its settings again, in case the server was upgraded.
     pub(crate) async fn refresh(&self) -> Result<()> {
         *lock(&self.server) = None;
+        *lock(&self.stored_columns) = None;
         self.server_facts().await.map(drop)
     }
 
@@ -296,7 +258,7 @@ impl Connection {
     }
 
     /// The client for one request, with those of `settings` that the server knows.
-    async fn client_with(&self, settings: &[Setting]) -> Result<Client> {
+    pub(super) async fn client_with(&self, settings: &[Setting]) -> Result<Client> {
         let (server, mut client) = (self.server_facts().await?, self.client.clone());
         for (name, value) in settings.iter().filter(|(name, _)| server.settings.iter().any(|known| known == name)) {
             client.set_setting(*name, *value);
@@ -307,7 +269,7 @@ impl Connection {
         Ok(client)
     }
 
-    async fn server_facts(&self) -> Result<Arc<ServerFacts>> {
+    pub(super) async fn server_facts(&self) -> Result<Arc<ServerFacts>> {
         if let Some(server) = &*lock(&self.server) {
             return Ok(Arc::clone(server));
         }
@@ -341,7 +303,7 @@ impl Connection {
         self.await_reply(send, timeout).await
     }
 
-    async fn await_reply<T, F>(&self, send: impl Fn() -> F, timeout: Duration) -> Result<T>
+    pub(super) async fn await_reply<T, F>(&self, send: impl Fn() -> F, timeout: Duration) -> Result<T>
     where
         F: Future<Output = clickhouse::error::Result<T>>,
     {
@@ -358,7 +320,7 @@ impl Connection {
 
     /// The server refuses concurrent requests that share a session id or a query id, so an id that the user's client
     /// sets gets a random suffix.
-    fn for_one_request(&self, client: &Client) -> Client {
+    pub(super) fn for_one_request(&self, client: &Client) -> Client {
         let mut own = client.clone();
         for name in ["session_id", "query_id"] {
             if let Some(id) = client.get_setting(name) {

@@ -19,6 +19,7 @@ pub(crate) const INCOMPATIBLE_COLUMNS: u32 = 122;
 const READONLY: u32 = 164;
 const REPLICA_ALREADY_EXISTS: u32 = 253;
 const UNFINISHED: u32 = 341;
+pub(super) const NO_SUCH_COLUMN: u32 = 16;
 pub(crate) const ACCESS_DENIED: u32 = 497;
 
 /// Server error codes that are worth retrying.

@@ -3,6 +3,7 @@
 pub(crate) mod connection;
 mod facts;
 pub(crate) mod failure;
+pub(crate) mod insert;
 pub(crate) mod replicas;
 pub(crate) mod reply;
 pub(crate) mod retry;

@@ -79,6 +79,10 @@ pub(super) const INSERT: &[Setting] = &[
     ("max_insert_threads", "1"),
 ];
 
+/// For inserts whose blocks have stored columns. A block may have a column that the table has not got yet, or any more.
+pub(super) const PRECOMPUTED: &[Setting] =
+    &[("insert_allow_materialized_columns", "1"), ("input_format_skip_unknown_fields", "1")];
+
 /// For statements that read, copy or delete rows. They stream in small blocks, and are never taken for a retry.
 pub(super) const COPY: &[Setting] = &[
     ("async_insert", "0"),

@@ -1,6 +1,6 @@
 //! Reads the suspects' rows in full, and decides what is wrong with each suspect.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::compare::{Retentions, Suspect};
 use super::record::{Expected, IDS};
@@ -44,8 +44,27 @@ pub(super) async fn recheck(
             }
         }
     }
+    if connection.schema.options().fixed_commit_times && connection.schema.options().history {
+        let moved = moved_commits(connection, suspects).await?;
+        let moved = HashSet::<_>::from_iter(moved.iter().map(|(tenant, id, version)| (&**tenant, &**id, *version)));
+        for (_, faults) in suspects.iter().zip(&mut faults).filter(|(it, _)| moved.contains(&it.key.parts())) {
+            faults.push((Fault::Moved, connection.schema.state_events_table()));
+        }
+    }
     suspects.iter().zip(faults).for_each(|(suspect, faults)| report.add(suspect.key.parts(), &faults));
     Ok(())
+}
+
+/// The suspects that the history has at more than one time. A commit's rows differ then, so each such commit is a
+/// suspect.
+async fn moved_commits(connection: &Connection, suspects: &[Suspect]) -> Result<Vec<(String, String, u64)>> {
+    let sql = format!(
+        "SELECT tenant_id, aggregate_id, version FROM {} WHERE {} \
+         GROUP BY tenant_id, aggregate_id, version HAVING min(commit_time) != max(commit_time)",
+        connection.schema.qualified(connection.schema.state_events_table()),
+        by_key(suspects.iter().map(|suspect| suspect.key.parts()), None).commits
+    );
+    connection.with_retries(|| connection.query_each(Extent::WholeTable, &sql)).await
 }
 
 fn query(connection: &Connection, kind: TableKind, suspects: &[&Suspect], with_text: bool) -> String {

@@ -10,6 +10,8 @@ const EXAMPLES: u64 = 5;
 pub(super) enum Fault {
     /// With the names of the parts that differ.
     Different(Vec<&'static str>),
+    /// The commit is stored with two times, although the options promise one.
+    Moved,
     Extra,
     Missing,
 }
@@ -50,7 +52,8 @@ impl Verification {
         self.extra
     }
 
-    /// Commits that a table has with another state, other events, another time or other metadata.
+    /// Commits that a table has with another state, other events, another time or other metadata. With
+    /// `fixed_commit_times`, this includes the commits that the history has at two times.
     pub fn different(&self) -> u64 {
         self.different
     }
@@ -75,13 +78,14 @@ impl Verification {
         let count = match faults.iter().map(|(fault, _)| fault).max() {
             Some(Fault::Missing) => &mut self.missing,
             Some(Fault::Extra) => &mut self.extra,
-            Some(Fault::Different(_)) => &mut self.different,
+            Some(Fault::Different(_) | Fault::Moved) => &mut self.different,
             None => return,
         };
         *count += 1;
         if *count <= EXAMPLES {
             let faults = faults.iter().map(|(fault, table)| match fault {
                 Fault::Missing => format!("is missing from `{table}`"),
+                Fault::Moved => format!("has two times in `{table}`, which breaks the promise of `fixed_commit_times`"),
                 Fault::Extra => format!("is extra in `{table}`"),
                 Fault::Different(parts) => format!("differs in `{table}` ({})", parts.join(", ")),
             });

@@ -17,7 +17,8 @@ use crate::sink::fill::copy::copy_missing;
 use crate::sink::fill::keys::{by_key_and_time, in_pieces};
 use crate::sink::fill::lookup::{self, Gap};
 use crate::sink::monitor::checks::SchemaMonitor;
-use crate::sink::server::connection::{Connection, Extent, MaterializedViews};
+use crate::sink::server::connection::{Connection, Extent};
+use crate::sink::server::insert::MaterializedViews;
 use crate::sink::timers::LastPass;
 use crate::sql::writer::{list, literal};
 
@@ -68,13 +69,13 @@ impl Delivery {
         !erased.is_empty() && rows.iter().any(|row| is_among(row, &erased))
     }
 
-    pub(crate) fn has_history(&self) -> bool {
+    fn has_history(&self) -> bool {
         self.connection.schema.options().history
     }
 
     pub(crate) async fn write(&self, rows: &[Row<'_>]) -> Result<()> {
         self.check_sizes(rows)?;
-        self.write_inserts(rows, insert::split(rows, self.has_history())).await
+        self.write_inserts(rows, insert::split(rows, &self.connection.format)).await
     }
 
     /// Stores the inserts that `rows` were split into. The caller has checked the rows' sizes.
@@ -104,7 +105,7 @@ impl Delivery {
     pub(crate) async fn write_with_fresh_tokens(&self, rows: &[Row<'_>]) -> Result<()> {
         self.check_sizes(rows)?;
         let write = async {
-            for insert in insert::split(rows, self.has_history()) {
+            for insert in insert::split(rows, &self.connection.format) {
                 self.connection
                     .with_retries(|| async { self.send(rows, &insert, &new_token(), MaterializedViews::Run).await })
                     .await?;
@@ -175,7 +176,7 @@ impl Delivery {
 
     /// Sends an insert without rows, which shows whether the server refuses all inserts alike.
     pub(super) async fn send_empty_insert(&self) -> Result<()> {
-        let insert = Insert::empty(self.has_history());
+        let insert = Insert::empty(&self.connection.format);
         self.send(&[], &insert, &insert.token, MaterializedViews::Run).await
     }
 
@@ -289,7 +290,7 @@ impl Delivery {
 
     /// Sends the rows as new inserts. Their retries get no look-up here, as [`repair`](Self::repair) sees to that.
     async fn resend(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
-        for insert in insert::split(rows, self.has_history()) {
+        for insert in insert::split(rows, &self.connection.format) {
             self.connection.with_retries(|| self.send(rows, &insert, &insert.token, views)).await?;
             self.count_insert(&insert);
         }

@@ -1,0 +1,15 @@
+//! A column of a table, as DDL spells it.
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TableColumn {
+    pub(crate) name: String,
+    pub(crate) ty: String,
+    /// What follows the name in DDL.
+    pub(crate) definition: String,
+}
+
+impl TableColumn {
+    pub(crate) fn plain(name: &str, ty: &str) -> Self {
+        Self { name: name.to_owned(), ty: ty.to_owned(), definition: ty.to_owned() }
+    }
+}

@@ -1,0 +1,92 @@
+//! The request that inserts one block.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::connection::{Connection, Extent};
+use super::failure::NO_SUCH_COLUMN;
+use super::settings;
+use crate::error::{Error, ErrorKind, Result};
+use crate::schema::table::TableKind;
+use crate::sink::block::native::Block;
+use crate::sink::lock::lock;
+use crate::sql::writer::literal;
+
+/// An insert is sent in pieces of this size, so that the server reads one while the client compresses the next.
+const PIECE_BYTES: usize = 256 << 10;
+
+/// Whether the materialized views see an insert's rows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum MaterializedViews {
+    Run,
+    Skip,
+}
+
+impl Connection {
+    /// Sends one insert. `take_block` gives its rows, and is called again if the insert goes to another replica.
+    pub(crate) async fn insert(
+        &self,
+        take_block: impl Fn() -> Block,
+        token: &str,
+        repeats_aggregates: bool,
+        views: MaterializedViews,
+    ) -> Result<()> {
+        let (schema, stored) = (&self.schema, self.stored_columns().await?);
+        let mut client = self.client_with(settings::INSERT).await?;
+        client.set_setting("insert_deduplication_token", token);
+        for (name, value) in settings::for_speed(repeats_aggregates) {
+            if client.get_setting(name).is_none() {
+                client.set_setting(name, value);
+            }
+        }
+        for (name, value) in if self.format.precomputed.is_empty() { &[] } else { settings::PRECOMPUTED } {
+            client.set_setting(*name, *value);
+        }
+        if views == MaterializedViews::Skip {
+            // Both filters pass no row. The table filter applies to what a materialized view reads. The result
+            // filter applies to what it returns, and so also stops a view with `SQL SECURITY DEFINER`.
+            let history = literal(&format!("{}.{}", schema.database(), schema.local_name(TableKind::History)));
+            client.set_setting("additional_table_filters", format!("{{{history}: '0'}}"));
+            client.set_setting("additional_result_filter", "0");
+        }
+        if let [role] = &self.server_facts().await?.roles[..] {
+            client.set_setting("role", role);
+        }
+        let (table, columns) = (schema.qualified(schema.target()), schema.table_kinds()[0].column_list());
+        let send = || async {
+            let block = take_block();
+            let stored = String::from_iter(block.stored.intersection(&stored).flat_map(|name| [", ", name]));
+            let sql = format!("INSERT INTO {table} ({columns}{stored}) FORMAT Native");
+            let mut request = self.for_one_request(&client).insert_formatted_with(sql);
+            for piece in block.bytes.chunks(PIECE_BYTES) {
+                request.send(block.bytes.slice_ref(piece)).await?;
+            }
+            drop(block);
+            request.end().await
+        };
+        match self.await_reply(send, self.timeout()).await {
+            Err(error) if error.code() == Some(NO_SUCH_COLUMN) && !stored.is_empty() => {
+                *lock(&self.stored_columns) = Some(Arc::default());
+                Err(Error::new(ErrorKind::Unavailable, format!("a stored column may have been dropped: {error}")))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// The stored columns that an insert may name. A writer cannot count on its own, which an operator may drop once a
+    /// newer writer has replaced the views.
+    async fn stored_columns(&self) -> Result<Arc<HashSet<String>>> {
+        if let Some(known) =
+            lock(&self.stored_columns).clone().or(self.format.precomputed.is_empty().then(Arc::default))
+        {
+            return Ok(known);
+        }
+        let sql = format!(
+            "SELECT name FROM system.columns WHERE database = {} AND table = {}",
+            literal(self.schema.database()),
+            literal(self.schema.target())
+        );
+        let names = self.query::<[String; 1]>(Extent::Schema, &sql).await?.into_iter().flatten().collect();
+        Ok(Arc::clone(lock(&self.stored_columns).insert(Arc::new(names))))
+    }
+}

@@ -1,0 +1,116 @@
+//! The innermost part of a statement, which gives the commits that the view shows.
+//!
+//! The views of past states group by the table's key, so that a reader's filter on one aggregate reaches the table.
+//! Each value has an aggregate function of its own, so the server keeps only the values that a query reads. Under an
+//! `ARRAY JOIN`, the server drops the other values only from a subquery that is inside `view(..)`.
+
+use super::description::View;
+use super::past;
+use super::select::{END_OF_TIME, LAST_VERSION};
+use super::source::Origin;
+use super::statement::Statements;
+use crate::sql::writer::{identifier, list};
+
+pub(super) struct Commits<'a> {
+    statements: &'a Statements,
+    view: &'a View,
+    carried: Vec<Carried>,
+}
+
+/// A value that passes through the grouping.
+struct Carried {
+    name: String,
+    sql: String,
+    is_list: bool,
+}
+
+impl<'a> Commits<'a> {
+    pub(super) fn new(statements: &'a Statements, view: &'a View) -> Self {
+        Self { statements, view, carried: Vec::new() }
+    }
+
+    /// Takes SQL that reads the table, and gives SQL that reads the same value from these commits.
+    pub(super) fn carry(&mut self, name: &str, sql: String) -> String {
+        self.add(Carried { name: name.to_owned(), sql, is_list: false })
+    }
+
+    /// Like [`carry`](Self::carry), for a stored column that an `ARRAY JOIN` reads.
+    pub(super) fn carry_list(&mut self, name: &str, sql: String) -> String {
+        self.add(Carried { name: name.to_owned(), sql, is_list: true })
+    }
+
+    fn add(&mut self, value: Carried) -> String {
+        if !self.view.needs_whole_history() {
+            return value.sql;
+        }
+        let outside = format!("s.{}", value.name);
+        self.carried.push(value);
+        outside
+    }
+
+    /// A table or a subquery, with the alias `s`.
+    pub(super) fn sql(&self) -> String {
+        let table = format!("{}.{} AS s FINAL", identifier(&self.statements.database), identifier(&self.view.table()));
+        let select = match self.view.source.origin {
+            Origin::StateAt => self.states_at(&table),
+            Origin::Timeline => self.timeline(&table),
+            Origin::State | Origin::History | Origin::Event(_) => return table,
+        };
+        format!("{}({select}) AS s", if self.carried.iter().any(|value| value.is_list) { "view" } else { "" })
+    }
+
+    fn states_at(&self, table: &str) -> String {
+        let Statements { database, local_history, has_fixed_times, .. } = self.statements;
+        let last = |Carried { name, sql, is_list }: &Carried| match is_list {
+            // For an array, `argMax` takes several times as long.
+            true => format!(", groupArray({sql})[indexOf(groupArray(s.version), max(s.version))] AS {name}"),
+            false => format!(", argMax({sql}, s.version) AS {name}"),
+        };
+        format!(
+            "SELECT {LAST_VERSION}{} FROM {table} WHERE {} <= {} GROUP BY tenant_id, aggregate_id",
+            String::from_iter(self.carried.iter().map(last)),
+            if *has_fixed_times { "s.commit_time" } else { "identity(s.commit_time)" },
+            past::time_in_parameter(&self.view.name(), database, local_history)
+        )
+    }
+
+    /// A window function would say this more briefly, but no filter passes through a window to the table's key.
+    fn timeline(&self, table: &str) -> String {
+        let Statements { database, local_history, .. } = self.statements;
+        let own = ["commit_time", "version", "commit_id", "deleted", "command_type", "headers"];
+        let own = own.map(|name| Carried { name: name.to_owned(), sql: format!("s.{name}"), is_list: false });
+        let values = || own.iter().chain(&self.carried);
+        let groups = format!(
+            "SELECT tenant_id, aggregate_id, {} FROM {table} WHERE {} GROUP BY tenant_id, aggregate_id",
+            list(values().map(|Carried { name, sql, .. }| format!("groupArray({sql}) AS each_{name}"))),
+            past::has_whole_history(&self.view.name(), database, local_history)
+        );
+        let shown = values().map(|Carried { name, .. }| match name.as_str() {
+            "command_type" => "toLowCardinality(one_command_type) AS command_type".to_owned(),
+            _ => format!("one_{name} AS {name}"),
+        });
+        // The last join drops the versions that never were the state. With a `WHERE` in its place, 24.8 does not pass a
+        // reader's filter on to the table's key.
+        format!(
+            "SELECT tenant_id, aggregate_id, {}, one_commit_time AS valid_from, \
+             fromUnixTimestamp64Milli(one_end, 'UTC') AS valid_to FROM view({groups}) ARRAY JOIN {}, {} AS one_end \
+             ARRAY JOIN range(toUnixTimestamp64Milli(one_commit_time) < one_end) AS is_kept",
+            list(shown),
+            list(values().map(|Carried { name, .. }| format!("each_{name} AS one_{name}"))),
+            ends()
+        )
+    }
+}
+
+/// For each version in a group, the earliest time of any higher version, in milliseconds.
+fn ends() -> String {
+    let downwards = |array: &str| format!("arrayReverseSort((x, v) -> v, {array}, each_version)");
+    // From the highest version down, the time of the next higher version.
+    let next = format!(
+        "arrayMap(t -> toUnixTimestamp64Milli(t), arrayPushFront(arrayPopBack({}), {END_OF_TIME}))",
+        downwards("each_commit_time")
+    );
+    // The server has no running minimum. A sum of differences that stops at zero is the distance from that minimum.
+    let ends = format!("arrayMap((t, d) -> t - d, {next}, arrayCumSumNonNegative(arrayDifference({next})))");
+    format!("arraySort((x, i) -> i, {ends}, {})", downwards("arrayEnumerate(each_version)"))
+}

@@ -1,0 +1,11 @@
+-- sales_order_timeline
+SELECT commit_id, tenant_id, aggregate_id, version, commit_time, deleted, valid_from, valid_to, command_type, headers, toLowCardinality(JSONExtract(s.state, 'customer', 'Nullable(String)')) AS `customer`, JSONExtract(s.state, 'status', 'String') AS `status`, JSONExtract(s.state, 'total_cents', 'UInt64') AS `total_cents` FROM (SELECT * FROM (SELECT *, commit_time AS valid_from, ifNull(minOrNull(commit_time) OVER (PARTITION BY tenant_id, aggregate_id ORDER BY version DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), toDateTime64('2106-01-01 00:00:00', 3, 'UTC')) AS valid_to FROM `sales_order_state_events` AS s FINAL) WHERE valid_from < valid_to) AS s SETTINGS allow_simdjson = 1, do_not_merge_across_partitions_select_final = 0;
+
+-- sales_order_timeline__lines
+SELECT commit_id, tenant_id, aggregate_id, version, commit_time, deleted, valid_from, valid_to, command_type, headers, `item_index`, JSONExtract(s.item, 'cents', 'UInt64') AS `cents` FROM (SELECT commit_id, tenant_id, aggregate_id, version, commit_time, deleted, valid_from, valid_to, command_type, headers, position AS item_index, if(isValidJSON('[100000000000000000000]'), element, if(isValidJSON(element), element, arrayStringConcat(arrayMap(t -> if(match(t, '^-{0,1}[0-9]+$') AND NOT isValidJSON(t), concat(t, '.0'), t), extractAll(element, '"(\x3f:[^"\x5c\x5c]|\x5c\x5c.)*"|[-+.0-9e]+|.'))))) AS item FROM (SELECT * FROM (SELECT *, commit_time AS valid_from, ifNull(minOrNull(commit_time) OVER (PARTITION BY tenant_id, aggregate_id ORDER BY version DESC ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), toDateTime64('2106-01-01 00:00:00', 3, 'UTC')) AS valid_to FROM `sales_order_state_events` AS s FINAL) WHERE valid_from < valid_to) AS s ARRAY JOIN JSONExtractArrayRaw(s.state, 'lines') AS element, arrayEnumerate(JSONExtractArrayRaw(s.state, 'lines')) AS position) AS s SETTINGS allow_simdjson = 1, do_not_merge_across_partitions_select_final = 0;
+
+-- list_lines_7a5898a088ffa692 Array(UInt32)
+-- list_lines_cents_1d6a05d52c0b31c9 Array(UInt64)
+-- list_event_names_f2315fc9e7aa0c63 Array(LowCardinality(String))
+-- list_event_revisions_5fad3c5e4b431e30 Array(LowCardinality(String))
+-- list_paid_cents_6d0c868fb3285365 Array(Nullable(UInt64))
