@@ -6,3 +6,4 @@
 #![doc = include_str!("../docs/tables.md")]
 #![doc = include_str!("../docs/types.md")]
 #![doc = include_str!("../docs/upgrades.md")]
+#![doc = include_str!("../docs/reading.md")]

@@ -18,7 +18,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        job: [lint, test, older-servers, services, outside, released, oldest-rust]
+        job: [lint, test, older-servers, services, outside, dbt, released, oldest-rust]
     steps:
       - uses: actions/checkout@v4
         with:

@@ -13,7 +13,7 @@ use syn::{Attribute, Error, LitInt, LitStr, Path, Result, Token, Type};
 pub const STATE: &[&str] =
     &["context", "aggregate", "revision", "fingerprint", "stored", "history_views", "timeline", "events", "comments"];
 /// The attributes of an event.
-pub const EVENT: &[&str] = &["name", "revision"];
+pub const EVENT: &[&str] = &["name", "revision", "rename"];
 /// The attributes that say what a value's column is.
 pub const COLUMN: &[&str] = &["as", "nullable", "low_cardinality", "scale", "precision", "column"];
 /// The other attributes of a field.
@@ -30,6 +30,8 @@ pub struct Attrs {
     /// Whether `stored` has the value `all`.
     pub stores_all: bool,
     pub events: Vec<Type>,
+    /// Each type in `types(..)`, with the type that says what it writes.
+    pub types: Vec<(Type, Type)>,
     pub name: Option<LitStr>,
     pub krate: Option<Path>,
     pub rename: Option<LitStr>,
@@ -64,7 +66,7 @@ impl Attrs {
     fn parse_one(&mut self, input: ParseStream<'_>) -> Result<()> {
         let key = input.call(Ident::parse_any)?;
         let name = key.to_string();
-        let known = [STATE, FIELD, COLUMN, &["name", "content", "crate"]].concat();
+        let known = [STATE, FIELD, COLUMN, &["name", "content", "nested", "types", "crate"]].concat();
         if !known.contains(&name.as_str()) {
             let message = format!("unknown attribute `{name}`: expected one of {}", known.join(", "));
             return Err(Error::new(key.span(), message));
@@ -79,6 +81,7 @@ impl Attrs {
             "aggregate" => self.aggregate = Some(name_value(input, &key)?),
             "name" => self.name = Some(name_value(input, &key)?),
             "events" => self.events = types(input, &key)?,
+            "types" => self.types = pairs(input, &key)?,
             "rename" => self.rename = Some(name_value(input, &key)?),
             "fingerprint" => self.fingerprint = Some(value(input, &key, "\"..\"")?),
             "crate" => self.krate = Some(value::<LitStr>(input, &key, "\"path\"")?.parse()?),
@@ -146,6 +149,17 @@ fn types(input: ParseStream<'_>, key: &Ident) -> Result<Vec<Type>> {
         Ok(Vec::from_iter(list.parse_terminated(Type::parse, Token![,])?))
     };
     parse().map_err(|_: Error| Error::new(key.span(), format!("expected `{key} = Type` or `{key} = [A, B]`")))
+}
+
+/// `(A = B, C = D)`
+fn pairs(input: ParseStream<'_>, key: &Ident) -> Result<Vec<(Type, Type)>> {
+    let pair = |input: ParseStream<'_>| Ok((input.parse()?, input.parse::<Token![=]>().and_then(|_| input.parse())?));
+    let parse = || {
+        let list;
+        syn::parenthesized!(list in input);
+        Ok(Vec::from_iter(list.parse_terminated(pair, Token![,])?))
+    };
+    parse().map_err(|_: Error| Error::new(key.span(), format!("expected `{key}(Id = String, ..)`")))
 }
 
 fn name_value(input: ParseStream<'_>, key: &Ident) -> Result<LitStr> {

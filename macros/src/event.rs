@@ -14,10 +14,13 @@ pub struct Items {
     pub members: TokenStream,
 }
 
+/// The variants that are events, and those with `nested`.
+pub type Variants<'a> = [&'a [Variant<'a>]; 2];
+
 pub fn items(
     input: &Input<'_>,
     describe: &Describer<'_>,
-    variants: &[Variant<'_>],
+    [variants, nested]: Variants<'_>,
     capacity: &TokenStream,
     rows: &TokenStream,
 ) -> Items {
@@ -33,8 +36,16 @@ pub fn items(
 
     let (ident, count) = (input.item.ident.to_string(), variants.len());
     let events = variants.iter().map(|variant| event(input, variant));
-    let name = for_each_variant(input, variants, |variant| variant.event_name(), Clone::clone);
-    let revision = for_each_variant(input, variants, |variant| variant.attrs.revision.unwrap_or(1), |_| 1);
+    let types = Vec::from_iter(nested.iter().filter_map(Variant::content_type).map(|ty| describe.mention(ty)));
+    let types = Vec::from_iter(types.iter().map(|ty| quote!(<#ty as __crate::SinkEvent>::__TYPE)));
+    let nested_events = nested.iter().zip(&types).map(|(variant @ Variant { name, aliases, .. }, ty)| {
+        let tagging = tagging(input, variant);
+        quote!(__sink::NestedEvents { variant: &[#name #(, #aliases)*], tagging: #tagging, ty: #ty })
+    });
+    let all = [variants, nested];
+    let name = for_each_variant(input, all, &quote!(event_name), |variant| variant.event_name(), Clone::clone);
+    let revision =
+        for_each_variant(input, all, &quote!(event_revision), |variant| variant.attrs.revision.unwrap_or(1), |_| 1);
     let members = quote! {
         fn event_name(&self) -> &'static ::core::primitive::str { #name }
         fn event_revision(&self) -> ::core::primitive::u32 { #revision }
@@ -42,7 +53,8 @@ pub fn items(
             id: ::core::concat!(::core::module_path!(), "::", #ident, ":", ::core::line!()),
             events: &[#(#events),*],
             layout: <#capacity as __sink::Columns<__Events>>::LAYOUT,
-            view_count: #count + #rows,
+            nested: &[#(#nested_events),*],
+            view_count: #count + #rows #(+ #types.view_count)*,
         };
     };
     Items { root, members }
@@ -50,7 +62,7 @@ pub fn items(
 
 /// The `Member` expression that describes an event. Its key is the last part of the name of the event's view.
 fn description(input: &Input<'_>, describe: &Describer<'_>, variant: &Variant<'_>) -> TokenStream {
-    let view = snake_case(&variant.event_name());
+    let view = view_name(variant);
     let Some(fields) = &variant.fields else { return quote!(__sink::Member::new(#view, __sink::Shape::OPAQUE)) };
     let tag = if let Tagging::Internal(tag) = tagging(input, variant) { Some(tag) } else { None };
     let tag = tag.map(|tag| quote!(__sink::Member::new(#tag, __sink::Shape::OPAQUE)));
@@ -77,25 +89,32 @@ fn tagging<'a>(input: &'a Input<'_>, variant: &Variant<'_>) -> &'a Tagging {
 }
 
 /// An expression that gives the value for the variant of `self`. For a variant that serde skips, only the name is
-/// known, so `of_unwritten` gives its value.
+/// known, so `of_unwritten` gives its value. For a nested variant, the inner event's `method` does.
 fn for_each_variant<T: ToTokens + Default>(
     input: &Input<'_>,
-    variants: &[Variant<'_>],
+    [variants, nested]: Variants<'_>,
+    method: &TokenStream,
     of_variant: impl Fn(&Variant<'_>) -> T,
     of_unwritten: impl Fn(&String) -> T,
 ) -> TokenStream {
-    if variants.is_empty() || matches!(input.body, Body::Event(..)) {
+    if variants.is_empty() && nested.is_empty() || matches!(input.body, Body::Event(..)) {
         return variants.first().map(of_variant).unwrap_or_default().into_token_stream();
     }
     let written = variants.iter().map(|variant| (variant.ident, of_variant(variant)));
     let unwritten = input.unwritten.iter().map(|(ident, name)| (*ident, of_unwritten(name)));
     let arms = written.chain(unwritten).map(|(ident, value)| quote!(Self::#ident { .. } => #value));
-    quote!(match self { #(#arms),* })
+    let nested = nested.iter().map(|variant| variant.ident);
+    quote!(match self { #(#arms,)* #(Self::#nested(inner) => __crate::SinkEvent::#method(inner),)* })
+}
+
+/// The last part of the name of the event's view.
+pub fn view_name(variant: &Variant<'_>) -> String {
+    snake_case(&variant.attrs.rename.as_ref().map_or_else(|| variant.event_name(), syn::LitStr::value))
 }
 
 /// `OrderPaid` gives `order_paid` and `HTTPError` gives `http_error`. Each character outside `A-Za-z0-9`
 /// gives `_`. This is a stored format, as it names views.
-pub fn snake_case(name: &str) -> String {
+fn snake_case(name: &str) -> String {
     let chars = Vec::from_iter(name.chars());
     let mut snake = String::new();
     for (at, c) in chars.iter().enumerate() {

@@ -40,7 +40,7 @@ pub fn fallback(input: &Input<'_>, errors: &syn::Error) -> TokenStream {
             let items = event::items(
                 input,
                 &Describer::new(input.item, false),
-                &[],
+                [&[], &[]],
                 &quote!(__sink::Capacity<1, 0>),
                 &quote!(0),
             );
@@ -166,7 +166,7 @@ fn count_rows(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
 fn event_type(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let (variants, capacity) = (input.variants(), capacity(input, describe));
     let event::Items { root, members } =
-        event::items(input, describe, variants, &capacity, &count_rows(input, describe));
+        event::items(input, describe, [variants, &input.nested], &capacity, &count_rows(input, describe));
     let implementation = implement(input, &quote!(__crate::SinkEvent), &[], &members);
     let tree = quote!(<#capacity as __sink::Columns<__Events>>::TREE);
     let mut checks = check(&input.item.ident, "check_tree", &quote!(&#tree, ::core::option::Option::None));

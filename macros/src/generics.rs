@@ -4,6 +4,24 @@ use proc_macro2::{Group, Ident, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::{GenericArgument, GenericParam, Generics, PathArguments, Type};
 
+/// The names of the collections that the runtime knows.
+pub const COLLECTIONS: [&str; 11] = [
+    "Vec",
+    "VecDeque",
+    "LinkedList",
+    "BinaryHeap",
+    "BTreeSet",
+    "HashSet",
+    "BTreeMap",
+    "HashMap",
+    "IndexSet",
+    "IndexMap",
+    "SmallVec",
+];
+
+/// The names of the common types that serde writes as the value inside them.
+pub const WRAPPERS: [&str; 4] = ["Option", "Box", "Rc", "Arc"];
+
 /// Whether `is_wanted` accepts any identifier among the tokens, at any depth.
 pub fn mentions(tokens: TokenStream, is_wanted: &dyn Fn(&Ident) -> bool) -> bool {
     tokens.into_iter().any(|token| match token {
@@ -35,15 +53,11 @@ pub fn contains_type(ty: &Type, name: &Ident) -> bool {
 
 /// Whether the type is spelled like a standard collection, perhaps inside an `Option` or a pointer.
 pub fn looks_like_collection(ty: &Type) -> bool {
-    const COLLECTIONS: [&str; 8] =
-        ["Vec", "VecDeque", "LinkedList", "BinaryHeap", "BTreeSet", "HashSet", "BTreeMap", "HashMap"];
     match serde_derive_internals::ungroup(ty) {
         Type::Reference(reference) => looks_like_collection(&reference.elem),
         Type::Slice(_) | Type::Array(_) => true,
         Type::Path(path) => path.path.segments.last().is_some_and(|last| match &last.arguments {
-            PathArguments::AngleBracketed(inner)
-                if ["Option", "Box", "Rc", "Arc"].iter().any(|name| last.ident == name) =>
-            {
+            PathArguments::AngleBracketed(inner) if WRAPPERS.iter().any(|name| last.ident == name) => {
                 matches!(inner.args.first(), Some(GenericArgument::Type(ty)) if looks_like_collection(ty))
             }
             _ => COLLECTIONS.iter().any(|name| last.ident == name),

@@ -5,6 +5,7 @@
 //! column, and writes all SQL.
 
 mod attr;
+mod declared;
 mod default;
 mod event;
 mod expand;
@@ -43,7 +44,8 @@ fn derive(mut item: DeriveInput, derive: Derive) -> proc_macro2::TokenStream {
     replace_receiver(&mut item);
     let cx = Ctxt::new();
     let attrs = Attrs::parse(&cx, &item.attrs);
-    let input = Input::read(&cx, &item, &attrs, derive);
+    let mut input = Input::read(&cx, &item, &attrs, derive);
+    declared::apply(&cx, &mut input);
     valid::check(&cx, &input);
     match cx.check() {
         Ok(()) => expand::expand(&input),

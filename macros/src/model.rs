@@ -27,6 +27,8 @@ pub struct Input<'a> {
     pub body: Body<'a>,
     /// The variants that serde skips, and so refuses to serialize, with their names.
     pub unwritten: Vec<(&'a Ident, String)>,
+    /// In an enum of events, the variants with `#[sink(nested)]`. The body does not have them.
+    pub nested: Vec<Variant<'a>>,
 }
 
 pub enum Body<'a> {
@@ -121,7 +123,7 @@ impl<'a> Input<'a> {
         let private = Ident::new("__private", Span::call_site());
         let mut unwritten = Vec::new();
         let is_declared = (attrs.has("as") || attrs.has("skip")) && !attrs.has("content");
-        let body = if is_declared && derive != Derive::Event {
+        let mut body = if is_declared && derive != Derive::Event {
             refuse_attrs_within(cx, item, "the attribute on the type says what is written");
             Body::Declared
         } else if let syn::Data::Union(union) = &item.data {
@@ -140,7 +142,25 @@ impl<'a> Input<'a> {
                 },
             )
         };
-        Self { derive, item, attrs, body, unwritten }
+        let nested = match &mut body {
+            Body::Enum { variants, .. } if derive == Derive::Event => {
+                variants.extract_if(.., |variant| variant.attrs.has("nested")).collect()
+            }
+            _ => Vec::new(),
+        };
+        Self { derive, item, attrs, body, unwritten, nested }
+    }
+
+    pub fn fields_mut(&mut self) -> Vec<&mut Field<'a>> {
+        match &mut self.body {
+            Body::Event(variant, _) => variant.fields.iter_mut().flatten().collect(),
+            Body::Wrapper(field) | Body::Content(field, _) => vec![field],
+            Body::Struct { fields, .. } => fields.iter_mut().collect(),
+            Body::Enum { variants, .. } => {
+                variants.iter_mut().flat_map(|variant| &mut variant.fields).flatten().collect()
+            }
+            Body::Declared | Body::Opaque => Vec::new(),
+        }
     }
 
     /// The fields of the struct, or of each variant.
@@ -169,6 +189,16 @@ impl<'a> Input<'a> {
 }
 
 impl Variant<'_> {
+    /// The type that a newtype variant holds, if serde writes that type as it is.
+    pub fn content_type(&self) -> Option<&Type> {
+        match self.fields.as_deref()? {
+            [field] if field.original.ident.is_none() && !field.is_position && !field.has_serialize_with => {
+                Some(&field.original.ty)
+            }
+            _ => None,
+        }
+    }
+
     /// The name that the variant is stored under as an event.
     pub fn event_name(&self) -> String {
         self.attrs.name.as_ref().map_or_else(|| self.name.clone(), syn::LitStr::value)
@@ -303,9 +333,9 @@ fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, de
     let ident = &variant.original.ident;
     let attrs = Attrs::parse(cx, &variant.original.attrs);
     // A derive cannot see whether the type derives `SinkEvent` too, so `SinkField` accepts an event's attributes.
-    let allowed = if derive == Derive::State { &[] } else { EVENT };
+    let allowed = if derive == Derive::State { Vec::new() } else { [EVENT, &["nested"]].concat() };
     for key in attrs.given.iter().filter(|key| *key != "skip" && !allowed.iter().any(|name| key == name)) {
-        let others = if derive == Derive::Event { "`name`, `revision` and " } else { "" };
+        let others = if derive == Derive::Event { "`name`, `revision`, `rename`, `nested` and " } else { "" };
         cx.error_spanned_by(key, format!("`{key}` does not belong on a variant, which takes only {others}`skip`"));
     }
     // An event is identified by its stored name, so an event's variant needs no tag.

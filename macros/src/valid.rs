@@ -7,7 +7,7 @@ use serde_derive_internals::Ctxt;
 use syn::{Data, GenericParam};
 
 use crate::attr::{self, Attrs};
-use crate::event::snake_case;
+use crate::event::view_name;
 use crate::generics::{contains_type, has_parameter};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
 use crate::system_columns;
@@ -42,7 +42,7 @@ fn check_state(cx: &Ctxt, input: &Input<'_>) {
     }
 
     let names_variant = matches!(&input.body, Body::Enum { tagging, .. } if !matches!(tagging, Tagging::Untagged));
-    let own: &[&str] = if names_variant { &["crate", "as", "rename"] } else { &["crate", "as"] };
+    let own: &[&str] = if names_variant { &["crate", "types", "as", "rename"] } else { &["crate", "types", "as"] };
     allow_only(cx, attrs, &[attr::STATE, own], "does not belong on a state: put it on a field");
 
     let is_generic = item.generics.type_params().next().is_some() || item.generics.const_params().next().is_some();
@@ -82,19 +82,31 @@ fn check_event_type(cx: &Ctxt, input: &Input<'_>) {
     let state = if attrs.has("context") { &[attr::STATE, &["rename"]].concat() } else { &Vec::new() };
     let (own, complaint): (&[&str], _) = match input.body {
         Body::Enum { .. } => (&[], "does not belong on an enum of events: put it on a variant or a field"),
-        _ => (&["name", "revision", "skip"], "does not belong on an event: put it on a field, or remove it"),
+        _ => (&["name", "revision", "rename", "skip"], "does not belong on an event: put it on a field, or remove it"),
     };
-    allow_only(cx, attrs, &[state, own, &["crate", "nullable"]], complaint);
+    allow_only(cx, attrs, &[state, own, &["crate", "types", "nullable"]], complaint);
     if let Some(parameter) = item.generics.params.iter().find(|param| !matches!(param, GenericParam::Lifetime(_))) {
         cx.error_spanned_by(parameter, "an event's views cannot depend on a type parameter: use a concrete type");
+    }
+    for variant in &input.nested {
+        allow_only(cx, &variant.attrs, &[&["nested"]], "does not belong beside `nested`: put it on an inner event");
+        for field in variant.fields.iter().flatten() {
+            allow_only(cx, &field.attrs, &[], "has no effect under `nested`: put it on a field of an inner event");
+        }
+        if variant.content_type().is_none() {
+            cx.error_spanned_by(variant.ident, "a `nested` variant holds one type of events, as in `Pay(PayEvent)`");
+        }
     }
     if let Body::Enum { variants, .. } = &input.body {
         let mut views = BTreeSet::new();
         for variant in variants {
-            let view = snake_case(&variant.event_name());
+            let view = view_name(variant);
             if !views.insert(view.clone()) {
+                let cause =
+                    if variant.event_name().is_ascii() { "" } else { ", as each letter outside a-z becomes `_`" };
                 let message = format!(
-                    "two events give the view `_event_{view}`: give one of the events `#[sink(name = \"..\")]`"
+                    "two events give the view `_event_{view}`{cause}: \
+                     name one of the views with `#[sink(rename = \"..\")]`, which leaves the event's own name as it is"
                 );
                 cx.error_spanned_by(variant.ident, message);
             }
@@ -118,10 +130,10 @@ fn check_field_type(cx: &Ctxt, input: &Input<'_>) {
     allow_only(
         cx,
         attrs,
-        &[state, column, event, &["crate", "skip"]],
+        &[state, column, event, &["crate", "types", "skip"]],
         "does not belong on this type: put it on a field, or remove it",
     );
-    check_skip(cx, attrs, &["crate", "name", "revision"]);
+    check_skip(cx, attrs, &["crate", "name", "revision", "rename"]);
 }
 
 fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {

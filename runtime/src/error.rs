@@ -50,6 +50,8 @@ pub enum ErrorKind {
     Stopped,
     /// The application's event store failed, or lacks events.
     EventStore,
+    /// A row of a query's result does not fit the Rust type that it is read into.
+    Decode,
 }
 
 impl Error {

@@ -16,6 +16,8 @@ mod column;
 mod commit;
 #[cfg(feature = "client")]
 mod connectors;
+#[cfg(feature = "dbt")]
+pub mod dbt;
 mod drift;
 mod error;
 mod model;
@@ -77,6 +79,7 @@ pub use clickhouse;
 /// | `comments` | Makes doc comments the columns' comments. |
 /// | `rename = ".."` | On an enum: names the variant's column. |
 /// | `as = Type` | Serde writes that struct or enum in this one's place. |
+/// | `types(Id = String, ..)` | Stands for `as` on each field of those types. The other two derives take it too. |
 /// | `crate = ".."` | The path of this crate. |
 ///
 /// | `#[sink(..)]` on a field | Effect |
@@ -121,6 +124,8 @@ pub use clickhouse_sink_macros::ClickHouseSink;
 /// |---|---|
 /// | `name = ".."` | The event's name. The default is serde's name for the variant or the struct. |
 /// | `revision = N` | Stored with each event. The default is 1. |
+/// | `rename = ".."` | Names the view, and leaves the event's name as it is. |
+/// | `nested` | The variant holds another event type, whose events each get a view. |
 /// | `skip` | The view has only the system columns. |
 ///
 /// A variant's `#[serde(alias)]` also reads the events of that name. Fields take the same attributes as
@@ -164,7 +169,7 @@ pub use crate::drift::difference::{Difference, DifferenceKind, Drift};
 pub use crate::drift::plan::{Plan, Step};
 pub use crate::error::{Error, ErrorKind, Result};
 pub use crate::model::aggregate::AggregateType;
-pub use crate::model::field::traits::{SinkField, UnixMillis, UnixSeconds};
+pub use crate::model::field::traits::{SinkField, UnixFractionalSeconds, UnixMicros, UnixMillis, UnixSeconds};
 pub use crate::model::ty::{ColumnType, Scalar};
 pub use crate::schema::options::{DdlMode, SinkOptions};
 pub use crate::schema::sink_schema::{ExpectedObject, ObjectKind, SinkSchema};
@@ -173,6 +178,7 @@ pub use crate::schema::topology::Topology;
 pub use crate::sink::{
     batcher::handle::{Batcher, Lane, Receipt},
     batcher::options::BatchOptions,
+    fetch::rows::{Rows, fetch, fetch_all},
     follower::handle::Follower,
     follower::options::FollowOptions,
     follower::source::{Page, Source},

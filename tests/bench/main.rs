@@ -9,6 +9,7 @@ mod commit;
 mod compile;
 mod erase;
 mod eventful;
+mod fetch;
 mod fold;
 mod guest;
 mod measure;
@@ -39,6 +40,9 @@ async fn main() {
     }
     if is_chosen("stored") {
         stored::run().await;
+    }
+    if is_chosen("fetch") {
+        fetch::run().await;
     }
     if is_chosen("write") {
         write::against_the_bare_client().await;

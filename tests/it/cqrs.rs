@@ -407,3 +407,47 @@ async fn a_catch_up_does_not_restore_an_aggregate_that_is_erased_after_its_load(
     assert_eq!(futures_util::future::try_join(query.catch_up(["a", "b"]), erase).await.unwrap().0, 3);
     assert_eq!(totals(&db).await, "/b@1=10 /b@2=30 /b@3=70");
 }
+
+#[tokio::test]
+async fn a_nested_event_reaches_its_own_view() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, SinkEvent)]
+    enum Outer {
+        #[sink(nested)]
+        Cart(Added),
+    }
+
+    impl DomainEvent for Outer {
+        fn event_type(&self) -> String {
+            self.event_name().to_owned()
+        }
+
+        fn event_version(&self) -> String {
+            self.event_revision().to_string()
+        }
+    }
+
+    #[derive(Clone, Default, Serialize, Deserialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", events = Outer)]
+    struct Shop {}
+
+    impl Aggregate for Shop {
+        const TYPE: &'static str = "shop";
+        type Command = u64;
+        type Event = Outer;
+        type Error = Infallible;
+        type Services = ();
+
+        async fn handle(&mut self, cents: u64, _: &(), events: &EventSink<Self>) -> Result<(), Infallible> {
+            events.write(Outer::Cart(Added { cents }), self).await;
+            Ok(())
+        }
+
+        fn apply(&mut self, _: Outer) {}
+    }
+
+    let (db, store) = (Database::new(), cqrs_es::mem_store::MemStore::<Shop>::default());
+    let query =
+        SinkQuery::new(connect::<Shop>(&db).await, store.clone(), |_| Some(time()), |_, error| panic!("{error}"));
+    CqrsFramework::new(store, vec![Box::new(query)], ()).execute("a", 7).await.unwrap();
+    assert_eq!(db.query("SELECT cents FROM $db.sales_order_event_added").await, "7");
+}

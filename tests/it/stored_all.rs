@@ -144,6 +144,17 @@ async fn with_fixed_times_a_query_reads_its_own_months_and_verify_finds_a_moved_
     assert_each_view_sums_to(&db, 4).await;
 }
 
+#[tokio::test]
+async fn the_columns_of_earlier_releases_never_stop_a_start() {
+    let db = Database::new();
+    connect::<Flat>(&db).await;
+    let add = format!("ADD COLUMN list_old_0123456789abcdef String MATERIALIZED '{}'", "x".repeat(262_000));
+    let add = format!("ALTER TABLE {}.sales_order_state_events {add}", db.name());
+    db.client().with_setting("max_query_size", "1000000").query_raw(&add).execute().await.unwrap();
+    connect(&db).await.write(&[All::commit("a", 0, 1)]).await.unwrap();
+    assert_eq!(views_with(&db, "JSON").await, "0");
+}
+
 #[derive(Serialize, SinkField)]
 enum Status {
     Open,

@@ -32,9 +32,11 @@ const PLACES: &[&str] = &[
     "sink/lock",
     "sink/random",
     "sink/timers",
+    "sink/meters",
     "sink/stats",
     "sink/block",
     "sink/server",
+    "sink/fetch",
     "sink/fill",
     "sink/monitor",
     "sink/plan",
@@ -48,6 +50,7 @@ const PLACES: &[&str] = &[
     "sink",
     "connectors/fold",
     "connectors",
+    "dbt",
     "testing",
 ];
 

@@ -99,9 +99,19 @@ impl JsonValue<'_> {
                 self.integer(out, None);
                 out.text(", 0, 'UTC')");
             }
-            Form::UnixMillis => {
-                out.text("fromUnixTimestamp64Milli(");
+            Form::UnixMillis | Form::UnixMicros => {
+                out.text(if precision == 3 { "fromUnixTimestamp64Milli(" } else { "fromUnixTimestamp64Micro(" });
                 self.integer(out, None);
+                out.text(", 'UTC')");
+            }
+            // The text of a float has the digits that were meant, which arithmetic on that float would lose.
+            Form::UnixFractionalSeconds => {
+                out.text("fromUnixTimestamp64Micro(");
+                self.unless_nullable(out, "ifNull(");
+                out.text("toInt64OrNull(replaceOne(toDecimalString(toDecimal256OrNull(");
+                self.string(out);
+                out.text(", 9), 6), '.', ''))");
+                self.unless_nullable(out, ", 0)");
                 out.text(", 'UTC')");
             }
             // These two forms add up the ticks in an integer, because date arithmetic can throw.

@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::Serialize;
 
 use super::check::columns::{Expected, check};
-use super::check::event::check_event;
+use super::check::event::{OfState, check_event};
 use super::check::walk::Absence;
 use super::json::writer;
 use super::row::json_row::json_row;
@@ -16,9 +16,6 @@ use crate::column::layout::columns::Columns;
 use crate::column::node::ROOT;
 use crate::error::Result;
 use crate::model::calendar::{SECONDS_PER_DAY, new_year};
-use crate::model::omit::Omit;
-use crate::sql::writer::same_text;
-use crate::view::description::View;
 use crate::view::event::{EventType, SinkEvent};
 use crate::view::state::ClickHouseSink;
 
@@ -54,9 +51,8 @@ const PAYLOAD_ADVICE: &str = "The payload must be the type that derives `SinkEve
 #[must_use]
 pub struct Commit<T> {
     pub(crate) row: OwnedRow,
-    /// The state's views and omitted fields. They are kept here because [`Commit::event`] has no `ClickHouseSink`
-    /// bound.
-    of_state: &'static (&'static [View], &'static [Omit]),
+    /// It is kept here because [`Commit::event`] has no `ClickHouseSink` bound.
+    of_state: &'static OfState,
     state: PhantomData<fn() -> T>,
 }
 
@@ -81,7 +77,8 @@ impl<T: ClickHouseSink> Commit<T> {
         write_state(&mut row, state).map_err(|cause| row.as_row().refuse(cause))?;
         row.state_len = row.text.len();
         row.as_row().check_size()?;
-        Ok(Self { row, of_state: const { &(T::VIEWS, T::__OMITS) }, state: PhantomData })
+        let of_state = const { &OfState { views: T::VIEWS, event_types: T::__EVENT_TYPES, omits: T::__OMITS } };
+        Ok(Self { row, of_state, state: PhantomData })
     }
 
     /// Adds an event under its own name and revision, and checks it against its view.
@@ -132,7 +129,7 @@ impl<T: ClickHouseSink> Commit<T> {
             );
         }
         let name = event.event_name();
-        let check = |text: &mut _, start| check_event(text, start, *self.of_state, name, Absence::Unexpected);
+        let check = |text: &mut _, start| check_event(text, start, self.of_state, name, Absence::Unexpected);
         self.row.push_event(name, event.event_revision(), event, check)?;
         Ok(self)
     }
@@ -156,7 +153,7 @@ impl<T> Commit<T> {
     ) -> Result<Self> {
         let name = name.as_ref();
         let check = |text: &mut _, start| {
-            check_event(text, start, *self.of_state, name, Absence::Misplaced)
+            check_event(text, start, self.of_state, name, Absence::Misplaced)
                 .map_err(|cause| format!("{cause}. {PAYLOAD_ADVICE}"))
         };
         self.row.push_event(name, revision, payload, check)?;
@@ -237,7 +234,7 @@ impl<T> Commit<T> {
 const fn is_listed(ty: &EventType, mut listed: &[&EventType]) -> bool {
     let lists_none = listed.is_empty();
     while let [other, rest @ ..] = listed {
-        if same_text(other.id, ty.id) {
+        if other.includes(ty) {
             return true;
         }
         listed = rest;

@@ -1,9 +1,9 @@
 //! Reads an engine's arguments, its TTL and its settings out of `engine_full`, and a view's source
 //! and target out of its SQL.
 
-use super::lexer::{Token, normalize, tokenize};
 use crate::model::calendar::SECONDS_PER_DAY;
 use crate::schema::ddl;
+use crate::sql::lexer::{Token, normalize, split_list, tokenize};
 
 const DAY: u64 = SECONDS_PER_DAY as u64;
 
@@ -129,15 +129,6 @@ impl Clauses {
             |rule: &&[Token]| !rule.is_empty() && !rule.iter().any(|token| token.is("TO") || token.is("RECOMPRESS"));
         split_list(self.clause(|token| token.is("TTL"), &["SETTINGS"])).filter(deletes).collect()
     }
-}
-
-/// The items between the commas that are outside all parentheses.
-pub(super) fn split_list(tokens: &[Token]) -> impl Iterator<Item = &[Token]> {
-    let mut depth = 0;
-    tokens.split(move |token| {
-        depth += token.nesting();
-        depth == 0 && *token == Token::Punct(',')
-    })
 }
 
 /// The seconds in a TTL rule. Reads the form of `ddl::ttl`, and the usual `toDateTime(commit_time) + INTERVAL 90 DAY`.

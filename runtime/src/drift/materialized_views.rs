@@ -4,10 +4,10 @@ use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
-use super::lexer::same_sql;
 use crate::schema::catch_up::{self, Scope};
 use crate::schema::ddl;
 use crate::schema::table::MaterializedView;
+use crate::sql::lexer::same_sql;
 
 pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let (schema, objects) = (cx.schema, &cx.server.objects);

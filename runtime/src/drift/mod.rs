@@ -6,7 +6,6 @@ pub(crate) mod detect;
 pub(crate) mod difference;
 mod findings;
 pub(crate) mod fix;
-mod lexer;
 mod materialized_views;
 mod old_rows;
 mod past_states;

@@ -3,9 +3,9 @@
 use super::catalog::Object;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
-use super::lexer::find_punct;
 use crate::schema::ddl;
 use crate::schema::table::Table;
+use crate::sql::lexer::find_punct;
 
 pub(super) const MISSING_ON_REPLICA: &str = "is missing, although other replicas have the tables: \
     if that server has lost its disk, first run `SYSTEM DROP REPLICA` with its name on another replica";

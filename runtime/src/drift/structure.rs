@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::clauses::{Clauses, split_list};
-use super::lexer::{Token, find_punct, normalize, tokenize};
+use super::clauses::Clauses;
+use crate::sql::lexer::{Token, find_punct, normalize, split_list, tokenize};
 
 /// A table's definition, as `system.tables` prints it.
 pub(crate) struct Definition {

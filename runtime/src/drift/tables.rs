@@ -5,13 +5,13 @@ use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
-use super::lexer::same_sql;
 use super::{replicas, stored_columns, table_settings};
 use crate::column::stored::is_stored_name;
 use crate::column::table_column::TableColumn;
 use crate::schema::catch_up::COPY_SETTINGS;
 use crate::schema::ddl;
 use crate::schema::table::{OPTIONAL_FOLLOWER_COLUMNS, Table, TableKind};
+use crate::sql::lexer::same_sql;
 use crate::sql::writer::{list, literal};
 
 pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {

@@ -18,9 +18,9 @@ pub(crate) fn month_start(year: i64, month: usize) -> i64 {
     STARTS[month - 1] + i64::from(month > 2 && is_leap(year))
 }
 
-/// The year, month and day of a day from 1970 on.
+/// The year, month and day of a day.
 pub(crate) fn date(day: i64) -> (i64, usize, i64) {
-    let mut year = 1970 + day / 366;
+    let mut year = 1970 + day.div_euclid(if day < 0 { 365 } else { 366 });
     while new_year(year + 1) <= day {
         year += 1;
     }

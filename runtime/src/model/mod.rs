@@ -3,6 +3,8 @@
 pub(crate) mod aggregate;
 pub(crate) mod calendar;
 pub(crate) mod field;
+#[cfg(feature = "client")]
+pub(crate) mod instant;
 pub(crate) mod omit;
 pub(crate) mod shape;
 pub(crate) mod ty;

@@ -66,6 +66,10 @@ pub enum Form {
     UnixSeconds,
     /// A timestamp as milliseconds since 1970.
     UnixMillis,
+    /// A timestamp as microseconds since 1970.
+    UnixMicros,
+    /// A timestamp as seconds since 1970, with a fraction.
+    UnixFractionalSeconds,
     /// An internally or adjacently tagged enum, whose variant's name is under this key.
     Tag(&'static str, Variants),
     /// An externally tagged enum: the variant's name as a string, or an object with that name as its only key.
@@ -188,7 +192,7 @@ impl Shape {
     /// `#[sink(precision = N)]`
     pub const fn precision(self, precision: u8) -> Self {
         match self.kind {
-            Kind::Scalar(_, Form::UnixSeconds | Form::UnixMillis) => {
+            Kind::Scalar(_, Form::UnixSeconds | Form::UnixMillis | Form::UnixMicros | Form::UnixFractionalSeconds) => {
                 self.invalid("a Unix time has the precision of its unit: remove `precision`")
             }
             Kind::Scalar(Scalar::DateTime64(_), _) if precision > MAX_PRECISION => {

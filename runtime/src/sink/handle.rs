@@ -284,9 +284,9 @@ impl<T> Sink<T> {
         self.delivery.monitor.catch_up.run(Action::Fill).await.map(drop)
     }
 
-    /// The schema that the sink writes to.
+    /// The schema that the sink writes to. It has the followers' table from the first call of `follow`.
     pub fn schema(&self) -> &SinkSchema {
-        &self.delivery.connection.schema
+        self.delivery.connection.expected()
     }
 
     /// The sink's counters, to export as metrics.

@@ -4,10 +4,13 @@ mod amend;
 pub(crate) mod batcher;
 mod block;
 mod checkpoint;
+pub(crate) mod fetch;
 mod fill;
 pub(crate) mod follower;
 pub(crate) mod handle;
 mod lock;
+#[cfg(feature = "metrics")]
+mod meters;
 mod monitor;
 mod plan;
 mod random;

@@ -2,5 +2,6 @@
 
 pub(crate) mod condition;
 pub(crate) mod fingerprint;
+pub(crate) mod lexer;
 pub(crate) mod sha256;
 pub(crate) mod writer;

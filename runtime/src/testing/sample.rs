@@ -8,6 +8,7 @@ use crate::commit::check::columns::describe_missing;
 use crate::commit::check::event::event_content;
 use crate::commit::check::value::{Rounding, describe_invalid, is_valid, round_decimal};
 use crate::commit::check::walk::{Absence, Field, Finding, walk};
+use crate::commit::json::nested::inner_payload;
 use crate::commit::json::scanner;
 use crate::commit::json::writer;
 use crate::model::omit::Omit;
@@ -31,9 +32,13 @@ pub fn assert_sample<T: ClickHouseSink>(sample: &T) {
 /// Does for an event what [`assert_sample`] does for a state.
 #[track_caller]
 pub fn assert_event_sample<E: SinkEvent>(sample: &E) {
-    let (name, nodes) = (sample.event_name(), E::__TYPE.layout.tree.nodes);
-    let event = E::__TYPE.events.iter().zip(children(nodes, ROOT)).find(|(event, _)| event.names[0] == name);
+    let name = sample.event_name();
+    let ty = E::__TYPE.owner_of(name).unwrap_or(E::__TYPE);
+    let nodes = ty.layout.tree.nodes;
+    let event = ty.events.iter().zip(children(nodes, ROOT)).find(|(event, _)| event.names[0] == name);
     assert_no_mistakes(name, sample, Omit::NOTHING, |json| {
+        let inner = inner_payload(E::__TYPE, name, json);
+        let json = inner.as_deref().unwrap_or(json);
         let content =
             event.and_then(|(event, scope)| Some((scope, event_content(json, event, is_object(nodes, scope))?)));
         content.map_or_else(Vec::new, |(scope, json)| mistakes(nodes, scope, json))
@@ -81,6 +86,9 @@ fn check_value(nodes: &[Node], index: usize, value: &str) -> Option<String> {
         _ if !is_valid(ty, form, value) => Some(describe_invalid(&name, ty, form, value)),
         (_, Form::UnixMillis) if (100_000_000..10_000_000_000).contains(&value.parse::<i64>().ok()?) => {
             Some(format!("the column `{name}` reads {value} as milliseconds, early in 1970: is it `UnixSeconds`?"))
+        }
+        (_, Form::UnixMicros) if (100_000_000..10_000_000_000_000).contains(&value.parse::<i64>().ok()?) => {
+            Some(format!("the column `{name}` reads {value} as microseconds, early in 1970: is it `UnixMillis`?"))
         }
         (Scalar::Decimal(scale), Form::Plain) => {
             let text = match round_decimal(value, scale) {

@@ -81,23 +81,25 @@ impl<'a> Commits<'a> {
         let own = own.map(|name| Carried { name: name.to_owned(), sql: format!("s.{name}"), is_list: false });
         let values = || own.iter().chain(&self.carried);
         let groups = format!(
-            "SELECT tenant_id, aggregate_id, {} FROM {table} WHERE {} GROUP BY tenant_id, aggregate_id",
+            "SELECT tenant_id, aggregate_id, {}, {} AS each_end, \
+             arrayMap((t, e) -> toUnixTimestamp64Milli(t) < e, each_commit_time, each_end) AS was_the_state \
+             FROM {table} WHERE {} GROUP BY tenant_id, aggregate_id",
             list(values().map(|Carried { name, sql, .. }| format!("groupArray({sql}) AS each_{name}"))),
+            ends(),
             past::has_whole_history(&self.view.name(), database, local_history)
         );
-        let shown = values().map(|Carried { name, .. }| match name.as_str() {
+        let names = || values().map(|value| value.name.as_str());
+        let shown = names().map(|name| match name {
             "command_type" => "toLowCardinality(one_command_type) AS command_type".to_owned(),
             _ => format!("one_{name} AS {name}"),
         });
-        // The last join drops the versions that never were the state. With a `WHERE` in its place, 24.8 does not pass a
-        // reader's filter on to the table's key.
+        // With a `WHERE` in place of these filters, 24.8 does not pass a reader's filter on to the table's key.
+        let joined = |name| format!("arrayFilter((x, k) -> k, each_{name}, was_the_state) AS one_{name}");
         format!(
             "SELECT tenant_id, aggregate_id, {}, one_commit_time AS valid_from, \
-             fromUnixTimestamp64Milli(one_end, 'UTC') AS valid_to FROM view({groups}) ARRAY JOIN {}, {} AS one_end \
-             ARRAY JOIN range(toUnixTimestamp64Milli(one_commit_time) < one_end) AS is_kept",
+             fromUnixTimestamp64Milli(one_end, 'UTC') AS valid_to FROM view({groups}) ARRAY JOIN {}",
             list(shown),
-            list(values().map(|Carried { name, .. }| format!("each_{name} AS one_{name}"))),
-            ends()
+            list(names().chain(["end"]).map(joined))
         )
     }
 }

@@ -5,6 +5,7 @@ use serde::Serialize;
 use crate::column::layout::columns::Layout;
 use crate::column::node::{Content, Node};
 use crate::model::shape::Tagging;
+use crate::sql::writer::same_text;
 
 /// An event, or an enum of events, whose payloads get typed views.
 ///
@@ -51,8 +52,40 @@ pub struct EventType {
     pub events: &'static [Event],
     /// The nodes and columns of all the events.
     pub layout: Layout,
-    /// An upper bound on the number of views that the type gives.
+    /// The variants with `#[sink(nested)]`.
+    pub nested: &'static [NestedEvents],
+    /// An upper bound on the number of views that the type and its nested types give.
     pub view_count: usize,
+}
+
+/// A variant that holds another event type, whose events stand for the variant.
+pub struct NestedEvents {
+    /// What serde calls the variant in a payload, then its aliases.
+    pub variant: &'static [&'static str],
+    /// How a payload marks the variant.
+    pub tagging: Tagging,
+    /// The type inside the variant.
+    pub ty: &'static EventType,
+}
+
+impl EventType {
+    /// This type or the nested type that has the event of this name.
+    pub(crate) fn owner_of(&'static self, name: &str) -> Option<&'static Self> {
+        let is_own = self.events.iter().any(|event| event.names.contains(&name));
+        is_own.then_some(self).or_else(|| self.nested.iter().find_map(|nested| nested.ty.owner_of(name)))
+    }
+
+    /// Whether `other` is this type, or is nested in this type.
+    pub(crate) const fn includes(&self, other: &Self) -> bool {
+        let mut nested = self.nested;
+        while let [first, rest @ ..] = nested {
+            if first.ty.includes(other) {
+                return true;
+            }
+            nested = rest;
+        }
+        same_text(self.id, other.id)
+    }
 }
 
 /// A struct, or one variant of an enum.

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::mem;
 
 use super::description::View;
+use super::event::EventType;
 use super::source::{Origin, RowSource};
 use super::state::ClickHouseSink;
 use crate::column::layout::columns::{Columns, Layout};
@@ -34,11 +35,7 @@ impl<T: ClickHouseSink + ?Sized, const N: usize> ViewList<T, N> {
         }
         let mut types = T::__EVENT_TYPES;
         while let [ty, rest @ ..] = types {
-            let (mut events, mut scope) = (ty.events, ROOT + 1);
-            while let [event, rest @ ..] = events {
-                builder.add(Origin::Event(event), &ty.layout, scope, false);
-                (events, scope) = (rest, ty.layout.tree.nodes[scope].end);
-            }
+            builder.add_events(ty);
             types = rest;
         }
         builder
@@ -52,6 +49,19 @@ struct Builder<const N: usize> {
 }
 
 impl<const N: usize> Builder<N> {
+    /// Adds the views of a type's own events, and then those of its nested types.
+    const fn add_events(&mut self, ty: &'static EventType) {
+        let (mut events, mut scope, mut nested) = (ty.events, ROOT + 1, ty.nested);
+        while let [event, rest @ ..] = events {
+            self.add(Origin::Event(event), &ty.layout, scope, false);
+            (events, scope) = (rest, ty.layout.tree.nodes[scope].end);
+        }
+        while let [variant, rest @ ..] = nested {
+            self.add_events(variant.ty);
+            nested = rest;
+        }
+    }
+
     /// Adds the view of a scope, and the views of the `rows` fields inside that scope.
     const fn add(&mut self, origin: Origin, layout: &Layout, outermost: usize, stored: bool) {
         let nodes = layout.tree.nodes;

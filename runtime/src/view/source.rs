@@ -114,7 +114,7 @@ impl RowSource {
     }
 
     /// The name and the type of the column for each `rows` field's position, outermost first.
-    pub(super) fn position_columns(&self) -> Vec<(String, &'static str)> {
+    pub(crate) fn position_columns(&self) -> Vec<(String, &'static str)> {
         let column = |level: &Self| {
             let name = render(|out| level.write_position_name(out, level.scope == self.scope));
             Some((name, position_column(level.parent()?.2).ty))

@@ -84,7 +84,8 @@ const fn check_name(mut earlier: &[View], name: &str) {
             fail_with(&[
                 "two views would have the name `",
                 name,
-                "`: give one event another `#[sink(name = \"..\")]`, or one `rows` field another `rename`",
+                "`: give one of the events or `rows` fields `#[sink(rename = \"..\")]` with a name in a-z and 0-9, as \
+                 any other character becomes `_`",
             ]);
         }
         earlier = rest;

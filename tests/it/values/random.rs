@@ -14,7 +14,8 @@ use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTim
 use clickhouse_sink::{ClickHouseSink, Commit, SinkEvent, SinkField, UnixMillis, UnixSeconds};
 use fastrand::Rng;
 use rust_decimal::{Decimal, RoundingStrategy};
-use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 use test_server::Database;
 use uuid::Uuid;
 
@@ -156,28 +157,40 @@ enum Status {
     Noted(String),
 }
 
-#[derive(Serialize, SinkField)]
+/// A view has only the variant's name.
+impl<'de> Deserialize<'de> for Status {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Ok(match &*String::deserialize(deserializer)? {
+            "Paid" => Self::Paid,
+            "Failed" => Self::Failed { reason: String::new() },
+            "Split" => Self::Split(0, 0.0),
+            other => Self::Noted(other.to_owned()),
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize, SinkField)]
 struct Money(#[sink(scale = 4)] Decimal);
 
 /// Makes structs with these fields: plain, as `Option`s, as lists, and as maps of `Option`s.
 macro_rules! state {
     ($dice:ident; $($(#[sink $sink:tt])? $name:ident: $ty:ty = $make:expr,)*) => {
-        #[derive(Serialize, SinkField)]
+        #[derive(Serialize, Deserialize, SinkField)]
         struct Required {
             $($(#[sink $sink])? $name: $ty,)*
         }
 
-        #[derive(Serialize, SinkField)]
+        #[derive(Serialize, Deserialize, SinkField)]
         struct Optional {
             $($(#[sink $sink])? $name: Option<$ty>,)*
         }
 
-        #[derive(Serialize, SinkField)]
+        #[derive(Serialize, Deserialize, SinkField)]
         struct Lists {
             $($(#[sink $sink])? #[sink(column)] $name: Vec<$ty>,)*
         }
 
-        #[derive(Serialize, SinkField)]
+        #[derive(Serialize, Deserialize, SinkField)]
         struct Maps {
             $($(#[sink $sink])? #[sink(column)] $name: BTreeMap<u8, Option<$ty>>,)*
         }
@@ -332,6 +345,33 @@ struct Nested {
     maps: Maps,
 }
 
+/// The commits that the views show, under another tenant.
+async fn fetch_commits(db: &Database) -> Vec<Commit<Nested>> {
+    async fn fetch<T: DeserializeOwned>(db: &Database, view: usize, prefix: &str) -> std::vec::IntoIter<T> {
+        let (view, reader) = (&Nested::VIEWS[view], db.client().with_setting("session_timezone", "Asia/Kathmandu"));
+        let columns = view
+            .columns()
+            .iter()
+            .filter_map(|it| Some(format!("{} AS {}", it.name(), it.name().strip_prefix(prefix)?)));
+        let sql = format!(
+            "SELECT {} FROM {}.{} ORDER BY aggregate_id",
+            Vec::from_iter(columns).join(", "),
+            db.name(),
+            view.name()
+        );
+        clickhouse_sink::fetch_all(reader.query(&sql)).await.unwrap().into_iter()
+    }
+
+    let collections = fetch(db, 0, "lists_").await.zip(fetch(db, 0, "maps_").await);
+    let rows = fetch(db, 1, "").await.zip(fetch(db, 2, "").await).zip(collections).zip(fetch(db, 3, "").await);
+    let commit = |(number, (((element, value), (lists, maps)), event))| {
+        let state = Nested { list: [element], map: [(7, value)].into(), lists, maps };
+        let commit = Commit::new(format!("{number:06}"), 1, time(), &state).unwrap().tenant_id("fetched");
+        commit.typed_event(&Event::Changed(event)).unwrap()
+    };
+    rows.enumerate().map(commit).collect()
+}
+
 #[tokio::test]
 #[ignore = "slow: `.ci/run` runs it"]
 async fn every_type_reads_back_exactly_in_collections_and_events() {
@@ -351,7 +391,10 @@ async fn every_type_reads_back_exactly_in_collections_and_events() {
         commits.push(commit.typed_event(&Event::Changed(Required::random(&mut dice, &mut event))).unwrap());
         expected.iter_mut().zip([flat, list, map, event]).for_each(|(rows, row)| rows.push(row));
     }
-    connect_with_views::<Nested>(&db).await.write(&commits).await.unwrap();
+    let sink = connect_with_views::<Nested>(&db).await;
+    sink.write(&commits).await.unwrap();
+    // Each value takes a second turn: out of its view into its Rust type, and into the view again.
+    sink.write(&fetch_commits(&db).await).await.unwrap();
 
     let mut wrong = BTreeMap::new();
     for (view, expected) in Nested::VIEWS.iter().zip(expected) {
@@ -360,12 +403,15 @@ async fn every_type_reads_back_exactly_in_collections_and_events() {
             ty if ty.is_map() => format!("{}['2']", column.name()),
             _ => column.name().to_owned(),
         });
-        let sql =
-            format!("SELECT {} FROM $db.{} ORDER BY aggregate_id", Vec::from_iter(values).join(", "), view.name());
+        let sql = format!(
+            "SELECT {} FROM $db.{} ORDER BY tenant_id, aggregate_id",
+            Vec::from_iter(values).join(", "),
+            view.name()
+        );
         let text = db.try_query(&sql, "JSONCompactStringsEachRow").await.unwrap();
         let rows = Vec::from_iter(serde_json::Deserializer::from_str(&text).into_iter::<Vec<String>>());
-        assert_eq!(rows.len(), expected.len());
-        for (row, expected) in rows.into_iter().zip(&expected) {
+        assert_eq!(rows.len(), 2 * expected.len());
+        for (row, expected) in rows.into_iter().zip(expected.iter().cycle()) {
             for ((column, read), written) in view.columns().iter().zip(row.unwrap()).zip(expected) {
                 // The server drops the sign of a zero when it cuts an element out of the JSON.
                 let read = respell(column, read);

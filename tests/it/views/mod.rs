@@ -3,6 +3,7 @@
 mod collections;
 mod events;
 mod fold;
+mod nested;
 mod payloads;
 mod snapshots;
 mod timeline;

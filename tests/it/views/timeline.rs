@@ -178,15 +178,20 @@ async fn only_a_version_that_a_query_shows_can_fail_it() {
     connect(&db).await.write(&[Commit::new("a", 1, time(), &earlier).unwrap()]).await.unwrap();
     let order = Order { customer: None, status: "Open", total_cents: 7, lines: Vec::new() };
     connect(&db).await.write(&[Commit::new("a", 2, time() + DAY, &order).unwrap()]).await.unwrap();
+    connect(&db).await.write(&[Commit::new("b", 1, time() + DAY, &earlier).unwrap()]).await.unwrap();
+    let replaced_at_once = Order { total_cents: 0, ..order };
+    connect(&db).await.write(&[Commit::new("b", 2, time() + DAY, &replaced_at_once).unwrap()]).await.unwrap();
     for is_stored in [false, true] {
         if is_stored {
             connect::<Stored>(&db).await;
         }
+        let only_b = "SELECT total_cents FROM $db.sales_order_timeline WHERE aggregate_id = 'b'";
+        assert_eq!(db.query(only_b).await, "0");
         for (at, expected) in [("'2023-11-15 00:00:00'", "FAILS"), ("'2024-01-01 00:00:00'", "7")] {
             for from in
                 [format!("state_at(at = {at})"), format!("timeline WHERE valid_from <= {at} AND {at} < valid_to")]
             {
-                let sql = format!("SELECT total_cents FROM $db.sales_order_{from}");
+                let sql = format!("SELECT sum(total_cents) FROM $db.sales_order_{from}");
                 assert_eq!(crate::old_rows::read(&db, &sql).await, expected, "{sql}");
             }
         }

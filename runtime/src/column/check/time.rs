@@ -49,6 +49,11 @@ pub(super) fn is_timestamp(json: JsonValue<'_>, form: Form, precision: u8) -> St
     match form {
         Form::UnixSeconds => is_unix_time(1),
         Form::UnixMillis => is_unix_time(1000),
+        Form::UnixMicros => is_unix_time(1_000_000),
+        Form::UnixFractionalSeconds => all([
+            format!("match({}, '^-{{0,1}}[0-9]')", json.path.extracted("String")),
+            in_range(&format!("floor(toUnixTimestamp64Micro({}) / 1000000)", json.nullable().sql(form)), precision),
+        ]),
         Form::SystemTime => in_range(
             &format!("JSONExtract({}, 'secs_since_epoch', 'Nullable(Int64)')", json.path.arguments()),
             precision,

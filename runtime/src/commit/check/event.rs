@@ -4,29 +4,41 @@ use super::columns::{Expected, check};
 use super::omit::omit_from_copies;
 use super::walk::Absence;
 use crate::column::node::Node;
+use crate::commit::json::nested::inner_payload;
 use crate::commit::json::{edit, scanner};
 use crate::model::omit::Omit;
 use crate::model::shape::{Form, Tagging, Wrapper};
 use crate::model::ty::{Container, Scalar};
 use crate::view::description::View;
-use crate::view::event::{Event, is_object};
+use crate::view::event::{Event, EventType, is_object};
 use crate::view::source::{Origin, RowSource};
 
 /// Inside how many outer enums to look for an event. Each level scans the payload again.
 const OUTER_LEVELS: u8 = 4;
 
+/// What a state says about its events.
+pub(crate) struct OfState {
+    pub(crate) views: &'static [View],
+    pub(crate) event_types: &'static [&'static EventType],
+    pub(crate) omits: &'static [Omit],
+}
+
 /// Checks the payload at `buffer[start..]` against the view that reads events of this name, if there is such a view.
-/// Removes the omitted fields from each copy of the state in the payload.
+/// Removes the outer enums of a nested event, and the omitted fields of each copy of the state in the payload.
 pub(crate) fn check_event(
     buffer: &mut Vec<u8>,
     start: usize,
-    (views, omits): (&[View], &'static [Omit]),
+    OfState { views, event_types, omits }: &OfState,
     name: &str,
     refused_absence: Absence,
 ) -> Result<(), String> {
     let view = views.iter().find(|view| view.event_names().contains(&name));
     if view.is_none() && omits.is_empty() {
         return Ok(());
+    }
+    let inner = |ty: &&EventType| inner_payload(ty, name, str::from_utf8(&buffer[start..]).ok()?);
+    if let Some(inner) = event_types.iter().filter(|ty| !ty.nested.is_empty()).find_map(inner) {
+        buffer.splice(start.., inner.into_bytes());
     }
     let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
     let Some(RowSource { origin: Origin::Event(event), nodes, scope }) = view.map(|view| view.source) else {
@@ -51,7 +63,11 @@ pub(crate) fn check_event(
         && content == payload
         && (Search { event, nodes, scope }).is_hidden(payload)
     {
-        return Err("the payload has the event inside another value, where the view does not look".to_owned());
+        return Err(
+            "the payload has the event inside another value, where the view does not look: if that is an enum of \
+                    events, give its variant `#[sink(nested)]`"
+                .to_owned(),
+        );
     }
     let start = start + scanner::offset(payload, content);
     let range = start..start + content.len();

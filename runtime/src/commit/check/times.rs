@@ -25,6 +25,12 @@ fn seconds(value: &str, form: Form) -> Option<i64> {
     match (scanner::string(value), form) {
         (text, Form::UnixSeconds) => integer(text.as_deref().unwrap_or(value)),
         (text, Form::UnixMillis) => Some(integer(text.as_deref().unwrap_or(value))?.div_euclid(1000)),
+        (text, Form::UnixMicros) => Some(integer(text.as_deref().unwrap_or(value))?.div_euclid(1_000_000)),
+        (text, Form::UnixFractionalSeconds) => {
+            let digits = text.as_deref().unwrap_or(value);
+            let is_number = digits.trim_start_matches('-').starts_with(|first: char| first.is_ascii_digit());
+            digits.parse::<f64>().ok().filter(|_| is_number).map(|seconds| seconds.floor() as i64)
+        }
         (_, Form::SystemTime) => scanner::member(value, "secs_since_epoch")?.parse().ok(),
         (Some(text), Form::Zoned) => timestamp(text.split('[').next()?.as_bytes(), form),
         (Some(text), _) => timestamp(text.as_bytes(), form),

@@ -57,6 +57,8 @@ pub(crate) fn describe_invalid(column: &str, ty: ColumnType, form: Form, value: 
         (Scalar::DateTime64(7..), _) => "a timestamp from 1678 to 2261, as its precision is over 6",
         (Scalar::DateTime64(_), Form::UnixSeconds) => "whole seconds since 1970, in the years 1 to 9999",
         (Scalar::DateTime64(_), Form::UnixMillis) => "whole milliseconds since 1970, in the years 1 to 9999",
+        (Scalar::DateTime64(_), Form::UnixMicros) => "whole microseconds since 1970, in the years 1 to 9999",
+        (Scalar::DateTime64(_), Form::UnixFractionalSeconds) => "seconds since 1970, in the years 1 to 9999",
         (Scalar::DateTime64(_), _) => "an RFC 3339 timestamp in the years 1 to 9999",
         (Scalar::Date32, _) => "a date such as 2023-11-14, in the years 1 to 9999",
         (_, Form::Tag(..) | Form::Variant(_) | Form::FlattenedVariant(_)) => "a variant of its enum",

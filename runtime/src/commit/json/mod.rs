@@ -2,6 +2,7 @@
 
 pub(crate) mod default;
 pub(crate) mod edit;
+pub(crate) mod nested;
 pub(crate) mod scanner;
 pub(crate) mod secret;
 pub(crate) mod serializer;

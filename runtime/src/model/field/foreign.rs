@@ -5,9 +5,31 @@
 
 #![allow(unused_imports, reason = "each feature needs only some of them")]
 
-use super::traits::{Members, SinkField, plain, timestamp};
+use super::traits::{Collection, Members, SinkField, Unscaled, plain, timestamp};
 use crate::model::shape::{Form, Member, Shape};
-use crate::model::ty::Scalar;
+use crate::model::ty::{Container, Scalar};
+
+#[cfg(feature = "ulid")]
+impl_leaf_types!(plain(Scalar::String) => ulid::Ulid, ulid_1::Ulid);
+
+#[cfg(feature = "smol_str")]
+impl_leaf_types!(plain(Scalar::String) => smol_str::SmolStr);
+
+#[cfg(feature = "indexmap")]
+const _: () = {
+    impl_collections!(Container::Array => {T, S} indexmap::IndexSet<T, S>);
+    impl_collections!(Container::Map => {K, T, S} indexmap::IndexMap<K, T, S>);
+};
+
+#[cfg(feature = "smallvec")]
+impl_collections!(Container::Array => {T, A: smallvec::Array<Item = T>} smallvec::SmallVec<A>);
+
+// Serde writes bytes as it writes a `Vec<u8>`.
+#[cfg(feature = "bytes")]
+const _: () = {
+    type T = u8;
+    impl_collections!(Container::Array => {} bytes::Bytes, {} bytes::BytesMut);
+};
 
 #[cfg(feature = "uuid")]
 impl_leaf_types!(plain(Scalar::Uuid) =>
@@ -40,18 +62,11 @@ const _: () = {
     impl_leaf_types!(Shape::scalar(Scalar::String, Form::TimeOfDay) => time::Time);
 };
 
-#[cfg(feature = "rust_decimal")]
+#[cfg(any(feature = "bigdecimal", feature = "rust_decimal"))]
 mod decimal {
-    use rust_decimal::Decimal;
+    use super::{Member, Members, Shape, SinkField, Unscaled};
 
-    use crate::model::field::traits::{Members, SinkField, Unscaled};
-    use crate::model::shape::{Member, Shape};
-
-    impl Unscaled for Decimal {
-        const SHAPE: Shape = Shape::OPAQUE;
-    }
-
-    /// No type implements this. It exists so that a `Decimal` without `scale` gets this error message.
+    /// No type implements this. It exists so that a decimal without `scale` gets this error message.
     #[diagnostic::on_unimplemented(
         message = "a `Decimal` needs a scale",
         label = "put `#[sink(scale = N)]` on the field that is the `Decimal`, for N digits after the point",
@@ -60,17 +75,31 @@ mod decimal {
     )]
     pub trait HasScale {}
 
-    impl SinkField for Decimal
-    where
-        for<'never> (): HasScale,
-    {
-        const SHAPE: Shape = Shape::OPAQUE;
+    macro_rules! impl_decimal {
+        ($ty:ty) => {
+            impl Unscaled for $ty {
+                const SHAPE: Shape = Shape::OPAQUE;
+            }
+
+            impl SinkField for $ty
+            where
+                for<'never> (): HasScale,
+            {
+                const SHAPE: Shape = Shape::OPAQUE;
+            }
+
+            impl<const VARIANTS: bool> Members<VARIANTS> for $ty
+            where
+                for<'never> (): HasScale,
+            {
+                const NESTED: (Shape, &'static [Member]) = (Shape::OPAQUE, &[]);
+            }
+        };
     }
 
-    impl<const VARIANTS: bool> Members<VARIANTS> for Decimal
-    where
-        for<'never> (): HasScale,
-    {
-        const NESTED: (Shape, &'static [Member]) = (Shape::OPAQUE, &[]);
-    }
+    #[cfg(feature = "rust_decimal")]
+    impl_decimal!(rust_decimal::Decimal);
+
+    #[cfg(feature = "bigdecimal")]
+    impl_decimal!(bigdecimal::BigDecimal);
 }

@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod macros;
+mod declared;
 mod foreign;
 mod standard;
 pub(crate) mod traits;

@@ -9,15 +9,18 @@ use crate::model::ty::{Container, Scalar};
 
 /// A field type whose JSON is known, so that the derives can tell which flat column it gets, if any.
 ///
-/// It is implemented for the standard library's types, and for those of `chrono`, `jiff`,
-/// `rust_decimal`, `time`, `url` and `uuid` behind features of those names. For your own types, use
-/// [the derive](macro@crate::SinkField); it cannot be implemented by hand.
+/// It is implemented for the standard library's types, and for those of `chrono`, `uuid` and ten other crates behind
+/// features of their names. For your own types, use [the derive](macro@crate::SinkField) or
+/// [`sink_field!`](crate::sink_field); it cannot be implemented by hand.
 #[diagnostic::on_unimplemented(
     message = "the column for `{Self}` is not known",
     label = "this type does not implement `SinkField`",
     note = "derive `SinkField` on it (a struct's fields then get columns with `#[sink(expand)]`), \
      or mark the field `#[sink(as = String)]` or `#[sink(skip)]`",
-    note = "types of chrono, jiff, rust_decimal, time, url and uuid need the clickhouse-sink feature of that name"
+    note = "to say it once, put `#[sink(types({Self} = String))]` on the struct or enum, \
+     or write `clickhouse_sink::sink_field!({Self} as String);` in the type's own crate",
+    note = "types of bigdecimal, bytes, chrono, indexmap, jiff, rust_decimal, smallvec, smol_str, time, ulid, url and \
+     uuid need the clickhouse-sink feature of that name"
 )]
 pub trait SinkField {
     #[doc(hidden)]
@@ -33,7 +36,10 @@ pub trait SinkField {
     label = "this type does not implement `SinkField`",
     note = "derive `SinkField` on it (a struct's fields then get columns with `#[sink(expand)]`), \
      or mark the field `#[sink(as = String)]` or `#[sink(skip)]`",
-    note = "types of chrono, jiff, rust_decimal, time, url and uuid need the clickhouse-sink feature of that name"
+    note = "to say it once, put `#[sink(types({Self} = String))]` on the struct or enum, \
+     or write `clickhouse_sink::sink_field!({Self} as String);` in the type's own crate",
+    note = "types of bigdecimal, bytes, chrono, indexmap, jiff, rust_decimal, smallvec, smol_str, time, ulid, url and \
+     uuid need the clickhouse-sink feature of that name"
 )]
 pub trait Members<const VARIANTS: bool> {
     /// The shape and the members. They are one constant so that a type without this trait gives one error, not two.
@@ -58,8 +64,8 @@ pub trait Collection {
 /// A decimal, which has a column once it is given a scale.
 #[diagnostic::on_unimplemented(
     message = "`scale` is for decimals, and `{Self}` is not one",
-    label = "not a `rust_decimal::Decimal`",
-    note = "remove `scale`, or turn on the clickhouse-sink feature `rust_decimal`",
+    label = "not a `rust_decimal::Decimal` or a `BigDecimal`",
+    note = "remove `scale`, or turn on the clickhouse-sink feature `rust_decimal` or `bigdecimal`",
     note = "a newtype declares its scale on its own field; for another decimal type, add `as = Decimal`"
 )]
 pub trait Unscaled {
@@ -100,6 +106,18 @@ pub enum UnixSeconds {}
 #[derive(Debug)]
 pub enum UnixMillis {}
 
+/// For `#[sink(as = UnixMicros)]`: a timestamp that serde writes as microseconds since 1970.
+/// Its column is `DateTime64(6, 'UTC')`.
+#[derive(Debug)]
+pub enum UnixMicros {}
+
+/// For `#[sink(as = UnixFractionalSeconds)]`: a timestamp that serde writes as seconds since 1970 with a fraction, in a
+/// float or in text. Its column is `DateTime64(6, 'UTC')`, and has the nearest microsecond.
+#[derive(Debug)]
+pub enum UnixFractionalSeconds {}
+
+impl_leaf_types!(timestamp(Form::UnixMicros) => UnixMicros);
+impl_leaf_types!(timestamp(Form::UnixFractionalSeconds) => UnixFractionalSeconds);
 impl_leaf_types!(Shape::scalar(Scalar::DateTime64(0), Form::UnixSeconds) => UnixSeconds);
 impl_leaf_types!(Shape::scalar(Scalar::DateTime64(3), Form::UnixMillis) => UnixMillis);
 

@@ -47,6 +47,8 @@ impl Follower {
         }
         let (wake_ups, stop) = (WakeUps::default(), watch::Sender::new(false));
         let (reporter, progress) = watch::channel(Progress::default());
+        #[cfg(feature = "metrics")]
+        super::meters::report(&delivery.connection.schema, &options.name, progress.clone());
         let is_running = Arc::clone(&delivery.connection.followers);
         let task = task::run(delivery, source, options, wake_ups.clone(), stop.subscribe(), reporter);
         tokio::spawn(async move {

@@ -3,6 +3,8 @@
 mod audits;
 mod copy;
 pub(crate) mod handle;
+#[cfg(feature = "metrics")]
+mod meters;
 pub(crate) mod options;
 mod pace;
 pub(crate) mod read;

@@ -41,7 +41,11 @@ impl<'a> Rebuild<'a> {
     /// The staging tables of the follower's run, unless one of them is gone.
     pub(super) async fn staging(&self, tracker: &Tracker<'_>) -> Result<Option<Connection>> {
         let staging = self.tables_of(&tracker.checkpoint().run)?;
-        Ok(staging::is_complete(&staging).await?.then_some(staging))
+        if !staging::is_complete(&staging).await? {
+            return Ok(None);
+        }
+        tracker.note_rebuild(count_commits(&staging).await?, count_commits(self.live).await?);
+        Ok(Some(staging))
     }
 
     /// Starts a new run, in new staging tables.
@@ -155,6 +159,12 @@ impl<'a> Rebuild<'a> {
         }
         Ok(sets)
     }
+}
+
+/// The rows in the table that takes the inserts. A replayed commit counts twice until a merge.
+async fn count_commits(tables: &Connection) -> Result<u64> {
+    let sql = format!("SELECT count() FROM {}", tables.schema.qualified(tables.schema.target()));
+    Ok(tables.query::<[u64; 1]>(Extent::SomeRows, &sql).await?.as_flattened().iter().sum())
 }
 
 /// Returns once the staging tables have all their rows, on every running replica.

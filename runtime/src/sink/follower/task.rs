@@ -64,6 +64,7 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
     if let Err(error) = &outcome {
         tracing::error!(parent: &span, %error, "the follower has stopped");
         live.connection.stats.update(|stats| stats.failures += 1);
+        task.tracker.note_failure();
     }
     task.tracker.set_last_error(outcome.as_ref().err());
 }

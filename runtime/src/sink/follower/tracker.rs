@@ -144,7 +144,21 @@ impl<'a> Tracker<'a> {
         }
         let newest = rows.iter().map(|row| UNIX_EPOCH + Duration::from_millis(row.millis.unsigned_abs())).max();
         own.freshness.newest_commit_time = own.freshness.newest_commit_time.max(newest);
+        if own.checkpoint.phase == Phase::Rebuilding {
+            self.progress.send_modify(|progress| progress.status.rebuilt_commits += rows.len() as u64);
+        }
         self.pace.make_save_due();
+    }
+
+    /// Notes how many commits the staging tables and the live tables have.
+    pub(super) fn note_rebuild(&self, staged: u64, live: u64) {
+        self.progress.send_modify(|Progress { status, .. }| {
+            (status.rebuilt_commits, status.commits_to_rebuild) = (staged, live)
+        });
+    }
+
+    pub(super) fn note_failure(&self) {
+        self.progress.send_modify(|progress| progress.status.failures += 1);
     }
 
     /// Notes that all that the source has is stored.
@@ -273,6 +287,9 @@ impl<'a> Tracker<'a> {
         self.progress.send_modify(|Progress { status, .. }| {
             status.position.clone_from(&checkpoint.position);
             status.is_rebuilding = checkpoint.phase != Phase::Following;
+            if !status.is_rebuilding {
+                (status.rebuilt_commits, status.commits_to_rebuild) = (0, 0);
+            }
             status.newest_commit_time = freshness.newest_commit_time;
             status.caught_up_at = self.own.freshness.caught_up_at;
         });
@@ -300,6 +317,7 @@ impl<'a> Tracker<'a> {
     pub(super) fn note_retry(&mut self, error: &Error) {
         tracing::warn!(%error, "trying again");
         self.checkpoints.connection.stats.update(|stats| stats.retries += 1);
+        self.note_failure();
         self.set_last_error(Some(error));
     }
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::mem::{replace, take};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use clickhouse::Client;
@@ -55,14 +55,19 @@ pub(crate) struct Connection {
     /// The schema with the followers' table, once the sink has a follower.
     followed: OnceLock<SinkSchema>,
     pub(crate) format: Arc<Format>,
-    /// The columns of the target, once an insert has asked for them.
-    pub(super) stored_columns: Mutex<Option<Arc<HashSet<String>>>>,
+    /// When an insert last asked for the target's columns, and their names.
+    pub(super) stored_columns: Mutex<Option<(Instant, Arc<HashSet<String>>)>>,
     client: Client,
     server: Mutex<Option<Arc<ServerFacts>>>,
 }
 
 impl Connection {
-    pub(crate) fn new(mut client: Client, schema: SinkSchema) -> Self {
+    pub(crate) fn new(client: Client, schema: SinkSchema) -> Self {
+        let (stats, format) = (Arc::new(Counters::of(&schema)), Arc::new(Format::of(&schema)));
+        Self::with_parts(client, schema, stats, format)
+    }
+
+    fn with_parts(mut client: Client, schema: SinkSchema, stats: Arc<Counters>, format: Arc<Format>) -> Self {
         // A default database that does not exist yet fails each request. The sink needs none: it qualifies every name.
         if client.database() == Some(schema.database()) {
             client = client.with_database("system");
@@ -74,10 +79,10 @@ impl Connection {
         }
         let replicas = Replicas::new(is_replicated);
         Self {
-            format: Arc::new(Format::of(&schema)),
+            format,
             stored_columns: Mutex::default(),
             schema,
-            stats: Arc::default(),
+            stats,
             replicas,
             followers: Arc::default(),
             followed: OnceLock::new(),
@@ -88,11 +93,7 @@ impl Connection {
 
     /// A connection to tables that are copies of these tables, with the same client and counters.
     pub(crate) fn with_schema(&self, schema: SinkSchema) -> Self {
-        Self {
-            stats: Arc::clone(&self.stats),
-            format: Arc::clone(&self.format),
-            ..Self::new(self.client.clone(), schema)
-        }
+        Self::with_parts(self.client.clone(), schema, Arc::clone(&self.stats), Arc::clone(&self.format))
     }
 
     /// Makes later checks and plans include the followers' table.
@@ -178,6 +179,10 @@ impl Connection {
         for (name, value) in settings::for_changes(self.server_facts().await?.is_cloud) {
             client.set_setting(name, value);
         }
+        if self.schema.is_stored() && sql.starts_with("ALTER") {
+            // The limit also applies to the table's whole definition, which each release's stored columns add to.
+            client.set_setting("max_query_size", (16 << 20).to_string());
+        }
         let cluster = self.schema.options().topology.on_cluster.as_deref();
         let Some(cluster) = cluster.filter(|_| self.is_replicated() && sql.contains(" ON CLUSTER ")) else {
             if self.is_replicated() {
@@ -245,7 +250,6 @@ impl Connection {
     /// Asks the server for its settings again, in case the server was upgraded.
     pub(crate) async fn refresh(&self) -> Result<()> {
         *lock(&self.server) = None;
-        *lock(&self.stored_columns) = None;
         self.server_facts().await.map(drop)
     }
 

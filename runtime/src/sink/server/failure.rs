@@ -173,7 +173,7 @@ pub(crate) fn not_clickhouse() -> Error {
 }
 
 /// The error that ClickHouse gave, if the reply has one. A proxy may have put text of its own around it.
-pub(super) fn server_error(reply: &str) -> Option<Error> {
+pub(crate) fn server_error(reply: &str) -> Option<Error> {
     let (code, text) = reply.match_indices(CODE).find_map(|(at, _)| {
         let (text, after_label) = (&reply[at..], &reply[at + CODE.len()..]);
         let (code, rest) = after_label.split_at(after_label.bytes().take_while(u8::is_ascii_digit).count());

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::connection::{Connection, Extent};
 use super::failure::NO_SUCH_COLUMN;
@@ -14,6 +15,9 @@ use crate::sql::writer::literal;
 
 /// An insert is sent in pieces of this size, so that the server reads one while the client compresses the next.
 const PIECE_BYTES: usize = 256 << 10;
+
+/// How long inserts rely on the list of the table's columns.
+const COLUMNS_KEPT: Duration = Duration::from_secs(60);
 
 /// Whether the materialized views see an insert's rows.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,7 +70,7 @@ impl Connection {
         };
         match self.await_reply(send, self.timeout()).await {
             Err(error) if error.code() == Some(NO_SUCH_COLUMN) && !stored.is_empty() => {
-                *lock(&self.stored_columns) = Some(Arc::default());
+                *lock(&self.stored_columns) = Some((Instant::now(), Arc::default()));
                 Err(Error::new(ErrorKind::Unavailable, format!("a stored column may have been dropped: {error}")))
             }
             outcome => outcome,
@@ -76,10 +80,10 @@ impl Connection {
     /// The stored columns that an insert may name. A writer cannot count on its own, which an operator may drop once a
     /// newer writer has replaced the views.
     async fn stored_columns(&self) -> Result<Arc<HashSet<String>>> {
-        if let Some(known) =
-            lock(&self.stored_columns).clone().or(self.format.precomputed.is_empty().then(Arc::default))
-        {
-            return Ok(known);
+        match &*lock(&self.stored_columns) {
+            _ if self.format.precomputed.is_empty() => return Ok(Arc::default()),
+            Some((asked_at, names)) if asked_at.elapsed() < COLUMNS_KEPT => return Ok(Arc::clone(names)),
+            _ => {}
         }
         let sql = format!(
             "SELECT name FROM system.columns WHERE database = {} AND table = {}",
@@ -87,6 +91,6 @@ impl Connection {
             literal(self.schema.target())
         );
         let names = self.query::<[String; 1]>(Extent::Schema, &sql).await?.into_iter().flatten().collect();
-        Ok(Arc::clone(lock(&self.stored_columns).insert(Arc::new(names))))
+        Ok(Arc::clone(&lock(&self.stored_columns).insert((Instant::now(), Arc::new(names))).1))
     }
 }

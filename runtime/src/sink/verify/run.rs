@@ -127,6 +127,7 @@ impl<S> Drain<'_, S> {
             position = page.position().map(str::to_owned).or(position);
             let numbers = self.commits..;
             self.commits += page.commits.len() as u64;
+            self.connection.stats.update(|stats| stats.verified_commits += page.commits.len() as u64);
             let record = move |(commit, number): (&Commit<T>, _)| record::of_commit(&commit.row, number, are_recent);
             let task = add_to(self.sorter, move || Ok(page.commits.iter().zip(numbers).map(record).collect()));
             if is_last {

@@ -14,9 +14,9 @@ use crate::view::description::View;
 use crate::view::elements::Elements;
 use crate::view::source::Origin;
 
-/// How many bytes the definitions of a table's stored columns may have. A server allows 256 KiB for a table's whole
-/// definition, which also has the stored columns of earlier releases.
-const MAX_DEFINITIONS: usize = 160 << 10;
+/// Half of what a server by default allows for a table's definition, which also has the stored columns of earlier
+/// releases.
+const MAX_DEFINITIONS: usize = 128 << 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct StoredView {

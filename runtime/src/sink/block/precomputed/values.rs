@@ -102,12 +102,16 @@ fn width(scalar: Scalar) -> usize {
 /// The integer whose lowest bytes the server stores for a value of a fixed width.
 #[inline]
 fn number(scalar: Scalar, form: Form, value: &str) -> Option<i128> {
-    let float = || value.parse::<f64>().ok().filter(|_| value.contains(['.', 'e']));
+    // In an element, the server reads -0.0 as 0.
+    let float = || value.parse::<f64>().ok().filter(|_| value.contains(['.', 'e']) && value != "-0.0");
     // Older servers misread some times outside these years.
     let is_usual = |seconds: &i64| (0..new_year(2262) * SECONDS_PER_DAY).contains(seconds);
     Some(match (scalar, form) {
         (_, Form::UnixSeconds) => value.parse().ok().filter(is_usual)?.into(),
         (_, Form::UnixMillis) => value.parse::<i64>().ok().filter(|millis| is_usual(&millis.div_euclid(1000)))?.into(),
+        (_, Form::UnixMicros) => {
+            value.parse::<i64>().ok().filter(|micros| is_usual(&micros.div_euclid(1_000_000)))?.into()
+        }
         (Scalar::Bool, Form::Plain) => value.parse::<bool>().ok()?.into(),
         (Scalar::Int8, Form::Plain) => value.parse::<i8>().ok()?.into(),
         (Scalar::Int16, Form::Plain) => value.parse::<i16>().ok()?.into(),

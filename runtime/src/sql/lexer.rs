@@ -1,10 +1,10 @@
-//! A small SQL lexer: just enough to parse what `system.tables` prints.
+//! A small SQL lexer: just enough to parse what `system.tables` prints, and the name of a type.
 
 use std::iter::Peekable;
 use std::str::Chars;
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) enum Token {
+pub(crate) enum Token {
     /// A keyword, a number or a bare identifier.
     Word(String),
     /// An identifier in quotes.
@@ -14,17 +14,17 @@ pub(super) enum Token {
 }
 
 impl Token {
-    pub(super) fn is(&self, keyword: &str) -> bool {
+    pub(crate) fn is(&self, keyword: &str) -> bool {
         matches!(self, Self::Word(word) if word == keyword)
     }
 
     /// How the token changes the depth of parentheses: 1, -1 or 0.
-    pub(super) fn nesting(&self) -> i32 {
+    pub(crate) fn nesting(&self) -> i32 {
         i32::from(*self == Self::Punct('(')) - i32::from(*self == Self::Punct(')'))
     }
 }
 
-pub(super) fn tokenize(sql: &str) -> Vec<Token> {
+pub(crate) fn tokenize(sql: &str) -> Vec<Token> {
     let is_word = |c: &char| c.is_alphanumeric() || *c == '_';
     let mut tokens = Vec::new();
     let mut chars = sql.chars().peekable();
@@ -42,8 +42,17 @@ pub(super) fn tokenize(sql: &str) -> Vec<Token> {
     tokens
 }
 
+/// The items between the commas that are outside all parentheses.
+pub(crate) fn split_list(tokens: &[Token]) -> impl Iterator<Item = &[Token]> {
+    let mut depth = 0;
+    tokens.split(move |token| {
+        depth += token.nesting();
+        depth == 0 && *token == Token::Punct(',')
+    })
+}
+
 /// Where this punctuation mark first stands outside quotes.
-pub(super) fn find_punct(sql: &str, mark: char) -> Option<usize> {
+pub(crate) fn find_punct(sql: &str, mark: char) -> Option<usize> {
     // If the mark is inside quotes, the text up to the mark ends in a quoted token.
     let ends_in_mark = |at: &usize| tokenize(&sql[..=*at]).last() == Some(&Token::Punct(mark));
     sql.match_indices(mark).map(|(at, _)| at).find(ends_in_mark)
@@ -72,7 +81,7 @@ fn unquote(chars: &mut Peekable<Chars<'_>>, quote: char) -> String {
 
 /// The tokens' text, without the details that servers spell differently: quotes, parentheses, separators, and
 /// `tupleElement(t, 1)` for `t.1`.
-pub(super) fn normalize(tokens: &[Token]) -> Vec<String> {
+pub(crate) fn normalize(tokens: &[Token]) -> Vec<String> {
     let text = |token: &Token| match token {
         Token::Punct('(' | ')' | ',' | '.') => None,
         _ if token.is("tupleElement") => None,
@@ -82,7 +91,7 @@ pub(super) fn normalize(tokens: &[Token]) -> Vec<String> {
     tokens.iter().filter_map(text).collect()
 }
 
-pub(super) fn same_sql(a: &str, b: &str) -> bool {
+pub(crate) fn same_sql(a: &str, b: &str) -> bool {
     normalize(&tokenize(a)) == normalize(&tokenize(b))
 }
 

@@ -1,0 +1,4 @@
+name: orders
+profile: orders
+flags:
+  send_anonymous_usage_stats: false

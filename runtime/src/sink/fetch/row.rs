@@ -1,0 +1,100 @@
+//! The header of a result, and the rows that it describes.
+
+use serde::de::{DeserializeOwned, Deserializer, Visitor};
+use serde::forward_to_deserialize_any;
+
+use super::cell::Fields;
+use super::column_type::{Field, Type, take_length, take_text};
+use super::misfit::Misfit;
+use crate::error::{Error, ErrorKind, Result};
+
+pub(super) struct Columns {
+    fields: Vec<Field>,
+    /// Each column's type, as the server spells it.
+    types: Vec<String>,
+}
+
+/// The name and the type of each column.
+pub(super) type Header = Vec<(String, String)>;
+
+/// `None` if the input ends too early, or is no header.
+pub(super) fn take_header(input: &mut &[u8]) -> Option<Header> {
+    let count = take_length(input).filter(|&count| count > 0)?;
+    let mut texts = || {
+        (0..count).map(|_| Some(String::from_utf8_lossy(take_text(input)?).into_owned())).collect::<Option<Vec<_>>>()
+    };
+    let (names, types) = (texts()?, texts()?);
+    let is_type = |ty: &String| ty.starts_with(|first: char| first.is_ascii_uppercase()) && ty.len() > 3;
+    types.iter().all(is_type).then(|| names.into_iter().zip(types).collect())
+}
+
+impl Columns {
+    pub(super) fn new(header: Header) -> Result<Self> {
+        let field = |(name, ty): &(String, String)| {
+            let unknown = || format!("the column `{name}` has the type {ty}, which cannot be read: use `toString`");
+            Ok(Field {
+                name: name.clone(),
+                ty: Type::parse(ty).ok_or_else(|| Error::new(ErrorKind::Decode, unknown()))?,
+            })
+        };
+        Ok(Self {
+            fields: header.iter().map(field).collect::<Result<_>>()?,
+            types: header.into_iter().map(|(_, ty)| ty).collect(),
+        })
+    }
+
+    /// Moves past one row. `None` if the input ends too early.
+    #[inline]
+    pub(super) fn skip_row(&self, input: &mut &[u8]) -> Option<()> {
+        self.fields.iter().try_for_each(|field| field.ty.take(input).map(drop))
+    }
+
+    /// Reads a whole row, which is the result's row of this number.
+    pub(super) fn read<T: DeserializeOwned>(&self, row: &[u8], number: u64) -> Result<T> {
+        loop {
+            match T::deserialize(Row(Fields::new(&self.fields, row))) {
+                Err(misfit) if misfit.has_other_spelling => {}
+                outcome => return outcome.map_err(|misfit| self.describe(&misfit, number, std::any::type_name::<T>())),
+            }
+        }
+    }
+
+    fn describe(&self, misfit: &Misfit, row: u64, target: &str) -> Error {
+        let column = misfit.column.map(|at| format!("the column `{}` ({}) of ", self.fields[at].name, self.types[at]));
+        Error::new(
+            ErrorKind::Decode,
+            format!("{}row {row} does not fit `{target}`: {misfit}", column.unwrap_or_default()),
+        )
+    }
+}
+
+struct Row<'a>(Fields<'a>);
+
+impl<'de> Deserializer<'de> for Row<'_> {
+    type Error = Misfit;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        self.0.visit(false, visitor)
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        self.0.visit(true, visitor)
+    }
+
+    fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Misfit> {
+        self.0.visit(true, visitor)
+    }
+
+    fn deserialize_tuple_struct<V: Visitor<'de>>(self, _: &str, _: usize, visitor: V) -> Result<V::Value, Misfit> {
+        self.0.visit(true, visitor)
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value, Misfit> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option unit unit_struct map
+        struct enum identifier ignored_any
+    }
+}

@@ -1,0 +1,143 @@
+//! The public functions, and the stream of rows.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use clickhouse::query::Query;
+use serde::de::DeserializeOwned;
+
+use super::reply::Reply;
+use super::row::{Columns, take_header};
+use crate::error::{Error, ErrorKind, Result};
+
+/// A profile with this setting changes the header of a result.
+const BINARY_TYPES: &str = "output_format_binary_encode_types_in_binary_format";
+
+/// A header that is not complete after this many bytes is none.
+const MAX_HEADER: usize = 16 << 20;
+
+/// Reads a query's rows into a serde type, so that a value which went into a view comes back equal.
+///
+/// A struct takes the columns by their names, and a tuple takes them in order. The result does not depend on the
+/// reader's profile or time zone, and the account may have `readonly = 1`.
+///
+/// ```no_run
+/// #[derive(serde::Deserialize)]
+/// struct Total {
+///     customer: String,
+///     cents: u64,
+/// }
+///
+/// # async fn run(client: clickhouse_sink::clickhouse::Client) -> clickhouse_sink::Result<()> {
+/// let sql = "SELECT customer, sum(total_cents) AS cents FROM analytics.sales_order_state_flat GROUP BY customer";
+/// let totals: Vec<Total> = clickhouse_sink::fetch_all(client.query(sql)).await?;
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+///
+/// [`ErrorKind::Decode`], which names the column, if a row does not fit `T`. Otherwise the error of the server or the
+/// network, also if it comes after some rows. The query is not retried.
+pub async fn fetch_all<T: DeserializeOwned>(query: Query) -> Result<Vec<T>> {
+    let (mut rows, mut all) = (fetch(query).await?, Vec::new());
+    while let Some(row) = rows.next().await? {
+        all.push(row);
+    }
+    Ok(all)
+}
+
+/// Like [`fetch_all`], but gives one row at a time, in memory that does not grow with the result.
+///
+/// ```no_run
+/// # async fn run(client: clickhouse_sink::clickhouse::Client) -> clickhouse_sink::Result<()> {
+/// let query = client.query("SELECT aggregate_id, total_cents FROM analytics.sales_order_history_flat");
+/// let mut rows = clickhouse_sink::fetch::<(String, u64)>(query).await?;
+/// while let Some((id, cents)) = rows.next().await? {
+///     println!("{id}: {cents}");
+/// }
+/// # Ok(()) }
+/// ```
+///
+/// # Errors
+///
+/// If the query fails before its first rows, or has a column of a type that cannot be read.
+pub async fn fetch<T: DeserializeOwned>(query: Query) -> Result<Rows<T>> {
+    if let Some(rows) = Rows::start(query.clone()).await? {
+        return Ok(rows);
+    }
+    Rows::start(query.with_setting(BINARY_TYPES, "0")).await?.ok_or_else(no_result)
+}
+
+fn no_result() -> Error {
+    let message = "the reply is not a result: give a `SELECT` without a `FORMAT` clause, and check that the client's \
+                   URL is the server's HTTP interface";
+    Error::new(ErrorKind::Decode, message)
+}
+
+/// The rows of a query, from [`fetch`].
+#[must_use]
+pub struct Rows<T> {
+    reply: Reply,
+    columns: Columns,
+    count: u64,
+    failure: Option<Error>,
+    row: PhantomData<fn() -> T>,
+}
+
+impl<T: DeserializeOwned> Rows<T> {
+    /// `None` if the reply has bytes, and they are no header.
+    async fn start(query: Query) -> Result<Option<Self>> {
+        let mut reply = Reply::of(query)?;
+        while reply.bytes().len() < MAX_HEADER && reply.receive().await? {
+            let mut rest = reply.bytes();
+            if let Some(header) = take_header(&mut rest) {
+                reply.advance(reply.bytes().len() - rest.len());
+                return Ok(Some(Self {
+                    reply,
+                    columns: Columns::new(header)?,
+                    count: 0,
+                    failure: None,
+                    row: PhantomData,
+                }));
+            }
+        }
+        if reply.bytes().is_empty() { Err(no_result()) } else { reply.error_in_place_of_row().map_or(Ok(None), Err) }
+    }
+
+    /// The next row, or `None` once the whole result was read.
+    ///
+    /// # Errors
+    ///
+    /// As for [`fetch_all`]. Each later call gives the same error, so a failure never looks like the end.
+    pub async fn next(&mut self) -> Result<Option<T>> {
+        if let Some(error) = &self.failure {
+            return Err(error.clone());
+        }
+        self.read().await.inspect_err(|error| self.failure = Some(error.clone()))
+    }
+
+    async fn read(&mut self) -> Result<Option<T>> {
+        loop {
+            if let Some(error) = self.reply.error_in_place_of_row() {
+                return Err(error);
+            }
+            let bytes = self.reply.bytes();
+            let mut rest = bytes;
+            if !bytes.is_empty() && self.columns.skip_row(&mut rest).is_some() {
+                self.count += 1;
+                let row = self.columns.read(bytes, self.count)?;
+                self.reply.advance(bytes.len() - rest.len());
+                return Ok(Some(row));
+            }
+            if !self.reply.receive().await? {
+                return if self.reply.bytes().is_empty() { Ok(None) } else { Err(self.reply.cut_short()) };
+            }
+        }
+    }
+}
+
+impl<T> fmt::Debug for Rows<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows").field("read", &self.count).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,133 @@
+//! Gives a number, a text or a time to serde, in the form that the Rust type asks for.
+
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
+
+use super::column_type::Spelling;
+use super::misfit::Misfit;
+use crate::model::instant::Instant;
+
+pub(super) const NANOS_PER_SECOND: i128 = 1_000_000_000;
+
+/// What the Rust type asks for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Wanted {
+    Any,
+    Bool,
+    Integer,
+    Float,
+    Text,
+    Tuple(usize),
+    /// With the struct's name and fields.
+    Struct(&'static str, &'static [&'static str]),
+    Enum,
+}
+
+impl Spelling {
+    /// Tries the next of `count` spellings. After the last, it settles on the first, whose error says the most.
+    #[inline]
+    pub(super) fn try_each<T>(&self, count: u8, visit: impl FnOnce(u8) -> Result<T, Misfit>) -> Result<T, Misfit> {
+        let (index, mut outcome) = (self.index.get(), visit(self.index.get()));
+        match &mut outcome {
+            Err(misfit) if !self.is_settled.get() => {
+                misfit.has_other_spelling = true;
+                self.index.set((index + 1) % count);
+                self.is_settled.set(index + 1 == count);
+            }
+            _ => self.is_settled.set(true),
+        }
+        outcome
+    }
+}
+
+/// Serde's narrow integers accept no 128-bit integer, however small.
+#[inline]
+pub(super) fn visit_integer<'de, V: Visitor<'de>>(number: i128, visitor: V) -> Result<V::Value, Misfit> {
+    match (u64::try_from(number), i64::try_from(number)) {
+        (Ok(number), _) => visitor.visit_u64(number),
+        (_, Ok(number)) => visitor.visit_i64(number),
+        _ => visitor.visit_i128(number),
+    }
+}
+
+/// Text that the type may want as a number.
+pub(super) fn visit_digits<'de, V: Visitor<'de>>(text: &str, wanted: Wanted, visitor: V) -> Result<V::Value, Misfit> {
+    let whole = text.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+    let whole = whole.map_or(text, |(whole, _)| whole);
+    match wanted {
+        Wanted::Integer => match (whole.parse(), whole.parse()) {
+            (Ok(number), _) => visit_integer(number, visitor),
+            (_, Ok(number)) => visitor.visit_u128(number),
+            _ => visitor.visit_str(text),
+        },
+        Wanted::Float => visitor.visit_f64(text.parse().map_err(Misfit::custom)?),
+        Wanted::Bool => visitor.visit_bool(text.parse().map_err(Misfit::custom)?),
+        _ => visitor.visit_str(text),
+    }
+}
+
+#[inline]
+pub(super) fn visit_text<'de, V: Visitor<'de>>(text: &str, wanted: Wanted, visitor: V) -> Result<V::Value, Misfit> {
+    match wanted {
+        Wanted::Enum => visitor.visit_enum(text.into_deserializer()),
+        // An adjacently tagged enum.
+        Wanted::Struct(_, &[tag, _]) => visitor.visit_map(MapDeserializer::new([(tag, text)].into_iter())),
+        // A `time::Time`, from `22:13:20.5`.
+        Wanted::Tuple(4) => {
+            let (clock, fraction) = text.split_once('.').unwrap_or((text, ""));
+            let nanos = format!("{fraction:0<9}");
+            let parts = clock.split(':').chain([&*nanos]).map(str::parse).collect::<Result<Vec<_>, _>>();
+            visit_list(parts.map_err(Misfit::custom)?, visitor)
+        }
+        _ => visitor.visit_str(text),
+    }
+}
+
+/// Text as it is, as the name of an internally tagged enum's variant, or as a `serde_json::Number`.
+pub(super) fn visit_any_text<'de, V: Visitor<'de>>(text: &str, spelling: u8, visitor: V) -> Result<V::Value, Misfit> {
+    match spelling {
+        0 => visitor.visit_str(text),
+        1 => SeqDeserializer::new([text].into_iter()).deserialize_any(visitor),
+        _ => text
+            .parse::<serde_json::Number>()
+            .and_then(|number| number.deserialize_any(visitor))
+            .map_err(Misfit::custom),
+    }
+}
+
+pub(super) fn visit_timestamp<'de, V: Visitor<'de>>(
+    ticks: i128,
+    precision: u8,
+    spelling: &Spelling,
+    wanted: Wanted,
+    visitor: V,
+) -> Result<V::Value, Misfit> {
+    let time = instant(ticks, precision)?;
+    // The `time` crate's list of numbers, whose offset is zero.
+    let parts = |count| time.parts().into_iter().chain([0; 3]).take(count);
+    match wanted {
+        Wanted::Integer => visit_integer(ticks, visitor),
+        Wanted::Float => visitor.visit_f64(ticks as f64 / 10_f64.powi(precision.into())),
+        Wanted::Tuple(count @ (6 | 9)) => visit_list(parts(count), visitor),
+        Wanted::Struct("SystemTime", _) => visit_list([time.seconds, time.nanos.into()], visitor),
+        _ => spelling.try_each(if wanted == Wanted::Any { 5 } else { 3 }, |index| match index {
+            0 => visitor.visit_string(format!("{time}Z")),
+            1 => visitor.visit_string(time.to_string()),
+            2 => visitor.visit_string(format!("{time}+00:00[UTC]")),
+            _ => visit_list(parts(if index == 3 { 9 } else { 6 }), visitor),
+        }),
+    }
+}
+
+pub(super) fn instant(ticks: i128, precision: u8) -> Result<Instant, Misfit> {
+    let nanos = ticks * 10_i128.pow(9 - u32::from(precision));
+    Instant::new(nanos.div_euclid(NANOS_PER_SECOND) as i64, nanos.rem_euclid(NANOS_PER_SECOND) as u32)
+        .ok_or_else(|| Misfit::custom("it is outside the years 1 to 9999"))
+}
+
+pub(super) fn visit_list<'de, V: Visitor<'de>>(
+    parts: impl IntoIterator<Item = i64>,
+    visitor: V,
+) -> Result<V::Value, Misfit> {
+    SeqDeserializer::new(parts.into_iter()).deserialize_any(visitor)
+}

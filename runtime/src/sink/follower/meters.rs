@@ -1,0 +1,52 @@
+//! A follower's status, as metrics of the `metrics` facade.
+
+use std::time::{Duration, SystemTime};
+
+use metrics::{Label, counter, describe_counter, describe_gauge, gauge};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::status::Progress;
+use crate::schema::sink_schema::SinkSchema;
+use crate::sink::meters::labels;
+
+/// The lag must grow also while the follower hangs.
+const TICK: Duration = Duration::from_secs(1);
+
+const FAILURES: &str = "clickhouse_sink_follower_failures_total";
+const PHASE: &str = "clickhouse_sink_follower_phase";
+const GAUGES: [(&str, &str); 3] = [
+    ("clickhouse_sink_follower_lag_seconds", "The time since the tables last had all that the source had."),
+    ("clickhouse_sink_follower_rebuilt_commits", "How many commits the rebuild has loaded."),
+    ("clickhouse_sink_follower_commits_to_rebuild", "About how many commits the rebuild will load."),
+];
+
+/// Starts a task that reports until the follower has ended.
+pub(super) fn report(schema: &SinkSchema, name: &str, mut progress: watch::Receiver<Progress>) {
+    let labels = [labels(schema), vec![Label::new("follower", name.to_owned())]].concat();
+    describe_counter!(FAILURES, "Attempts of the follower that have failed.");
+    describe_gauge!(PHASE, "1 for the phase that the follower is in, and 0 for the other phases.");
+    let failures = counter!(FAILURES, labels.clone());
+    let phases = ["following", "rebuilding", "stopped"]
+        .map(|phase| gauge!(PHASE, [&labels[..], &[Label::new("phase", phase)]].concat()));
+    let gauges = GAUGES.map(|(name, description)| {
+        describe_gauge!(name, description);
+        gauge!(name, labels.clone())
+    });
+    tokio::spawn(async move {
+        let (started_at, mut counted, mut has_stopped) = (SystemTime::now(), 0, false);
+        loop {
+            let status = progress.borrow_and_update().status.clone();
+            failures.increment(status.failures - std::mem::replace(&mut counted, status.failures));
+            let phase = if has_stopped { 2 } else { usize::from(status.is_rebuilding) };
+            phases.iter().enumerate().for_each(|(index, gauge)| gauge.set(u8::from(index == phase)));
+            let lag = status.caught_up_at.unwrap_or(started_at).elapsed().unwrap_or_default();
+            let values = [lag.as_secs_f64(), status.rebuilt_commits as f64, status.commits_to_rebuild as f64];
+            gauges.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));
+            if has_stopped {
+                return;
+            }
+            has_stopped = matches!(timeout(TICK, progress.changed()).await, Ok(Err(_)));
+        }
+    });
+}
