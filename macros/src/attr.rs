@@ -13,7 +13,7 @@ use syn::{Attribute, Error, LitInt, LitStr, Path, Result, Token, Type};
 pub const STATE: &[&str] =
     &["context", "aggregate", "revision", "fingerprint", "stored", "history_views", "timeline", "events", "comments"];
 /// The attributes of an event.
-pub const EVENT: &[&str] = &["name", "revision", "rename"];
+pub const EVENT: &[&str] = &["name", "revision", "view"];
 /// The attributes that say what a value's column is.
 pub const COLUMN: &[&str] = &["as", "nullable", "low_cardinality", "scale", "precision", "column"];
 /// The other attributes of a field.
@@ -33,6 +33,7 @@ pub struct Attrs {
     /// Each type in `types(..)`, with the type that says what it writes.
     pub types: Vec<(Type, Type)>,
     pub name: Option<LitStr>,
+    pub view: Option<LitStr>,
     pub krate: Option<Path>,
     pub rename: Option<LitStr>,
     pub as_type: Option<Type>,
@@ -66,7 +67,7 @@ impl Attrs {
     fn parse_one(&mut self, input: ParseStream<'_>) -> Result<()> {
         let key = input.call(Ident::parse_any)?;
         let name = key.to_string();
-        let known = [STATE, FIELD, COLUMN, &["name", "content", "nested", "types", "crate"]].concat();
+        let known = [STATE, FIELD, COLUMN, &["name", "view", "content", "nested", "types", "crate"]].concat();
         if !known.contains(&name.as_str()) {
             let message = format!("unknown attribute `{name}`: expected one of {}", known.join(", "));
             return Err(Error::new(key.span(), message));
@@ -80,6 +81,7 @@ impl Attrs {
             "context" => self.context = Some(name_value(input, &key)?),
             "aggregate" => self.aggregate = Some(name_value(input, &key)?),
             "name" => self.name = Some(name_value(input, &key)?),
+            "view" => self.view = Some(name_value(input, &key)?),
             "events" => self.events = types(input, &key)?,
             "types" => self.types = pairs(input, &key)?,
             "rename" => self.rename = Some(name_value(input, &key)?),

@@ -109,7 +109,7 @@ fn for_each_variant<T: ToTokens + Default>(
 
 /// The last part of the name of the event's view.
 pub fn view_name(variant: &Variant<'_>) -> String {
-    snake_case(&variant.attrs.rename.as_ref().map_or_else(|| variant.event_name(), syn::LitStr::value))
+    snake_case(&variant.attrs.view.as_ref().map_or_else(|| variant.event_name(), syn::LitStr::value))
 }
 
 /// `OrderPaid` gives `order_paid` and `HTTPError` gives `http_error`. Each character outside `A-Za-z0-9`

@@ -335,7 +335,7 @@ fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, de
     // A derive cannot see whether the type derives `SinkEvent` too, so `SinkField` accepts an event's attributes.
     let allowed = if derive == Derive::State { Vec::new() } else { [EVENT, &["nested"]].concat() };
     for key in attrs.given.iter().filter(|key| *key != "skip" && !allowed.iter().any(|name| key == name)) {
-        let others = if derive == Derive::Event { "`name`, `revision`, `rename`, `nested` and " } else { "" };
+        let others = if derive == Derive::Event { "`name`, `revision`, `view`, `nested` and " } else { "" };
         cx.error_spanned_by(key, format!("`{key}` does not belong on a variant, which takes only {others}`skip`"));
     }
     // An event is identified by its stored name, so an event's variant needs no tag.

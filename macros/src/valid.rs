@@ -82,7 +82,7 @@ fn check_event_type(cx: &Ctxt, input: &Input<'_>) {
     let state = if attrs.has("context") { &[attr::STATE, &["rename"]].concat() } else { &Vec::new() };
     let (own, complaint): (&[&str], _) = match input.body {
         Body::Enum { .. } => (&[], "does not belong on an enum of events: put it on a variant or a field"),
-        _ => (&["name", "revision", "rename", "skip"], "does not belong on an event: put it on a field, or remove it"),
+        _ => (&["name", "revision", "view", "skip"], "does not belong on an event: put it on a field, or remove it"),
     };
     allow_only(cx, attrs, &[state, own, &["crate", "types", "nullable"]], complaint);
     if let Some(parameter) = item.generics.params.iter().find(|param| !matches!(param, GenericParam::Lifetime(_))) {
@@ -106,7 +106,7 @@ fn check_event_type(cx: &Ctxt, input: &Input<'_>) {
                     if variant.event_name().is_ascii() { "" } else { ", as each letter outside a-z becomes `_`" };
                 let message = format!(
                     "two events give the view `_event_{view}`{cause}: \
-                     name one of the views with `#[sink(rename = \"..\")]`, which leaves the event's own name as it is"
+                     name one of the views with `#[sink(view = \"..\")]`, which leaves the event's own name as it is"
                 );
                 cx.error_spanned_by(variant.ident, message);
             }
@@ -133,7 +133,7 @@ fn check_field_type(cx: &Ctxt, input: &Input<'_>) {
         &[state, column, event, &["crate", "types", "skip"]],
         "does not belong on this type: put it on a field, or remove it",
     );
-    check_skip(cx, attrs, &["crate", "name", "revision", "rename"]);
+    check_skip(cx, attrs, &["crate", "name", "revision", "view"]);
 }
 
 fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {

@@ -124,7 +124,7 @@ pub use clickhouse_sink_macros::ClickHouseSink;
 /// |---|---|
 /// | `name = ".."` | The event's name. The default is serde's name for the variant or the struct. |
 /// | `revision = N` | Stored with each event. The default is 1. |
-/// | `rename = ".."` | Names the view, and leaves the event's name as it is. |
+/// | `view = ".."` | Names the view, and leaves the event's name as it is. |
 /// | `nested` | The variant holds another event type, whose events each get a view. |
 /// | `skip` | The view has only the system columns. |
 ///

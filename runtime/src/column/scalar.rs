@@ -108,9 +108,9 @@ impl JsonValue<'_> {
             Form::UnixFractionalSeconds => {
                 out.text("fromUnixTimestamp64Micro(");
                 self.unless_nullable(out, "ifNull(");
-                out.text("toInt64OrNull(replaceOne(toDecimalString(toDecimal256OrNull(");
+                out.text("toInt64OrNull(replaceOne(toDecimalString(round(toDecimal256OrNull(");
                 self.string(out);
-                out.text(", 9), 6), '.', ''))");
+                out.text(", 9), 6), 6), '.', ''))");
                 self.unless_nullable(out, ", 0)");
                 out.text(", 'UTC')");
             }

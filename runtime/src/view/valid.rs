@@ -84,8 +84,7 @@ const fn check_name(mut earlier: &[View], name: &str) {
             fail_with(&[
                 "two views would have the name `",
                 name,
-                "`: give one of the events or `rows` fields `#[sink(rename = \"..\")]` with a name in a-z and 0-9, as \
-                 any other character becomes `_`",
+                "`: give one event `#[sink(view = \"..\")]`, or one `rows` field `rename`, with a name in a-z and 0-9",
             ]);
         }
         earlier = rest;

@@ -75,13 +75,13 @@ async fn check<T: ClickHouseSink>(state: &T, events: [impl SinkEvent; 4]) {
 }
 
 #[tokio::test]
-async fn rename_names_the_view_and_leaves_the_events_name() {
+async fn a_view_may_have_another_name_than_its_event() {
     #[derive(Serialize, SinkEvent)]
     #[expect(dead_code)]
     enum Event {
-        #[sink(rename = "opened")]
+        #[sink(view = "opened")]
         Открыт { cents: u64 },
-        #[sink(rename = "closed")]
+        #[sink(view = "closed")]
         Закрыт,
     }
 
