@@ -52,6 +52,7 @@ async fn what_queries_compute_reads_exactly() {
         value::<(bool, Option<u8>, Vec<u8>, Option<u8>)>("(2 > 1, NULL, [], 1)").await,
         (true, None, vec![], Some(1))
     );
+    assert_eq!(try_rows::<f64>("SELECT bitShiftLeft(toUInt128(1), 100)").await.unwrap(), [2_f64.powi(100)]);
     assert!(value::<f64>("0 / 0").await.is_nan());
 
     let at = "toDateTime('2026-01-01 09:00:00', 'Asia/Tokyo')";
@@ -78,8 +79,18 @@ async fn a_variants_name_reads_into_an_enum_of_each_form() {
     #[serde(tag = "t", content = "c")]
     enum Adjacent {
         Paid,
+        Refunded(Option<u8>),
     }
 
+    #[derive(Debug, Deserialize)]
+    #[expect(dead_code)]
+    struct Name {
+        first: String,
+        last: Option<String>,
+    }
+
+    assert_mentions(misfit::<(Adjacent,)>("'Refunded' AS a").await, &["`a`", "has fields"]);
+    assert_mentions(misfit::<(Name,)>("'Ann' AS a").await, &["`a`", "has fields"]);
     let read: (Status, Internal, Adjacent, serde_json::Number) = value("('Paid', 'Paid', 'Paid', '-7')").await;
     assert_eq!(read, (Status::Paid, Internal::Paid, Adjacent::Paid, (-7).into()));
 }
@@ -91,6 +102,7 @@ async fn a_row_that_does_not_fit_names_the_column() {
     assert_mentions(misfit::<Total>("1 AS cents, 'Lost' AS status").await, &["`status`", "unknown variant `Lost`"]);
     assert_mentions(misfit::<Total>("nullIf(number, 1) AS cents, 'Paid' AS status").await, &["`cents`", "`Option`"]);
     assert_mentions(misfit::<Total>("1 AS cents").await, &["no column `status`"]);
+    assert_mentions(misfit::<u8>("1, 2").await, &["several columns"]);
     assert_mentions(misfit::<(u8,)>("1 AS a, 2 AS b").await, &["`b`", "fewer fields"]);
     assert_mentions(misfit::<(u8,)>("toDecimal32('1.5', 1) AS a").await, &["`a`"]);
     assert_mentions(misfit::<([u8; 1],)>("[1, 2] AS a").await, &["`a`", "more elements"]);
@@ -102,7 +114,7 @@ async fn a_row_that_does_not_fit_names_the_column() {
 /// Any bytes are rows of `UInt8`s, also those of an error message.
 #[tokio::test]
 async fn an_error_in_mid_stream_is_never_a_row_or_the_end() {
-    let sql = "SELECT toUInt8(rand()), throwIf(number = 1500000, 'it broke') FROM numbers(2000000)";
+    let sql = "SELECT toUInt8(rand()), throwIf(number = 1500000, 'Zip Code: 1234') FROM numbers(2000000)";
     let client = Database::new().client();
     for client in [client.clone().with_compression(clickhouse::Compression::None), client] {
         let (mut rows, mut count) = (fetch::<(u8, u8)>(client.query(sql)).await.unwrap(), 0);
@@ -143,5 +155,6 @@ async fn no_profile_changes_a_value() {
         let query = client.query("SELECT fromUnixTimestamp64Milli(toInt64(?)), -inf").bind(1500);
         let rows: Vec<(DateTime<Utc>, f64)> = fetch_all(query).await.unwrap();
         assert_eq!(rows, [(DateTime::from_timestamp_millis(1500).unwrap(), f64::NEG_INFINITY)]);
+        assert_eq!(fetch_all::<u64>(client.query("SELECT toUInt64(65)")).await.unwrap(), [65]);
     }
 }

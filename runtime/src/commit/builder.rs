@@ -129,7 +129,7 @@ impl<T: ClickHouseSink> Commit<T> {
             );
         }
         let name = event.event_name();
-        let check = |text: &mut _, start| check_event(text, start, self.of_state, name, Absence::Unexpected);
+        let check = |text: &mut _, start| check_event(text, start, self.of_state, Some(E::__TYPE), name);
         self.row.push_event(name, event.event_revision(), event, check)?;
         Ok(self)
     }
@@ -153,8 +153,7 @@ impl<T> Commit<T> {
     ) -> Result<Self> {
         let name = name.as_ref();
         let check = |text: &mut _, start| {
-            check_event(text, start, self.of_state, name, Absence::Misplaced)
-                .map_err(|cause| format!("{cause}. {PAYLOAD_ADVICE}"))
+            check_event(text, start, self.of_state, None, name).map_err(|cause| format!("{cause}. {PAYLOAD_ADVICE}"))
         };
         self.row.push_event(name, revision, payload, check)?;
         Ok(self)

@@ -8,7 +8,7 @@ use crate::commit::check::columns::describe_missing;
 use crate::commit::check::event::event_content;
 use crate::commit::check::value::{Rounding, describe_invalid, is_valid, round_decimal};
 use crate::commit::check::walk::{Absence, Field, Finding, walk};
-use crate::commit::json::nested::inner_payload;
+use crate::commit::json::nested::{Passed, inner_payload};
 use crate::commit::json::scanner;
 use crate::commit::json::writer;
 use crate::model::omit::Omit;
@@ -37,7 +37,7 @@ pub fn assert_event_sample<E: SinkEvent>(sample: &E) {
     let nodes = ty.layout.tree.nodes;
     let event = ty.events.iter().zip(children(nodes, ROOT)).find(|(event, _)| event.names[0] == name);
     assert_no_mistakes(name, sample, Omit::NOTHING, |json| {
-        let inner = inner_payload(E::__TYPE, name, json);
+        let inner = inner_payload(E::__TYPE, name, json, Passed::AsThatType);
         let json = inner.as_deref().unwrap_or(json);
         let content =
             event.and_then(|(event, scope)| Some((scope, event_content(json, event, is_object(nodes, scope))?)));

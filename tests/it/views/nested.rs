@@ -66,8 +66,11 @@ async fn check<T: ClickHouseSink>(state: &T, events: [impl SinkEvent; 4]) {
         commit = commit.typed_event(event).unwrap().event(event.event_name(), event.event_revision(), event).unwrap();
     }
     let db = Database::new();
-    write_with_views(&db, &[commit.typed_event(&Pay::Pay { cents: 1 }).unwrap()]).await;
-    for (view, expected) in [("pay", "3 | 3 | 1"), ("tipped", "2 | 4 | 1"), ("sent", "2 | 8 | 2")] {
+    let inner = Pay::Pay { cents: 1 };
+    write_with_views(&db, &[commit.typed_event(&inner).unwrap().event("Pay", 1, &inner).unwrap()]).await;
+    let payloads = db.query("SELECT DISTINCT payload FROM $db.t_a_events WHERE event_name = 'Pay'").await;
+    assert_eq!(payloads, r#"{"Pay":{"cents":1}}"#);
+    for (view, expected) in [("pay", "4 | 4 | 1"), ("tipped", "2 | 4 | 1"), ("sent", "2 | 8 | 2")] {
         let sql = format!("SELECT count(), sum(cents), max(event_revision) FROM $db.t_a_event_{view}");
         assert_eq!(rows(&db, &sql).await, [expected]);
     }
@@ -93,4 +96,29 @@ async fn a_view_may_have_another_name_than_its_event() {
     write_with_views(&db, &[commit.typed_event(&Event::Открыт { cents: 5 }).unwrap()]).await;
     assert_eq!(db.query("SELECT cents FROM $db.t_a_event_opened").await, "5");
     assert_eq!(db.query("SELECT event_name FROM $db.t_a_events").await, "Открыт");
+}
+
+#[test]
+fn an_inner_event_with_the_variants_name_as_a_field_keeps_that_field() {
+    #[derive(Clone, Copy, Serialize, SinkEvent)]
+    struct Moved {
+        address: [u8; 1],
+    }
+
+    #[derive(Serialize, SinkEvent)]
+    #[serde(rename_all = "snake_case")]
+    enum Event {
+        #[sink(nested)]
+        Address(Moved),
+    }
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "t", aggregate = "a", events = Event)]
+    struct State {}
+
+    let (inner, commit) = (Moved { address: [1] }, Commit::new("a", 1, time(), &State {}).unwrap());
+    let commit = commit.typed_event(&inner).unwrap().typed_event(&Event::Address(inner)).unwrap();
+    let row =
+        commit.event("Moved", 1, &inner).unwrap().event("Moved", 1, &Event::Address(inner)).unwrap().to_json_row();
+    assert_eq!(row.matches(r#""{\"address\":[1]}""#).count(), 4, "{row}");
 }

@@ -4,7 +4,7 @@ use super::columns::{Expected, check};
 use super::omit::omit_from_copies;
 use super::walk::Absence;
 use crate::column::node::Node;
-use crate::commit::json::nested::inner_payload;
+use crate::commit::json::nested::{Passed, inner_payload};
 use crate::commit::json::{edit, scanner};
 use crate::model::omit::Omit;
 use crate::model::shape::{Form, Tagging, Wrapper};
@@ -25,20 +25,25 @@ pub(crate) struct OfState {
 
 /// Checks the payload at `buffer[start..]` against the view that reads events of this name, if there is such a view.
 /// Removes the outer enums of a nested event, and the omitted fields of each copy of the state in the payload.
+/// `own_type` is the type of a typed event.
 pub(crate) fn check_event(
     buffer: &mut Vec<u8>,
     start: usize,
     OfState { views, event_types, omits }: &OfState,
+    own_type: Option<&EventType>,
     name: &str,
-    refused_absence: Absence,
 ) -> Result<(), String> {
+    let (types, passed, refused_absence) = match &own_type {
+        Some(ty) => (std::slice::from_ref(ty), Passed::AsThatType, Absence::Unexpected),
+        None => (*event_types, Passed::AsAnyType, Absence::Misplaced),
+    };
+    let inner = |ty: &&EventType| inner_payload(ty, name, str::from_utf8(&buffer[start..]).ok()?, passed);
+    if let Some(inner) = types.iter().filter(|ty| !ty.nested.is_empty()).find_map(inner) {
+        buffer.splice(start.., inner.into_bytes());
+    }
     let view = views.iter().find(|view| view.event_names().contains(&name));
     if view.is_none() && omits.is_empty() {
         return Ok(());
-    }
-    let inner = |ty: &&EventType| inner_payload(ty, name, str::from_utf8(&buffer[start..]).ok()?);
-    if let Some(inner) = event_types.iter().filter(|ty| !ty.nested.is_empty()).find_map(inner) {
-        buffer.splice(start.., inner.into_bytes());
     }
     let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
     let Some(RowSource { origin: Origin::Event(event), nodes, scope }) = view.map(|view| view.source) else {

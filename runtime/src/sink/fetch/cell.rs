@@ -15,7 +15,7 @@ use crate::model::calendar::SECONDS_PER_DAY;
 
 /// One whole value.
 #[derive(Clone, Copy)]
-struct Cell<'a> {
+pub(super) struct Cell<'a> {
     ty: &'a Type,
     bytes: &'a [u8],
     /// A view has each key of a map as text, also a number.
@@ -50,7 +50,9 @@ impl<'a> Cell<'a> {
                 visitor.visit_bool(bytes == [1])
             }
             (Type::Bool, _) => visitor.visit_bool(bytes != [0]),
-            (&Type::Integer { is_signed, .. }, Wanted::Text) => visitor.visit_string(decimal(bytes, is_signed, 0)),
+            (&Type::Integer { is_signed, .. }, Wanted::Text | Wanted::Float) => {
+                visit_digits(&decimal(bytes, is_signed, 0), wanted, visitor)
+            }
             (&Type::Integer { is_signed, .. }, _) => match narrow(bytes, is_signed) {
                 Some(number) => visit_integer(number, visitor),
                 None => visit_digits(&decimal(bytes, is_signed, 0), Wanted::Integer, visitor),
@@ -219,6 +221,14 @@ pub(super) struct Fields<'a> {
 impl<'a> Fields<'a> {
     pub(super) fn new(all: &'a [Field], bytes: &'a [u8]) -> Self {
         Self { all, next: 0, bytes }
+    }
+
+    /// The value, if there is only one.
+    pub(super) fn lone(mut self) -> Result<Cell<'a>, Misfit> {
+        match self.all {
+            [field] => Ok(Cell::take(&field.ty, &mut self.bytes)),
+            _ => Err(Misfit::custom("it has several columns: read it into a struct or a tuple")),
+        }
     }
 
     /// Gives the values by their names, unless they have none or the type wants them `in_order`.

@@ -10,6 +10,9 @@ use crate::sink::server::failure::{classify, server_error};
 /// before more bytes or the end have come.
 const HELD_BACK: usize = 64 << 10;
 
+const MESSAGE_STARTS: [&str; 5] =
+    ["Code: ", "std::exception. Code: ", "Poco::Exception. Code: ", "__exception__", "\r\n__exception__"];
+
 pub(super) struct Reply {
     /// `None` at the end.
     cursor: Option<BytesCursor>,
@@ -52,8 +55,8 @@ impl Reply {
     /// all were well.
     #[inline]
     pub(super) fn error_in_place_of_row(&self) -> Option<Error> {
-        let is_message = self.unread.starts_with(b"Code: ") || self.unread.starts_with(b"\r\n__exception__");
-        is_message.then(|| self.appended_error())?
+        let is_message = MESSAGE_STARTS.iter().any(|start| self.unread.starts_with(start.as_bytes()));
+        is_message.then(|| server_error(&String::from_utf8_lossy(&self.unread[..self.unread.len().min(HELD_BACK)])))?
     }
 
     /// The error for a reply that ends inside a row.
@@ -63,8 +66,8 @@ impl Reply {
 
     fn appended_error(&self) -> Option<Error> {
         let tail = String::from_utf8_lossy(&self.unread[self.unread.len().saturating_sub(HELD_BACK)..]);
-        // A row may quote an earlier error, and a message may quote its cause.
-        let start = tail.find("__exception__").or_else(|| tail.rfind("Code: "))?;
-        server_error(&tail[start..])
+        // A row may quote an earlier error, and the message may quote any text.
+        let mut starts = tail.find("__exception__").into_iter().chain(tail.rmatch_indices("Code: ").map(|(at, _)| at));
+        starts.find_map(|start| server_error(&tail[start..]))
     }
 }

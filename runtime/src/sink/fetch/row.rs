@@ -70,6 +70,14 @@ impl Columns {
 
 struct Row<'a>(Fields<'a>);
 
+macro_rules! lone_column {
+    ($($method:ident)*) => {$(
+        fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+            self.0.lone()?.$method(visitor).map_err(|misfit| Misfit { column: Some(0), ..misfit })
+        }
+    )*};
+}
+
 impl<'de> Deserializer<'de> for Row<'_> {
     type Error = Misfit;
 
@@ -93,8 +101,11 @@ impl<'de> Deserializer<'de> for Row<'_> {
         visitor.visit_newtype_struct(self)
     }
 
-    forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option unit unit_struct map
-        struct enum identifier ignored_any
+    lone_column! {
+        deserialize_bool deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128 deserialize_u8
+        deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128 deserialize_f32 deserialize_f64 deserialize_char
+        deserialize_str deserialize_string deserialize_option
     }
+
+    forward_to_deserialize_any! { bytes byte_buf unit unit_struct map struct enum identifier ignored_any }
 }

@@ -18,7 +18,8 @@ const MAX_HEADER: usize = 16 << 20;
 
 /// Reads a query's rows into a serde type, so that a value which went into a view comes back equal.
 ///
-/// A struct takes the columns by their names, and a tuple takes them in order. The result does not depend on the
+/// A struct takes the columns by their names, and a tuple takes them in order. A number or a string takes a
+/// lone column. The result does not depend on the
 /// reader's profile or time zone, and the account may have `readonly = 1`.
 ///
 /// ```no_run
@@ -37,7 +38,7 @@ const MAX_HEADER: usize = 16 << 20;
 /// # Errors
 ///
 /// [`ErrorKind::Decode`], which names the column, if a row does not fit `T`. Otherwise the error of the server or the
-/// network, also if it comes after some rows. The query is not retried.
+/// network, also if it comes after some rows. A query that fails is not retried.
 pub async fn fetch_all<T: DeserializeOwned>(query: Query) -> Result<Vec<T>> {
     let (mut rows, mut all) = (fetch(query).await?, Vec::new());
     while let Some(row) = rows.next().await? {
@@ -62,15 +63,17 @@ pub async fn fetch_all<T: DeserializeOwned>(query: Query) -> Result<Vec<T>> {
 ///
 /// If the query fails before its first rows, or has a column of a type that cannot be read.
 pub async fn fetch<T: DeserializeOwned>(query: Query) -> Result<Rows<T>> {
-    if let Some(rows) = Rows::start(query.clone()).await? {
-        return Ok(rows);
+    match Rows::start(query.clone()).await? {
+        Ok(rows) => Ok(rows),
+        Err(unreadable) => Rows::start(query.with_setting(BINARY_TYPES, "0")).await.unwrap_or(Err(unreadable)),
     }
-    Rows::start(query.with_setting(BINARY_TYPES, "0")).await?.ok_or_else(no_result)
 }
 
 fn no_result() -> Error {
-    let message = "the reply is not a result: give a `SELECT` without a `FORMAT` clause, and check that the client's \
-                   URL is the server's HTTP interface";
+    let message = format!(
+        "the reply is not a result: give a `SELECT` without a `FORMAT` clause, check that the client's URL is the \
+         server's HTTP interface, and turn `{BINARY_TYPES}` off in the profile of a read-only account"
+    );
     Error::new(ErrorKind::Decode, message)
 }
 
@@ -85,23 +88,23 @@ pub struct Rows<T> {
 }
 
 impl<T: DeserializeOwned> Rows<T> {
-    /// `None` if the reply has bytes, and they are no header.
-    async fn start(query: Query) -> Result<Option<Self>> {
+    /// The inner error is for a header that cannot be read.
+    async fn start(query: Query) -> Result<Result<Self>> {
         let mut reply = Reply::of(query)?;
         while reply.bytes().len() < MAX_HEADER && reply.receive().await? {
             let mut rest = reply.bytes();
             if let Some(header) = take_header(&mut rest) {
                 reply.advance(reply.bytes().len() - rest.len());
-                return Ok(Some(Self {
-                    reply,
-                    columns: Columns::new(header)?,
-                    count: 0,
-                    failure: None,
-                    row: PhantomData,
-                }));
+                let rows = |columns| Self { reply, columns, count: 0, failure: None, row: PhantomData };
+                return Ok(Columns::new(header).map(rows));
             }
         }
-        if reply.bytes().is_empty() { Err(no_result()) } else { reply.error_in_place_of_row().map_or(Ok(None), Err) }
+        match reply.error_in_place_of_row() {
+            Some(error) => Err(error),
+            // The statement may have changed something, and must not run again.
+            None if reply.bytes().is_empty() => Err(no_result()),
+            None => Ok(Err(no_result())),
+        }
     }
 
     /// The next row, or `None` once the whole result was read.

@@ -2,6 +2,7 @@
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
+use serde::forward_to_deserialize_any;
 
 use super::column_type::Spelling;
 use super::misfit::Misfit;
@@ -70,8 +71,9 @@ pub(super) fn visit_digits<'de, V: Visitor<'de>>(text: &str, wanted: Wanted, vis
 pub(super) fn visit_text<'de, V: Visitor<'de>>(text: &str, wanted: Wanted, visitor: V) -> Result<V::Value, Misfit> {
     match wanted {
         Wanted::Enum => visitor.visit_enum(text.into_deserializer()),
-        // An adjacently tagged enum.
-        Wanted::Struct(_, &[tag, _]) => visitor.visit_map(MapDeserializer::new([(tag, text)].into_iter())),
+        Wanted::Struct(_, &[tag, content]) => {
+            visitor.visit_map(MapDeserializer::new([(tag, Adjacent::Tag(text)), (content, Adjacent::Unit)].into_iter()))
+        }
         // A `time::Time`, from `22:13:20.5`.
         Wanted::Tuple(4) => {
             let (clock, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -80,6 +82,45 @@ pub(super) fn visit_text<'de, V: Visitor<'de>>(text: &str, wanted: Wanted, visit
             visit_list(parts.map_err(Misfit::custom)?, visitor)
         }
         _ => visitor.visit_str(text),
+    }
+}
+
+/// A member of an adjacently tagged enum whose variant has no fields. No other struct can read both members.
+enum Adjacent<'a> {
+    Tag(&'a str),
+    Unit,
+}
+
+impl<'de> Deserializer<'de> for Adjacent<'_> {
+    type Error = Misfit;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Misfit> {
+        if let Self::Unit = self { visitor.visit_unit() } else { self.deserialize_option(visitor) }
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value, Misfit> {
+        if let Self::Tag(name) = self {
+            visit_text(name, Wanted::Enum, visitor)
+        } else {
+            self.deserialize_option(visitor)
+        }
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, _: V) -> Result<V::Value, Misfit> {
+        Err(Misfit::custom("it is text, and the type has fields"))
+    }
+
+    forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct
+        newtype_struct seq tuple tuple_struct map struct identifier ignored_any
+    }
+}
+
+impl IntoDeserializer<'_, Misfit> for Adjacent<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
     }
 }
 

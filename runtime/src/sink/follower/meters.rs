@@ -34,13 +34,15 @@ pub(super) fn report(schema: &SinkSchema, name: &str, mut progress: watch::Recei
         gauge!(name, labels.clone())
     });
     tokio::spawn(async move {
-        let (started_at, mut counted, mut has_stopped) = (SystemTime::now(), 0, false);
+        let (mut caught_up_at, mut counted, mut has_stopped) = (SystemTime::now(), 0, false);
         loop {
             let status = progress.borrow_and_update().status.clone();
             failures.increment(status.failures - std::mem::replace(&mut counted, status.failures));
             let phase = if has_stopped { 2 } else { usize::from(status.is_rebuilding) };
             phases.iter().enumerate().for_each(|(index, gauge)| gauge.set(u8::from(index == phase)));
-            let lag = status.caught_up_at.unwrap_or(started_at).elapsed().unwrap_or_default();
+            // The status has no such time before the first catch-up, and after a loss.
+            caught_up_at = status.caught_up_at.unwrap_or(caught_up_at);
+            let lag = caught_up_at.elapsed().unwrap_or_default();
             let values = [lag.as_secs_f64(), status.rebuilt_commits as f64, status.commits_to_rebuild as f64];
             gauges.iter().zip(values).for_each(|(gauge, value)| gauge.set(value));
             if has_stopped {
