@@ -157,14 +157,7 @@ const fn write_each_element(out: &mut SqlWriter<'_>, path: Path<'_>, ty: ColumnT
 
 /// Ends a call whose last argument is a type's name.
 const fn end_with_type(out: &mut SqlWriter<'_>, ty: ColumnType) {
-    // The longest type names fit: `Map(String, Nullable(DateTime64(9, 'UTC')))`, and the like with `LowCardinality`.
-    let mut buffer = [0; 64];
-    let mut name = SqlWriter::new(&mut buffer);
-    ty.write(&mut name);
-    let len = name.len();
-    out.text(", ");
-    if let Ok(name) = str::from_utf8(buffer.split_at(if len < 64 { len } else { 64 }).0) {
-        out.literal(name);
-    }
-    out.text(")");
+    out.text(", '");
+    ty.write(out, r"\x27");
+    out.text("')");
 }

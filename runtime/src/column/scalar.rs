@@ -233,7 +233,7 @@ impl JsonValue<'_> {
 
     const fn type_name(&self, out: &mut SqlWriter<'_>) {
         out.text(if self.ty.nullable { "'Nullable(" } else { "'" });
-        self.ty.scalar.write(out);
+        self.ty.scalar.write(out, "''");
         out.text(if self.ty.nullable { ")'" } else { "'" });
     }
 

@@ -50,7 +50,7 @@ const fn write_name(out: &mut SqlWriter<'_>, prefix: &str, name: &str, hash: u64
 }
 
 const fn write_stored_definition(out: &mut SqlWriter<'_>, column: &FlatColumn) {
-    column.ty.write(out);
+    column.ty.write(out, "'");
     out.text(" MATERIALIZED ");
     expression::write(out, column.ty, &column.source, "state");
 }

@@ -85,13 +85,14 @@ impl Scalar {
         matches!(self, Int8 | Int16 | Int32 | Int64 | Int128 | UInt8 | UInt16 | UInt32 | UInt64 | UInt128)
     }
 
-    pub(crate) const fn write(self, out: &mut SqlWriter<'_>) {
+    /// Writes the type's name, with `quote` around a time zone.
+    pub(crate) const fn write(self, out: &mut SqlWriter<'_>, quote: &str) {
         out.text(self.parts().0);
         match self {
             Self::DateTime64(precision) => {
                 out.text("(");
                 out.number(precision as u64);
-                out.text(", 'UTC')");
+                out.texts(&[", ", quote, "UTC", quote, ")"]);
             }
             Self::Decimal(scale) => {
                 out.text(if is_wide(scale) { "(76, " } else { "(38, " });
@@ -214,20 +215,21 @@ impl ColumnType {
             && self.container as u8 == other.container as u8
     }
 
-    pub(crate) const fn write(self, out: &mut SqlWriter<'_>) {
+    /// Writes the type's name, with `quote` around a time zone.
+    pub(crate) const fn write(self, out: &mut SqlWriter<'_>, quote: &str) {
         if !matches!(self.container, Container::None) {
             out.text(if self.is_map() { "Map(String, " } else { "Array(" });
-            self.element().write(out);
+            self.element().write(out, quote);
             return out.text(")");
         }
         let (open, close) = match (self.low_cardinality, self.nullable) {
-            (false, false) => return self.scalar.write(out),
+            (false, false) => return self.scalar.write(out, quote),
             (false, true) => ("Nullable(", ")"),
             (true, false) => ("LowCardinality(", ")"),
             (true, true) => ("LowCardinality(Nullable(", "))"),
         };
         out.text(open);
-        self.scalar.write(out);
+        self.scalar.write(out, quote);
         out.text(close);
     }
 }
@@ -240,12 +242,12 @@ impl From<Scalar> for ColumnType {
 
 impl fmt::Display for ColumnType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&render(|out| self.write(out)))
+        f.pad(&render(|out| self.write(out, "'")))
     }
 }
 
 impl PartialEq<&str> for ColumnType {
     fn eq(&self, text: &&str) -> bool {
-        render(|out| self.write(out)) == *text
+        render(|out| self.write(out, "'")) == *text
     }
 }

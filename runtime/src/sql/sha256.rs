@@ -1,16 +1,16 @@
 //! SHA-256 for the compiler's const evaluator. Run-time code uses `sha2`.
 //!
-//! The evaluator interprets unoptimised code, in which a call such as `rotate_right`, an index or a copy
-//! costs as much as several additions. So this implementation does as few operations as it can:
+//! The evaluator interprets unoptimised code, in which a call such as `rotate_right`, an index or a copy costs as much
+//! as several additions, and an addition or a shift as much as two logical operations. So this implementation does as
+//! few operations as it can:
 //!
-//! - Words are held in `u128`s, where sums cannot overflow.
-//! - A word that is repeated in 64 bits is rotated by a plain shift. The bits above the word are then
-//!   garbage, and are masked off after the sum.
+//! - Words are held in `u128`s, where sums cannot overflow. The bits above a word are garbage until a sum is masked.
+//! - A multiplication makes the copies of a word that rotations need.
 //! - The message schedule works on pairs: an even word in bits 0 to 31, and the next in bits 64 to 95.
 //! - The rounds are unrolled, so that the words change names and are not moved.
+//! - The rounds spell out their constants, as the evaluator looks up a named constant at each use.
 
 const WORD: u128 = 0xffff_ffff;
-const REPEAT: u128 = 0x1_0000_0001;
 
 macro_rules! pair_mask {
     () => {
@@ -28,28 +28,43 @@ pub(crate) struct Sha256 {
     blocks: u128,
 }
 
-/// The rounds spell out `WORD` and `REPEAT`, as the evaluator looks up a named constant at each use.
+/// The XOR of a word's three rotations to the left. Each copy of the word lands in bits of its own, a whole number of
+/// words above its rotated place, and the four words of the product are then folded into one.
+macro_rules! rotations {
+    ($word:ident * $copies:literal) => {{
+        let mut product = $word * $copies;
+        product ^= product >> 64u32;
+        product ^ product >> 32u32
+    }};
+}
+
+/// `$word` is the sum of the round's constant and its word of the schedule. `$bc` is `$b ^ $c`, and `$ab` becomes the
+/// next round's `$bc`.
 macro_rules! round {
-    ($a:ident $b:ident $c:ident $d:ident $e:ident $f:ident $g:ident $h:ident, $constant:literal, $word:expr) => {
-        $h += ($e >> 6u32 ^ $e >> 11u32 ^ $e >> 25u32) + ($g ^ $e & ($f ^ $g)) + $constant + $word;
-        $d = (($d + $h) & 0xffff_ffff) * 0x1_0000_0001;
-        $h = (($h + ($a >> 2u32 ^ $a >> 13u32 ^ $a >> 22u32) + ($b ^ ($a ^ $b) & ($b ^ $c))) & 0xffff_ffff)
-            * 0x1_0000_0001;
+    ($a:ident $b:ident $c:ident $d:ident $e:ident $f:ident $g:ident $h:ident, $ab:ident $bc:ident, $word:expr) => {
+        // Bits 7, 32 + 21 and 64 + 26.
+        $h += rotations!($e * 0x400_0000_0020_0000_0000_0080) + ($g ^ $e & ($f ^ $g)) + $word;
+        $d = ($d + $h) & 0xffff_ffff;
+        $ab = $a ^ $b;
+        // Bits 10, 32 + 19 and 64 + 30.
+        $h = ($h + rotations!($a * 0x4000_0000_0008_0000_0000_0400) + ($b ^ $ab & $bc)) & 0xffff_ffff;
     };
 }
 
 /// Two rounds for each pair of constants. The `$p` are the next eight pairs of the message schedule. The `$q`
 /// are the first four pairs that start at an odd word.
 macro_rules! rounds {
-    ($state:tt $pairs:tt $odd_pairs:tt) => {};
+    ($state:tt $xors:tt $pairs:tt $odd_pairs:tt) => {};
     (
         [$a:ident $b:ident $c:ident $d:ident $e:ident $f:ident $g:ident $h:ident]
+        [$ab:ident $bc:ident]
         [$p0:ident $p1:ident $p2:ident $p3:ident $p4:ident $p5:ident $p6:ident $p7:ident]
         [$q0:ident $q1:ident $q2:ident $q3:ident]
-        ($even:literal $odd:literal $($extend:ident)?) $($rest:tt)*
+        ($constants:literal $($extend:ident)?) $($rest:tt)*
     ) => {
-        round!($a $b $c $d $e $f $g $h, $even, $p0);
-        round!($h $a $b $c $d $e $f $g, $odd, ($p0 >> 64u32));
+        let words = $p0 + $constants;
+        round!($a $b $c $d $e $f $g $h, $ab $bc, words);
+        round!($h $a $b $c $d $e $f $g, $bc $ab, (words >> 64u32));
         $(
             let $extend = $q0 * 0x1_0000_0001;
             let y = $p7 * 0x1_0000_0001;
@@ -57,7 +72,7 @@ macro_rules! rounds {
             $q0 = $p4 >> 64u32 | $p5 << 64u32;
             $p0 = ($p0 + $q0 + ((y >> 17u32 ^ y >> 19u32 ^ $p7 >> 10u32) & pair_mask!())) & pair_mask!();
         )?
-        rounds!([$g $h $a $b $c $d $e $f] [$p1 $p2 $p3 $p4 $p5 $p6 $p7 $p0] [$q1 $q2 $q3 $q0] $($rest)*);
+        rounds!([$g $h $a $b $c $d $e $f] [$ab $bc] [$p1 $p2 $p3 $p4 $p5 $p6 $p7 $p0] [$q1 $q2 $q3 $q0] $($rest)*);
     };
 }
 
@@ -109,18 +124,22 @@ impl Sha256 {
         let (mut q0, mut q1) = (p0 >> 64u32 | p1 << 64u32, p1 >> 64u32 | p2 << 64u32);
         let (mut q2, mut q3) = (p2 >> 64u32 | p3 << 64u32, p3 >> 64u32 | p4 << 64u32);
         let [s0, s1, s2, s3, s4, s5, s6, s7] = self.state;
-        let (mut a, mut b, mut c, mut d) = (s0 * REPEAT, s1 * REPEAT, s2 * REPEAT, s3 * REPEAT);
-        let (mut e, mut f, mut g, mut h) = (s4 * REPEAT, s5 * REPEAT, s6 * REPEAT, s7 * REPEAT);
-        // An `x` marks the rounds after which the schedule needs another pair.
-        rounds!([a b c d e f g h] [p0 p1 p2 p3 p4 p5 p6 p7] [q0 q1 q2 q3]
-            (0x428a2f98 0x71374491 x) (0xb5c0fbcf 0xe9b5dba5 x) (0x3956c25b 0x59f111f1 x) (0x923f82a4 0xab1c5ed5 x)
-            (0xd807aa98 0x12835b01 x) (0x243185be 0x550c7dc3 x) (0x72be5d74 0x80deb1fe x) (0x9bdc06a7 0xc19bf174 x)
-            (0xe49b69c1 0xefbe4786 x) (0x0fc19dc6 0x240ca1cc x) (0x2de92c6f 0x4a7484aa x) (0x5cb0a9dc 0x76f988da x)
-            (0x983e5152 0xa831c66d x) (0xb00327c8 0xbf597fc7 x) (0xc6e00bf3 0xd5a79147 x) (0x06ca6351 0x14292967 x)
-            (0x27b70a85 0x2e1b2138 x) (0x4d2c6dfc 0x53380d13 x) (0x650a7354 0x766a0abb x) (0x81c2c92e 0x92722c85 x)
-            (0xa2bfe8a1 0xa81a664b x) (0xc24b8b70 0xc76c51a3 x) (0xd192e819 0xd6990624 x) (0xf40e3585 0x106aa070 x)
-            (0x19a4c116 0x1e376c08) (0x2748774c 0x34b0bcb5) (0x391c0cb3 0x4ed8aa4a) (0x5b9cca4f 0x682e6ff3)
-            (0x748f82ee 0x78a5636f) (0x84c87814 0x8cc70208) (0x90befffa 0xa4506ceb) (0xbef9a3f7 0xc67178f2)
+        let [mut a, mut b, mut c, mut d, mut e, mut f, mut g, mut h] = self.state;
+        let mut bc = b ^ c;
+        let mut ab;
+        // The constants are in pairs too. An `x` marks the rounds after which the schedule needs another pair.
+        rounds!([a b c d e f g h] [ab bc] [p0 p1 p2 p3 p4 p5 p6 p7] [q0 q1 q2 q3]
+            (0x71374491_00000000_428a2f98 x) (0xe9b5dba5_00000000_b5c0fbcf x) (0x59f111f1_00000000_3956c25b x)
+            (0xab1c5ed5_00000000_923f82a4 x) (0x12835b01_00000000_d807aa98 x) (0x550c7dc3_00000000_243185be x)
+            (0x80deb1fe_00000000_72be5d74 x) (0xc19bf174_00000000_9bdc06a7 x) (0xefbe4786_00000000_e49b69c1 x)
+            (0x240ca1cc_00000000_0fc19dc6 x) (0x4a7484aa_00000000_2de92c6f x) (0x76f988da_00000000_5cb0a9dc x)
+            (0xa831c66d_00000000_983e5152 x) (0xbf597fc7_00000000_b00327c8 x) (0xd5a79147_00000000_c6e00bf3 x)
+            (0x14292967_00000000_06ca6351 x) (0x2e1b2138_00000000_27b70a85 x) (0x53380d13_00000000_4d2c6dfc x)
+            (0x766a0abb_00000000_650a7354 x) (0x92722c85_00000000_81c2c92e x) (0xa81a664b_00000000_a2bfe8a1 x)
+            (0xc76c51a3_00000000_c24b8b70 x) (0xd6990624_00000000_d192e819 x) (0x106aa070_00000000_f40e3585 x)
+            (0x1e376c08_00000000_19a4c116) (0x34b0bcb5_00000000_2748774c) (0x4ed8aa4a_00000000_391c0cb3)
+            (0x682e6ff3_00000000_5b9cca4f) (0x78a5636f_00000000_748f82ee) (0x8cc70208_00000000_84c87814)
+            (0xa4506ceb_00000000_90befffa) (0xc67178f2_00000000_bef9a3f7)
         );
         self.state = [
             (s0 + a) & WORD, (s1 + b) & WORD, (s2 + c) & WORD, (s3 + d) & WORD,

@@ -8,12 +8,13 @@ use super::description::View;
 use super::past;
 use super::select::{END_OF_TIME, LAST_VERSION};
 use super::source::Origin;
-use super::statement::Statements;
 use crate::sql::writer::{identifier, list};
 
 pub(super) struct Commits<'a> {
-    statements: &'a Statements,
     view: &'a View,
+    database: &'a str,
+    local_history: &'a str,
+    has_fixed_times: bool,
     carried: Vec<Carried>,
 }
 
@@ -25,8 +26,8 @@ struct Carried {
 }
 
 impl<'a> Commits<'a> {
-    pub(super) fn new(statements: &'a Statements, view: &'a View) -> Self {
-        Self { statements, view, carried: Vec::new() }
+    pub(super) fn new(view: &'a View, database: &'a str, local_history: &'a str, has_fixed_times: bool) -> Self {
+        Self { view, database, local_history, has_fixed_times, carried: Vec::new() }
     }
 
     /// Takes SQL that reads the table, and gives SQL that reads the same value from these commits.
@@ -50,7 +51,7 @@ impl<'a> Commits<'a> {
 
     /// A table or a subquery, with the alias `s`.
     pub(super) fn sql(&self) -> String {
-        let table = format!("{}.{} AS s FINAL", identifier(&self.statements.database), identifier(&self.view.table()));
+        let table = format!("{}.{} AS s FINAL", identifier(self.database), identifier(&self.view.table()));
         let select = match self.view.source.origin {
             Origin::StateAt => self.states_at(&table),
             Origin::Timeline => self.timeline(&table),
@@ -60,7 +61,7 @@ impl<'a> Commits<'a> {
     }
 
     fn states_at(&self, table: &str) -> String {
-        let Statements { database, local_history, has_fixed_times, .. } = self.statements;
+        let Self { database, local_history, has_fixed_times, .. } = self;
         let last = |Carried { name, sql, is_list }: &Carried| match is_list {
             // For an array, `argMax` takes several times as long.
             true => format!(", groupArray({sql})[indexOf(groupArray(s.version), max(s.version))] AS {name}"),
@@ -76,7 +77,7 @@ impl<'a> Commits<'a> {
 
     /// A window function would say this more briefly, but no filter passes through a window to the table's key.
     fn timeline(&self, table: &str) -> String {
-        let Statements { database, local_history, .. } = self.statements;
+        let Self { database, local_history, .. } = self;
         let own = ["commit_time", "version", "commit_id", "deleted", "command_type", "headers"];
         let own = own.map(|name| Carried { name: name.to_owned(), sql: format!("s.{name}"), is_list: false });
         let values = || own.iter().chain(&self.carried);

@@ -56,7 +56,7 @@ pub(crate) struct Statements {
 impl Statements {
     /// The view's `SELECT`, and the mark that it starts with.
     pub(crate) fn select(&self, view: &View, stored: Option<&StoredView>) -> (String, Mark) {
-        let (source, mut commits) = (&view.source, Commits::new(self, view));
+        let (source, mut commits) = (&view.source, self.commits(view));
         let mut columns = Vec::from_iter(view.columns().iter().map(|column| checked(source, column)));
         let unreadable = |level: &RowSource| {
             let field = Elements::of(level).map(|elements| name(level.nodes, elements.field)).unwrap_or_default();
@@ -93,6 +93,10 @@ impl Statements {
         (format!("{mark} {select}"), mark)
     }
 
+    fn commits<'a>(&'a self, view: &'a View) -> Commits<'a> {
+        Commits::new(view, &self.database, &self.local_history, self.has_fixed_times)
+    }
+
     /// Makes the state's own columns read these commits.
     fn read_states(&self, view: &View, stored: Option<&StoredView>, all: &mut [Checked], commits: &mut Commits<'_>) {
         for (index, (column, checked)) in view.columns().iter().zip(all).enumerate() {
@@ -119,7 +123,7 @@ impl Statements {
             let columns = (0..names.len()).map(|n| FlatColumn::new(format!("fails_{n}"), Scalar::Bool));
             let view = view.with_columns(source, columns.collect());
             let subqueries = subqueries(&source, |_, elements| elements.unchecked());
-            (names, self.select_of(&view, conditions, subqueries, Commits::new(self, &view).sql()))
+            (names, self.select_of(&view, conditions, subqueries, self.commits(&view).sql()))
         };
         // A past state can be any row of the history.
         let origin = if view.needs_whole_history() { Origin::History } else { view.source.origin };

@@ -93,9 +93,9 @@ impl Mistake {
             Kind::ColumnTwice => out.text(FIX),
             Kind::Disagrees(other) => {
                 if let (Some((theirs, _)), Some((ours, _))) = (nodes[other].column, nodes[index].column) {
-                    theirs.write(out);
+                    theirs.write(out, "'");
                     out.text(" or ");
-                    ours.write(out);
+                    ours.write(out, "'");
                 }
                 out.text(FIX);
             }

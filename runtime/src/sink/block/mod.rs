@@ -4,3 +4,4 @@ pub(crate) mod insert;
 pub(crate) mod native;
 mod precomputed;
 pub(crate) mod row_buffer;
+mod strings;

@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
-use super::precomputed::Precomputed;
+use super::precomputed::columns::Precomputed;
+use super::strings::{write_length, write_string};
 use crate::column::commit_column::CommitColumn;
 use crate::commit::row::borrowed_row::Row;
 use crate::schema::sink_schema::SinkSchema;
@@ -126,25 +127,4 @@ fn write_offsets(out: &mut Vec<u8>, lengths: impl Iterator<Item = usize>) {
         end += length as u64;
         out.extend(end.to_le_bytes());
     }
-}
-
-#[inline]
-pub(super) fn write_string(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {
-    match text.as_ref() {
-        [] => out.push(0),
-        text => {
-            write_length(out, text.len());
-            out.extend_from_slice(text);
-        }
-    }
-}
-
-/// Writes a length as LEB128.
-#[inline]
-fn write_length(out: &mut Vec<u8>, mut length: usize) {
-    while length >= 0x80 {
-        out.push(length as u8 | 0x80);
-        length >>= 7;
-    }
-    out.push(length as u8);
 }

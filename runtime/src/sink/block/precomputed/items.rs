@@ -10,7 +10,7 @@ use crate::commit::json::scanner;
 use crate::commit::row::borrowed_row::Row;
 use crate::model::shape::{Tagging, Wrapper};
 use crate::model::ty::Container;
-use crate::sink::block::native::write_string;
+use crate::sink::block::strings::write_string;
 use crate::view::event::{Event, is_object};
 use crate::view::source::RowSource;
 

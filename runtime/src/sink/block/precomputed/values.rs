@@ -8,7 +8,7 @@ use crate::commit::json::scanner;
 use crate::model::calendar::{SECONDS_PER_DAY, new_year};
 use crate::model::shape::{Form, Variants};
 use crate::model::ty::{ColumnType, Container, Scalar, is_wide};
-use crate::sink::block::native::write_string;
+use crate::sink::block::strings::write_string;
 
 /// One column's values so far.
 pub(super) struct Values {
