@@ -9,8 +9,8 @@ use crate::sql::writer::{identifier, list, literal};
 /// default on newer servers is an hour.
 pub(crate) const WINDOW_AGE: (&str, u64) = ("replicated_deduplication_window_seconds", 604_800);
 
-/// The setting that keeps each insert's part in one file, and its value. With a file and a buffer for each of a history's
-/// stored columns, an insert takes twice the time and ten times the memory.
+/// The setting that keeps each insert's part in one file, and its value. With a file and a buffer for each of a
+/// history's stored columns, an insert takes twice the time and ten times the memory.
 pub(crate) const COMPACT_INSERTS: (&str, u64) = ("min_rows_for_wide_part", 65_537);
 
 /// Limits the size of one `ALTER`, because ClickHouse accepts at most 256 KiB in a statement by default.

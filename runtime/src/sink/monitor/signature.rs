@@ -26,8 +26,8 @@ impl SoundSchema {
     }
 }
 
-/// A hash of the server's version, and of when each of the aggregate's objects was created or altered. It is `None` on a
-/// cluster, whose other servers it would not cover, and just after a change, as the server counts whole seconds.
+/// A hash of the server's version, and of when each of the aggregate's objects was created or altered. It is `None` on
+/// a cluster, whose other servers it would not cover, and just after a change, as the server counts whole seconds.
 pub(super) async fn signature(connection: &Connection) -> Result<Option<u64>> {
     let schema = &connection.schema;
     let topology = &schema.options().topology;
