@@ -103,8 +103,8 @@ impl<'de> Deserializer<'de> for Row<'_> {
 
     lone_column! {
         deserialize_bool deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128 deserialize_u8
-        deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128 deserialize_f32 deserialize_f64 deserialize_char
-        deserialize_str deserialize_string deserialize_option
+        deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128 deserialize_f32 deserialize_f64
+        deserialize_char deserialize_str deserialize_string deserialize_option
     }
 
     forward_to_deserialize_any! { bytes byte_buf unit unit_struct map struct enum identifier ignored_any }
