@@ -126,9 +126,25 @@ impl Pair {
 
     /// `caught_up` must return, and must be true.
     pub async fn assert_catches_up(&self, follower: &Follower, store: &Store, when: &str) {
-        let outcome = timeout(PATIENCE, follower.caught_up()).await;
-        outcome.unwrap_or_else(|_| panic!("not caught up {when}: {:?}", follower.status())).unwrap();
+        let Ok(outcome) = timeout(PATIENCE, follower.caught_up()).await else {
+            self.print_replication().await;
+            panic!("not caught up {when}: {:?}", follower.status());
+        };
+        outcome.unwrap();
         self.assert_views(store, when).await;
+    }
+
+    async fn print_replication(&self) {
+        for (replica, db) in self.databases.iter().enumerate() {
+            for sql in [
+                "SELECT table, is_readonly, queue_size, active_replicas, zookeeper_exception FROM system.replicas",
+                "SELECT table, type, new_part_name, postpone_reason, last_exception FROM system.replication_queue",
+                "SELECT table, groupArray((name, rows)) FROM system.parts WHERE active GROUP BY table",
+            ] {
+                let answer = db.try_query(sql, "TSV").await.unwrap_or_else(|error| error.to_string());
+                println!("replica {replica}: {sql}\n{answer}");
+            }
+        }
     }
 }
 
