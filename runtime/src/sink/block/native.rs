@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use bytes::Bytes;
 
 use super::precomputed::columns::Precomputed;
-use super::strings::{write_length, write_string};
+use super::strings::{write_column_header, write_length, write_string};
 use crate::column::commit_column::CommitColumn;
 use crate::commit::row::borrowed_row::Row;
 use crate::schema::sink_schema::SinkSchema;
@@ -31,11 +31,6 @@ pub(crate) struct Format {
     pub(crate) precomputed: Precomputed,
 }
 
-/// The server builds the dictionary of a `LowCardinality` column itself.
-fn sent_type(column: CommitColumn) -> &'static str {
-    if column.ty() == "LowCardinality(String)" { "String" } else { column.ty() }
-}
-
 impl Format {
     pub(crate) fn of(schema: &SinkSchema) -> Self {
         Self { has_history: schema.options().history, precomputed: Precomputed::of(schema) }
@@ -50,8 +45,7 @@ impl Format {
         write_length(&mut block, rows.len());
         let mut commit_bytes = 0;
         for column in own {
-            write_string(&mut block, column.name());
-            write_string(&mut block, sent_type(column));
+            write_column_header(&mut block, column.name(), column.ty());
             let start = block.len();
             write_column(&mut block, rows, column);
             commit_bytes += block.len() - start;

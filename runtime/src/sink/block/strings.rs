@@ -1,4 +1,11 @@
-//! Strings and lengths in the `Native` format.
+//! Strings, lengths and columns' headers in the `Native` format.
+
+/// Writes a column's name and type. The server builds the dictionary of a `LowCardinality` column itself.
+pub(super) fn write_column_header(out: &mut Vec<u8>, name: &str, ty: &str) {
+    write_string(out, name);
+    let ty = ty.replace("LowCardinality(String)", "String");
+    write_string(out, ty.replace("LowCardinality(Nullable(String))", "Nullable(String)"));
+}
 
 #[inline]
 pub(super) fn write_string(out: &mut Vec<u8>, text: impl AsRef<[u8]>) {

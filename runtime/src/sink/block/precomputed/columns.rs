@@ -8,7 +8,7 @@ use crate::column::table_column::TableColumn;
 use crate::commit::json::scanner;
 use crate::commit::row::borrowed_row::Row;
 use crate::schema::sink_schema::SinkSchema;
-use crate::sink::block::strings::write_string;
+use crate::sink::block::strings::write_column_header;
 use crate::view::description::View;
 use crate::view::source::Origin;
 use crate::view::stored::columns::{StoredLevel, StoredView};
@@ -96,10 +96,7 @@ impl Columns {
     /// `values` has the bytes of one value for each item.
     fn add(&mut self, column: &TableColumn, items: &Items<'_>, values: &[&[u8]]) {
         if self.names.insert(column.name.clone()) {
-            write_string(&mut self.bytes, &column.name);
-            // The server builds the dictionary of a `LowCardinality` column itself.
-            let ty = column.ty.replace("LowCardinality(String)", "String");
-            write_string(&mut self.bytes, ty.replace("LowCardinality(Nullable(String))", "Nullable(String)"));
+            write_column_header(&mut self.bytes, &column.name, &column.ty);
             self.bytes.extend(&items.offsets);
             values.iter().for_each(|part| self.bytes.extend(*part));
         }
