@@ -248,5 +248,5 @@ async fn an_insert_brings_the_usual_values_and_leaves_others_to_the_server() {
     };
     let left = Vec::from_iter(inserts.lock().unwrap().iter().map(left));
     let always = ["list_event_names", "list_event_revisions"];
-    assert_eq!(left, [&always[..], &["check_usual_at", always[0], always[1], "list_usual_at"]]);
+    assert_eq!(left, [&always[..], &["check_usual_columns", always[0], always[1], "list_usual_at"]]);
 }

@@ -166,6 +166,18 @@ pub(crate) fn in_each_variant(nodes: &[Node], first: usize) -> impl Iterator<Ite
     successors(Some(first), |&index| Some(nodes[index].next).filter(|&next| next != ROOT))
 }
 
+/// The nodes with a key that lead from the start of a scope to this node, if only the fields of structs are on the way.
+pub(crate) fn plain_path(nodes: &[Node], index: usize) -> Option<Vec<&Node>> {
+    let outwards = successors(Some(index), |&at| (nodes[at].scope != at).then_some(nodes[at].parent));
+    let mut path = Vec::from_iter(outwards.map(|at| &nodes[at]));
+    let is_plain = nodes[index].next == ROOT
+        && path.iter().all(|node| !node.is_position && matches!(node.wrapper, Wrapper::None))
+        && path[1..].iter().all(|node| matches!(node.content, Content::Fields));
+    path.retain(|node| node.key.is_some());
+    path.reverse();
+    is_plain.then_some(path)
+}
+
 /// Whether these are the nodes of an event type.
 pub(crate) const fn are_events(nodes: &[Node]) -> bool {
     matches!(nodes[ROOT].content, Content::Events)

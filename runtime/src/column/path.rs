@@ -5,7 +5,7 @@ use crate::model::shape::Wrapper;
 use crate::sql::writer::{SqlWriter, render};
 
 #[derive(Clone, Copy)]
-pub(super) struct Path<'a> {
+pub(crate) struct Path<'a> {
     /// The SQL for the JSON text.
     pub(super) json: &'a str,
     pub(super) keys: Keys<'a>,
@@ -21,11 +21,11 @@ pub(super) enum Keys<'a> {
 
 impl<'a> Path<'a> {
     /// The path to a node's own value, outside any wrapper.
-    pub(super) const fn to_node(json: &'a str, nodes: &'a [Node], index: usize) -> Self {
+    pub(crate) const fn to_node(json: &'a str, nodes: &'a [Node], index: usize) -> Self {
         Self { json, keys: Keys::ToNode(nodes, index), wrapper: Wrapper::None }
     }
 
-    pub(super) fn arguments(&self) -> String {
+    pub(crate) fn arguments(&self) -> String {
         render(|out| self.write(out))
     }
 

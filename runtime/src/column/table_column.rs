@@ -9,6 +9,13 @@ pub(crate) struct TableColumn {
 }
 
 impl TableColumn {
+    /// Gives a stored column another expression for the same values. `wrap` gets the present expression.
+    pub(crate) fn wrap_expression(&mut self, wrap: impl FnOnce(&str) -> String) {
+        if let Some((ty, expression)) = self.definition.split_once(" MATERIALIZED ") {
+            self.definition = format!("{ty} MATERIALIZED {}", wrap(expression));
+        }
+    }
+
     pub(crate) fn plain(name: &str, ty: &str) -> Self {
         Self { name: name.to_owned(), ty: ty.to_owned(), definition: ty.to_owned() }
     }

@@ -304,6 +304,12 @@ impl SinkSchema {
     }
 
     /// The name of the view that exists while a catch-up is unfinished.
+    /// The views, without those that show the same rows and columns as an earlier view.
+    #[cfg(feature = "client")]
+    pub(crate) fn views_with_own_rows(&self) -> impl Iterator<Item = &ExpectedView> {
+        self.views.iter().filter(|view| self.first_with_same_rows(view).name == view.name)
+    }
+
     pub(crate) fn catch_up_marker(&self) -> String {
         self.aggregate_type.name(CATCH_UP)
     }

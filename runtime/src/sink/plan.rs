@@ -26,8 +26,8 @@ pub(super) async fn plan(connection: &Connection) -> Result<Plan> {
 /// Counts the rows that each column of each view cannot read.
 async fn failures(connection: &Connection, catalog: &Catalog) -> Result<Vec<Failure>> {
     let (schema, mut failures) = (&connection.schema, Vec::new());
-    let searched = schema.views.iter().filter(|view| schema.first_with_same_rows(view).name == view.name);
-    for view in searched.map(|view| &view.view).filter(|view| catalog.connected.objects.contains_key(&view.table())) {
+    let searched = schema.views_with_own_rows().map(|view| &view.view);
+    for view in searched.filter(|view| catalog.connected.objects.contains_key(&view.table())) {
         for (columns, rows) in schema.statements.searches(view) {
             let counts = list((0..columns.len()).map(|n| format!("(countIf(fails_{n}), minIf(commit_id, fails_{n}))")));
             let sql = format!("SELECT count(), [{counts}] FROM ({rows})");

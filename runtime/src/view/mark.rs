@@ -11,7 +11,7 @@ const PREFIX: &str = "WITH 'clickhouse-sink statement/";
 
 /// Raise this with each change to the statements, so that no earlier release changes a view back. A statement without a
 /// mark is of form 1.
-const FORM: u64 = 3;
+const FORM: u64 = 4;
 
 /// Identifies a statement of this release's form, by its fingerprint.
 #[derive(Clone, Copy, Debug)]

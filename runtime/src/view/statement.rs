@@ -10,6 +10,7 @@ use super::payload::write_event_content;
 use super::select::{Additions, SETTINGS, Subquery};
 use super::source::{Origin, RowSource};
 use super::stored::columns::StoredView;
+use super::stored::faults;
 use super::stored::joins::{Joins, joins};
 use crate::column::check::checked::{Checked, StoredRow};
 use crate::column::check::floats::MarkedCopy;
@@ -69,10 +70,7 @@ impl Statements {
             }
             Some(stored) => {
                 let Joins { rows, values, checks } = joins(source, stored, commits, unreadable);
-                for ((column, value), check) in columns.iter_mut().zip(values).zip(checks) {
-                    column.read_value_from(value);
-                    column.read_outcome_from(&check);
-                }
+                faults::read_from(&mut columns, values, &checks);
                 (rows, Vec::new())
             }
             None => {
@@ -103,10 +101,10 @@ impl Statements {
             if let Some(value) = stored.and_then(|stored| stored.values.get(index)) {
                 checked.read_value_from(format!("s.{}", value.name));
             }
-            if let Some(check) = stored.and_then(|stored| stored.checks.get(index)) {
-                checked.read_outcome_from(&format!("s.{}", check.name));
+            match stored.and_then(|stored| stored.checks.get(index)) {
+                Some(check) => checked.read_finding_from(&format!("s.{}", check.name), &self.flat_fingerprints),
+                None => checked.trust_rows_unless(&self.is_old()),
             }
-            checked.trust_rows_unless(&self.is_old());
             if view.needs_whole_history() {
                 // By the hash, a later writer sees that the column reads what its own column reads.
                 let value = flat_value(column);

@@ -70,12 +70,18 @@ pub async fn create_json_views<T: ClickHouseSink>(db: &Database) {
     }
 }
 
-/// Each stored column of the history must have what its expression gives, also if an insert brought its values.
+/// Each stored column must have what its expression gives in a query, also if an insert brought its values or its mark.
 pub async fn assert_precomputed_as_the_server_would<T: ClickHouseSink>(db: &Database) {
-    let history = SinkSchema::of::<T>(&options(db)).unwrap().state_events_table().to_owned();
+    let schema = SinkSchema::of::<T>(&options(db)).unwrap();
+    for table in [schema.state_events_table(), schema.state_table()] {
+        assert_stored_as_computed(db, table).await;
+    }
+}
+
+async fn assert_stored_as_computed(db: &Database, table: &str) {
     let sql = format!(
         "SELECT name, type, default_expression FROM system.columns \
-         WHERE database = '$db' AND table = '{history}' AND default_kind = 'MATERIALIZED'"
+         WHERE database = '$db' AND table = '{table}' AND default_kind = 'MATERIALIZED'"
     );
     let columns = db.try_query(&sql, "JSONCompactEachRow").await.unwrap();
     let pairs = columns.lines().map(|line| {
@@ -84,7 +90,7 @@ pub async fn assert_precomputed_as_the_server_would<T: ClickHouseSink>(db: &Data
     });
     let pairs = Vec::from_iter(pairs.chain(["('', '', '')".to_owned()])).join(", ");
     let wrong =
-        format!("SELECT pair FROM (SELECT arrayJoin([{pairs}]) AS pair FROM $db.{history}) WHERE pair.2 != pair.3");
+        format!("SELECT pair FROM (SELECT arrayJoin([{pairs}]) AS pair FROM $db.{table}) WHERE pair.2 != pair.3");
     assert_eq!(db.query(&wrong).await, "");
 }
 

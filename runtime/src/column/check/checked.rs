@@ -11,13 +11,14 @@ use crate::column::node::{Node, Source};
 use crate::column::path::{Keys, Path};
 use crate::model::shape::{Form, Wrapper};
 use crate::model::ty::{ColumnType, Container, Scalar};
-use crate::sql::condition::{FALSE, all, any, only_if};
+use crate::sql::condition::{FALSE, all, any, only_if, unless};
+use crate::sql::fingerprint::Fingerprint;
 use crate::sql::writer::{list, literal, render};
 
 /// Whether the server parses JSON without simdjson. Its other parser reads about a fifth of all floats a little off.
-const ROUNDS_FLOATS: &str = "JSONExtract('0.9868011474609375', 'Float64') != 64671 / 65536";
+pub(crate) const ROUNDS_FLOATS: &str = "JSONExtract('0.9868011474609375', 'Float64') != 64671 / 65536";
 
-// The outcomes of a stored check. 0 means that the stored value is right.
+// The outcomes of a check. 0 means that the value is right.
 const UNREADABLE: usize = 1;
 const ROUNDED: usize = 2;
 const FIRST_DEFAULT: usize = 3;
@@ -81,16 +82,38 @@ impl Checked {
         }
     }
 
-    /// The expression of the stored column that says how a row reads.
-    pub(crate) fn outcome(&self) -> String {
+    /// The SQL that gives `result` for the row's outcome, and `passed` if the value is right.
+    fn by_outcome(&self, result: impl Fn(usize) -> String, passed: &str) -> String {
         let faults = self.is_rounded.iter().zip([ROUNDED]).chain([(&self.is_unreadable, UNREADABLE)]);
         let defaults = self.defaults.iter().map(|(condition, _)| condition).zip(FIRST_DEFAULT..);
-        format!("multiIf({}, 0)", list(faults.chain(defaults).map(|(condition, code)| format!("{condition}, {code}"))))
+        let branches = faults.chain(defaults).map(|(condition, outcome)| format!("{condition}, {}", result(outcome)));
+        format!("multiIf({}, {passed})", list(branches))
     }
 
-    /// The SQL for the value, without any default.
-    pub(crate) fn value(&self) -> &str {
-        &self.value
+    /// Replaces each condition with the one that `is` gives for its outcome.
+    fn read_outcome(&mut self, is: impl Fn(usize) -> String) {
+        self.is_unreadable = is(UNREADABLE);
+        self.is_rounded = self.is_rounded.as_ref().map(|_| is(ROUNDED));
+        (FIRST_DEFAULT..).zip(&mut self.defaults).for_each(|(outcome, default)| default.0 = is(outcome));
+    }
+
+    /// The expression of a state's stored check. The check is empty if the value is right. Otherwise it has the outcome
+    /// and the row's fingerprint, so that a query reads only a column that is nearly always empty.
+    pub(crate) fn finding(&self) -> String {
+        self.by_outcome(|outcome| format!("concat('{outcome} ', state_fingerprint)"), "''")
+    }
+
+    /// Takes the [finding](Self::finding) from this SQL, and not from the JSON. As in
+    /// [`trust_rows_unless`](Self::trust_rows_unless), a finding in a row with one of today's fingerprints is ignored.
+    pub(crate) fn read_finding_from(&mut self, finding: &str, todays: &[Fingerprint]) {
+        let outcomes = [UNREADABLE].into_iter().chain((FIRST_DEFAULT..).take(self.defaults.len()));
+        let ignored = outcomes.flat_map(|outcome| todays.iter().map(move |today| format!("'{outcome} {today}'")));
+        let is_old = format!("{finding} NOT IN ('', {})", list(ignored));
+        // Most columns can fail in one way only, and a second test of the finding adds a tenth to a query's time.
+        let is_time = self.ty.is_some_and(|ty| ty.scalar.is_time());
+        let has_one_outcome = self.defaults.is_empty() && !self.may_be_rounded() && !is_time;
+        self.read_outcome(|outcome| unless(has_one_outcome, format!("startsWith({finding}, '{outcome} ')")));
+        self.trust_rows_unless(&is_old);
     }
 
     /// Takes the value from this SQL, and not from the JSON.
@@ -98,12 +121,12 @@ impl Checked {
         (self.value, self.quick) = (value, None);
     }
 
-    /// Takes the [outcome](Self::outcome) from this SQL, and not from the JSON.
-    pub(crate) fn read_outcome_from(&mut self, outcome: &str) {
-        let is = |code: usize| format!("{outcome} = {code}");
-        self.is_unreadable = is(UNREADABLE);
-        self.is_rounded = self.is_rounded.as_ref().map(|_| is(ROUNDED));
-        (FIRST_DEFAULT..).zip(&mut self.defaults).for_each(|(code, default)| default.0 = is(code));
+    /// Takes the value, with any default in its place, and both faults from this SQL.
+    pub(crate) fn read_all_from(&mut self, value: String, is_unreadable: String, is_rounded: String) {
+        self.read_value_from(value);
+        self.defaults.clear();
+        self.is_unreadable = is_unreadable;
+        self.is_rounded = self.is_rounded.as_ref().and(Some(is_rounded));
     }
 
     /// Computes the value and its outcome in a subquery, so that only a row which leaves the subquery can fail. `carry`
@@ -119,9 +142,9 @@ impl Checked {
             ),
             _ => carry("value", value.clone()),
         };
-        let outcome = carry("outcome", self.outcome());
+        let outcome = carry("outcome", self.by_outcome(|outcome| outcome.to_string(), "0"));
         self.read_value_from(value);
-        self.read_outcome_from(&outcome);
+        self.read_outcome(|code| format!("{outcome} = {code}"));
     }
 
     /// Checks only the rows of other definitions: a commit has checked each row of today's definition against this
@@ -155,6 +178,11 @@ impl Checked {
     /// Whether serde would fail to read the value from the row.
     pub(crate) fn is_unreadable(&self) -> &str {
         &self.is_unreadable
+    }
+
+    /// Whether the value is a float, which a server may [round](ROUNDS_FLOATS).
+    pub(crate) fn may_be_rounded(&self) -> bool {
+        self.is_rounded.is_some()
     }
 
     /// The value or its default. An unreadable row fails the query with this message.

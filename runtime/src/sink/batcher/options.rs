@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
+use crate::sink::block::native::Format;
+
 /// When a [`Batcher`](crate::Batcher) flushes, and how much it may hold.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct BatchOptions {
     max_commits: Option<usize>,
+    default_commits: usize,
     pub(super) max_delay: Duration,
     pub(super) queue_bytes: usize,
 }
@@ -14,11 +17,17 @@ pub struct BatchOptions {
 impl BatchOptions {
     /// The defaults.
     pub fn new() -> Self {
-        Self { max_commits: None, max_delay: Duration::from_millis(200), queue_bytes: 32 << 20 }
+        Self {
+            max_commits: None,
+            default_commits: 10_000,
+            max_delay: Duration::from_millis(200),
+            queue_bytes: 32 << 20,
+        }
     }
 
-    /// Flushes once this many commits wait. The default is 10,000, except for a batch that spans more than four
-    /// months. Each month is an insert of its own, so such a batch grows until it fills the queue.
+    /// Flushes once this many commits wait. The default is 10,000, with two exceptions. Each month is an insert of its
+    /// own, so a batch that spans more than four months grows until it fills the queue. And each stored column of the
+    /// history adds to the server's work for an insert, so with such columns the default is 30,000.
     pub fn max_commits(mut self, commits: usize) -> Self {
         self.max_commits = Some(commits);
         self
@@ -41,7 +50,7 @@ impl BatchOptions {
 
     /// The value of [`max_commits`](Self::max_commits).
     pub fn get_max_commits(&self) -> usize {
-        self.max_commits.unwrap_or(10_000)
+        self.max_commits.unwrap_or(self.default_commits)
     }
 
     /// The value of [`max_delay`](Self::max_delay).
@@ -52,6 +61,11 @@ impl BatchOptions {
     /// The value of [`queue_bytes`](Self::queue_bytes).
     pub fn get_queue_bytes(&self) -> usize {
         self.queue_bytes
+    }
+
+    /// The options for a table that gets blocks of this format.
+    pub(super) fn adapted_to(self, format: &Format) -> Self {
+        if format.precomputed.has_columns() { Self { default_commits: 30_000, ..self } } else { self }
     }
 
     /// Whether a batch of this many months may grow until it fills the queue.

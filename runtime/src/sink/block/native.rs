@@ -16,9 +16,12 @@ const ROW_OVERHEAD: usize = 112;
 
 /// The rows of one insert.
 pub(crate) struct Block {
-    pub(crate) bytes: Bytes,
+    /// The commits' own columns, and then the stored columns.
+    pub(crate) parts: [Bytes; 2],
     /// The names of the stored columns that the block has.
     pub(crate) stored: HashSet<String>,
+    /// The [marks](crate::column::mark) for the insert's query id.
+    pub(crate) marks: String,
     /// How many of the bytes are the commits' own.
     pub(super) commit_bytes: usize,
 }
@@ -40,7 +43,7 @@ impl Format {
     pub(super) fn block(&self, rows: &[Row<'_>]) -> Block {
         let (own, stored) = (CommitColumn::list(self.has_history), self.precomputed.columns(rows));
         let capacity = |row: &Row<'_>| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
-        let mut block = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>() + stored.bytes.len());
+        let mut block = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
         write_length(&mut block, own.clone().count() + stored.names.len());
         write_length(&mut block, rows.len());
         let mut commit_bytes = 0;
@@ -50,8 +53,8 @@ impl Format {
             write_column(&mut block, rows, column);
             commit_bytes += block.len() - start;
         }
-        block.extend(stored.bytes);
-        Block { bytes: block.into(), stored: stored.names, commit_bytes }
+        let marks = self.precomputed.marks(rows, &stored);
+        Block { parts: [block.into(), stored.bytes.into()], stored: stored.names, marks, commit_bytes }
     }
 }
 

@@ -29,6 +29,8 @@ const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Past this many bytes, a statement may outgrow the server's default limits on its size.
 const LONG_QUERY: usize = 50_000;
+/// The limit that the sink sets in their place.
+const MAX_QUERY: usize = 16 << 20;
 
 /// How many seconds the attempts of a statement `ON CLUSTER` wait while one of the servers is down. Each attempt waits
 /// that long in full, so the first is short.
@@ -181,7 +183,7 @@ impl Connection {
         }
         if self.schema.is_stored() && sql.starts_with("ALTER") {
             // The limit also applies to the table's whole definition, which each release's stored columns add to.
-            client.set_setting("max_query_size", (16 << 20).to_string());
+            client.set_setting("max_query_size", MAX_QUERY.to_string());
         }
         let cluster = self.schema.options().topology.on_cluster.as_deref();
         let Some(cluster) = cluster.filter(|_| self.is_replicated() && sql.contains(" ON CLUSTER ")) else {
@@ -298,7 +300,7 @@ impl Connection {
         let send = || async {
             let mut query = self.for_one_request(client).query_raw(sql);
             if sql.len() > LONG_QUERY {
-                let limit = (sql.len() * 2).to_string();
+                let limit = MAX_QUERY.max(sql.len() * 2).to_string();
                 query = query.with_setting("max_query_size", &limit).with_setting("max_ast_elements", limit);
             }
             query.fetch_bytes(reply::FORMAT)?.collect().await

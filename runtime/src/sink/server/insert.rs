@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use clickhouse::Client;
+
 use super::connection::{Connection, Extent};
 use super::failure::NO_SUCH_COLUMN;
 use super::settings;
@@ -11,6 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::TableKind;
 use crate::sink::block::native::Block;
 use crate::sink::lock::lock;
+use crate::sink::random::random_u64;
 use crate::sql::writer::literal;
 
 /// An insert is sent in pieces of this size, so that the server reads one while the client compresses the next.
@@ -43,7 +46,7 @@ impl Connection {
                 client.set_setting(name, value);
             }
         }
-        for (name, value) in if self.format.precomputed.is_empty() { &[] } else { settings::PRECOMPUTED } {
+        for (name, value) in if self.format.precomputed.has_columns() { settings::PRECOMPUTED } else { &[] } {
             client.set_setting(*name, *value);
         }
         if views == MaterializedViews::Skip {
@@ -61,11 +64,12 @@ impl Connection {
             let block = take_block();
             let stored = String::from_iter(block.stored.intersection(&stored).flat_map(|name| [", ", name]));
             let sql = format!("INSERT INTO {table} ({columns}{stored}) FORMAT Native");
-            let mut request = self.for_one_request(&client).insert_formatted_with(sql);
-            for piece in block.bytes.chunks(PIECE_BYTES) {
-                request.send(block.bytes.slice_ref(piece)).await?;
+            let mut request = with_marks(self.for_one_request(&client), &block.marks).insert_formatted_with(sql);
+            for part in block.parts {
+                for piece in part.chunks(PIECE_BYTES) {
+                    request.send(part.slice_ref(piece)).await?;
+                }
             }
-            drop(block);
             request.end().await
         };
         match self.await_reply(send, self.timeout()).await {
@@ -81,7 +85,7 @@ impl Connection {
     /// newer writer has replaced the views.
     async fn stored_columns(&self) -> Result<Arc<HashSet<String>>> {
         match &*lock(&self.stored_columns) {
-            _ if self.format.precomputed.is_empty() => return Ok(Arc::default()),
+            _ if !self.format.precomputed.has_columns() => return Ok(Arc::default()),
             Some((asked_at, names)) if asked_at.elapsed() < COLUMNS_KEPT => return Ok(Arc::clone(names)),
             _ => {}
         }
@@ -93,4 +97,13 @@ impl Connection {
         let names = self.query::<[String; 1]>(Extent::Schema, &sql).await?.into_iter().flatten().collect();
         Ok(Arc::clone(&lock(&self.stored_columns).insert((Instant::now(), Arc::new(names))).1))
     }
+}
+
+/// Adds the marks to the client's query id, or to a random id.
+fn with_marks(client: Client, marks: &str) -> Client {
+    if marks.is_empty() {
+        return client;
+    }
+    let id = client.get_setting("query_id").map_or_else(|| format!("{:016x}", random_u64()), str::to_owned);
+    client.with_setting("query_id", id + marks)
 }

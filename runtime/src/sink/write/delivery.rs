@@ -69,10 +69,6 @@ impl Delivery {
         !erased.is_empty() && rows.iter().any(|row| is_among(row, &erased))
     }
 
-    fn has_history(&self) -> bool {
-        self.connection.schema.options().history
-    }
-
     pub(crate) async fn write(&self, rows: &[Row<'_>]) -> Result<()> {
         self.check_sizes(rows)?;
         self.write_inserts(rows, insert::split(rows, &self.connection.format)).await
@@ -208,7 +204,7 @@ impl Delivery {
     /// A server that has just restarted accepts inserts before it has loaded the materialized views, which then miss
     /// the rows. A query of their columns waits until they are loaded.
     async fn wait_for_materialized_views(&self) -> Result<()> {
-        if self.has_history() && !self.views_loaded.is_valid() {
+        if self.connection.format.has_history && !self.views_loaded.is_valid() {
             let (schema, asked_at) = (&self.connection.schema, Instant::now());
             let views = list(schema.materialized_views().iter().map(|view| literal(&view.name)));
             let database = literal(schema.database());

@@ -3,11 +3,14 @@
 //! A column of an event or an element is an array in the commit's row. So it needs no table of its own, and corrections,
 //! erasure, rebuilds and the TTL reach it with that row.
 
+use super::faults::{self, COLUMNS_PER_CHECK};
 use super::lists::Place;
+use super::one_parse::share_parses;
 use crate::column::check::checked::Checked;
+use crate::column::check::stored::{CheckType, skippable_check, stored_check};
 use crate::column::flat_column::FlatColumn;
 use crate::column::node::{ROOT, name};
-use crate::column::stored::{CHECK, LIST, flat_value, stored_column};
+use crate::column::stored::{LIST, flat_value, stored_column};
 use crate::column::table_column::TableColumn;
 use crate::model::ty::Container;
 use crate::view::description::View;
@@ -24,7 +27,8 @@ pub(crate) struct StoredView {
     pub(crate) levels: Vec<StoredLevel>,
     /// One for each of the view's columns.
     pub(crate) values: Vec<TableColumn>,
-    /// The outcome of each value's check. Empty if the flat view is too wide for them, and checks the JSON.
+    /// A state has a [finding](Checked::finding) for each value, and an event or an element has [`faults`]. Empty if
+    /// the flat view is too wide for them, and checks the JSON.
     pub(crate) checks: Vec<TableColumn>,
 }
 
@@ -33,16 +37,21 @@ pub(crate) struct StoredView {
 pub(crate) enum StoredLevel {
     /// Both columns have a value for each event of the commit, whatever its name.
     Events { names: TableColumn, revisions: TableColumn },
-    /// Whether the field is unreadable, and each element's index or key.
+    /// Whether the field is unreadable anywhere in the commit, and each element's index or key.
     Elements { is_unreadable: TableColumn, positions: TableColumn },
 }
 
 impl StoredView {
     pub(crate) fn of(view: &View) -> Self {
         let (mut place, mut levels, mut label) = (Place::state(), Vec::new(), String::new());
-        let stored = |place: &Place, prefix, name: &str, ty: &str, value: &str| {
+        let stored = |place: &Place, name: &str, ty: &str, value: &str| {
             let (ty, value) = place.each(ty, value);
-            stored_column(prefix, name, ty, &value)
+            stored_column(LIST, name, ty, &value)
+        };
+        // An insert brings the history's checks, but cannot reach the state table through the materialized view.
+        let check = |name: &str, ty: CheckType, expression: &str, has_floats: bool| match view.reads_history() {
+            true => stored_check(name, ty, expression),
+            false => skippable_check(name, ty, expression, has_floats),
         };
         for source in view.source.levels() {
             if let Some(field) = Elements::of(&source) {
@@ -53,29 +62,40 @@ impl StoredView {
                     _ => ("Array(UInt32)", format!("arrayEnumerate({})", elements.unchecked())),
                 };
                 levels.push(StoredLevel::Elements {
-                    is_unreadable: stored(&place, CHECK, &label, "UInt8", elements.is_unreadable()),
-                    positions: stored(&place, LIST, &label, ty, &positions),
+                    is_unreadable: check(&label, CheckType::Bits, &place.bits_of_any(elements.is_unreadable()), false),
+                    positions: stored(&place, &label, ty, &positions),
                 });
                 place = place.elements(&source, field);
             } else if let Origin::Event(event) = source.origin {
                 source.nodes[source.scope].name.clone_into(&mut label);
-                let of_events = |name, value| stored(&place, LIST, name, "Array(LowCardinality(String))", value);
+                let of_events = |name, value| stored(&place, name, "Array(LowCardinality(String))", value);
                 let names = of_events("event_names", "events.1");
                 let revisions = of_events("event_revisions", "events.2");
                 levels.push(StoredLevel::Events { names, revisions });
                 place = Place::events(&source, event);
             }
         }
-        let pair = |column: &FlatColumn| {
-            let checked = Checked::column(column, place.row());
-            if view.source.scope == ROOT {
-                return (flat_value(column), stored(&place, CHECK, column.name(), "UInt8", &checked.outcome()));
-            }
-            let name = format!("{label}_{}", column.name());
-            let value = stored(&place, LIST, &name, &column.ty().to_string(), checked.value());
-            (value, stored(&place, CHECK, &name, "UInt8", &checked.outcome()))
+        let checked = Vec::from_iter(view.columns().iter().map(|column| Checked::column(column, place.row())));
+        let columns = view.columns().iter().zip(&checked);
+        if view.source.scope == ROOT {
+            let pair = |(column, checked): (&FlatColumn, &Checked)| {
+                (
+                    flat_value(column),
+                    check(column.name(), CheckType::Text, &checked.finding(), checked.may_be_rounded()),
+                )
+            };
+            let (values, checks) = columns.map(pair).unzip();
+            return Self { levels, values, checks };
+        }
+        let value = |(column, checked): (&FlatColumn, &Checked)| {
+            stored(&place, &format!("{label}_{}", column.name()), &column.ty().to_string(), &checked.unchecked())
         };
-        let (values, checks) = view.columns().iter().map(pair).unzip();
+        let shared_check = |columns: &[Checked]| {
+            let has_floats = columns.iter().any(Checked::may_be_rounded);
+            check(&format!("{label}_columns"), CheckType::Bits, &faults::check(columns, &place), has_floats)
+        };
+        let (values, checks) =
+            (columns.map(value).collect(), checked.chunks(COLUMNS_PER_CHECK).map(shared_check).collect());
         Self { levels, values, checks }
     }
 
@@ -84,24 +104,31 @@ impl StoredView {
     pub(crate) fn of_each(views: &[View], stores_all: bool) -> Vec<Option<Self>> {
         let mut tables = [Vec::new(), Vec::new()];
         let one = |view: &View| {
-            let mut stored = (view.stored || stores_all).then(|| Self::of(view))?;
+            let plain = (view.stored || stores_all).then(|| Self::of(view))?;
             let table: &mut Vec<TableColumn> = &mut tables[usize::from(view.reads_history())];
-            let new = Vec::from_iter(stored.columns().filter(|column| !table.contains(column)).cloned());
+            let new = |stored: &Self| Vec::from_iter(stored.columns().filter(|it| !table.contains(it)).cloned());
             let size = |column: &TableColumn| column.name.len() + column.definition.len();
-            if table.iter().chain(&new).map(size).sum::<usize>() <= MAX_DEFINITIONS {
-                table.extend(new);
-            } else if view.stored {
-                stored.checks.clear();
-                table.extend(stored.values.clone());
-            } else {
-                return None;
-            }
+            let fits = |stored: &Self| table.iter().chain(&new(stored)).map(size).sum::<usize>() <= MAX_DEFINITIONS;
+            let faster = (stores_all && !view.reads_history()).then(|| share_parses(view, plain.clone()));
+            let stored = match faster.filter(fits) {
+                Some(faster) => faster,
+                None if fits(&plain) => plain,
+                None if view.stored => Self { checks: Vec::new(), ..plain },
+                None => return None,
+            };
+            table.extend(new(&stored));
             Some(stored)
         };
         views.iter().map(one).collect()
     }
 
-    /// The columns of the lists, and then each value followed by its check.
+    /// How many values share each of the [`checks`](Self::checks).
+    #[cfg(feature = "client")]
+    pub(crate) fn columns_per_check(&self) -> usize {
+        if self.levels.is_empty() { 1 } else { COLUMNS_PER_CHECK }
+    }
+
+    /// The columns of the lists, and then the values and the checks in turn.
     pub(crate) fn columns(&self) -> impl Iterator<Item = &TableColumn> {
         let levels = self.levels.iter().flat_map(|level| match level {
             StoredLevel::Events { names, revisions } => [names, revisions],

@@ -15,7 +15,8 @@ pub(in crate::view) struct Joins {
     pub(in crate::view) checks: Vec<String>,
 }
 
-/// A stored column on its way through the subqueries. Each subquery takes one level of arrays off.
+/// A stored column on its way through the subqueries. Each subquery takes one level of arrays off a list, and hands on
+/// a check as it is.
 struct Joined {
     name: String,
     /// The SQL that reads the column in the next subquery.
@@ -29,45 +30,55 @@ pub(in crate::view) fn joins(
     mut commits: Commits<'_>,
     message: impl Fn(&RowSource) -> String,
 ) -> Joins {
-    // The order of a stack: the columns of the outermost list come off first.
-    let levels = stored.levels.iter().rev().flat_map(|level| match level {
-        StoredLevel::Events { names, revisions } => [revisions, names],
-        StoredLevel::Elements { is_unreadable, positions } => [positions, is_unreadable],
+    // Both are stacks: the columns of the outermost list come off first.
+    let (mut lists, mut checks) = (Vec::from_iter(&stored.values), Vec::from_iter(&stored.checks));
+    for level in stored.levels.iter().rev() {
+        match level {
+            StoredLevel::Events { names, revisions } => lists.extend([revisions, names]),
+            StoredLevel::Elements { is_unreadable, positions } => {
+                lists.push(positions);
+                checks.push(is_unreadable);
+            }
+        }
+    }
+    let [mut lists, mut checks] = [(lists, true), (checks, false)].map(|(columns, is_list)| {
+        let carry = |(index, column): (usize, &TableColumn)| {
+            let name = format!("{}{index}_{}", if is_list { "c" } else { "k" }, hash_in(&column.name));
+            let sql = format!("s.{}", column.name);
+            Joined { sql: if is_list { commits.carry_list(&name, sql) } else { commits.carry(&name, sql) }, name }
+        };
+        Vec::from_iter(columns.into_iter().enumerate().map(carry))
     });
-    let carry = |(index, column): (usize, &TableColumn)| {
-        let name = format!("c{index}_{}", hash_in(&column.name));
-        Joined { sql: commits.carry_list(&name, format!("s.{}", column.name)), name }
-    };
-    let mut joined = Vec::from_iter(stored.values.iter().chain(&stored.checks).chain(levels).enumerate().map(carry));
+    let pop = |stack: &mut Vec<Joined>| stack.pop().map(|column| column.sql).unwrap_or_default();
 
     let (mut rows, mut positions) = (commits.sql(), source.position_columns().into_iter());
     let mut shown = Vec::from_iter(source.table_columns().iter().map(|column| column.name.to_owned()));
     for (depth, level) in source.levels().iter().enumerate() {
-        let [first, second] = [(); 2].map(|()| joined.pop().map(|column| column.sql).unwrap_or_default());
-        let mut arrays = Vec::from_iter(joined.iter().map(|column| column.sql.clone()));
-        let mut names = Vec::from_iter(joined.iter().map(|column| format!("{}_{depth}", column.name)));
-        if let (Origin::Event(event), None) = (level.origin, level.parent()) {
-            let own = |array: &str| render(|out| write_filtered(out, array, &first, event, ""));
-            arrays.extend([own(&format!("arrayEnumerate({first})")), own(&second)]);
-            names.extend(["sequence", "revision"].map(str::to_owned));
+        let name = |column: &Joined| format!("{}_{depth}", column.name);
+        let others = |lists: &[Joined]| Vec::from_iter(lists.iter().map(|column| (column.sql.clone(), name(column))));
+        let arrays = if let (Origin::Event(event), None) = (level.origin, level.parent()) {
+            let (names, revisions) = (pop(&mut lists), pop(&mut lists));
+            let own = |array: &str| render(|out| write_filtered(out, array, &names, event, ""));
+            let system = [(own(&format!("arrayEnumerate({names})")), "sequence"), (own(&revisions), "revision")];
+            [others(&lists), system.map(|(array, name)| (array, name.to_owned())).into()].concat()
         } else {
             let position = identifier(&positions.next().unwrap_or_default().0);
-            arrays.insert(0, second);
-            names.insert(0, position.clone());
-            shown.push(position);
+            shown.push(position.clone());
             // The server leaves out the arrays that a query does not read, so each array has the check.
-            let throw = format!("throwIf({first}, {})", literal(&message(level)));
-            arrays.iter_mut().for_each(|array| *array = format!("identity(({array}, {throw})).1"));
-        }
+            let throw = format!("throwIf({}, {})", pop(&mut checks), literal(&message(level)));
+            let arrays = [(pop(&mut lists), position)].into_iter().chain(others(&lists));
+            arrays.map(|(array, name)| (format!("identity(({array}, {throw})).1"), name)).collect()
+        };
         let system = shown.iter().map(|name| match name.as_str() {
             "event_revision" if depth == 0 => "toLowCardinality(revision) AS event_revision".to_owned(),
             _ => name.clone(),
         });
-        let columns = list(system.chain(joined.iter().map(|column| format!("{}_{depth}", column.name))));
-        let arrays = list(arrays.iter().zip(names).map(|(array, name)| format!("{array} AS {name}")));
+        let handed_on = checks.iter().map(|check| format!("{} AS {}", check.sql, name(check)));
+        let columns = list(system.chain(lists.iter().map(name)).chain(handed_on));
+        let arrays = list(arrays.iter().map(|(array, name)| format!("{array} AS {name}")));
         rows = format!("(SELECT {columns} FROM {rows} ARRAY JOIN {arrays}) AS s");
-        joined.iter_mut().for_each(|column| column.sql = format!("s.{}_{depth}", column.name));
+        lists.iter_mut().chain(&mut checks).for_each(|column| column.sql = format!("s.{}", name(column)));
     }
-    let mut values = Vec::from_iter(joined.into_iter().map(|column| column.sql));
-    Joins { rows, checks: values.split_off(stored.values.len()), values }
+    let [values, checks] = [lists, checks].map(|columns| Vec::from_iter(columns.into_iter().map(|column| column.sql)));
+    Joins { rows, values, checks }
 }

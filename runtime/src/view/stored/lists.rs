@@ -82,12 +82,22 @@ impl Place {
 
     /// The type and the SQL of the arrays that have this value for each item.
     pub(super) fn each(&self, ty: &str, value: &str) -> (String, String) {
-        self.lists.iter().rev().fold((ty.to_owned(), value.to_owned()), |(ty, value), parameters| {
-            let used = parameters.iter().enumerate().filter(|(index, (name, _))| *index == 0 || value.contains(name));
-            let (names, arrays): (Vec<_>, Vec<_>) = used.map(|(_, (name, array))| (name, array)).unzip();
-            (format!("Array({ty})"), format!("arrayMap(({}) -> {value}, {})", list(names), list(arrays)))
-        })
+        let wrap = |(ty, value): (String, String), list: &Vec<_>| (format!("Array({ty})"), map(list, &value));
+        self.lists.iter().rev().fold((ty.to_owned(), value.to_owned()), wrap)
     }
+
+    /// The SQL for the bits that this number has for any item.
+    pub(super) fn bits_of_any(&self, number: &str) -> String {
+        let wrap = |number: String, list: &Vec<_>| format!("arrayReduce('groupBitOr', {})", map(list, &number));
+        self.lists.iter().rev().fold(number.to_owned(), wrap)
+    }
+}
+
+/// The array that has this value for each item of one list.
+fn map(parameters: &[(String, String)], value: &str) -> String {
+    let used = parameters.iter().enumerate().filter(|(index, (name, _))| *index == 0 || value.contains(name));
+    let (names, arrays): (Vec<_>, Vec<_>) = used.map(|(_, (name, array))| (name, array)).unzip();
+    format!("arrayMap(({}) -> {value}, {})", list(names), list(arrays))
 }
 
 /// The SQL that brings the payload `j` into the form that serde gives the whole enum, and the key that then has the

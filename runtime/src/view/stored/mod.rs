@@ -1,5 +1,7 @@
 //! The columns that a table computes on insert, and how a statement reads them.
 
 pub(crate) mod columns;
+pub(super) mod faults;
 pub(super) mod joins;
 mod lists;
+mod one_parse;

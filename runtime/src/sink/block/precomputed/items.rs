@@ -1,14 +1,13 @@
 //! Finds the JSON of a view's rows and columns, where that JSON has the usual form. Any other form gives `None`.
 
 use std::borrow::Cow;
-use std::iter::successors;
 
 use crate::column::flat_column::FlatColumn;
-use crate::column::node::{Content, Node, ROOT, Source};
+use crate::column::node::{Node, Source, plain_path};
 use crate::commit::check::event::event_content;
 use crate::commit::json::scanner;
 use crate::commit::row::borrowed_row::Row;
-use crate::model::shape::{Tagging, Wrapper};
+use crate::model::shape::Tagging;
 use crate::model::ty::Container;
 use crate::sink::block::strings::write_string;
 use crate::view::event::{Event, is_object};
@@ -108,14 +107,7 @@ impl Keys {
     }
 
     fn to(nodes: &'static [Node], index: usize) -> Option<Self> {
-        let outwards = successors(Some(index), |&at| (nodes[at].scope != at).then_some(nodes[at].parent));
-        let mut path = Vec::from_iter(outwards.map(|at| &nodes[at]));
-        let is_plain = nodes[index].next == ROOT
-            && path.iter().all(|node| !node.is_position && matches!(node.wrapper, Wrapper::None))
-            && path[1..].iter().all(|node| matches!(node.content, Content::Fields));
-        path.retain(|node| node.key.is_some());
-        path.reverse();
-        is_plain.then_some(Self(path))
+        plain_path(nodes, index).map(Self)
     }
 
     /// `members` may have the item's members, which spares a scan of the item.
