@@ -17,6 +17,7 @@ mod formats;
 mod hygiene;
 mod lineage;
 mod manual;
+mod marks;
 mod metrics;
 mod migration;
 mod old_rows;

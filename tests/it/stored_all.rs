@@ -5,13 +5,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, NaiveDate, Utc};
-use clickhouse_sink::{ClickHouseSink, Commit, DdlMode, DifferenceKind, Sink, SinkEvent, SinkField, UnixMillis};
+use clickhouse_sink::{
+    BatchOptions, ClickHouseSink, Commit, DdlMode, DifferenceKind, Sink, SinkEvent, SinkField, UnixMillis,
+};
 use rust_decimal::Decimal;
 use serde::Serialize;
+use serde_json::json;
 use test_server::{Database, Proxy, Server};
 use uuid::Uuid;
 
 use crate::following::{Journal, load};
+use crate::old_rows::{Earlier, FAILS, read};
 use crate::support::*;
 use crate::views::assert_precomputed_as_the_server_would;
 
@@ -153,6 +157,76 @@ async fn the_columns_of_earlier_releases_never_stop_a_start() {
     db.client().with_setting("max_query_size", "1000000").query_raw(&add).execute().await.unwrap();
     connect(&db).await.write(&[All::commit("a", 0, 1)]).await.unwrap();
     assert_eq!(views_with(&db, "JSON").await, "0");
+
+    // This release's `ALTER` is itself a long statement.
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", revision = 1, stored = all, events = [Usual, Wide], timeline)]
+    struct Next {
+        #[sink(rows)]
+        usual: Vec<Usual>,
+        #[sink(rows)]
+        more: Vec<Usual>,
+        #[sink(rows)]
+        further: Vec<Usual>,
+    }
+    let schema = connect::<Next>(&db).await.schema().clone();
+    assert!(schema.ddl().iter().any(|statement| statement.len() > 50_000));
+}
+
+/// It has more columns than share a check.
+#[derive(Serialize, SinkEvent)]
+struct Wide {
+    a: u8,
+    b: u8,
+    c: u8,
+    d: u8,
+    e: u8,
+    f: u8,
+    g: u8,
+    h: u8,
+    i: f64,
+}
+
+#[tokio::test]
+async fn an_unreadable_field_of_an_event_fails_only_its_own_column_in_its_own_commit() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", stored = all, events = Wide)]
+    struct State {}
+
+    let (db, fields) = (Database::new(), ["a", "b", "c", "d", "e", "f", "g", "h", "i"]);
+    connect::<State>(&db).await;
+    let commit = |unreadable: &str| {
+        let event = |bad| BTreeMap::from(fields.map(|field| (field, if field == bad { json!("x") } else { json!(1) })));
+        let commit = Commit::new(unreadable, 1, time(), &Earlier { keys: json!({}) }).unwrap();
+        commit.event("Wide", 1, &event("")).unwrap().event("Wide", 1, &event(unreadable)).unwrap()
+    };
+    connect_with(&db, options(&db).ddl(DdlMode::None)).await.write(&fields.map(commit)).await.unwrap();
+    for id in fields {
+        let sum = |columns: String| {
+            format!(
+                "SELECT sum({columns}) FROM $db.sales_order_event_wide WHERE tenant_id = '' AND aggregate_id = '{id}'"
+            )
+        };
+        assert_eq!(read(&db, &sum(id.to_owned())).await, FAILS);
+        let others = Vec::from_iter(fields.into_iter().filter(|field| *field != id));
+        assert_eq!(read(&db, &sum(others.join(" + "))).await, "16");
+    }
+}
+
+#[tokio::test]
+async fn a_batch_is_larger_unless_its_size_is_given() {
+    let db = Database::new();
+    let sink = connect(&db).await;
+    let options = || BatchOptions::new().max_delay(DAY).queue_bytes(1 << 30);
+    for (options, inserts) in [(options(), 1), (options().max_commits(10_000), 3)] {
+        let batcher = sink.batcher(options).unwrap();
+        let mut lane = batcher.lane();
+        for number in 0..10_001 {
+            drop(lane.send(All::commit(&number.to_string(), 0, 1)).await.unwrap());
+        }
+        batcher.shutdown().await.unwrap();
+        assert_eq!(sink.stats().inserts, inserts);
+    }
 }
 
 #[derive(Serialize, SinkField)]

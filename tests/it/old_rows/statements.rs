@@ -62,8 +62,9 @@ async fn a_statement_of_a_later_form_stays() {
     let db = Database::new();
     let sink = connect::<Order>(&db).await;
     let statement = sink.schema().flat_view(&Default::default());
-    db.query(&statement.replace("statement/2 ", "statement/10 ")).await;
+    db.query(&statement.replace("statement/", "statement/1000")).await;
     let later = objects(&db).await;
+    assert_mentions(&later, &["statement/1000"]);
     assert!(connect::<Order>(&db).await.plan().await.unwrap().is_empty());
     assert_eq!(objects(&db).await, later);
 }

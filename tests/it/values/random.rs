@@ -20,7 +20,7 @@ use test_server::Database;
 use uuid::Uuid;
 
 use super::{is_older, read_cells, respell};
-use crate::support::{connect, rounds, time};
+use crate::support::{assert_mentions, connect, objects, rounds, time};
 use crate::views::{assert_precomputed_as_the_server_would, connect_with_views};
 
 struct Dice {
@@ -428,16 +428,53 @@ async fn every_type_reads_back_exactly_in_collections_and_events() {
 #[sink(context = "test", aggregate = "stored", stored = all, events = Event)]
 struct StoredEvents {}
 
-/// One unusual value leaves its whole column to the server, so each insert has one event.
-#[tokio::test]
-#[ignore = "slow: `.ci/run` runs it"]
-async fn an_insert_brings_the_stored_values_that_the_server_would_compute() {
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "test", aggregate = "required", stored = all)]
+#[serde(transparent)]
+struct StoredRequired(Required);
+
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "test", aggregate = "optional", stored = all)]
+#[serde(transparent)]
+struct StoredOptional(Optional);
+
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "test", aggregate = "rows", stored = all)]
+struct StoredRows {
+    #[sink(rows)]
+    list: [Required; 1],
+}
+
+/// One unusual value leaves its whole column to the server, so each insert has one commit.
+async fn write_one_by_one<T: ClickHouseSink>(new: impl Fn(&mut Dice, String) -> Commit<T>) -> Database {
     let db = Database::new();
     let (sink, mut dice) = (connect(&db).await, Dice::for_server(&db, 0).await);
     for number in 0..rounds(12, 400) {
-        let event = Event::Changed(Required::random(&mut dice, &mut Vec::new()));
-        let commit = Commit::new(number.to_string(), 1, time(), &StoredEvents {}).unwrap();
-        sink.write(&[commit.typed_event(&event).unwrap()]).await.unwrap();
+        sink.write(&[new(&mut dice, number.to_string())]).await.unwrap();
     }
-    assert_precomputed_as_the_server_would::<StoredEvents>(&db).await;
+    assert_precomputed_as_the_server_would::<T>(&db).await;
+    db
+}
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn an_insert_brings_the_stored_values_that_the_server_would_compute() {
+    write_one_by_one(|dice, id| {
+        let event = Event::Changed(Required::random(dice, &mut Vec::new()));
+        Commit::new(id, 1, time(), &StoredEvents {}).unwrap().typed_event(&event).unwrap()
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn a_shared_parse_gives_the_values_of_each_columns_own() {
+    async fn check<T: ClickHouseSink>(state: fn(&mut Dice) -> T) {
+        let db = write_one_by_one(|dice, id| Commit::new(id, 1, time(), &state(dice)).unwrap()).await;
+        assert_mentions(objects(&db).await, &["tupleElement("]);
+    }
+
+    check(|dice| StoredRequired(Required::random(dice, &mut Vec::new()))).await;
+    check(|dice| StoredOptional(Optional::random(dice, &mut Vec::new()))).await;
+    check(|dice| StoredRows { list: [Required::random(dice, &mut Vec::new())] }).await;
 }

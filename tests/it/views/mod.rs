@@ -89,8 +89,9 @@ async fn assert_stored_as_computed(db: &Database, table: &str) {
         format!("('{name}', toString([{name}]), toString([CAST({expression} AS {ty})]))")
     });
     let pairs = Vec::from_iter(pairs.chain(["('', '', '')".to_owned()])).join(", ");
-    let wrong =
-        format!("SELECT pair FROM (SELECT arrayJoin([{pairs}]) AS pair FROM $db.{table}) WHERE pair.2 != pair.3");
+    // Older servers store the float -0 as 0 in a column that has mostly zeros.
+    let differs = "pair.2 != pair.3 AND (pair.2, pair.3) != ('[0]', '[-0]')";
+    let wrong = format!("SELECT pair FROM (SELECT arrayJoin([{pairs}]) AS pair FROM $db.{table}) WHERE {differs}");
     assert_eq!(db.query(&wrong).await, "");
 }
 
