@@ -12,6 +12,22 @@ use crate::sql::writer::SqlWriter;
 
 /// Writes a column's expression over the JSON text `json`.
 pub(crate) const fn write(out: &mut SqlWriter<'_>, ty: ColumnType, source: &Source, json: &str) {
+    // The const evaluator pays for each call. So the commonest column, a plain field of its scope, takes a short way.
+    if let Source::Derived { nodes, first } = *source
+        && let Node { key: Some((key, [])), column: Some((_, form)), parent, scope, .. } = nodes[first]
+        && let Node { is_position: false, wrapper: Wrapper::None, next: ROOT, .. } = nodes[first]
+        && parent == scope
+        && !ty.low_cardinality
+        && is_plain(ty.scalar, form)
+    {
+        out.bytes(b"JSONExtract(");
+        out.text(json);
+        out.bytes(b", '");
+        out.escaped(key);
+        out.bytes(b"', '");
+        ty.write(out, "");
+        return out.bytes(b"')");
+    }
     let is_scalar = matches!(ty.container, Container::None);
     if ty.low_cardinality {
         out.text(if is_scalar { "toLowCardinality(" } else { "CAST(" });

@@ -124,10 +124,10 @@ impl<'a> SqlWriter<'a> {
     pub(crate) const fn escaped(&mut self, text: &str) {
         let mut plain = text.as_bytes();
         let mut unread = plain;
-        while let [byte, rest @ ..] = unread {
-            if let 0x7f | b'\\' | b'\'' | b'`' | b'?' | b';' | ..0x20 = *byte {
+        while let [byte, ref rest @ ..] = *unread {
+            if let 0x7f | b'\\' | b'\'' | b'`' | b'?' | b';' | ..0x20 = byte {
                 self.bytes(plain.split_at(plain.len() - unread.len()).0);
-                self.bytes(&[b'\\', b'x', HEX_DIGITS[*byte as usize >> 4], HEX_DIGITS[*byte as usize & 15]]);
+                self.bytes(&[b'\\', b'x', HEX_DIGITS[byte as usize >> 4], HEX_DIGITS[byte as usize & 15]]);
                 plain = rest;
             }
             unread = rest;

@@ -8,7 +8,6 @@ use super::source::{Origin, RowSource};
 use crate::column::flat_column::FlatColumn;
 use crate::model::aggregate::AggregateType;
 use crate::sql::fingerprint::Fingerprint;
-use crate::sql::sha256::Sha256;
 use crate::sql::writer::{SqlWriter, render};
 
 /// A typed view of an aggregate's current state, its history, one of its events, or a `rows` field of the state or of
@@ -66,7 +65,7 @@ impl View {
 
     /// The fingerprint of the view's [`select`](Self::select).
     pub const fn fingerprint(&self) -> Fingerprint {
-        fingerprint(&self.select_for(None))
+        self.select_for(None).fingerprint()
     }
 
     /// The view's definition: the plain `SELECT` that the fingerprint hashes. The statement that creates the view also
@@ -150,11 +149,5 @@ impl fmt::Debug for View {
 }
 
 pub(super) const fn flat_fingerprint(aggregate: &AggregateType, columns: &[FlatColumn], stored: bool) -> Fingerprint {
-    fingerprint(&Select { additions: None, aggregate, source: RowSource::STATE, columns, stored })
-}
-
-const fn fingerprint(select: &Select<'_>) -> Fingerprint {
-    let mut hash = Sha256::new();
-    select.write(&mut SqlWriter::Hash(&mut hash));
-    Fingerprint(hash.finish())
+    Select { additions: None, aggregate, source: RowSource::STATE, columns, stored }.fingerprint()
 }

@@ -12,6 +12,8 @@ use crate::column::node::{ROOT, json_column};
 use crate::column::{expression, stored};
 use crate::model::aggregate::AggregateType;
 use crate::model::ty::Container;
+use crate::sql::fingerprint::Fingerprint;
+use crate::sql::sha256::Sha256;
 use crate::sql::writer::{SqlWriter, same_text};
 
 /// Overrides a settings profile under which floats would be parsed inexactly, or a commit that was replayed in another
@@ -59,13 +61,33 @@ pub(super) struct Subquery {
 
 impl Select<'_> {
     pub(super) const fn write(&self, out: &mut SqlWriter<'_>) {
-        out.text("SELECT ");
-        write_table_columns(out, &self.source, matches!(self.additions, Some(Additions { hides_time: true, .. })));
+        write_start(out, &self.source, matches!(self.additions, Some(Additions { hides_time: true, .. })));
+        self.write_rest(out);
+    }
+
+    /// The fingerprint of what [`write`](Self::write) writes without additions.
+    pub(super) const fn fingerprint(&self) -> Fingerprint {
+        const fn start(source: &RowSource) -> Sha256 {
+            let mut hash = Sha256::new();
+            write_start(&mut SqlWriter::Hash(&mut hash), source, false);
+            hash
+        }
+        // Most views start alike, and the compiler evaluates a constant only once.
+        const START_OF_STATES: Sha256 = start(&RowSource::STATE);
+        let mut hash = match self.source.origin {
+            Origin::State | Origin::History | Origin::StateAt => START_OF_STATES,
+            Origin::Timeline | Origin::Event(_) => start(&self.source),
+        };
+        self.write_rest(&mut SqlWriter::Hash(&mut hash));
+        Fingerprint(hash.finish())
+    }
+
+    const fn write_rest(&self, out: &mut SqlWriter<'_>) {
         write_position_columns(out, &self.source, true);
         let json = json_column(self.source.nodes, self.source.scope);
         let mut columns = self.columns;
         while let [column, rest @ ..] = columns {
-            out.text(", ");
+            out.bytes(b", ");
             if let Some(additions) = self.additions {
                 out.text(additions.columns.as_slice()[self.columns.len() - columns.len()].as_str());
             } else if self.stored {
@@ -74,8 +96,9 @@ impl Select<'_> {
             } else {
                 expression::write(out, column.ty, &column.source, json);
             }
-            out.text(" AS ");
-            out.identifier(column.name());
+            out.bytes(b" AS `");
+            out.escaped(column.name());
+            out.bytes(b"`");
             columns = rest;
         }
         out.text(" FROM ");
@@ -190,6 +213,11 @@ impl Select<'_> {
         }
         out.text(") AS s");
     }
+}
+
+const fn write_start(out: &mut SqlWriter<'_>, source: &RowSource, hides_time: bool) {
+    out.text("SELECT ");
+    write_table_columns(out, source, hides_time);
 }
 
 /// Ends a subquery's list of columns.

@@ -94,7 +94,7 @@ impl<const N: usize> Builder<N> {
             declared: shape.declared,
             ..Node::BLANK
         };
-        let index = self.add(node, outer);
+        let index = self.add(node, outer, member.rename.is_none());
 
         let prefix = if matches!(member.role, Role::Expand) { index } else { outer.prefix };
         let inside = Inherited { parent: index, prefix, nullable: shape.nullable, ..outer };
@@ -129,7 +129,7 @@ impl<const N: usize> Builder<N> {
             let (event, scope) = (&events[index], self.len);
             let outer = Inherited { parent: ROOT, scope, prefix: ROOT, nullable: true, culprit: Some(index) };
             let content = if let Kind::Struct = event.shape.kind { Content::Fields } else { Content::Value };
-            self.add(Node { name: event.key, content, ..Node::BLANK }, outer);
+            self.add(Node { name: event.key, content, ..Node::BLANK }, outer, false);
             self.fields(event.members, Inherited { parent: scope, ..outer });
             self.nodes[scope].end = self.len;
             index += 1;
@@ -153,23 +153,23 @@ impl<const N: usize> Builder<N> {
             };
             let culprit = if outer.parent == ROOT { Some(index) } else { outer.culprit };
             let outer = Inherited { culprit, nullable: true, ..outer };
-            let parent = self.add(Node { key, tag, content, optional: true, ..Node::BLANK }, outer);
+            let parent = self.add(Node { key, tag, content, optional: true, ..Node::BLANK }, outer, false);
             self.fields(variant.members, Inherited { parent, ..outer });
             self.nodes[parent].end = self.len;
             index += 1;
         }
         if let (Some(tag), false) = (tagging.tag(), variants.is_empty()) {
-            self.add(Node { key: Some((tag, &[])), ..Node::BLANK }, outer);
+            self.add(Node { key: Some((tag, &[])), ..Node::BLANK }, outer, false);
         }
     }
 
-    const fn add(&mut self, node: Node, outer: Inherited) -> usize {
+    const fn add(&mut self, node: Node, outer: Inherited, is_named_by_key: bool) -> usize {
         let index = self.len;
         let declared = node.declared || self.nodes[outer.parent].declared;
         self.nodes[index] =
             Node { parent: outer.parent, end: index + 1, scope: outer.scope, prefix: outer.prefix, declared, ..node };
         self.len += 1;
-        self.clashes.add(&mut self.nodes, index, outer.culprit);
+        self.clashes.add(&mut self.nodes, index, outer.culprit, is_named_by_key);
         index
     }
 }

@@ -1,6 +1,6 @@
 //! Finds keys and columns that occur twice, and joins the columns that variants share.
 
-use super::hash_table::{HashTable, SEED, hash, hash_path};
+use super::hash_table::{HashTable, SEED, extend_path, hash};
 use crate::column::flat_column::{MAX_COLUMNS, SYSTEM_COLUMNS};
 use crate::column::node::{Content, Node, ROOT, common_ancestor, write_name};
 use crate::sql::writer::{MAX_MESSAGE, SqlWriter, fail};
@@ -130,21 +130,28 @@ impl<const N: usize> ClashDetector<N> {
         self.mistakes[index] = Some(Mistake { kind: Kind::Invalid(message), culprit: None });
     }
 
-    pub(super) const fn add(&mut self, nodes: &mut [Node; N], index: usize, culprit: Option<usize>) {
+    /// If the node's name is its key, `is_named_by_key` spares the const evaluator the second hash.
+    pub(super) const fn add(
+        &mut self,
+        nodes: &mut [Node; N],
+        index: usize,
+        culprit: Option<usize>,
+        is_named_by_key: bool,
+    ) {
         let node = nodes[index];
         self.culprits[index] = culprit;
-        // Each scope hashes with a seed of its own, so that its keys and names never clash with another scope's.
-        let seed = SEED ^ (node.scope as u64) << 32;
+        let seed = seed(node.scope);
         let around = if node.scope == index { seed } else { self.paths.hashes[node.parent] };
-        self.paths.hashes[index] = match node.key {
-            Some((key, _)) => hash_path(around, key),
-            None => around,
+        let key = if let Some((key, _)) = node.key { Some(hash(seed, key.as_bytes())) } else { None };
+        self.paths.hashes[index] = if let Some(key) = key { extend_path(around, key) } else { around };
+        let name = match (node.prefix, key) {
+            (ROOT, Some(key)) if is_named_by_key => key,
+            (ROOT, _) => hash(seed, node.name.as_bytes()),
+            (prefix, _) => hash(hash(self.names.hashes[prefix], b"_"), node.name.as_bytes()),
         };
-        let prefix = if node.prefix == ROOT { seed } else { hash(self.names.hashes[node.prefix], b"_") };
-        let name = hash(prefix, node.name.as_bytes());
         // The name of a `rows` field's view does not clash with a column's name.
         let is_rows = matches!(node.content, Content::Rows(_));
-        self.names.hashes[index] = if is_rows { hash_path(name, "rows") } else { name };
+        self.names.hashes[index] = if is_rows { hash(name, b"\xffrows") } else { name };
 
         if node.key.is_some() {
             self.add_key(nodes, index);
@@ -174,7 +181,8 @@ impl<const N: usize> ClashDetector<N> {
         while index < nodes.len() {
             if let Some((_, mut aliases)) = nodes[index].key {
                 while let [alias, rest @ ..] = aliases {
-                    let mut other = self.paths.latest(hash_path(self.paths.hashes[nodes[index].parent], alias));
+                    let alias = hash(seed(nodes[index].scope), alias.as_bytes());
+                    let mut other = self.paths.latest(extend_path(self.paths.hashes[nodes[index].parent], alias));
                     while let Some(owner) = other {
                         let fork = nodes[common_ancestor(nodes, owner, index)].content;
                         if owner != index && is_read(&nodes[index]) && matches!(fork, Content::Fields) {
@@ -231,6 +239,11 @@ impl<const N: usize> ClashDetector<N> {
             self.mistakes[index] = Some(Mistake { kind, culprit });
         }
     }
+}
+
+/// Each scope hashes with a seed of its own, so that its keys and names never clash with another scope's.
+const fn seed(scope: usize) -> u64 {
+    SEED ^ (scope as u64) << 32u32
 }
 
 /// `index` and `earlier` are in the same enum. Returns whether `index` is a variant or is inside a variant. If not, it

@@ -2,15 +2,16 @@
 
 pub(super) const SEED: u64 = 0xcbf2_9ce4_8422_2325;
 
-/// Extends the hash of a JSON path by one more key.
-pub(super) const fn hash_path(path: u64, key: &str) -> u64 {
-    hash(hash(path, &[0xff]), key.as_bytes())
+/// Extends the hash of a JSON path by the hash of one more key.
+pub(super) const fn extend_path(path: u64, key: u64) -> u64 {
+    let product = path as u128 * 0x9e37_79b9_7f4a_7c15;
+    (product ^ product >> 64u32) as u64 ^ key
 }
 
 /// FNV-1a, starting from the hash `state`.
 pub(super) const fn hash(mut state: u64, mut bytes: &[u8]) -> u64 {
-    while let [byte, rest @ ..] = bytes {
-        state = ((state ^ *byte as u64) as u128 * 0x100_0000_01b3) as u64;
+    while let [byte, ref rest @ ..] = *bytes {
+        state = ((state ^ byte as u64) as u128 * 0x100_0000_01b3) as u64;
         bytes = rest;
     }
     state
