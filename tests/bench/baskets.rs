@@ -9,6 +9,7 @@ use serde::Serialize;
 
 pub const ORDERS: u64 = 250_000;
 pub const VERSIONS: u64 = 4;
+const DAY: u64 = 86_400;
 
 #[derive(Serialize, SinkField, ClickHouseSink)]
 #[sink(context = "shop", aggregate = "order", history_views, timeline, events = Event)]
@@ -72,6 +73,15 @@ impl Basket for Stored {
 
 /// An order's commits, a day apart. The first order starts in 2026, and each next one `pause` seconds later.
 pub fn commits<T: Basket>(number: u64, pause: u64) -> impl Iterator<Item = Commit<T>> {
+    versions(number, format!("order-{number}"), number * pause + DAY, DAY)
+}
+
+/// The same with a random id, and 90 days between the commits. All orders start in the first quarter.
+pub fn long_lived_commits<T: Basket>(number: u64) -> impl Iterator<Item = Commit<T>> {
+    versions(number, format!("{:032x}", Rng::with_seed(number).u128(..)), number * 30, 90 * DAY)
+}
+
+fn versions<T: Basket>(number: u64, id: String, start: u64, step: u64) -> impl Iterator<Item = Commit<T>> {
     let mut rng = Rng::with_seed(number);
     let mut state = T::of(Order {
         email: format!("customer-{}@mail.example.com", rng.u32(..1_000_000)),
@@ -91,8 +101,8 @@ pub fn commits<T: Basket>(number: u64, pause: u64) -> impl Iterator<Item = Commi
             Event::Paid { reference: format!("pay-{:016x}", rng.u64(..)), cents: line.quantity * line.unit_cents };
         state.order().total_cents += line.quantity * line.unit_cents;
         state.order().lines.push(line.clone());
-        let time = UNIX_EPOCH + Duration::from_secs(1_767_225_600 + number * pause + version * 86_400);
-        let commit = Commit::new(format!("order-{number}"), version, time, &state).unwrap();
+        let time = UNIX_EPOCH + Duration::from_secs(1_767_225_600 + start + (version - 1) * step);
+        let commit = Commit::new(id.clone(), version, time, &state).unwrap();
         commit.typed_event(&Event::LineAdded(line)).unwrap().typed_event(&paid).unwrap()
     })
 }

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use clickhouse_sink::{Sink, SinkOptions};
+use clickhouse_sink::{Commit, Sink, SinkOptions};
 use test_server::{Database, Server};
 
-use crate::baskets::{Basket, ORDERS, Order, Stored, VERSIONS, commits};
+use crate::baskets::{Basket, ORDERS, Order, Stored, VERSIONS, commits, long_lived_commits};
 use crate::measure::{Goal, cpu_time, medians, report};
 
 /// The seconds between orders that spread a million commits over twelve months.
@@ -54,8 +54,8 @@ const STATE_AT_BY_HAND: &str = "SELECT sum(JSONExtract(last, 'total_cents', 'UIn
 
 pub async fn run() {
     let db = Database::embedded();
-    load::<Order>(&db, false, ORDERS, PAUSE).await;
-    load::<Stored>(&db, true, ORDERS, PAUSE).await;
+    load(&db, false, ORDERS, |number| commits::<Order>(number, PAUSE)).await;
+    load(&db, true, ORDERS, |number| commits::<Stored>(number, PAUSE)).await;
     println!("The server's CPU time by hand / with both switches, on {} commits, before merges", ORDERS * VERSIONS);
     for (what, _, typed, by_hand) in QUERIES {
         let [by_hand, stored] = cpu_times(&db, [("shop_order", by_hand), ("shop_stored", typed)]).await;
@@ -82,13 +82,28 @@ pub async fn run() {
                 WHERE active AND database = '$db' AND startsWith(table, 'shop_') GROUP BY table ORDER BY table";
     println!("MB on disk\n{}", db.query(disk).await);
     drop(db);
+    long_lived_orders().await;
     one_day_of_more_months().await;
+}
+
+/// `FINAL` has more to do when every month has rows of all aggregates.
+async fn long_lived_orders() {
+    let db = Database::embedded();
+    load(&db, false, ORDERS, long_lived_commits::<Order>).await;
+    load(&db, true, ORDERS, long_lived_commits::<Stored>).await;
+    merge(&db, "order").await;
+    merge(&db, "stored").await;
+    println!("By hand / with both switches, after merges, for orders with random ids that live nine months");
+    for (what, goal, typed, by_hand) in QUERIES {
+        let [by_hand, stored] = cpu_times(&db, [("shop_order", by_hand), ("shop_stored", typed)]).await;
+        report(what, by_hand, stored, Goal::AtLeast(goal));
+    }
 }
 
 async fn one_day_of_more_months() {
     let databases = [Database::embedded(), Database::embedded()];
     for (db, orders) in databases.iter().zip([ORDERS / 10, ORDERS]) {
-        load::<Stored>(db, true, orders, PAUSE * 10).await;
+        load(db, true, orders, |number| commits::<Stored>(number, PAUSE * 10)).await;
         merge(db, "stored").await;
     }
     let sql = spelled("shop_stored", ONE_DAY);
@@ -96,12 +111,17 @@ async fn one_day_of_more_months() {
     report("one day's sum in 120 months / in 12 months", decade, year, Goal::AtMost(1.2));
 }
 
-async fn load<T: Basket>(db: &Database, has_fixed_times: bool, orders: u64, pause: u64) {
+async fn load<T: Basket, I: Iterator<Item = Commit<T>>>(
+    db: &Database,
+    has_fixed_times: bool,
+    orders: u64,
+    commits: impl Fn(u64) -> I,
+) {
     let options = SinkOptions::new(db.name()).fixed_commit_times(has_fixed_times);
     let sink = Sink::<T>::connect(db.client(), options).await.unwrap();
     db.query(&format!("SYSTEM STOP MERGES $db.{}", sink.schema().state_events_table())).await;
     for first in (0..orders).step_by(2500) {
-        sink.write(&Vec::from_iter((first..first + 2500).flat_map(|number| commits(number, pause)))).await.unwrap();
+        sink.write(&Vec::from_iter((first..first + 2500).flat_map(&commits))).await.unwrap();
     }
     for table in [sink.schema().state_table(), sink.schema().events_table()] {
         db.query(&format!("OPTIMIZE TABLE $db.{table} FINAL")).await;

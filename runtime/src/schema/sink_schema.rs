@@ -303,13 +303,13 @@ impl SinkSchema {
         self.views.iter().find(|other| scope(other).is_some() && scope(other) == scope(expected)).unwrap_or(expected)
     }
 
-    /// The name of the view that exists while a catch-up is unfinished.
     /// The views, without those that show the same rows and columns as an earlier view.
     #[cfg(feature = "client")]
     pub(crate) fn views_with_own_rows(&self) -> impl Iterator<Item = &ExpectedView> {
         self.views.iter().filter(|view| self.first_with_same_rows(view).name == view.name)
     }
 
+    /// The name of the view that exists while a catch-up is unfinished.
     pub(crate) fn catch_up_marker(&self) -> String {
         self.aggregate_type.name(CATCH_UP)
     }

@@ -26,7 +26,8 @@ pub(crate) fn stored_check(name: &str, ty: CheckType, expression: &str) -> Table
     stored_column(CHECK, name, ty.sql().0.to_owned(), expression)
 }
 
-/// A check that the server skips in an insert with its [`mark`](crate::column::mark). It has the name and the values of the plain check.
+/// A check that the server skips in an insert with its [`mark`](crate::column::mark). It has the name and the values of
+/// the plain check.
 pub(crate) fn skippable_check(name: &str, ty: CheckType, expression: &str, has_floats: bool) -> TableColumn {
     let mut check = stored_check(name, ty, expression);
     // No insert knows how the server parses floats.

@@ -48,7 +48,7 @@ impl BatchOptions {
         self
     }
 
-    /// The value of [`max_commits`](Self::max_commits).
+    /// The value of [`max_commits`](Self::max_commits), or 10,000 if none was given.
     pub fn get_max_commits(&self) -> usize {
         self.max_commits.unwrap_or(self.default_commits)
     }

@@ -128,7 +128,7 @@ impl StoredView {
         if self.levels.is_empty() { 1 } else { COLUMNS_PER_CHECK }
     }
 
-    /// The columns of the lists, and then the values and the checks in turn.
+    /// All of the view's stored columns. In a state, each value is followed by its check.
     pub(crate) fn columns(&self) -> impl Iterator<Item = &TableColumn> {
         let levels = self.levels.iter().flat_map(|level| match level {
             StoredLevel::Events { names, revisions } => [names, revisions],

@@ -103,7 +103,8 @@ fn width(scalar: Scalar) -> usize {
 #[inline]
 fn number(scalar: Scalar, form: Form, value: &str) -> Option<i128> {
     // In an element, the server reads -0.0 as 0.
-    let float = || value.parse::<f64>().ok().filter(|_| value.contains(['.', 'e']) && value != "-0.0");
+    let is_usual_float = |float: &f64| value.contains(['.', 'e']) && !(*float == 0.0 && float.is_sign_negative());
+    let float = || value.parse::<f64>().ok().filter(is_usual_float);
     // Older servers misread some times outside these years.
     let is_usual = |seconds: &i64| (0..new_year(2262) * SECONDS_PER_DAY).contains(seconds);
     Some(match (scalar, form) {
