@@ -107,7 +107,7 @@ async fn one_day_of_more_months() {
         merge(db, "stored").await;
     }
     let sql = spelled("shop_stored", ONE_DAY);
-    let [year, decade] = medians(5, async |side| cpu_time_of(&databases[side], &sql).await).await;
+    let [year, decade] = medians(7, async |side| cpu_time_of(&databases[side], &sql).await).await;
     report("one day's sum in 120 months / in 12 months", decade, year, Goal::AtMost(1.2));
 }
 
@@ -160,7 +160,7 @@ async fn cpu_times<const SIDES: usize>(db: &Database, sides: [(&str, &str); SIDE
     for sql in &queries[1..] {
         assert_eq!(db.query(sql).await, answer, "{sql}");
     }
-    medians(3, async |side| cpu_time_of(db, &queries[side]).await).await
+    medians(7, async |side| cpu_time_of(db, &queries[side]).await).await
 }
 
 /// Repeats the query until the hundredths of a second in which Linux counts no longer matter.

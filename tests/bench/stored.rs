@@ -28,14 +28,28 @@ pub async fn run() {
     .await;
     report("three columns and 30 kinds of event", stored, plain, Goal::AtMost(2.0));
 
-    let (plain, stored) = (connect(&db).await, connect(&db).await);
-    let (mut plains, mut storeds) = (with_events(Eventful::new), with_events(StoredEventful::new));
-    let [plain, stored] = medians(21, async |side| match side {
-        0 => timed(async { plain.write(plains.next().as_slice()).await.unwrap() }).await,
-        _ => timed(async { stored.write(storeds.next().as_slice()).await.unwrap() }).await,
+    let [plain, stored] = medians(5, async |side| match side {
+        0 => write_singly(&db, with_events(Eventful::new)).await,
+        _ => write_singly(&db, with_events(StoredEventful::new)).await,
     })
     .await;
     report("a `write` of one commit, with 30 kinds of event", stored, plain, Goal::None);
+}
+
+/// Writes from a task, as an application does. From outside the runtime's threads, a request's headers can leave before
+/// its body, which then waits 40 ms for TCP's acknowledgement.
+async fn write_singly<T: ClickHouseSink + 'static>(
+    db: &Database,
+    commits: impl Iterator<Item = Commit<T>>,
+) -> Duration {
+    const WRITES: u32 = 10;
+    let (sink, commits) = (connect(db).await, Vec::from_iter(commits.take(WRITES as usize)));
+    let write = timed(async move {
+        for commit in commits {
+            sink.write(&[commit]).await.unwrap();
+        }
+    });
+    tokio::spawn(write).await.unwrap() / WRITES
 }
 
 fn with_events<T: ClickHouseSink>(state: fn(u64) -> T) -> impl Iterator<Item = Commit<T>> {

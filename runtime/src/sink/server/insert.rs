@@ -65,11 +65,10 @@ impl Connection {
             let stored = String::from_iter(block.stored.intersection(&stored).flat_map(|name| [", ", name]));
             let sql = format!("INSERT INTO {table} ({columns}{stored}) FORMAT Native");
             let mut request = with_marks(self.for_one_request(&client), &block.marks).insert_formatted_with(sql);
-            for part in block.parts {
-                for piece in part.chunks(PIECE_BYTES) {
-                    request.send(part.slice_ref(piece)).await?;
-                }
+            for piece in block.bytes.chunks(PIECE_BYTES) {
+                request.send(block.bytes.slice_ref(piece)).await?;
             }
+            drop(block);
             request.end().await
         };
         match self.await_reply(send, self.timeout()).await {

@@ -1,7 +1,7 @@
 //! The stored columns that a view reads.
 //!
-//! A column of an event or an element is an array in the commit's row. So it needs no table of its own, and corrections,
-//! erasure, rebuilds and the TTL reach it with that row.
+//! A column of an event or an element is an array in the commit's row. So it needs no table of its own, and
+//! corrections, erasure, rebuilds and the TTL reach it with that row.
 
 use super::faults::{self, COLUMNS_PER_CHECK};
 use super::lists::Place;

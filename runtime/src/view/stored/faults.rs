@@ -1,5 +1,6 @@
 //! The stored checks of events and elements. A check is one byte for each commit, in which a bit says that one column
-//! cannot read one of the commit's events or elements. An array for each column would double the server's work on insert.
+//! cannot read one of the commit's events or elements. An array for each column would double the server's work on
+//! insert.
 
 use super::lists::Place;
 use crate::column::check::checked::{Checked, ROUNDS_FLOATS};

@@ -1,8 +1,8 @@
 //! Lets the state table parse an object or a list once, and not once for each of its stored columns.
 //!
 //! A parse into a tuple differs from a column's own expression on unusual JSON. So a column takes its value from the
-//! tuple only in an insert that has the column's [`mark`](crate::column::mark). The column keeps its name, as its values
-//! are the same.
+//! tuple only in an insert that has the column's [`mark`](crate::column::mark). The column keeps its name, as its
+//! values are the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 
