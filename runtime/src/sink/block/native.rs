@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use bytes::Bytes;
+use bytes::buf::Chain;
+use bytes::{Buf, Bytes};
 
 use super::precomputed::columns::Precomputed;
 use super::strings::{write_column_header, write_length, write_string};
@@ -16,7 +17,8 @@ const ROW_OVERHEAD: usize = 112;
 
 /// The rows of one insert.
 pub(crate) struct Block {
-    pub(crate) bytes: Bytes,
+    /// The commits' own columns, and then the stored columns.
+    pub(crate) bytes: Chain<Bytes, Bytes>,
     /// The names of the stored columns that the block has.
     pub(crate) stored: HashSet<String>,
     /// The [marks](crate::column::mark) for the insert's query id.
@@ -40,23 +42,21 @@ impl Format {
 
     /// Encodes the rows. The same rows always give the same bytes, so a retry sends what the first attempt sent.
     pub(super) fn block(&self, rows: &[Row<'_>]) -> Block {
-        let (own, overhead) = (CommitColumn::list(self.has_history), ROW_OVERHEAD + self.precomputed.bytes_per_row());
-        let capacity = |row: &Row<'_>| row.size() + row.tenant_id.len() + row.aggregate_id.len() + overhead;
+        let (own, stored) = (CommitColumn::list(self.has_history), self.precomputed.columns(rows));
+        let capacity = |row: &Row<'_>| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
         let mut block = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
+        write_length(&mut block, own.clone().count() + stored.names.len());
+        write_length(&mut block, rows.len());
         let mut commit_bytes = 0;
-        for column in own.clone() {
+        for column in own {
             write_column_header(&mut block, column.name(), column.ty());
             let start = block.len();
             write_column(&mut block, rows, column);
             commit_bytes += block.len() - start;
         }
-        let mut stored = self.precomputed.columns(rows, block);
         let marks = self.precomputed.marks(rows, &stored);
-        let mut header = Vec::new();
-        write_length(&mut header, own.count() + stored.names.len());
-        write_length(&mut header, rows.len());
-        stored.bytes.splice(..0, header);
-        Block { bytes: stored.bytes.into(), stored: stored.names, marks, commit_bytes }
+        let bytes = Bytes::from(block).chain(stored.bytes.into());
+        Block { bytes, stored: stored.names, marks, commit_bytes }
     }
 }
 

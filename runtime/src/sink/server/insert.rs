@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use bytes::Buf;
 use clickhouse::Client;
 
 use super::connection::{Connection, Extent};
@@ -61,12 +62,12 @@ impl Connection {
         }
         let (table, columns) = (schema.qualified(schema.target()), schema.table_kinds()[0].column_list());
         let send = || async {
-            let block = take_block();
+            let mut block = take_block();
             let stored = String::from_iter(block.stored.intersection(&stored).flat_map(|name| [", ", name]));
             let sql = format!("INSERT INTO {table} ({columns}{stored}) FORMAT Native");
             let mut request = with_marks(self.for_one_request(&client), &block.marks).insert_formatted_with(sql);
-            for piece in block.bytes.chunks(PIECE_BYTES) {
-                request.send(block.bytes.slice_ref(piece)).await?;
+            while block.bytes.has_remaining() {
+                request.send(block.bytes.copy_to_bytes(block.bytes.remaining().min(PIECE_BYTES))).await?;
             }
             drop(block);
             request.end().await

@@ -26,6 +26,7 @@ pub(crate) struct Precomputed {
 }
 
 /// Columns in the `Native` format.
+#[derive(Default)]
 pub(in crate::sink::block) struct Columns {
     pub(in crate::sink::block) names: HashSet<String>,
     pub(in crate::sink::block) bytes: Vec<u8>,
@@ -48,16 +49,16 @@ impl Precomputed {
         self.of_history.iter().map(|(_, stored)| stored.values.len() * size_of::<u64>() + stored.checks.len()).sum()
     }
 
-    /// The history's columns, after these bytes.
-    pub(in crate::sink::block) fn columns(&self, rows: &[Row<'_>], bytes: Vec<u8>) -> Columns {
-        Columns::of(&Vec::from_iter(&self.of_history), rows, bytes)
+    /// The history's columns.
+    pub(in crate::sink::block) fn columns(&self, rows: &[Row<'_>]) -> Columns {
+        Columns::of(&Vec::from_iter(&self.of_history), rows)
     }
 
     /// The [marks](crate::column::mark) of the state table's columns whose JSON is usual in every row. The history has
     /// many of those among its `columns`.
     pub(in crate::sink::block) fn marks(&self, rows: &[Row<'_>], columns: &Columns) -> String {
         let is_open = |(_, stored): &&(View, StoredView)| stored.columns().any(|it| !columns.names.contains(&it.name));
-        let further = Columns::of(&Vec::from_iter(self.of_state.iter().filter(is_open)), rows, Vec::new());
+        let further = Columns::of(&Vec::from_iter(self.of_state.iter().filter(is_open)), rows);
         let names = self.of_state.iter().flat_map(|(_, stored)| stored.columns()).map(|column| &column.name);
         let usual = names.filter(|name| columns.names.contains(*name) || further.names.contains(*name));
         usual.take(MAX_MARKS).map(|name| mark(name)).collect()
@@ -65,8 +66,8 @@ impl Precomputed {
 }
 
 impl Columns {
-    fn of(views: &[&(View, StoredView)], rows: &[Row<'_>], bytes: Vec<u8>) -> Self {
-        let (mut columns, states, events) = (Self { names: HashSet::new(), bytes }, OnceCell::new(), OnceCell::new());
+    fn of(views: &[&(View, StoredView)], rows: &[Row<'_>]) -> Self {
+        let (mut columns, states, events) = (Self::default(), OnceCell::new(), OnceCell::new());
         for (view, stored) in views {
             let items = match view.source.origin {
                 Origin::Event(event) => {
