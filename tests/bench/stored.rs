@@ -13,7 +13,7 @@ use crate::write::{COMMITS, on_empty_tables};
 pub async fn run() {
     let db = Database::new();
     let orders = || 0..COMMITS as u64 / VERSIONS;
-    let [plain, stored] = medians(5, async |side| match side {
+    let [plain, stored] = medians(9, async |side| match side {
         0 => load(&db, orders().flat_map(|number| commits::<Order>(number, 18))).await,
         _ => load(&db, orders().flat_map(|number| commits::<Stored>(number, 18))).await,
     })
@@ -21,14 +21,14 @@ pub async fn run() {
     println!("The time of a batcher with `stored = all` / without");
     report("five columns, a list and two kinds of event", stored, plain, Goal::AtMost(2.0));
 
-    let [plain, stored] = medians(5, async |side| match side {
+    let [plain, stored] = medians(9, async |side| match side {
         0 => load(&db, with_events(Eventful::new).take(COMMITS)).await,
         _ => load(&db, with_events(StoredEventful::new).take(COMMITS)).await,
     })
     .await;
     report("three columns and 30 kinds of event", stored, plain, Goal::AtMost(2.0));
 
-    let [plain, stored] = medians(5, async |side| match side {
+    let [plain, stored] = medians(9, async |side| match side {
         0 => write_singly(&db, with_events(Eventful::new)).await,
         _ => write_singly(&db, with_events(StoredEventful::new)).await,
     })

@@ -20,6 +20,11 @@ pub(crate) struct Payload<'a> {
 }
 
 impl Payload<'_> {
+    /// The conditions that the check of each column repeats. A condition comes before those that it contains.
+    pub(crate) fn repeated_conditions(self) -> [String; 3] {
+        [self.has_unknown_variant(), self.is_empty(), self.has_known_keys.to_owned()]
+    }
+
     /// Whether the payload has no content, as when its variant holds `None`, or had no fields in an earlier release.
     pub(super) fn is_empty(self) -> String {
         let forms = self.names().flat_map(|name| [literal(&format!("{{{name}:null}}")), literal(&name)]);

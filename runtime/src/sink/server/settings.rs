@@ -80,8 +80,12 @@ pub(super) const INSERT: &[Setting] = &[
 ];
 
 /// For inserts whose blocks have stored columns. A block may have a column that the table has not got yet, or any more.
-pub(super) const PRECOMPUTED: &[Setting] =
-    &[("insert_allow_materialized_columns", "1"), ("input_format_skip_unknown_fields", "1")];
+pub(super) const PRECOMPUTED: &[Setting] = &[
+    ("insert_allow_materialized_columns", "1"),
+    ("input_format_skip_unknown_fields", "1"),
+    // A block has every column that its insert names, so the server need not prepare a default for each.
+    ("input_format_defaults_for_omitted_fields", "0"),
+];
 
 /// For statements that read, copy or delete rows. They stream in small blocks, and are never taken for a retry.
 pub(super) const COPY: &[Setting] = &[

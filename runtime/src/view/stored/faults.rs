@@ -4,6 +4,9 @@
 
 use super::lists::Place;
 use crate::column::check::checked::{Checked, ROUNDS_FLOATS};
+use crate::column::check::payload::Payload;
+use crate::sql::condition::{FALSE, TRUE};
+use crate::sql::writer::list;
 
 /// How many columns share a check. The next bit says that floats may be inexact.
 pub(super) const COLUMNS_PER_CHECK: usize = 7;
@@ -12,7 +15,22 @@ pub(super) const COLUMNS_PER_CHECK: usize = 7;
 pub(super) fn check(columns: &[Checked], place: &Place) -> String {
     let rounded = columns.iter().any(Checked::may_be_rounded).then_some((COLUMNS_PER_CHECK, ROUNDS_FLOATS));
     let faults = columns.iter().map(Checked::is_unreadable).enumerate().chain(rounded);
-    place.bits_of_any(&Vec::from_iter(faults.map(|(bit, fault)| format!("({fault}) * {}", 1 << bit))).join(" + "))
+    let bits = Vec::from_iter(faults.map(|(bit, fault)| format!("({fault}) * {}", 1 << bit))).join(" + ");
+    place.bits_of_any(&name_repeats(bits, place.row().payload.into_iter().flat_map(Payload::repeated_conditions)))
+}
+
+/// Spells each repeated condition only once, since each insert takes longer with a longer table definition.
+fn name_repeats(mut sql: String, conditions: impl Iterator<Item = String>) -> String {
+    let (mut names, mut arrays) = (Vec::new(), Vec::new());
+    for condition in conditions.filter(|condition| ![TRUE, FALSE].contains(&condition.as_str())) {
+        if sql.matches(&condition).count() > 1 {
+            let name = format!("t{}", names.len());
+            sql = sql.replace(&condition, &name);
+            names.push(name);
+            arrays.push(format!("[{condition}]"));
+        }
+    }
+    if names.is_empty() { sql } else { format!("arrayMap(({}) -> {sql}, {})[1]", list(names), list(arrays)) }
 }
 
 /// Makes the columns read these stored values and checks.

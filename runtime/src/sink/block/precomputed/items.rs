@@ -1,6 +1,7 @@
 //! Finds the JSON of a view's rows and columns, where that JSON has the usual form. Any other form gives `None`.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use crate::column::flat_column::FlatColumn;
 use crate::column::node::{Node, Source, plain_path};
@@ -14,19 +15,24 @@ use crate::view::event::{Event, is_object};
 use crate::view::source::RowSource;
 
 /// The states, the events or the elements that an insert's commits have.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Items<'a> {
     pub(super) json: Vec<&'a str>,
     /// For each level of arrays, outermost first, where each array ends.
     pub(super) offsets: Vec<u8>,
 }
 
-/// The index of an event's commit, the event's name, and its payload.
-type CommitEvent<'a> = (usize, &'a [u8], &'a [u8]);
+/// An insert's events by their names. Each has the index of its commit, its index in that commit, and its payload.
+pub(super) type Events<'a> = HashMap<&'a [u8], Vec<(usize, usize, &'a [u8])>>;
 
-pub(super) fn events_of<'a>(rows: &[Row<'a>]) -> Vec<CommitEvent<'a>> {
-    let of_row = |(index, row): (usize, &Row<'a>)| row.events().map(move |[name, _, payload]| (index, name, payload));
-    rows.iter().enumerate().flat_map(of_row).collect()
+pub(super) fn events_of<'a>(rows: &[Row<'a>]) -> Events<'a> {
+    let mut events = Events::new();
+    for (commit, row) in rows.iter().enumerate() {
+        for (index, [name, _, payload]) in row.events().enumerate() {
+            events.entry(name).or_default().push((commit, index, payload));
+        }
+    }
+    events
 }
 
 impl<'a> Items<'a> {
@@ -36,11 +42,13 @@ impl<'a> Items<'a> {
     }
 
     /// The events of one name. `source` is their view's, or that of a `rows` field inside them.
-    pub(super) fn events(all: &[CommitEvent<'a>], commits: usize, event: &Event, source: &RowSource) -> Option<Self> {
+    pub(super) fn events(all: &Events<'a>, commits: usize, event: &Event, source: &RowSource) -> Option<Self> {
         let is_object = is_object(source.nodes, source.levels().first()?.scope);
-        let mut own =
-            all.iter().filter(|(_, name, _)| event.names.iter().any(|own| own.as_bytes() == *name)).peekable();
-        let mut items = Self::default();
+        let is_own = |name: &[u8]| event.names.iter().any(|own| own.as_bytes() == name);
+        let mut own = Vec::from_iter(all.iter().filter(|(name, _)| is_own(name)).flat_map(|(_, events)| events));
+        own.sort();
+        let mut own = own.into_iter().peekable();
+        let mut items = Self { json: Vec::new(), offsets: Vec::with_capacity(commits * size_of::<u64>()) };
         for commit in 0..commits {
             while let Some((.., payload)) = own.next_if(|(index, ..)| *index == commit) {
                 items.json.push(content(str::from_utf8(payload).ok()?, event, is_object)?);
