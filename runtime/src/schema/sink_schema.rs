@@ -18,7 +18,7 @@ use crate::view::lineage::{Definition, FlatLineage};
 use crate::view::source::Origin;
 use crate::view::state::ClickHouseSink;
 use crate::view::statement::Statements;
-use crate::view::stored::columns::StoredView;
+use crate::view::stored::room::stored_views;
 
 /// The names and SQL of one kind of aggregate's tables. It does no I/O, so it serves any client or
 /// migration tool.
@@ -131,7 +131,7 @@ impl SinkSchema {
             flat_fingerprints: [false, true].map(|stored| Fingerprint::of(&flat_select(stored))),
             has_fixed_times: options.fixed_commit_times,
         };
-        let stored = StoredView::of_each(&views, stores_all);
+        let stored = stored_views(&views, stores_all);
         let expected = |(view, stored)| ExpectedView::new(view, stored, revision, has_comments, &statements);
         Self {
             views: views.into_iter().zip(stored).map(expected).collect(),

@@ -5,7 +5,6 @@
 
 use super::faults::{self, COLUMNS_PER_CHECK};
 use super::lists::Place;
-use super::one_parse::share_parses;
 use crate::column::check::checked::Checked;
 use crate::column::check::stored::{CheckType, skippable_check, stored_check};
 use crate::column::flat_column::FlatColumn;
@@ -16,10 +15,6 @@ use crate::model::ty::Container;
 use crate::view::description::View;
 use crate::view::elements::Elements;
 use crate::view::source::Origin;
-
-/// Half of what a server by default allows for a table's definition, which also has the stored columns of earlier
-/// releases.
-const MAX_DEFINITIONS: usize = 128 << 10;
 
 #[derive(Clone, Debug)]
 pub(crate) struct StoredView {
@@ -97,29 +92,6 @@ impl StoredView {
         let (values, checks) =
             (columns.map(value).collect(), checked.chunks(COLUMNS_PER_CHECK).map(shared_check).collect());
         Self { levels, values, checks }
-    }
-
-    /// The stored columns of each view, if the view gets any. The flat view is the first, and always gets its values.
-    /// Another view gets its columns if `stores_all`, and while they fit in its table's definition.
-    pub(crate) fn of_each(views: &[View], stores_all: bool) -> Vec<Option<Self>> {
-        let mut tables = [Vec::new(), Vec::new()];
-        let one = |view: &View| {
-            let plain = (view.stored || stores_all).then(|| Self::of(view))?;
-            let table: &mut Vec<TableColumn> = &mut tables[usize::from(view.reads_history())];
-            let new = |stored: &Self| Vec::from_iter(stored.columns().filter(|it| !table.contains(it)).cloned());
-            let size = |column: &TableColumn| column.name.len() + column.definition.len();
-            let fits = |stored: &Self| table.iter().chain(&new(stored)).map(size).sum::<usize>() <= MAX_DEFINITIONS;
-            let faster = (stores_all && !view.reads_history()).then(|| share_parses(view, plain.clone()));
-            let stored = match faster.filter(fits) {
-                Some(faster) => faster,
-                None if fits(&plain) => plain,
-                None if view.stored => Self { checks: Vec::new(), ..plain },
-                None => return None,
-            };
-            table.extend(new(&stored));
-            Some(stored)
-        };
-        views.iter().map(one).collect()
     }
 
     /// How many values share each of the [`checks`](Self::checks).

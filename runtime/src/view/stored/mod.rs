@@ -5,3 +5,4 @@ pub(super) mod faults;
 pub(super) mod joins;
 mod lists;
 mod one_parse;
+pub(crate) mod room;
