@@ -14,20 +14,33 @@ const MAX_DEFINITIONS: usize = 128 << 10;
 pub(crate) fn stored_views(views: &[View], stores_all: bool) -> Vec<Option<StoredView>> {
     let mut tables = [Vec::new(), Vec::new()];
     let one = |view: &View| {
-        let plain = (view.stored || stores_all).then(|| StoredView::of(view))?;
+        let mut stored = (view.stored || stores_all).then(|| StoredView::of(view))?;
         let table: &mut Vec<TableColumn> = &mut tables[usize::from(view.reads_history())];
-        let new = |stored: &StoredView| Vec::from_iter(stored.columns().filter(|it| !table.contains(it)).cloned());
-        let size = |column: &TableColumn| column.name.len() + column.definition.len();
-        let fits = |stored: &StoredView| table.iter().chain(&new(stored)).map(size).sum::<usize>() <= MAX_DEFINITIONS;
-        let faster = (stores_all && !view.reads_history()).then(|| share_parses(view, plain.clone()));
-        let stored = match faster.filter(fits) {
-            Some(faster) => faster,
-            None if fits(&plain) => plain,
-            None if view.stored => StoredView { checks: Vec::new(), ..plain },
-            None => return None,
-        };
-        table.extend(new(&stored));
+        let new = Vec::from_iter(stored.columns().filter(|column| !table.contains(column)).cloned());
+        if size(table.iter().chain(&new)) <= MAX_DEFINITIONS {
+            table.extend(new);
+        } else if view.stored {
+            stored.checks.clear();
+            table.extend(stored.values.clone());
+        } else {
+            return None;
+        }
         Some(stored)
     };
-    views.iter().map(one).collect()
+    let mut all = Vec::from_iter(views.iter().map(one));
+
+    // Shared parses make definitions longer, so they get only the room that no view needs.
+    let mut room = MAX_DEFINITIONS.saturating_sub(size(&tables[0]));
+    for (view, stored) in views.iter().zip(&mut all).filter(|(view, _)| stores_all && !view.reads_history()) {
+        let Some(stored) = stored else { continue };
+        let faster = share_parses(view, stored.clone());
+        if let Some(rest) = (room + size(stored.columns())).checked_sub(size(faster.columns())) {
+            (*stored, room) = (faster, rest);
+        }
+    }
+    all
+}
+
+fn size<'a>(columns: impl IntoIterator<Item = &'a TableColumn>) -> usize {
+    columns.into_iter().map(|column| column.name.len() + column.definition.len()).sum()
 }
