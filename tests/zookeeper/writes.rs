@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkEvent, SinkOptions, Source, Topology};
 use serde::Serialize;
-use test_server::{Database, Fault, Proxy, Server};
+use test_server::{Database, Fault, Proxy, Server, assert_mentions};
 
 use crate::cluster::replicas;
 
@@ -19,6 +19,7 @@ struct Order {
 #[sink(context = "sales", aggregate = "order", revision = 1, stored = all, timeline, events = Paid)]
 struct Stored {
     cents: u64,
+    tip: Option<u64>,
 }
 
 #[derive(Serialize, SinkEvent)]
@@ -102,10 +103,18 @@ async fn every_write_reaches_every_server(servers: &[Server], databases: &[Datab
 
     let upgraded = Sink::<Stored>::connect(servers[1].client(), options.fixed_commit_times(true)).await.unwrap();
     sink.write(&commits(150..160, 5)).await.unwrap();
-    let commit = Commit::new("160", 1, UNIX_EPOCH, &Stored { cents: 6 }).unwrap().typed_event(&Paid(6)).unwrap();
+    let commit =
+        Commit::new("160", 1, UNIX_EPOCH, &Stored { cents: 6, tip: Some(7) }).unwrap().typed_event(&Paid(6)).unwrap();
     upgraded.write(&[commit]).await.unwrap();
     assert_everywhere(databases, "FINAL", 61, 256).await;
+    let back_fill = upgraded.plan().await.unwrap();
+    assert_mentions(&back_fill, &["MATERIALIZE COLUMN `check_cents_"]);
+    for step in back_fill.steps() {
+        databases[1].query(&format!("{} SETTINGS mutations_sync = 2", step.sql())).await;
+    }
+    assert_everywhere(databases, "FINAL", 61, 256).await;
     for db in databases {
+        assert_eq!(db.query("SELECT sum(tip) FROM $db.sales_order_state_flat").await, "7");
         assert_eq!(db.query("SELECT sum(cents) FROM $db.sales_order_timeline").await, "256");
         assert_eq!(db.query("SELECT sum(Paid) FROM $db.sales_order_event_paid").await, "256");
     }
