@@ -73,12 +73,13 @@ pub async fn create_json_views<T: ClickHouseSink>(db: &Database) {
 /// Each stored column must have what its expression gives in a query, also if an insert brought its values or its mark.
 pub async fn assert_precomputed_as_the_server_would<T: ClickHouseSink>(db: &Database) {
     let schema = SinkSchema::of::<T>(&options(db)).unwrap();
-    for table in [schema.state_events_table(), schema.state_table()] {
-        assert_stored_as_computed(db, table).await;
-    }
+    assert_stored_as_computed(db, schema.state_events_table(), "0").await;
+    // Older servers store the float -0 as 0 in a column that has mostly zeros.
+    let lost_sign = "version() < '26' AND (pair.2, pair.3) = ('[0]', '[-0]')";
+    assert_stored_as_computed(db, schema.state_table(), lost_sign).await;
 }
 
-async fn assert_stored_as_computed(db: &Database, table: &str) {
+async fn assert_stored_as_computed(db: &Database, table: &str, is_excused: &str) {
     let sql = format!(
         "SELECT name, type, default_expression FROM system.columns \
          WHERE database = '$db' AND table = '{table}' AND default_kind = 'MATERIALIZED'"
@@ -89,8 +90,7 @@ async fn assert_stored_as_computed(db: &Database, table: &str) {
         format!("('{name}', toString([{name}]), toString([CAST({expression} AS {ty})]))")
     });
     let pairs = Vec::from_iter(pairs.chain(["('', '', '')".to_owned()])).join(", ");
-    // Older servers store the float -0 as 0 in a column that has mostly zeros.
-    let differs = "pair.2 != pair.3 AND (pair.2, pair.3) != ('[0]', '[-0]')";
+    let differs = format!("pair.2 != pair.3 AND NOT ({is_excused})");
     let wrong = format!("SELECT pair FROM (SELECT arrayJoin([{pairs}]) AS pair FROM $db.{table}) WHERE {differs}");
     assert_eq!(db.query(&wrong).await, "");
 }

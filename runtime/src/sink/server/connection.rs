@@ -29,7 +29,7 @@ const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Past this many bytes, a statement may outgrow the server's default limits on its size.
 const LONG_QUERY: usize = 50_000;
-/// The limit that the sink sets in their place.
+/// The least `max_query_size` for such a statement, and for an `ALTER` of a table with stored columns.
 const MAX_QUERY: usize = 16 << 20;
 
 /// How many seconds the attempts of a statement `ON CLUSTER` wait while one of the servers is down. Each attempt waits
@@ -300,8 +300,10 @@ impl Connection {
         let send = || async {
             let mut query = self.for_one_request(client).query_raw(sql);
             if sql.len() > LONG_QUERY {
-                let limit = MAX_QUERY.max(sql.len() * 2).to_string();
-                query = query.with_setting("max_query_size", &limit).with_setting("max_ast_elements", limit);
+                let limit = sql.len() * 2;
+                query = query
+                    .with_setting("max_query_size", MAX_QUERY.max(limit).to_string())
+                    .with_setting("max_ast_elements", limit.to_string());
             }
             query.fetch_bytes(reply::FORMAT)?.collect().await
         };

@@ -10,6 +10,7 @@ use super::columns::{StoredLevel, StoredView};
 use crate::column::expression;
 use crate::column::mark::is_marked;
 use crate::column::member::Member;
+use crate::column::node::plain_path;
 use crate::column::path::Path;
 use crate::column::table_column::TableColumn;
 use crate::model::ty::Container;
@@ -28,13 +29,18 @@ type Indexed = (usize, Member);
 pub(super) fn share_parses(view: &View, mut stored: StoredView) -> StoredView {
     match Elements::of(&view.source) {
         None => groups(view, "state").iter().for_each(|members| read_object(view, &mut stored, members)),
-        Some(field) if field.container == Container::Array && stored.levels.len() == 1 => {
+        Some(field) if is_plain_list(field) && stored.levels.len() == 1 => {
             let groups = groups(view, "item").into_iter().filter(|members| members[0].1.object == "item");
             groups.for_each(|members| read_list(view, &mut stored, field, &members));
         }
         Some(_) => {}
     }
     stored
+}
+
+/// No insert marks a list inside an enum, so a shared parse of that list would be wasted.
+fn is_plain_list(field: Elements) -> bool {
+    field.container == Container::Array && plain_path(field.parent.nodes, field.field).is_some()
 }
 
 /// The members that can share a parse. No group is empty, or has a key twice.
@@ -67,9 +73,11 @@ fn read_list(view: &View, stored: &mut StoredView, field: Elements, members: &[I
     let Some((required, _)) = members.iter().find(is_required) else { return };
     let has_elements = is_marked(&stored.values[*required].name);
 
-    let path = |json: &str| Path::to_node(json, field.parent.nodes, field.field).arguments();
-    let parse = format!("JSONExtract({}, {})", path("state"), literal(&format!("Array({})", tuple(members))));
-    let elements = |json: &str| format!("JSONExtractArrayRaw({})", path(json));
+    let path = Path::to_node("state", field.parent.nodes, field.field).arguments();
+    let parse = format!("JSONExtract({path}, {})", literal(&format!("Array({})", tuple(members))));
+    let elements = |json: &str| {
+        render(|out| expression::write_elements(out, field.parent.nodes, field.field, field.container, json))
+    };
     let take = |column: &mut TableColumn, shared: String| {
         let is_marked = all(BTreeSet::from([is_marked(&column.name), has_elements.clone()]));
         let own = |own: &str| own.replace(&elements("state"), &elements(&state_unless(&is_marked)));

@@ -46,19 +46,19 @@ impl Precomputed {
 
     /// About how many bytes the columns take for a commit without events or elements.
     pub(in crate::sink::block) fn bytes_per_row(&self) -> usize {
-        self.of_history.iter().map(|(_, stored)| stored.values.len() * size_of::<u64>() + stored.checks.len()).sum()
+        self.of_history.iter().map(|(_, stored)| stored.columns().count() * size_of::<u64>()).sum()
     }
 
     /// The history's columns.
     pub(in crate::sink::block) fn columns(&self, rows: &[Row<'_>]) -> Columns {
-        Columns::of(&Vec::from_iter(&self.of_history), rows)
+        Columns::of(&self.of_history, rows)
     }
 
     /// The [marks](crate::column::mark) of the state table's columns whose JSON is usual in every row. The history has
     /// many of those among its `columns`.
     pub(in crate::sink::block) fn marks(&self, rows: &[Row<'_>], columns: &Columns) -> String {
         let is_open = |(_, stored): &&(View, StoredView)| stored.columns().any(|it| !columns.names.contains(&it.name));
-        let further = Columns::of(&Vec::from_iter(self.of_state.iter().filter(is_open)), rows);
+        let further = Columns::of(self.of_state.iter().filter(is_open), rows);
         let names = self.of_state.iter().flat_map(|(_, stored)| stored.columns()).map(|column| &column.name);
         let usual = names.filter(|name| columns.names.contains(*name) || further.names.contains(*name));
         usual.take(MAX_MARKS).map(|name| mark(name)).collect()
@@ -66,7 +66,7 @@ impl Precomputed {
 }
 
 impl Columns {
-    fn of(views: &[&(View, StoredView)], rows: &[Row<'_>]) -> Self {
+    fn of<'a>(views: impl IntoIterator<Item = &'a (View, StoredView)>, rows: &[Row<'_>]) -> Self {
         let (mut columns, states, events) = (Self::default(), OnceCell::new(), OnceCell::new());
         for (view, stored) in views {
             let items = match view.source.origin {
