@@ -86,8 +86,9 @@ async fn a_mark_holds_only_for_its_own_column_and_its_own_insert() {
     let sink = Sink::connect(proxy.client().with_setting("query_id", "mine"), options(&db)).await.unwrap();
     let inserts = proxy.break_inserts([]);
     sink.write(&[commit("a", &State { count: Count(1), ..State::default() })]).await.unwrap();
-    let marked = inserts.lock().unwrap().last().unwrap().parameter("query_id").unwrap().to_owned();
-    assert!(marked.starts_with("mine"), "{marked}");
+    let id = inserts.lock().unwrap().last().unwrap().parameter("query_id").unwrap().to_owned();
+    // The server still holds a query's id for a moment after its reply.
+    let marked = format!("another{}", id.strip_prefix("mine").unwrap());
 
     for (id, query_id) in [("marked", marked.as_str()), ("plain", "")] {
         let state = r#"{"customer":5,"count":"x","last":[3],"lines":[{}]}"#;
