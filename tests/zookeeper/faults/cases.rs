@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clickhouse_sink::{Follower, Sink};
+use clickhouse_sink::{Follower, Sink, Source};
 use tokio::time::timeout;
 
 use super::pair::{Ddl, Pair, eventually, follow};
@@ -71,6 +71,23 @@ async fn commits_that_only_a_lost_disk_had_are_read_again_and_the_empty_replica_
 
     pair.rejoin(0, &sink).await;
     pair.assert_catches_up(&follower, &store, "once the replica is back").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_balancer_that_favours_an_empty_replica_fails_no_write_and_fakes_no_erasure() {
+    let mut pair = Pair::start(Ddl::ReplicatedDatabase).await;
+    let sink = pair.connect().await;
+    pair.wipe(1);
+    let [sound, empty] = &pair.running.servers;
+    pair.balancer.balance([empty; 20].into_iter().chain([sound]));
+    let store = Store::default();
+    store.append(10);
+    sink.write(store.clone().read(None).await.unwrap().commits()).await.unwrap();
+    pair.assert_views(&store, "beside an empty replica").await;
+
+    pair.balancer.move_to(empty);
+    let error = sink.erase("", "7").await.unwrap_err();
+    assert!(error.is_transient() && error.to_string().contains("lacks the tables"), "{error}");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -13,7 +13,7 @@ use crate::sink::checkpoint::row::LAST_INSERT_SENT;
 use crate::sink::checkpoint::table;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::server::connection::Connection;
-use crate::sink::server::failure::{MISSING_OBJECT, has_code};
+use crate::sink::server::failure::{MISSING_OBJECT, SCHEMA_NOT_THERE, has_code};
 use crate::sink::server::replicas::Reach;
 use crate::sink::write::delivery::Delivery;
 use crate::sink::write::erasures::Selection;
@@ -35,12 +35,19 @@ enum Pass {
 
 /// Fails unless the rows are gone from every replica.
 pub(crate) async fn erase(delivery: &Delivery, selection: Selection) -> Result<()> {
-    if erase_from_running_replicas(delivery, selection).await? == Reach::RunningReplicas {
-        let message = "the rows are erased from every running replica, but a replica is stopped and still has them on \
-                       its disk. It deletes them when it starts: call `erase` again then, to make sure";
-        return Err(Error::new(ErrorKind::Unavailable, message));
-    }
-    Ok(())
+    let message = match erase_from_running_replicas(delivery, selection).await {
+        Ok(Reach::AllReplicas) => return Ok(()),
+        Ok(Reach::RunningReplicas) => "the rows are erased from every running replica, but a replica is stopped and \
+                                       still has them on its disk. It deletes them when it starts: call `erase` again \
+                                       then, to make sure"
+            .to_owned(),
+        Err(error) if delivery.connection.is_replicated() && has_code(&error, SCHEMA_NOT_THERE) => format!(
+            "the replica that answered lacks the tables, so another replica may still have the rows: call `erase` \
+             again once that replica has its tables. {error}"
+        ),
+        Err(error) => return Err(error),
+    };
+    Err(Error::new(ErrorKind::Unavailable, message))
 }
 
 pub(crate) async fn erase_from_running_replicas(delivery: &Delivery, selection: Selection) -> Result<Reach> {
@@ -89,7 +96,9 @@ async fn delete_everywhere(live: &Connection, conditions: &[String], pass: Pass)
 async fn delete_from(connection: &Connection, conditions: &[String], pass: Pass) -> Result<Vec<Reach>> {
     let from_table = async |kind| {
         let (name, mut reaches) = (connection.schema.table_name(kind), Vec::new());
-        if !connection.with_retries(|| connection.has_table(name)).await? {
+        // That one replica lacks a table says nothing about the other replicas.
+        let must_exist = connection.is_replicated() && connection.schema.table_kinds().contains(&kind);
+        if !must_exist && !connection.with_retries(|| connection.has_table(name)).await? {
             return Ok(reaches);
         }
         for condition in conditions {

@@ -1,11 +1,22 @@
 //! Requests to replicas. Behind a load balancer, each request may reach another replica, and any replica may be
 //! stopped, may lag, or may have lost its disk.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
+
 use super::failure::{SCHEMA_NOT_THERE, has_code, is_for_stopped_replicas, is_one_servers_fault, server_error};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sink::random::random_fraction;
 
 /// How many requests it takes to hear from each replica behind a load balancer.
 const REQUESTS_TO_REACH_ALL: usize = 8;
+
+/// How many more requests look for a replica that has the schema. A missing schema is a permanent error, so bad luck
+/// must not be its cause.
+const REQUESTS_TO_FIND_SCHEMA: usize = 24;
+/// The longest pause before each of those. Without random pauses, two tasks can take turns in step with the replicas.
+const PAUSE: Duration = Duration::from_millis(10);
 
 /// Which replicas have carried a change out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +68,12 @@ impl Replicas {
         for _ in 1..self.requests {
             match request().await {
                 Err(error) if is_one_servers_fault(&error) => tracing::debug!(%error, "trying another replica"),
+                outcome => return outcome,
+            }
+        }
+        for _ in 0..if self.requests > 1 { REQUESTS_TO_FIND_SCHEMA } else { 0 } {
+            match request().await {
+                Err(error) if has_code(&error, SCHEMA_NOT_THERE) => sleep(PAUSE.mul_f64(random_fraction())).await,
                 outcome => return outcome,
             }
         }
