@@ -1,7 +1,7 @@
 //! The stored columns for checks.
 
 use super::checked::ROUNDS_FLOATS;
-use crate::column::mark::is_marked;
+use crate::column::insert_mark::is_marked;
 use crate::column::stored::{CHECK, stored_column};
 use crate::column::table_column::TableColumn;
 use crate::sql::condition::{all, unless};
@@ -26,8 +26,8 @@ pub(crate) fn stored_check(name: &str, ty: CheckType, expression: &str) -> Table
     stored_column(CHECK, name, ty.sql().0.to_owned(), expression)
 }
 
-/// A check that the server skips in an insert with its [`mark`](crate::column::mark). It has the name and the values of
-/// the plain check.
+/// A check that the server skips in an insert with its [`mark`](crate::column::insert_mark). It has the name and the
+/// values of the plain check.
 pub(crate) fn skippable_check(name: &str, ty: CheckType, expression: &str, has_floats: bool) -> TableColumn {
     let mut check = stored_check(name, ty, expression);
     // No insert knows how the server parses floats.

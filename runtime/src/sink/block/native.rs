@@ -21,7 +21,7 @@ pub(crate) struct Block {
     pub(crate) bytes: Chain<Bytes, Bytes>,
     /// The names of the stored columns that the block has.
     pub(crate) stored: HashSet<String>,
-    /// The [marks](crate::column::mark) for the insert's query id.
+    /// The [marks](crate::column::insert_mark) for the insert's query id.
     pub(crate) marks: String,
     /// How many of the bytes are the commits' own.
     pub(super) commit_bytes: usize,

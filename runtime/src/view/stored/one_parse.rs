@@ -1,15 +1,15 @@
 //! Lets the state table parse an object or a list once, and not once for each of its stored columns.
 //!
 //! A parse into a tuple differs from a column's own expression on unusual JSON. So a column takes its value from the
-//! tuple only in an insert that has the column's [`mark`](crate::column::mark). The column keeps its name, as its
-//! values are the same.
+//! tuple only in an insert that has the column's [`mark`](crate::column::insert_mark). The column keeps its name,
+//! as its values are the same.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::columns::{StoredLevel, StoredView};
 use crate::column::expression;
-use crate::column::mark::is_marked;
-use crate::column::member::Member;
+use crate::column::insert_mark::is_marked;
+use crate::column::json_member::JsonMember;
 use crate::column::node::plain_path;
 use crate::column::path::Path;
 use crate::column::table_column::TableColumn;
@@ -23,7 +23,7 @@ use crate::view::elements::Elements;
 const MEMBERS_PER_PARSE: usize = 16;
 
 /// A member, and the index of its column in the view.
-type Indexed = (usize, Member);
+type Indexed = (usize, JsonMember);
 
 /// The stored columns of a view of the state table, with fewer parses.
 pub(super) fn share_parses(view: &View, mut stored: StoredView) -> StoredView {
@@ -47,7 +47,7 @@ fn is_plain_list(field: Elements) -> bool {
 fn groups(view: &View, json: &str) -> Vec<Vec<Indexed>> {
     let mut objects = BTreeMap::<_, BTreeMap<_, _>>::new();
     for (index, column) in view.columns().iter().enumerate() {
-        if let Some(member) = Member::of(column, json) {
+        if let Some(member) = JsonMember::of(column, json) {
             objects.entry(member.object.clone()).or_default().insert(member.key, (index, member));
         }
     }

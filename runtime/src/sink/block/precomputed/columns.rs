@@ -5,7 +5,7 @@ use std::collections::HashSet;
 
 use super::items::{Items, Keys, events_of};
 use super::values::Values;
-use crate::column::mark::mark;
+use crate::column::insert_mark::mark;
 use crate::column::table_column::TableColumn;
 use crate::commit::json::scanner;
 use crate::commit::row::borrowed_row::Row;
@@ -54,8 +54,8 @@ impl Precomputed {
         Columns::of(&self.of_history, rows)
     }
 
-    /// The [marks](crate::column::mark) of the state table's columns whose JSON is usual in every row. The history has
-    /// many of those among its `columns`.
+    /// The [marks](crate::column::insert_mark) of the state table's columns whose JSON is usual in every row. The
+    /// history has many of those among its `columns`.
     pub(in crate::sink::block) fn marks(&self, rows: &[Row<'_>], columns: &Columns) -> String {
         let is_open = |(_, stored): &&(View, StoredView)| stored.columns().any(|it| !columns.names.contains(&it.name));
         let further = Columns::of(self.of_state.iter().filter(is_open), rows);

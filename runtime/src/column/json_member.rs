@@ -8,7 +8,7 @@ use crate::model::ty::{ColumnType, Scalar};
 use crate::sql::writer::render;
 
 #[derive(Clone)]
-pub(crate) struct Member {
+pub(crate) struct JsonMember {
     /// The arguments that lead a JSON function to the object.
     pub(crate) object: String,
     /// The member's key and type, as an element of a `Tuple` type.
@@ -19,7 +19,7 @@ pub(crate) struct Member {
     call: String,
 }
 
-impl Member {
+impl JsonMember {
     /// `json` is the SQL for the JSON text. Gives `None` for a column that reads its JSON in any other way.
     pub(crate) fn of(column: &FlatColumn, json: &str) -> Option<Self> {
         let Source::Derived { nodes, first } = column.source else { return None };
