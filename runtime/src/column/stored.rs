@@ -2,7 +2,7 @@
 //!
 //! A view's values and their checks are in separate columns, since a check that threw on insert would fail the writes
 //! of an older release. A name ends in the hash of the column's definition, so a column never changes its meaning. The
-//! hash leaves out the shortcuts for [marked](super::mark) inserts, which change no value.
+//! hash leaves out the shortcuts for [marked](super::insert_mark) inserts, which change no value.
 
 use super::expression;
 use super::flat_column::FlatColumn;
