@@ -148,6 +148,54 @@ async fn with_fixed_times_a_query_reads_its_own_months_and_verify_finds_a_moved_
     assert_each_view_sums_to(&db, 4).await;
 }
 
+/// The writer without the promise stands for a rollback.
+#[tokio::test]
+async fn under_views_with_fixed_times_any_writer_finds_and_replaces_a_commit_that_moved_by_a_day() {
+    let db = Database::new();
+    let earlier = connect::<Flat>(&db).await;
+    connect_with::<Off>(&db, options(&db).fixed_commit_times(true)).await;
+    assert_mentions(earlier.plan().await.unwrap(), &["`fixed_commit_times`", "raise `revision` above 1"]);
+
+    let state = Flat { cents: 7, lines: [Paid { cents: 7 }, Paid { cents: 0 }] };
+    let moved = [Commit::new("a", 1, time() + DAY, &state).unwrap().typed_event(&Paid { cents: 7 }).unwrap()];
+    stop_merges(&db).await;
+    earlier.write(&[Flat::commit("a", 0, 100)]).await.unwrap();
+    earlier.write(&moved).await.unwrap();
+    assert_mentions(earlier.verify(Journal::of(moved.to_vec())).await.unwrap(), &["has two times"]);
+
+    // Mutations run again, and the server merges no parts by itself.
+    for table in ["state_events", "events"] {
+        let alter = format!("ALTER TABLE $db.sales_order_{table}");
+        db.query(&format!("{alter} MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1")).await;
+        db.query(&format!("SYSTEM START MERGES $db.sales_order_{table}")).await;
+    }
+    earlier.replace(&moved).await.unwrap();
+    for rows in ["event_paid", "history_flat", "events FINAL"] {
+        let sql = format!("SELECT count() FROM $db.sales_order_{rows} WHERE commit_time < '2023-11-15'");
+        assert_eq!(db.query(&sql).await, "0", "{rows}");
+    }
+    assert_each_view_sums_to(&db, 7).await;
+    assert!(earlier.verify(Journal::of(moved.to_vec())).await.unwrap().is_intact());
+}
+
+#[tokio::test]
+async fn going_back_at_the_same_revision_changes_no_view_and_the_plan_says_why() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order")]
+    struct Plain {
+        cents: u64,
+    }
+
+    let db = Database::new();
+    connect::<Plain>(&db).await;
+    connect::<All>(&db).await;
+    assert_mentions(
+        connect::<Plain>(&db).await.plan().await.unwrap(),
+        &["a later writer's", "raise `revision` above 0"],
+    );
+    assert_eq!(views_with(&db, "JSON").await, "0");
+}
+
 #[tokio::test]
 async fn the_columns_of_earlier_releases_never_stop_a_start() {
     let db = Database::new();

@@ -12,6 +12,7 @@ use crate::schema::ddl;
 use crate::schema::expected_view::ExpectedView;
 use crate::view::lineage::{FlatLineage, Occasion, ViewAction};
 use crate::view::mark::LiveStatement;
+use crate::view::statement::FIXED_TIME_SETTINGS;
 
 pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let schema = cx.schema;
@@ -35,6 +36,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             }
         }
     }
+    explain_other_writers_views(cx);
     for (name, live) in &cx.server.other_views {
         let is_newer = FlatLineage::parse(&live.comment)
             .definitions()
@@ -50,6 +52,26 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             }
             _ => {}
         }
+    }
+}
+
+/// Says why a change of the struct or of the options has no effect on the views.
+fn explain_other_writers_views(cx: &mut ServerCheck<'_>) {
+    let Some(flat) = cx.server.objects.get(cx.schema.state_flat_view()).filter(|_| cx.is_outdated() && !cx.is_remote)
+    else {
+        return;
+    };
+    let Some(live) = FlatLineage::parse(&flat.comment).definitions().last().copied() else { return };
+    let mut views = cx.server.objects.values().chain(cx.server.other_views.values());
+    let rely_on_fixed_times =
+        !cx.schema.options().fixed_commit_times && views.any(|view| view.select.contains(FIXED_TIME_SETTINGS));
+    let warning = ", and rely on `fixed_commit_times`, which this writer does not promise";
+    if rely_on_fixed_times || live.revision == cx.schema.revision() {
+        cx.findings.remarks.push(format!(
+            "the views are a later writer's{}. To bring back this writer's views, raise `revision` above {}",
+            if rely_on_fixed_times { warning } else { "" },
+            live.revision
+        ));
     }
 }
 

@@ -103,8 +103,9 @@ impl<T> Sink<T> {
     /// before. When it returns, all three tables show these commits and none of their earlier events.
     ///
     /// It is for corrections, and much slower than [`write`](Self::write): where a commit loses events or
-    /// moves to another month, it waits for a mutation. Calling it again is safe. The earlier text stays on disk until
-    /// the server merges its part, so use [`erase`](Self::erase) for text that must be gone.
+    /// moves to another month, it waits for a mutation. With `fixed_commit_times`, it waits for any change of the time.
+    /// Calling it again is safe. The earlier text stays on disk until the server merges its part, so use
+    /// [`erase`](Self::erase) for text that must be gone.
     ///
     /// # Errors
     ///

@@ -33,7 +33,8 @@ pub(crate) const FIXES: &str = "add #[serde(alias)], #[serde(default)] or #[sink
 const FLAT_SETTINGS: &str = " SETTINGS allow_simdjson = 1";
 
 /// With fixed times, all rows of a commit are in one month.
-const FIXED_TIME_SETTINGS: &str = " SETTINGS allow_simdjson = 1, do_not_merge_across_partitions_select_final = 1";
+pub(crate) const FIXED_TIME_SETTINGS: &str =
+    " SETTINGS allow_simdjson = 1, do_not_merge_across_partitions_select_final = 1";
 
 /// A server may ignore a view's settings for a reader with `readonly = 1`.
 const REFUSE_MERGE_WITHIN_MONTHS: &str = " WHERE throwIf(getSetting('do_not_merge_across_partitions_select_final'), \

@@ -2,6 +2,7 @@
 
 pub(crate) mod catch_up;
 pub(crate) mod copy;
+pub(crate) mod fixed_times;
 mod key_range;
 pub(crate) mod keys;
 pub(crate) mod lookup;

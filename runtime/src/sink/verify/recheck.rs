@@ -8,6 +8,7 @@ use super::report::{Fault, Verification};
 use crate::commit::row::digest::{Digest, hash_event, hash_headers, hash_json, hash_texts};
 use crate::error::Result;
 use crate::schema::table::TableKind;
+use crate::sink::fill::fixed_times::has_fixed_times;
 use crate::sink::fill::keys::by_key;
 use crate::sink::server::connection::{Connection, Extent};
 
@@ -44,7 +45,7 @@ pub(super) async fn recheck(
             }
         }
     }
-    if connection.schema.options().fixed_commit_times && connection.schema.options().history {
+    if connection.schema.options().history && has_fixed_times(connection).await? {
         let moved = moved_commits(connection, suspects).await?;
         let moved = HashSet::<_>::from_iter(moved.iter().map(|(tenant, id, version)| (&**tenant, &**id, *version)));
         for (_, faults) in suspects.iter().zip(&mut faults).filter(|(it, _)| moved.contains(&it.key.parts())) {
