@@ -200,3 +200,65 @@ fn a_struct_event_keeps_its_default_and_any_json_in_its_own_fields() {
         &["inside another value"],
     );
 }
+
+#[tokio::test]
+async fn a_variants_name_and_its_alias_may_be_spelled_with_escapes() {
+    #[derive(Serialize, SinkEvent)]
+    #[expect(dead_code)]
+    enum Event {
+        #[serde(alias = "Payé")]
+        Paid { note: Option<String> },
+    }
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "t", aggregate = "a", stored = all, events = Event)]
+    struct State {}
+
+    let mut commit = Commit::new("a", 1, time(), &State {}).unwrap();
+    for key in ["Payé", r"Pay\u00e9", r"P\u0061id"] {
+        let payload = RawValue::from_string(format!(r#"{{ "{key}": {{ "note": "Payé" }} }}"#)).unwrap();
+        commit = commit.event("Payé", 1, &payload).unwrap();
+    }
+    let db = Database::new();
+    write_with_views(&db, &[commit]).await;
+    assert_eq!(rows(&db, "SELECT note FROM $db.t_a_event_paid").await, ["Payé"; 3]);
+}
+
+#[tokio::test]
+async fn a_declared_field_of_an_event_or_an_element_reads_each_form_that_a_commit_accepts() {
+    #[derive(Serialize, SinkField, SinkEvent)]
+    struct Loose {
+        #[sink(as = bool)]
+        flag: Value,
+        #[sink(as = u8)]
+        count: Value,
+        #[sink(as = f64)]
+        share: Value,
+        #[sink(as = rust_decimal::Decimal, scale = 2)]
+        price: Value,
+    }
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "t", aggregate = "a", stored = all, events = Loose)]
+    struct State {
+        #[sink(rows)]
+        items: Vec<Loose>,
+    }
+
+    let forms = json!([true, false, 1, 0, 1.0, "1", "0", "1.0", "1e0"]);
+    let forms = forms.as_array().unwrap();
+    let items = Vec::from_iter(forms.iter().map(|form| {
+        let number = if form.is_boolean() { json!(u8::from(form == true)) } else { form.clone() };
+        Loose { flag: form.clone(), count: form.clone(), share: number.clone(), price: number }
+    }));
+    let state = State { items };
+    let commit = state.items.iter().try_fold(Commit::new("a", 1, time(), &state).unwrap(), Commit::typed_event);
+    let db = Database::new();
+    write_with_views(&db, &[commit.unwrap()]).await;
+    for (view, order) in [("event_loose", "sequence"), ("state_flat__items", "item_index")] {
+        for column in ["flag", "count", "share", "price"] {
+            let read = rows(&db, &format!("SELECT toFloat64({column}) FROM $db.t_a_{view} ORDER BY {order}")).await;
+            assert_eq!(read.concat(), "101011011", "{column} of {view}");
+        }
+    }
+}

@@ -92,7 +92,9 @@ impl Leaf<'_> {
             }
             (Scalar::String, _) if self.is_declared => format!("{kind} != 'Null'"),
             (Scalar::String, _) => format!("{kind} = 'String'"),
-            (Scalar::Bool, _) if self.is_declared => format!("{} IN (0, 1)", self.path.extracted("Nullable(Float64)")),
+            (Scalar::Bool, _) if self.is_declared => {
+                any([format!("{kind} = 'Bool'"), format!("{} IN (0, 1)", self.path.extracted("Nullable(Float64)"))])
+            }
             (Scalar::Bool, _) => format!("{kind} = 'Bool'"),
             (scalar @ (Scalar::Float32 | Scalar::Float64), _) => {
                 // The server prints the float 1e20 as an integer, which it then reads as a string.

@@ -112,8 +112,15 @@ fn with_variant(event: &Event, is_object: bool) -> Option<(String, &'static str)
                 true => format!("JSONType(j, {}) = 'Object'", literal(name)),
                 false => format!("JSONHas(j, {})", literal(name)),
             };
+            // The payload may spell its key with escapes.
+            let with_first_key = format!(
+                "concat({}, replaceRegexpOne(j, {}, ''))",
+                literal(&format!("{{{}", quoted(name))),
+                literal(r#"^[^"]*"(?:[^"\\]|\\.)*""#)
+            );
             let rename = |alias: &&str| {
-                format!(", {}, replaceOne(j, {}, {})", has(alias), literal(&quoted(alias)), literal(&quoted(name)))
+                let anywhere = format!("replaceOne(j, {}, {})", literal(&quoted(alias)), literal(&quoted(name)));
+                format!(", {}, if(JSONLength(j) = 1, {with_first_key}, {anywhere})", has(alias))
             };
             (format!("{}, j{}", has(name), String::from_iter(aliases.iter().map(rename))), *name)
         }
