@@ -36,7 +36,9 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             }
         }
     }
-    explain_other_writers_views(cx);
+    if cx.is_outdated() && !cx.is_remote {
+        explain_other_writers_views(cx);
+    }
     for (name, live) in &cx.server.other_views {
         let is_newer = FlatLineage::parse(&live.comment)
             .definitions()
@@ -57,10 +59,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
 
 /// Says why a change of the struct or of the options has no effect on the views.
 fn explain_other_writers_views(cx: &mut ServerCheck<'_>) {
-    let Some(flat) = cx.server.objects.get(cx.schema.state_flat_view()).filter(|_| cx.is_outdated() && !cx.is_remote)
-    else {
-        return;
-    };
+    let Some(flat) = cx.server.objects.get(cx.schema.state_flat_view()) else { return };
     let Some(live) = FlatLineage::parse(&flat.comment).definitions().last().copied() else { return };
     let mut views = cx.server.objects.values().chain(cx.server.other_views.values());
     let rely_on_fixed_times =

@@ -83,22 +83,28 @@ async fn delete_everywhere(live: &Connection, conditions: &[String], pass: Pass)
     let mut reaches = Vec::new();
     // The staging tables of any rebuild come first, as their swap would bring the rows back.
     for staging in live.with_retries(|| staging::existing(live, None)).await? {
-        match delete_from(&staging, conditions, pass).await {
+        match delete_from(&staging, &[], conditions, pass).await {
             // The rebuild has ended meanwhile, so its rows are in the live tables.
             Err(error) if has_code(&error, MISSING_OBJECT) => {}
             outcome => reaches.extend(outcome?),
         }
     }
-    reaches.extend(delete_from(live, conditions, pass).await?);
+    // That one replica lacks a live table says nothing about the other replicas.
+    let required = if live.is_replicated() { live.schema.table_kinds() } else { &[] };
+    reaches.extend(delete_from(live, required, conditions, pass).await?);
     Ok(reaches.into_iter().min())
 }
 
-async fn delete_from(connection: &Connection, conditions: &[String], pass: Pass) -> Result<Vec<Reach>> {
+/// Skips a table that is missing, unless the table is `required`.
+async fn delete_from(
+    connection: &Connection,
+    required: &[TableKind],
+    conditions: &[String],
+    pass: Pass,
+) -> Result<Vec<Reach>> {
     let from_table = async |kind| {
         let (name, mut reaches) = (connection.schema.table_name(kind), Vec::new());
-        // That one replica lacks a table says nothing about the other replicas.
-        let must_exist = connection.is_replicated() && connection.schema.table_kinds().contains(&kind);
-        if !must_exist && !connection.with_retries(|| connection.has_table(name)).await? {
+        if !required.contains(&kind) && !connection.with_retries(|| connection.has_table(name)).await? {
             return Ok(reaches);
         }
         for condition in conditions {

@@ -65,14 +65,12 @@ impl Replicas {
     /// Sends a request again at once if another replica might carry it out. Without this, one broken replica would
     /// fail nearly every task that takes several requests.
     pub(super) async fn fail_over<T, F: Future<Output = Result<T>>>(self, request: impl Fn() -> F) -> Result<T> {
-        for _ in 1..self.requests {
+        let to_find_schema = if self.requests > 1 { self.requests + REQUESTS_TO_FIND_SCHEMA } else { 1 };
+        for sent in 1..to_find_schema {
             match request().await {
-                Err(error) if is_one_servers_fault(&error) => tracing::debug!(%error, "trying another replica"),
-                outcome => return outcome,
-            }
-        }
-        for _ in 0..if self.requests > 1 { REQUESTS_TO_FIND_SCHEMA } else { 0 } {
-            match request().await {
+                Err(error) if sent < self.requests && is_one_servers_fault(&error) => {
+                    tracing::debug!(%error, "trying another replica");
+                }
                 Err(error) if has_code(&error, SCHEMA_NOT_THERE) => sleep(PAUSE.mul_f64(random_fraction())).await,
                 outcome => return outcome,
             }
