@@ -1,5 +1,6 @@
 //! One fault at a time, with what the follower must do meanwhile.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use clickhouse_sink::{Follower, Sink, Source};
@@ -88,6 +89,32 @@ async fn a_balancer_that_favours_an_empty_replica_fails_no_write_and_fakes_no_er
     pair.balancer.move_to(empty);
     let error = sink.erase("", "7").await.unwrap_err();
     assert!(error.is_transient() && error.to_string().contains("lacks the tables"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_erasure_reaches_what_is_left_of_a_rebuilds_tables() {
+    let (mut pair, sink, mut store, follower) = loaded(Ddl::ReplicatedDatabase).await;
+    follower.shutdown().await.unwrap();
+    pair.stall_fetches(1).await;
+    store.generation += 1;
+    let follower = follow(&sink, &store);
+    assert_waits_for_a_replica(&follower).await;
+    follower.shutdown().await.unwrap();
+    pair.resume_fetches(1).await;
+
+    let db = &pair.databases[0];
+    let state = db.query("SHOW TABLES FROM $db LIKE 'rebuild%state'").await;
+    db.query(&format!("SYSTEM SYNC REPLICA $db.{state}")).await;
+    db.query(&format!("DROP TABLE $db.{state}_events")).await;
+    let rows = format!("SELECT count() FROM $db.{state} FINAL WHERE aggregate_id = '7'");
+    assert_eq!(db.query(&rows).await, "1");
+
+    db.query(&format!("SYSTEM STOP MERGES $db.{state}")).await;
+    let mut erasure = pin!(sink.erase("", "7"));
+    assert!(timeout(Duration::from_secs(8), &mut erasure).await.is_err(), "the erasure has left a row");
+    db.query(&format!("SYSTEM START MERGES $db.{state}")).await;
+    erasure.await.unwrap();
+    assert_eq!(db.query(&rows).await, "0");
 }
 
 #[tokio::test(flavor = "multi_thread")]
