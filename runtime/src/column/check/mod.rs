@@ -5,6 +5,7 @@
 
 pub(crate) mod checked;
 mod default;
+mod enums;
 pub(crate) mod floats;
 pub(crate) mod known_keys;
 pub(crate) mod payload;

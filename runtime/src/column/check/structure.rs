@@ -1,12 +1,15 @@
 //! Follows the keys and variants that lead to a column, and says at each step what serde makes of a stored row.
+//!
+//! Each step of the walk takes a node, and returns the SQL for whether the column can read the row from that node down.
+//! The steps call each other from the scope's first node to the column's own: `value`, then `field` for each field of a
+//! struct on the way, then `value` for that field, and so on. [`enums`](super::enums) has the steps for variants.
 
 use super::default::{DefaultRow, default_row};
 use super::floats::MarkedCopy;
 use super::payload::Payload;
-use super::value::{Leaf, is_one_of};
+use super::value::Leaf;
 use crate::column::node::{Content, Node, children, in_each_variant};
 use crate::column::path::Path;
-use crate::column::scalar::JsonValue;
 use crate::model::shape::Form;
 use crate::model::ty::{ColumnType, Container, Scalar};
 use crate::sql::condition::{FALSE, TRUE, all, any, only_if, unless};
@@ -42,75 +45,97 @@ pub(super) struct Fallback {
 pub(super) fn reading(nodes: &[Node], first: usize, row: StoredRow<'_>, is_blank: &str) -> Reading {
     let targets = Vec::from_iter(in_each_variant(nodes, first));
     let is_empty_event = row.payload.map_or(FALSE.to_owned(), Payload::is_empty);
-    let within = Within { selection: TRUE.to_owned(), is_optional: false, is_empty_event: is_empty_event.clone() };
+    let within = Within { is_selected: TRUE.to_owned(), is_optional: false, is_empty_event: is_empty_event.clone() };
     let mut walk = Walk { nodes, targets: &targets, row, is_blank, defaults: Some(Vec::new()) };
     let is_readable = any([walk.value(nodes[first].scope, &within), is_empty_event]);
     let mut defaults = walk.defaults.unwrap_or_default();
     let Some(payload) = row.payload else { return Reading { is_readable, defaults } };
 
-    if matches!(
+    // A column that reads the whole payload as text would otherwise take a bare variant's name for the value.
+    let reads_whole_payload = matches!(
         nodes[first],
         Node { key: None, column: Some((ColumnType { scalar: Scalar::String, .. }, Form::Plain)), .. }
-    ) {
+    );
+    if reads_whole_payload {
         defaults.push(Fallback { condition: payload.is_unit_variant(), json: literal("null") });
     }
     Reading { is_readable: all([is_readable, format!("NOT {}", payload.has_unknown_variant())]), defaults }
 }
 
-struct Walk<'a> {
-    nodes: &'a [Node],
+pub(super) struct Walk<'a> {
+    pub(super) nodes: &'a [Node],
     /// The column's node in each variant.
     targets: &'a [usize],
-    row: StoredRow<'a>,
-    is_blank: &'a str,
+    pub(super) row: StoredRow<'a>,
+    pub(super) is_blank: &'a str,
     /// The defaults that were found so far. It is `None` in the walk of a default's own JSON.
     defaults: Option<Vec<Fallback>>,
 }
 
 /// What a node inherits from the nodes around it.
 #[derive(Clone)]
-struct Within {
+pub(super) struct Within {
     /// The condition under which serde reads this part of the type.
-    selection: String,
+    is_selected: String,
     /// Inside a flattened `Option`, which serde reads as `None` if a key is missing.
-    is_optional: bool,
+    pub(super) is_optional: bool,
     /// The condition under which the payload has no content. It is [`FALSE`] except for an event's own fields.
     is_empty_event: String,
 }
 
 impl Within {
-    fn and(&self, condition: &str) -> Self {
-        Self { selection: all([&self.selection, condition]), ..self.clone() }
+    /// For a part of the type that serde reads only under this further condition.
+    pub(super) fn only_if(&self, condition: &str) -> Self {
+        Self { is_selected: all([&self.is_selected, condition]), ..self.clone() }
+    }
+
+    fn without_empty_event(&self) -> Self {
+        Self { is_empty_event: FALSE.to_owned(), ..self.clone() }
     }
 }
 
 impl<'a> Walk<'a> {
     /// Whether the node has a value, and the column can read that value.
-    fn value(&mut self, index: usize, within: &Within) -> String {
-        let node = &self.nodes[index];
-        let is_flattened_option = node.optional && node.accepts_null && node.key.is_none();
-        let mut inside = within.and(&unless(!is_flattened_option, self.is_written(index)));
-        inside.is_optional |= is_flattened_option;
-        if node.key.is_some() || node.accepts_null || !matches!(node.content, Content::Fields) {
-            // An empty payload is `None` for an `Option`, and has no inner object that could lack a key.
-            let is_empty_event = std::mem::replace(&mut inside.is_empty_event, FALSE.to_owned());
-            inside =
-                inside.and(&unless(is_empty_event == FALSE || node.key.is_some(), format!("NOT {is_empty_event}")));
-        }
-        let is_readable = match node.content {
+    pub(super) fn value(&mut self, index: usize, within: &Within) -> String {
+        let inside = self.inside(index, within);
+        let is_readable = match self.nodes[index].content {
             _ if self.targets.contains(&index) => self.leaf(index),
-            Content::Variants => self.variants(index, &inside),
-            Content::UntaggedVariants => self.untagged_variants(index, &inside),
-            _ => any(self.children_on_the_way(index).into_iter().map(|child| self.field(child, &inside))),
+            Content::Variants => self.tagged_enum(index, &inside),
+            Content::UntaggedVariants => self.untagged_enum(index, &inside),
+            _ => self.fields(index, &inside),
         };
+        any([is_readable, self.is_accepted_null(index), self.is_absent_enum(index, &inside)])
+    }
+
+    /// What this node's children inherit.
+    fn inside(&self, index: usize, within: &Within) -> Within {
+        let (node, mut inside) = (&self.nodes[index], within.clone());
+        let is_flattened_option = node.optional && node.accepts_null && node.key.is_none();
+        if is_flattened_option {
+            inside = Within { is_optional: true, ..inside.only_if(&self.has_required_keys(index)) };
+        }
+        match (node.key, node.content) {
+            // An empty payload has no inner object that could lack a key.
+            (Some(_), _) => inside.without_empty_event(),
+            // These are the event's own fields, all of which an empty payload lacks.
+            (None, Content::Fields) if !node.accepts_null => inside,
+            _ if within.is_empty_event == FALSE => inside,
+            // An empty payload is `None` for an `Option`, so serde reads nothing inside.
+            _ => inside.without_empty_event().only_if(&format!("NOT {}", within.is_empty_event)),
+        }
+    }
+
+    /// Whether the node is `null`, and may be.
+    fn is_accepted_null(&self, index: usize) -> String {
+        let node = &self.nodes[index];
         // A function behind `as` may write `null` for any field, and a commit accepts that for a Nullable column.
         let is_nullable = self.nodes[self.targets[0]].column.is_none_or(|(ty, _)| !ty.reads_zero_if_missing());
         let is_null = format!("JSONExtractRaw({}) = 'null'", self.path(index).arguments());
-        let accepts_null = node.accepts_null || node.declared && is_nullable;
-        any([is_readable, only_if(accepts_null, is_null), self.is_absent_enum(index, &inside)])
+        only_if(node.accepts_null || node.declared && is_nullable, is_null)
     }
 
-    fn leaf(&self, index: usize) -> String {
+    /// Whether the node's own JSON is of the kind that its column or its `rows` view reads.
+    pub(super) fn leaf(&self, index: usize) -> String {
         let node = &self.nodes[index];
         let Some((ty, form)) = node.column else {
             let kind = if node.container() == Container::Map { "Object" } else { "Array" };
@@ -119,6 +144,12 @@ impl<'a> Walk<'a> {
         let (path, ty) =
             (Path { wrapper: node.wrapper, ..self.path(index) }, ColumnType { low_cardinality: false, ..ty });
         Leaf { path, ty, form, is_declared: node.declared, marked: self.row.marked }.holds()
+    }
+
+    /// Whether the column can read through any field of this struct.
+    fn fields(&mut self, index: usize, within: &Within) -> String {
+        let on_the_way = Vec::from_iter(children(self.nodes, index).filter(|&child| self.leads_to_column(child)));
+        any(on_the_way.into_iter().map(|child| self.field(child, within)))
     }
 
     /// Whether the column can read a struct's field, be it there or not.
@@ -137,95 +168,37 @@ impl<'a> Walk<'a> {
         any([all([is_readable, unless(!node.is_position, has_parent)]), all([is_missing, may_be_missing])])
     }
 
-    /// Whether the column can read a row that lacks the field. Records the field's default.
+    /// Whether the column can read a row that lacks the field.
     fn if_missing(&mut self, index: usize, is_missing: &str, within: &Within) -> String {
         let node = &self.nodes[index];
         let target = self.targets.iter().find(|target| (index..node.end).contains(target));
         let default = target.filter(|_| self.defaults.is_some()).map(|&target| default_row(self.nodes, index, target));
         let reads_default = match default {
-            Some(DefaultRow::Varies) => return only_if(within.is_optional, format!("NOT {}", within.selection)),
+            // No SQL can give such a default. The row is readable only if serde reads an `Option` around it as `None`.
+            Some(DefaultRow::Varies) => return only_if(within.is_optional, format!("NOT {}", within.is_selected)),
             Some(DefaultRow::Unknown) | None => FALSE.to_owned(),
-            Some(DefaultRow::Fixed(json)) => {
-                let json = literal(&json);
-                let marked = &MarkedCopy::of(&json);
-                let fallback = Fallback { condition: all([is_missing, &within.selection]), json: json.clone() };
-                self.defaults.get_or_insert_default().push(fallback);
-                let row = StoredRow { json: &json, marked, has_known_keys: FALSE, payload: None };
-                Walk { row, is_blank: TRUE, defaults: None, ..*self }
-                    .value(index, &Within { is_empty_event: FALSE.to_owned(), ..within.clone() })
-            }
+            Some(DefaultRow::Fixed(json)) => self.fall_back(index, &literal(&json), is_missing, within),
         };
         let was_added_later = only_if(node.default.is_none(), self.row.has_known_keys);
         unless(node.accepts_null || node.optional || within.is_optional, any([reads_default, was_added_later]))
     }
 
-    /// Whether the row has a variant without the column, or a variant from which the column can read.
-    fn variants(&mut self, index: usize, within: &Within) -> String {
-        let nodes = self.nodes;
-        let Some((ty, form @ (Form::Tag(_, known) | Form::Variant(known) | Form::FlattenedVariant(known)))) =
-            nodes[index].column
-        else {
-            return FALSE.to_owned();
-        };
-        let name = JsonValue { path: self.path(index), ty: ColumnType { low_cardinality: false, ..ty } }.sql(form);
-        let (with_column, without): (Vec<_>, Vec<_>) =
-            children(nodes, index).zip(known.iter().copied()).partition(|(child, _)| self.is_on_the_way(*child));
-        let names =
-            |variants: &[(usize, &'static [&'static str])]| Vec::from_iter(variants.iter().map(|variant| variant.1));
-        let is_other = if nodes[index].declared {
-            // The enum in `as` need not list every variant.
-            all([self.leaf(index), format!("NOT {}", is_one_of(&name, &names(&with_column)))])
-        } else {
-            is_one_of(&name, &names(&without))
-        };
-        let readable = with_column.into_iter().map(|(child, names)| {
-            let is_selected = nodes[child].tag.map_or(TRUE.to_owned(), |(tag, _)| {
-                let tag = format!("JSONExtract({}, {}, 'String')", self.path(index).arguments(), literal(tag));
-                is_one_of(&tag, &[names])
-            });
-            let is_readable = self.value(child, &within.and(&is_selected));
-            all([is_selected, is_readable])
-        });
-        any([is_other].into_iter().chain(readable))
-    }
-
-    /// Serde takes the first variant that can read the row. The keys tell which variants could.
-    fn untagged_variants(&mut self, index: usize, within: &Within) -> String {
-        let readable = children(self.nodes, index).map(|child| match self.is_on_the_way(child) {
-            true => self.value(child, &within.and(&self.is_written(child))),
-            false if child + 1 == self.nodes[child].end && matches!(self.nodes[child].content, Content::Fields) => {
-                format!("JSONExtractRaw({}) IN ('null', '{{}}')", self.path(child).arguments())
-            }
-            false => all([self.is_blank, &any([&all(self.required_keys(child)), self.row.has_known_keys])]),
-        });
-        any(readable)
-    }
-
-    /// Whether the row lacks a flattened enum that it may lack.
-    fn is_absent_enum(&self, index: usize, within: &Within) -> String {
-        let (node, path) = (&self.nodes[index], self.path(index));
-        let is_absent = match node.column.filter(|_| node.key.is_none() && node.container() == Container::None) {
-            Some((_, Form::Tag(tag, _))) => format!("NOT JSONHas({}, {})", path.arguments(), literal(tag)),
-            Some((_, form @ Form::FlattenedVariant(_))) => {
-                format!("{} = ''", JsonValue { path, ty: ColumnType::new(Scalar::String) }.sql(form))
-            }
-            _ => return FALSE.to_owned(),
-        };
-        all([
-            is_absent,
-            format!("{} = 'Object'", path.json_type()),
-            unless(within.is_optional, self.row.has_known_keys),
-        ])
+    /// Records a field's default, and says whether the column can read the default's own JSON.
+    fn fall_back(&mut self, index: usize, json: &str, is_missing: &str, within: &Within) -> String {
+        let fallback = Fallback { condition: all([is_missing, &within.is_selected]), json: json.to_owned() };
+        self.defaults.get_or_insert_default().push(fallback);
+        let row = StoredRow { json, marked: &MarkedCopy::of(json), has_known_keys: FALSE, payload: None };
+        Walk { row, is_blank: TRUE, defaults: None, ..*self }.value(index, &within.without_empty_event())
     }
 
     /// Whether the keys show that the row has this struct, which has no key or tag of its own.
-    fn is_written(&self, index: usize) -> String {
+    pub(super) fn has_required_keys(&self, index: usize) -> String {
         let required = self.required_keys(index);
         only_if(!required.is_empty(), all(required))
     }
 
     /// For each required key of a struct, whether the row has that key.
-    fn required_keys(&self, index: usize) -> Vec<String> {
+    pub(super) fn required_keys(&self, index: usize) -> Vec<String> {
         let nodes = self.nodes;
         let required = children(nodes, index).filter(|&child| nodes[child].is_read() && nodes[child].is_required());
         Vec::from_iter(required.flat_map(|child| match (nodes[child].key, nodes[child].content) {
@@ -235,15 +208,12 @@ impl<'a> Walk<'a> {
         }))
     }
 
-    fn children_on_the_way(&self, index: usize) -> Vec<usize> {
-        children(self.nodes, index).filter(|&child| self.is_on_the_way(child)).collect()
-    }
-
-    fn is_on_the_way(&self, index: usize) -> bool {
+    /// Whether the column is at or below this node.
+    pub(super) fn leads_to_column(&self, index: usize) -> bool {
         self.targets.iter().any(|target| (index..self.nodes[index].end).contains(target))
     }
 
-    fn path(&self, index: usize) -> Path<'a> {
+    pub(super) fn path(&self, index: usize) -> Path<'a> {
         Path::to_node(self.row.json, self.nodes, index)
     }
 }
