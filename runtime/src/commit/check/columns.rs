@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::omit::omit_from_copies;
-use super::value::{Rounding, describe_invalid, has_own_form, is_valid, round_decimal};
+use super::value::{Rounding, Value, describe_invalid, has_own_form, round_decimal};
 use super::walk::{Absence, Field, Finding, look_alike, walk};
 use crate::column::node::{Content, Node, ROOT, name};
 use crate::commit::json::edit::{self, Edit};
@@ -36,10 +36,11 @@ pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expect
     walk(nodes, root, json, |finding| {
         let cause = match finding {
             _ if refusal.is_some() => return,
-            Finding::Value { node, value, is_ambiguous } => {
+            Finding::Element { .. } | Finding::Unusual { .. } => return,
+            Finding::Value { node, json: value, value: read, is_ambiguous } => {
                 let at = scanner::offset(json, value);
                 kept.extend((!omits.is_empty()).then_some(at));
-                match check_value(nodes, node, value, is_ambiguous) {
+                match check_value(nodes, node, value, read.as_ref(), is_ambiguous) {
                     Ok(text) => return edits.extend(text.map(|text| Edit { range: at..at + value.len(), text })),
                     Err(cause) => Some(cause),
                 }
@@ -68,13 +69,21 @@ pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expect
     Ok(())
 }
 
-/// Returns the text to write in the value's place, if it needs correcting.
+/// `read` is what the column reads from the value. Returns the text to write in the value's place, if it needs correcting.
 #[inline]
-fn check_value(nodes: &[Node], index: usize, value: &str, is_ambiguous: bool) -> Result<Option<String>, String> {
+fn check_value(
+    nodes: &[Node],
+    index: usize,
+    value: &str,
+    read: Option<&Value<'_>>,
+    is_ambiguous: bool,
+) -> Result<Option<String>, String> {
     let node = &nodes[index];
     let Some((ty, form)) = node.column else { return Ok(None) };
-    let is_valid =
-        is_valid(ty, form, value) && (value == "null" || !node.is_strict() || has_own_form(ty.scalar, value));
+    let is_valid = match read {
+        Some(Value::Unusual) => !node.is_strict() || has_own_form(ty.scalar, value),
+        usual => usual.is_some(),
+    };
     if !is_valid {
         // A Rust time can be outside its column's range, and an `as` can be wrong. Any other invalid value in an
         // untagged enum more likely belongs to another variant.

@@ -3,6 +3,6 @@
 pub(crate) mod columns;
 pub(crate) mod event;
 mod omit;
-pub(crate) mod times;
+mod times;
 pub(crate) mod value;
 pub(crate) mod walk;

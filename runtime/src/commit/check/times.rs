@@ -1,24 +1,61 @@
-//! Whether a JSON value is a date or timestamp that its column can hold.
+//! What a column reads from a date or a timestamp, if the column can hold the value.
 
 use crate::commit::json::scanner;
 use crate::model::calendar::{SECONDS_PER_DAY, month_start, new_year};
 use crate::model::shape::Form;
 
-pub(crate) fn is_date(value: &str, form: Form) -> bool {
-    match (scanner::string(value), form) {
-        (Some(text), _) => date(text.as_bytes()).is_some_and(|(_, rest)| rest.is_empty()),
-        (None, Form::TimeCrate) => {
-            serde_json::from_str(value).is_ok_and(|[year, day]: [i64; 2]| ordinal_date(year, day).is_some())
-        }
-        _ => false,
+/// A time that its column holds.
+pub(super) enum Time {
+    /// In the column's unit, since 1970. Every server reads the time's form alike.
+    Usual(i64),
+    Unusual,
+}
+
+impl Time {
+    /// `units` gives the time in the column's unit, if the time has a usual form.
+    #[inline]
+    fn of(seconds: i64, units: impl FnOnce() -> Option<i64>) -> Self {
+        // Older servers misread some times outside these years.
+        let is_usual = (0..new_year(2262) * SECONDS_PER_DAY).contains(&seconds);
+        is_usual.then(units).flatten().map_or(Self::Unusual, Self::Usual)
     }
 }
 
-pub(crate) fn is_timestamp(value: &str, form: Form, precision: u8) -> bool {
+pub(super) fn read_date(json: &str, form: Form) -> Option<Time> {
+    match (scanner::string(json), form) {
+        (Some(text), _) => {
+            let (day, []) = date(text.as_bytes())? else { return None };
+            Some(Time::of(day * SECONDS_PER_DAY, || matches!(form, Form::Plain).then_some(day)))
+        }
+        (None, Form::TimeCrate) => {
+            let [year, day]: [i64; 2] = serde_json::from_str(json).ok()?;
+            ordinal_date(year, day).map(|_| Time::Unusual)
+        }
+        _ => None,
+    }
+}
+
+pub(super) fn read_timestamp(json: &str, form: Form, precision: u8) -> Option<Time> {
     // With more than six digits, 64 bits do not span all years.
     let [first, end] =
         if precision > 6 { [1678, 2262] } else { [1, 10_000] }.map(|year| new_year(year) * SECONDS_PER_DAY);
-    seconds(value, form).is_some_and(|seconds| (first..end).contains(&seconds))
+    let seconds = seconds(json, form).filter(|seconds| (first..end).contains(seconds))?;
+    Some(Time::of(seconds, || match form {
+        Form::UnixSeconds | Form::UnixMillis | Form::UnixMicros => integer(json),
+        Form::Plain => Some(seconds * 10_i64.pow(precision.into()) + fraction(json, precision)?),
+        _ => None,
+    }))
+}
+
+/// The fraction of a second in a valid timestamp's JSON, cut to this many digits. It is `None` for a leap second, for
+/// more than nine digits, and for a string with escapes.
+fn fraction(json: &str, precision: u8) -> Option<i64> {
+    let after_minute = json.get(r#""2023-11-14T22:13:"#.len()..).filter(|_| !json.contains('\\'))?;
+    let after_second = after_minute.get(2..).filter(|_| !after_minute.starts_with("60"))?;
+    let Some(rest) = after_second.strip_prefix('.') else { return Some(0) };
+    let digits = &rest[..rest.bytes().take_while(u8::is_ascii_digit).count()];
+    let nanos = integer(digits)?.checked_mul(10_i64.pow(9_u32.checked_sub(digits.len() as u32)?))?;
+    Some(nanos / 10_i64.pow(9 - u32::from(precision)))
 }
 
 fn seconds(value: &str, form: Form) -> Option<i64> {
@@ -54,7 +91,7 @@ fn ordinal_date(year: i64, day: i64) -> Option<i64> {
 }
 
 /// Parses a date such as `2023-11-14`. Returns its days since 1970, and the text after the date.
-pub(crate) fn date(text: &[u8]) -> Option<(i64, &[u8])> {
+fn date(text: &[u8]) -> Option<(i64, &[u8])> {
     let &[a, b, c, d, b'-', e, f, b'-', g, h, ref rest @ ..] = text else { return None };
     let (year, month, day) = (pair(a, b)? * 100 + pair(c, d)?, pair(e, f)? as usize, pair(g, h)?);
     if year == 0 || !(1..=12).contains(&month) {
@@ -65,7 +102,7 @@ pub(crate) fn date(text: &[u8]) -> Option<(i64, &[u8])> {
 }
 
 /// The whole seconds since 1970.
-pub(crate) fn timestamp(text: &[u8], form: Form) -> Option<i64> {
+fn timestamp(text: &[u8], form: Form) -> Option<i64> {
     let (day, &[b'T' | b' ', a, b, b':', c, d, b':', e, f, ref rest @ ..]) = date(text)? else { return None };
     let (hour, minute, second) = (pair(a, b)?, pair(c, d)?, pair(e, f)?);
     let zone = match rest {

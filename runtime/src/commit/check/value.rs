@@ -1,4 +1,6 @@
-//! Whether a column reads one JSON value as it was meant.
+//! What a column reads from one JSON value, if it reads the value as it was meant.
+
+use std::borrow::Cow;
 
 use super::times;
 use crate::commit::json::scanner;
@@ -9,31 +11,108 @@ use crate::model::ty::{ColumnType, Scalar, is_wide};
 /// Every whole number up to this has a double of its own.
 const MAX_EXACT_DOUBLE: f64 = (1u64 << 53) as f64;
 
-/// Whether the column reads the value exactly, and the value is of the column's kind. For
-/// [`Form::Tag`], the value is the tag's.
+/// A value that its column reads exactly. All but [`Unusual`](Self::Unusual) are the *usual* forms, which every server
+/// reads alike. The check of a commit needs no more than that, so a form that is costly to convert stays text.
+#[cfg_attr(not(feature = "client"), expect(dead_code))]
+pub(crate) enum Value<'a> {
+    Null,
+    /// A JSON string, with its quotes.
+    String(&'a str),
+    /// The current name of a variant.
+    Variant(Cow<'a, str>),
+    /// An integer or a `bool`; or a decimal, a date or a timestamp, in the unit of its column.
+    Integer(i128),
+    /// A JSON number.
+    Float(&'a str),
+    /// 32 hex digits, with or without hyphens.
+    Uuid(Cow<'a, str>),
+    /// Any other form that the column's SQL converts.
+    Unusual,
+}
+
+/// `None` unless the column reads the value exactly, and the value is of the column's kind. For [`Form::Tag`], the
+/// value is the tag's.
 #[inline]
-pub(crate) fn is_valid(ty: ColumnType, form: Form, value: &str) -> bool {
-    if value == "null" {
-        return ty.nullable;
+pub(crate) fn read(ty: ColumnType, form: Form, json: &str) -> Option<Value<'_>> {
+    if json == "null" {
+        return ty.nullable.then_some(Value::Null);
     }
+    let unusual = |is_valid: bool| is_valid.then_some(Value::Unusual);
+    let usual_if_plain = |value| if matches!(form, Form::Plain) { value } else { Value::Unusual };
     match (ty.scalar, form) {
-        (Scalar::String, Form::Tag(_, variants)) => {
-            scanner::string(value).is_some_and(|name| is_variant(variants, &name))
+        (Scalar::String, Form::Tag(_, variants) | Form::Variant(variants)) if json.starts_with('"') => {
+            variant(variants, scanner::string(json)?)
         }
+        (Scalar::String, Form::Tag(..)) => None,
         (Scalar::String, Form::Variant(variants) | Form::FlattenedVariant(variants)) => {
-            scanner::string(value).or_else(|| scanner::first_key(value)).is_some_and(|name| is_variant(variants, &name))
+            unusual(variant(variants, scanner::string(json).or_else(|| scanner::first_key(json))?).is_some())
         }
-        (_, Form::Number) => is_fraction(Scalar::Float64, value),
-        (_, Form::TimeDelta) => serde_json::from_str::<(i64, i32)>(value).is_ok(),
-        (_, Form::TimeOfDay) if value.starts_with('[') => serde_json::from_str::<(u8, u8, u8, u32)>(value).is_ok(),
-        (Scalar::String, _) => value.starts_with('"'),
-        (Scalar::Date32, _) => times::is_date(value, form),
-        (Scalar::DateTime64(precision), _) => times::is_timestamp(value, form, precision),
-        (Scalar::Uuid, _) => scanner::string(value).is_some_and(|text| is_uuid(&text)),
-        (Scalar::Float32 | Scalar::Float64 | Scalar::Decimal(_), _) => is_fraction(ty.scalar, value),
-        (Scalar::Bool, _) if matches!(value, "true" | "false") => true,
-        (scalar, _) => is_in_range(scalar, value) || is_integer_in_another_form(scalar, value),
+        (_, Form::Number) => unusual(is_fraction(Scalar::Float64, json)),
+        (_, Form::TimeDelta) => unusual(serde_json::from_str::<(i64, i32)>(json).is_ok()),
+        (_, Form::TimeOfDay) if json.starts_with('[') => {
+            unusual(serde_json::from_str::<(u8, u8, u8, u32)>(json).is_ok())
+        }
+        (Scalar::String, _) => json.starts_with('"').then(|| usual_if_plain(Value::String(json))),
+        (Scalar::Date32, _) => times::read_date(json, form).map(Value::from),
+        (Scalar::DateTime64(precision), _) => times::read_timestamp(json, form, precision).map(Value::from),
+        (Scalar::Uuid, _) => scanner::string(json).filter(|text| is_uuid(text)).map(Value::Uuid).map(usual_if_plain),
+        (Scalar::Float32 | Scalar::Float64, _) if json.starts_with('"') => unusual(is_fraction(ty.scalar, json)),
+        (Scalar::Float32 | Scalar::Float64, _) => {
+            is_fraction(ty.scalar, json).then(|| usual_if_plain(Value::Float(json)))
+        }
+        (Scalar::Decimal(scale), _) => match usual_decimal(json, scale) {
+            Some(units) => Some(usual_if_plain(Value::Integer(units))),
+            None => unusual(is_fraction(ty.scalar, json)),
+        },
+        (scalar, _) => match usual_integer(scalar, json) {
+            Some(number) => Some(usual_if_plain(Value::Integer(number))),
+            None => unusual(is_in_range(scalar, json) || is_integer_in_another_form(scalar, json)),
+        },
     }
+}
+
+impl From<times::Time> for Value<'_> {
+    fn from(time: times::Time) -> Self {
+        if let times::Time::Usual(units) = time { Self::Integer(units.into()) } else { Self::Unusual }
+    }
+}
+
+#[inline]
+fn variant<'a>(variants: Variants, name: Cow<'a, str>) -> Option<Value<'a>> {
+    let names = variants.iter().find(|names| names.contains(&&*name))?;
+    Some(if names[0] == name { Value::Variant(name) } else { Value::Unusual })
+}
+
+/// `true` or `false` for a `bool`, and otherwise a JSON integer of at most 64 bits that the column holds.
+#[inline]
+fn usual_integer(scalar: Scalar, json: &str) -> Option<i128> {
+    Some(match scalar {
+        Scalar::Bool => json.parse::<bool>().ok()?.into(),
+        Scalar::Int8 => json.parse::<i8>().ok()?.into(),
+        Scalar::Int16 => json.parse::<i16>().ok()?.into(),
+        Scalar::Int32 => json.parse::<i32>().ok()?.into(),
+        Scalar::Int64 | Scalar::Int128 => json.parse::<i64>().ok()?.into(),
+        Scalar::UInt8 => json.parse::<u8>().ok()?.into(),
+        Scalar::UInt16 => json.parse::<u16>().ok()?.into(),
+        Scalar::UInt32 => json.parse::<u32>().ok()?.into(),
+        _ => json.parse::<u64>().ok()?.into(),
+    })
+}
+
+/// A string such as `"-12.50"`, with no digit past the scale, in units of the scale's last digit.
+#[inline]
+fn usual_decimal(json: &str, scale: u8) -> Option<i128> {
+    let text = json.strip_prefix('"')?.strip_suffix('"')?;
+    let digits = text.strip_prefix('-').unwrap_or(text);
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
+    if !(1..=29).contains(&whole.len()) || digits.ends_with('.') {
+        return None;
+    }
+    let append = |number: i128, digit: char| number.checked_mul(10)?.checked_add(digit.to_digit(10)?.into());
+    let unit = 10_i128.checked_pow(usize::from(scale).checked_sub(fraction.len())? as u32)?;
+    let units = whole.chars().chain(fraction.chars()).try_fold(0, append)?.checked_mul(unit)?;
+    // Close to the end of the column's range, the rule for any other form decides.
+    (is_wide(scale) || units < 10_i128.pow(37)).then_some(if digits.len() < text.len() { -units } else { units })
 }
 
 /// Whether a valid value has the form that serde gives the column's own type, and not just a form that the server can
@@ -106,11 +185,7 @@ pub(crate) fn round_decimal(value: &str, scale: u8) -> Rounding {
     }
 }
 
-fn is_variant(variants: Variants, name: &str) -> bool {
-    variants.iter().any(|names| names.contains(&name))
-}
-
-pub(crate) fn is_uuid(text: &str) -> bool {
+fn is_uuid(text: &str) -> bool {
     let has_hyphens = text.len() == 36 && [8, 13, 18, 23].iter().all(|&at| text.as_bytes()[at] == b'-');
     (has_hyphens || text.len() == 32) && text.bytes().map(|byte| u8::from(byte.is_ascii_hexdigit())).sum::<u8>() == 32
 }
@@ -119,16 +194,9 @@ pub(crate) fn is_uuid(text: &str) -> bool {
 fn is_in_range(scalar: Scalar, digits: &str) -> bool {
     match scalar {
         Scalar::Bool => matches!(digits, "0" | "1"),
-        Scalar::Int8 => digits.parse::<i8>().is_ok(),
-        Scalar::Int16 => digits.parse::<i16>().is_ok(),
-        Scalar::Int32 => digits.parse::<i32>().is_ok(),
-        Scalar::Int64 => digits.parse::<i64>().is_ok(),
         Scalar::Int128 => digits.parse::<i128>().is_ok(),
-        Scalar::UInt8 => digits.parse::<u8>().is_ok(),
-        Scalar::UInt16 => digits.parse::<u16>().is_ok(),
-        Scalar::UInt32 => digits.parse::<u32>().is_ok(),
-        Scalar::UInt64 => digits.parse::<u64>().is_ok(),
-        _ => digits.parse::<u128>().is_ok(),
+        Scalar::UInt128 => digits.parse::<u128>().is_ok(),
+        _ => usual_integer(scalar, digits).is_some(),
     }
 }
 

@@ -1,7 +1,9 @@
-//! Finds each column's value in the JSON, as its SQL does on the server.
+//! Finds and reads each column's value in the JSON, as its SQL does on the server. The check of a commit and the stored
+//! columns of an insert both go by this walk.
 
 use std::borrow::Cow;
 
+use super::value::{Value, read};
 use crate::column::node::{Content, Names, Node, ROOT, are_events, children};
 use crate::commit::json::scanner;
 use crate::model::shape::{Form, Wrapper};
@@ -12,10 +14,19 @@ pub(crate) enum Finding<'a> {
     /// The value that a column reads. For an enum with a tag, it is the tag's value.
     Value {
         node: usize,
-        value: &'a str,
+        json: &'a str,
+        /// `None` if the column would misread the JSON.
+        value: Option<Value<'a>>,
         /// The value may belong to an untagged variant without columns, which can have any keys.
         is_ambiguous: bool,
     },
+    /// The next element of a collection starts. In a map, it has a key.
+    #[cfg_attr(not(feature = "client"), expect(dead_code))]
+    Element { node: usize, key: Option<Cow<'a, str>> },
+    /// The JSON at this node is not in the form that today's type writes, although the columns below may read it. It
+    /// has an alias, lacks a key that has a default, or is `null` or no object where that is not expected.
+    #[cfg_attr(not(feature = "client"), expect(dead_code))]
+    Unusual { node: usize },
     /// The JSON has no value for a column, or for a `rows` field.
     Missing { node: usize, absence: Absence },
     /// A member of an object whose fields are known.
@@ -124,7 +135,9 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
     /// Visits a node that has a value of its own.
     #[inline]
     fn visit(&mut self, index: usize, value: &'a str, within: Within) {
-        self.refuse_null(index, value, within);
+        if value == "null" {
+            self.visit_null(index, within);
+        }
         match self.nodes[index].container() {
             Container::None => self.visit_one(index, value, within),
             container => self.visit_elements(index, container, value, within),
@@ -132,12 +145,14 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
     }
 
     /// A Nullable column does not make `null` a value of a field that is no `Option`. A payload may always be `null`.
-    #[inline]
-    fn refuse_null(&mut self, index: usize, value: &str, within: Within) {
+    fn visit_null(&mut self, index: usize, within: Within) {
         let node = &self.nodes[index];
+        if !node.accepts_null || node.key.is_none() {
+            (self.report)(Finding::Unusual { node: index });
+        }
         // An untagged enum writes a unit variant as `null`.
         let accepts_null = || node.accepts_null || node.optional || matches!(node.content, Content::UntaggedVariants);
-        if value == "null" && node.is_strict() && !accepts_null() && within.depth > 0 && !within.is_ambiguous {
+        if node.is_strict() && !accepts_null() && within.depth > 0 && !within.is_ambiguous {
             self.report_missing(index, Absence::Misplaced);
         }
     }
@@ -145,13 +160,18 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
     fn visit_elements(&mut self, index: usize, container: Container, value: &'a str, within: Within) {
         let element = if let Content::Rows(_) = self.nodes[index].content { index + 1 } else { index };
         let inside = Within { depth: u8::MAX, ..within };
-        let visit = |value| match element == index {
-            true => self.visit_one(element, value, inside),
-            false => self.in_new_scope(|walker| walker.visit(element, value, inside)),
+        let mut visit = |key, value| {
+            (self.report)(Finding::Element { node: index, key });
+            match element == index {
+                true => self.visit_one(element, value, inside),
+                false => self.in_new_scope(|walker| walker.visit(element, value, inside)),
+            }
         };
         let is_collection = match container {
-            Container::Map => scanner::members(value).map(|members| members.map(|(_, value)| value).for_each(visit)),
-            _ => scanner::elements(value).map(|elements| elements.for_each(visit)),
+            Container::Map => {
+                scanner::members(value).map(|members| members.for_each(|(key, value)| visit(Some(key), value)))
+            }
+            _ => scanner::elements(value).map(|elements| elements.for_each(|value| visit(None, value))),
         }
         .is_some();
         if !is_collection && value != "null" && !within.is_ambiguous {
@@ -238,9 +258,7 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
                 }
                 continue;
             };
-            if let Some(value) =
-                self.take(object, names.0).or_else(|| names.1.iter().find_map(|alias| self.take(object, alias)))
-            {
+            if let Some(value) = self.take(object, names.0).or_else(|| self.take_alias(child, object, names.1)) {
                 self.visit(child, value, Within { depth: within.depth.saturating_add(1), ..within });
             } else if matches!(node.content, Content::Fields) {
                 let absence = match object.value {
@@ -288,7 +306,10 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
             Wrapper::Key(key) => scanner::member(value, key),
         };
         (self.report)(match content {
-            Some(value) => Finding::Value { node, value, is_ambiguous: within.is_ambiguous },
+            Some(json) => {
+                let value = self.nodes[node].column.and_then(|(ty, form)| read(ty, form, json));
+                Finding::Value { node, json, value, is_ambiguous: within.is_ambiguous }
+            }
             None => Finding::Missing { node, absence: Absence::Misplaced },
         });
     }
@@ -307,6 +328,16 @@ impl<'a, F: FnMut(Finding<'a>)> Walker<'a, F> {
         self.take(object, tag)
             .and_then(scanner::string)
             .is_some_and(|value| value == names.0 || names.1.contains(&&*value))
+    }
+
+    /// For a node whose own key the object lacks, the value under one of these aliases.
+    fn take_alias(&mut self, index: usize, object: &mut Object<'a>, aliases: &[&str]) -> Option<&'a str> {
+        let node = &self.nodes[index];
+        let is_none = object.is_object && !node.is_required() && node.default.is_none() && aliases.is_empty();
+        if !is_none && object.value != "null" {
+            (self.report)(Finding::Unusual { node: index });
+        }
+        aliases.iter().find_map(|alias| self.take(object, alias))
     }
 
     /// The value under a key, whose member then counts as known.

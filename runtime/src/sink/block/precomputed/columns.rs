@@ -3,130 +3,163 @@
 use std::cell::OnceCell;
 use std::collections::HashSet;
 
-use super::items::{Items, Keys, events_of};
-use super::values::Values;
+use super::items::{Items, events_of};
+use super::tree::Tree;
+use crate::column::flat_column::FlatColumn;
 use crate::column::insert_mark::mark;
+use crate::column::node::{Node, ROOT, Source};
 use crate::column::table_column::TableColumn;
-use crate::commit::json::scanner;
 use crate::commit::row::borrowed_row::Row;
 use crate::schema::sink_schema::SinkSchema;
 use crate::sink::block::strings::write_column_header;
 use crate::view::description::View;
-use crate::view::source::Origin;
+use crate::view::event::{Event, is_object};
+use crate::view::source::{Origin, RowSource};
 use crate::view::stored::columns::{StoredLevel, StoredView};
 
-/// Keeps a query id at about 2 kB, as proxies limit the length of a URL.
+/// Keeps a query id at about 2 kB, as proxies limit the size of a request's headers.
 const MAX_MARKS: usize = 160;
 
 /// The views that read stored columns.
 #[derive(Default)]
-pub(crate) struct Precomputed {
-    of_history: Vec<(View, StoredView)>,
-    of_state: Vec<(View, StoredView)>,
+pub(crate) struct Precomputed(Vec<Group>);
+
+/// The views of the state or of one event, which share a walk of the JSON.
+struct Group {
+    /// `None` for the state.
+    event: Option<&'static Event>,
+    nodes: &'static [Node],
+    /// The node of the state or the event.
+    root: usize,
+    views: Vec<(View, StoredView)>,
+    /// The nodes of the views' columns and `rows` fields.
+    wanted: HashSet<usize>,
 }
 
 /// Columns in the `Native` format.
 #[derive(Default)]
 pub(in crate::sink::block) struct Columns {
+    /// The history's columns that the bytes have.
     pub(in crate::sink::block) names: HashSet<String>,
     pub(in crate::sink::block) bytes: Vec<u8>,
+    /// The [marks](crate::column::insert_mark) of the state table's columns whose JSON is usual in every row.
+    pub(in crate::sink::block) marks: Vec<String>,
 }
 
 impl Precomputed {
     pub(crate) fn of(schema: &SinkSchema) -> Self {
-        let views = schema.views_with_own_rows().filter_map(|view| Some((view.view.clone(), view.stored.clone()?)));
-        let (of_history, of_state) = views.partition(|(view, _)| view.reads_history());
-        Self { of_history, of_state }
+        let mut groups = Vec::<Group>::new();
+        for (view, stored) in schema.views_with_own_rows().filter_map(|it| Some((&it.view, it.stored.clone()?))) {
+            let event = if let Origin::Event(event) = view.source.origin { Some(event) } else { None };
+            let names = |event: Option<&Event>| event.map(|event| event.names);
+            let index = groups.iter().position(|group| names(group.event) == names(event)).unwrap_or_else(|| {
+                let root = if event.is_some() { view.source.levels()[0].scope } else { ROOT };
+                groups.push(Group { event, nodes: &[], root, views: Vec::new(), wanted: HashSet::new() });
+                groups.len() - 1
+            });
+            groups[index].add(view, stored);
+        }
+        Self(groups)
+    }
+
+    fn of_history(&self) -> impl Iterator<Item = &StoredView> {
+        let views = self.0.iter().flat_map(|group| &group.views);
+        views.filter(|(view, _)| view.reads_history()).map(|(_, stored)| stored)
     }
 
     /// Whether an insert carries stored columns.
     pub(crate) fn has_columns(&self) -> bool {
-        !self.of_history.is_empty()
+        self.of_history().next().is_some()
     }
 
     /// About how many bytes the columns take for a commit without events or elements.
     pub(in crate::sink::block) fn bytes_per_row(&self) -> usize {
-        self.of_history.iter().map(|(_, stored)| stored.columns().count() * size_of::<u64>()).sum()
+        self.of_history().map(|stored| stored.columns().count() * size_of::<u64>()).sum()
     }
 
-    /// The history's columns.
     pub(in crate::sink::block) fn columns(&self, rows: &[Row<'_>]) -> Columns {
-        Columns::of(&self.of_history, rows)
+        let (mut columns, events) = (Columns::default(), OnceCell::new());
+        for Group { event, nodes, root, views, wanted } in self.0.iter().filter(|group| !group.wanted.is_empty()) {
+            let items = match event {
+                Some(event) => {
+                    Items::events(events.get_or_init(|| events_of(rows)), rows.len(), event, is_object(nodes, *root))
+                }
+                None => Items::states(rows),
+            };
+            let Some(items) = items else { continue };
+            let tree = Tree::of(nodes, *root, items, |node| wanted.contains(&node));
+            for (view, stored) in views {
+                if view.reads_history() {
+                    usual_columns(&tree, view, stored, rows.len(), |column, parts| columns.add(column, parts));
+                } else {
+                    let mut usual = HashSet::new();
+                    usual_columns(&tree, view, stored, 0, |column, _| _ = usual.insert(column.name.clone()));
+                    let marks = stored.columns().filter(|it| usual.contains(&it.name)).map(|it| mark(&it.name));
+                    columns.marks.extend(marks);
+                }
+            }
+        }
+        columns.marks.truncate(MAX_MARKS);
+        columns
     }
+}
 
-    /// The [marks](crate::column::insert_mark) of the state table's columns whose JSON is usual in every row. The
-    /// history has many of those among its `columns`.
-    pub(in crate::sink::block) fn marks(&self, rows: &[Row<'_>], columns: &Columns) -> String {
-        let is_open = |(_, stored): &&(View, StoredView)| stored.columns().any(|it| !columns.names.contains(&it.name));
-        let further = Columns::of(self.of_state.iter().filter(is_open), rows);
-        let names = self.of_state.iter().flat_map(|(_, stored)| stored.columns()).map(|column| &column.name);
-        let usual = names.filter(|name| columns.names.contains(*name) || further.names.contains(*name));
-        usual.take(MAX_MARKS).map(|name| mark(name)).collect()
+impl Group {
+    fn add(&mut self, view: &View, stored: StoredView) {
+        let of_columns = view.columns().iter().filter_map(node_of);
+        for (nodes, index) in of_columns.chain(view.source.levels().iter().filter_map(list_node)) {
+            self.nodes = nodes;
+            self.wanted.insert(index);
+        }
+        self.views.push((view.clone(), stored));
     }
 }
 
 impl Columns {
-    fn of<'a>(views: impl IntoIterator<Item = &'a (View, StoredView)>, rows: &[Row<'_>]) -> Self {
-        let (mut columns, states, events) = (Self::default(), OnceCell::new(), OnceCell::new());
-        for (view, stored) in views {
-            let items = match view.source.origin {
-                Origin::Event(event) => {
-                    Items::events(events.get_or_init(|| events_of(rows)), rows.len(), event, &view.source)
-                }
-                _ => states.get_or_init(|| Items::states(rows)).clone(),
-            };
-            items.and_then(|items| columns.add_view(items, view, stored, rows.len()));
-        }
-        columns
-    }
-
-    /// Stops with `None` at a list that has an unusual form.
-    fn add_view(&mut self, mut items: Items<'_>, view: &View, stored: &StoredView, commits: usize) -> Option<()> {
-        for (source, level) in view.source.levels().iter().zip(&stored.levels) {
-            if let (Some((_, field, _)), StoredLevel::Elements { is_unreadable, positions }) = (source.parent(), level)
-            {
-                let (elements, keys) = items.elements(source.nodes, field)?;
-                self.add_passed_check(is_unreadable, commits);
-                self.add(positions, &elements.offsets, &[&keys]);
-                items = elements;
-            }
-        }
-        let mut columns =
-            Vec::from_iter(view.columns().iter().map(|column| Some((Keys::of(column), Values::new(column)))));
-        let mut members = Vec::new();
-        for &json in &items.json {
-            members.clear();
-            members.extend(scanner::members(json).into_iter().flatten());
-            for column in &mut columns {
-                column.take_if(|(keys, values)| {
-                    keys.as_ref().and_then(|keys| values.push(keys.find(json, &members)?)).is_none()
-                });
-            }
-        }
-        for (column, value) in columns.iter().zip(&stored.values) {
-            if let Some((_, values)) = column {
-                self.add(value, &items.offsets, &values.parts());
-            }
-        }
-        for (columns, check) in columns.chunks(stored.columns_per_check()).zip(&stored.checks) {
-            if columns.iter().all(Option::is_some) {
-                self.add_passed_check(check, commits);
-            }
-        }
-        Some(())
-    }
-
-    /// A zero byte is both the number 0 and an empty string.
-    fn add_passed_check(&mut self, column: &TableColumn, commits: usize) {
-        self.add(column, &[], &[&vec![0; commits]]);
-    }
-
-    /// `values` has the bytes of one value for each item.
-    fn add(&mut self, column: &TableColumn, offsets: &[u8], values: &[&[u8]]) {
+    fn add(&mut self, column: &TableColumn, parts: &[&[u8]]) {
         if self.names.insert(column.name.clone()) {
             write_column_header(&mut self.bytes, &column.name, &column.ty);
-            self.bytes.extend(offsets);
-            values.iter().for_each(|part| self.bytes.extend(*part));
+            parts.iter().for_each(|part| self.bytes.extend(*part));
         }
     }
+}
+
+/// Passes each stored column of the view whose JSON is usual to `each`, with the parts of the column's bytes.
+fn usual_columns(
+    tree: &Tree,
+    view: &View,
+    stored: &StoredView,
+    commits: usize,
+    mut each: impl FnMut(&TableColumn, &[&[u8]]),
+) {
+    // A zero byte is both the number 0 and an empty string.
+    let passed_check: &[&[u8]] = &[&vec![0; commits]];
+    // For each level of arrays, outermost first, where each array ends.
+    let mut offsets = vec![&tree.offsets[..]];
+    for (source, level) in view.source.levels().iter().zip(&stored.levels) {
+        let StoredLevel::Elements { is_unreadable, positions } = level else { continue };
+        let Some(list) = list_node(source).and_then(|(_, node)| tree.values(node)) else { return };
+        offsets.push(&list.offsets);
+        each(is_unreadable, passed_check);
+        each(positions, &[&offsets[..], &[&list.positions]].concat());
+    }
+    let values = Vec::from_iter(view.columns().iter().map(|column| tree.values(node_of(column)?.1)));
+    for (values, column) in values.iter().zip(&stored.values) {
+        values.inspect(|values| each(column, &[&offsets[..], &values.parts()].concat()));
+    }
+    for (values, check) in values.chunks(stored.columns_per_check()).zip(&stored.checks) {
+        if values.iter().all(Option::is_some) {
+            each(check, passed_check);
+        }
+    }
+}
+
+/// The nodes of a column's type, and the column's index among them. A column that was made at run time has none.
+fn node_of(column: &FlatColumn) -> Option<(&'static [Node], usize)> {
+    if let Source::Derived { nodes, first } = column.source { Some((nodes, first)) } else { None }
+}
+
+/// Like [`node_of`], for the `rows` field whose elements are this source's rows, if they are elements.
+fn list_node(source: &RowSource) -> Option<(&'static [Node], usize)> {
+    source.parent().map(|(_, field, _)| (source.nodes, field))
 }

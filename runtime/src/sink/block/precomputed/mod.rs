@@ -6,4 +6,5 @@
 
 pub(super) mod columns;
 mod items;
+mod tree;
 mod values;
