@@ -183,6 +183,7 @@ pub use crate::sink::{
     follower::options::FollowOptions,
     follower::source::{Page, Source},
     follower::status::FollowerStatus,
+    guard::ErasureGuard,
     handle::Sink,
     stats::Stats,
     verify::report::Verification,

@@ -78,6 +78,19 @@ async fn racing_replacements_leave_the_tables_in_agreement() {
     }
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn racing_replacements_that_move_a_commit_leave_one_form() {
+    let db = Database::new();
+    let (first, second) = (connect(&db).await, connect(&db).await);
+    for _ in 0..rounds(2, 30) {
+        let (early, late) = ([form("k", 3, time())], [form("k", 1, time() + 40 * DAY)]);
+        tokio::try_join!(first.replace(&early), second.replace(&late)).unwrap();
+        let totals = totals(&db).await;
+        assert!(["[3] [3] [3,3,3]", "[1] [1] [1]"].contains(&totals.as_str()), "{totals}");
+        assert_eq!(db.query("SELECT uniqExact(_partition_id) FROM $db.sales_order_state_events").await, "1");
+    }
+}
+
 #[tokio::test]
 async fn a_catch_up_copies_the_corrected_form() {
     let db = Database::new();

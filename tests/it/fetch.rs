@@ -62,6 +62,7 @@ async fn what_queries_compute_reads_exactly() {
     assert_eq!(value::<[String; 2]>("(toIPv4('1.2.3.4'), toIPv6('::1'))").await, ["1.2.3.4", "::1"]);
     assert_eq!(value::<BTreeMap<i8, Vec<f32>>>("map('-1', [0.5])").await, [(-1, vec![0.5])].into());
 
+    assert_eq!(value::<String>(r"CAST(1 AS Enum16('\\\'\n' = 1, 'é' = 2))").await, "\\'\n");
     let named = r"CAST((1, 'Paid') AS Tuple(cents UInt8, status Enum8('it\'s, (odd' = 1, 'Paid' = -2)))";
     assert_eq!(value::<Total>(named).await, Total { cents: 1, status: Status::Paid });
     assert_eq!(try_rows::<Total>("SELECT 1 AS cents WHERE 0").await.unwrap(), []);

@@ -83,12 +83,13 @@ async fn marked_columns_have_the_values_of_their_own_expressions() {
 #[tokio::test]
 async fn a_mark_holds_only_for_its_own_column_and_its_own_insert() {
     let (db, proxy) = (Database::embedded(), Proxy::start(Server::shared()).await);
-    let sink = Sink::connect(proxy.client().with_setting("query_id", "mine"), options(&db)).await.unwrap();
+    let sink = Sink::connect(proxy.client(), options(&db)).await.unwrap();
     let inserts = proxy.break_inserts([]);
     sink.write(&[commit("a", &State { count: Count(1), ..State::default() })]).await.unwrap();
-    let id = inserts.lock().unwrap().last().unwrap().parameter("query_id").unwrap().to_owned();
+    let headers = inserts.lock().unwrap().pop().unwrap().headers;
+    let id = headers.iter().find_map(|header| header.strip_prefix("x-clickhouse-query-id: ")).unwrap();
     // The server still holds a query's id for a moment after its reply.
-    let marked = format!("another{}", id.strip_prefix("mine").unwrap());
+    let marked = format!("another{id}");
 
     for (id, query_id) in [("marked", marked.as_str()), ("plain", "")] {
         let state = r#"{"customer":5,"count":"x","last":[3],"lines":[{}]}"#;

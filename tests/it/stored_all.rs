@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use chrono::{DateTime, NaiveDate, Utc};
+use clickhouse_sink::clickhouse::Compression;
 use clickhouse_sink::{
     BatchOptions, ClickHouseSink, Commit, DdlMode, DifferenceKind, Sink, SinkEvent, SinkField, UnixMillis,
 };
 use rust_decimal::Decimal;
 use serde::Serialize;
 use serde_json::json;
+use serde_json::value::RawValue;
 use test_server::{Database, Proxy, Server};
 use uuid::Uuid;
 
@@ -347,11 +349,11 @@ async fn an_insert_brings_the_usual_values_and_leaves_others_to_the_server() {
         parts: text.map(|key| (key.to_owned(), Paid { cents: 1 })).into_iter().collect(),
     };
     let (db, proxy) = (Database::embedded(), Proxy::start(Server::shared()).await);
-    let sink = Sink::connect(proxy.client(), options(&db)).await.unwrap();
+    let sink = Sink::connect(proxy.client().with_compression(Compression::None), options(&db)).await.unwrap();
     let inserts = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&inserts);
     proxy.decide(move |request| {
-        seen.lock().unwrap().extend(request.is_insert().then(|| request.target.clone()));
+        seen.lock().unwrap().extend(request.is_insert().then(|| String::from_utf8_lossy(&request.body).into_owned()));
         None
     });
     for (id, at) in [("usual", "2024-01-02T03:04:05.987654921Z"), ("unusual", "1969-12-31T23:59:59Z")] {
@@ -361,6 +363,8 @@ async fn an_insert_brings_the_usual_values_and_leaves_others_to_the_server() {
             .await
             .unwrap();
     }
+    let twice = RawValue::from_string(r#"{"cents":1,"cents":2}"#.to_owned()).unwrap();
+    sink.write(&[Commit::new("twice", 1, time(), &State {}).unwrap().event("Paid", 1, &twice).unwrap()]).await.unwrap();
     assert_precomputed_as_the_server_would::<State>(&db).await;
 
     let stored = "SELECT name FROM system.columns WHERE database = '$db' AND default_kind != '' ORDER BY name";
@@ -370,5 +374,6 @@ async fn an_insert_brings_the_usual_values_and_leaves_others_to_the_server() {
     };
     let left = Vec::from_iter(inserts.lock().unwrap().iter().map(left));
     let always = ["list_event_names", "list_event_revisions"];
-    assert_eq!(left, [&always[..], &["check_usual_columns", always[0], always[1], "list_usual_at"]]);
+    assert_eq!(left[..2], [&always[..], &["check_usual_columns", always[0], always[1], "list_usual_at"]]);
+    assert!(left[2].contains(&"list_paid_cents"), "{left:?}");
 }

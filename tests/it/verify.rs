@@ -37,8 +37,8 @@ async fn sound_tables_are_intact_by_their_hashes_alone_and_stay_unchanged() {
 
     let mut is_first_scan = true;
     proxy.decide(move |request| match String::from_utf8_lossy(&request.body) {
-        sql if sql.contains("GLOBAL IN") => {
-            Some(Fault::Answer(500, "Code: 62. DB::Exception: no recheck is due (version 1.2.3.4)"))
+        sql if sql.contains("first_block") => {
+            Some(Fault::Answer(500, "Code: 62. DB::Exception: no commit is suspect (version 1.2.3.4)"))
         }
         sql if sql.contains("xxHash64") && std::mem::take(&mut is_first_scan) => Some(Fault::LostReply),
         _ => None,

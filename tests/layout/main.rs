@@ -1,10 +1,16 @@
 //! The runtime's imports run one way, as the diagram in `docs/contributing.md` says, and the derive's copy of the
 //! system columns agrees with the runtime.
 
-/// The connectors' source compiles here too, where only the public API is in reach.
+// Each connector's source compiles here too. Only the public API is in reach, and no other connector.
 #[expect(dead_code, unused_imports)]
-#[path = "../../runtime/src/connectors/mod.rs"]
-mod outside_connectors;
+#[path = "../../runtime/src/connectors/cqrs/mod.rs"]
+mod outside_cqrs;
+#[expect(dead_code)]
+#[path = "../../runtime/src/connectors/fold/mod.rs"]
+mod outside_fold;
+#[expect(dead_code, unused_imports)]
+#[path = "../../runtime/src/connectors/postgres/mod.rs"]
+mod outside_postgres;
 #[path = "../../macros/src/system_columns.rs"]
 mod system_columns;
 
@@ -37,6 +43,7 @@ const PLACES: &[&str] = &[
     "sink/block",
     "sink/server",
     "sink/fetch",
+    "sink/compare",
     "sink/fill",
     "sink/monitor",
     "sink/plan",
@@ -46,9 +53,9 @@ const PLACES: &[&str] = &[
     "sink/batcher",
     "sink/follower",
     "sink/verify",
+    "sink/guard",
     "sink/handle",
     "sink",
-    "connectors/fold",
     "connectors",
     "dbt",
     "testing",

@@ -1,4 +1,5 @@
-//! From event stores and frameworks to commits. These modules use the public API alone.
+//! From event stores and frameworks to commits. Each of these modules uses the public API alone, and nothing else of
+//! the other modules.
 
 #[cfg(feature = "cqrs-es")]
 pub mod cqrs;

@@ -58,9 +58,6 @@ pub(crate) struct Object {
     /// The `SELECT` of a view.
     pub(crate) select: String,
     pub(crate) has_rows: bool,
-    /// How many materialized views read this table.
-    #[cfg_attr(not(feature = "client"), expect(dead_code))]
-    pub(super) dependents: usize,
     /// Each column's type, and `MATERIALIZED` or the like.
     pub(crate) columns: BTreeMap<String, (String, String)>,
     pub(crate) column_comments: BTreeMap<String, String>,
@@ -92,29 +89,6 @@ impl Catalog {
     pub(crate) fn servers(&self) -> impl Iterator<Item = &Server> {
         [&self.connected].into_iter().chain(&self.cluster)
     }
-
-    /// The most materialized views that read this table on any server.
-    #[cfg(feature = "client")]
-    pub(crate) fn max_materialized_views_on(&self, table: &str) -> usize {
-        self.servers().filter_map(|server| server.objects.get(table)).map(|table| table.dependents).max().unwrap_or(0)
-    }
-
-    /// How many seconds this table keeps a commit, if it has a TTL in a form that this crate can parse.
-    #[cfg(feature = "client")]
-    pub(crate) fn ttl_seconds(&self, table: &str) -> Option<u64> {
-        use super::clauses::{Clauses, Expiry};
-
-        match Clauses::of(&self.connected.objects.get(table)?.engine_full).ttl() {
-            Expiry::After(seconds) => Some(seconds),
-            _ => None,
-        }
-    }
-
-    /// For how many seconds this table is sure to keep a commit, if it has any TTL that deletes rows.
-    #[cfg(feature = "client")]
-    pub(crate) fn least_retention(&self, table: &str) -> Option<u64> {
-        super::clauses::Clauses::of(&self.connected.objects.get(table)?.engine_full).least_retention()
-    }
 }
 
 /// Each server gives one row: a JSON list of facts, each a list of strings that starts with its kind.
@@ -130,7 +104,7 @@ fn query(schema: &SinkSchema, with_parts: bool) -> String {
         format!(
             "SELECT ['object', name, toString(uuid), engine, engine_full, partition_key, sorting_key, comment, \
              if(match(engine, 'View$|^Replicated'), create_table_query, ''), as_select, \
-             toString(ifNull(total_rows, 0)), toString(length(dependencies_table))] \
+             toString(ifNull(total_rows, 0))] \
              FROM system.tables WHERE database = {database} AND name IN ({names})"
         ),
         format!(
@@ -195,7 +169,7 @@ impl Server {
                 ("database", []) => server.has_database = true,
                 (
                     "object",
-                    [name, uuid, engine, engine_full, partition_key, sorting_key, comment, create, select, rows, views],
+                    [name, uuid, engine, engine_full, partition_key, sorting_key, comment, create, select, rows],
                 ) => {
                     let object = server.objects.entry(name.clone()).or_default();
                     *object = Object {
@@ -208,7 +182,6 @@ impl Server {
                         create: create.clone(),
                         select: select.clone(),
                         has_rows: rows != "0",
-                        dependents: views.parse().ok()?,
                         ..std::mem::take(object)
                     };
                 }

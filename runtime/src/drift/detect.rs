@@ -85,6 +85,9 @@ fn check_objects(cx: &mut ServerCheck<'_>) {
         cx.report(Kind::MissingObject, schema.database(), Severity::BreaksWrites, "(the database) is missing", fix);
     }
     schema.tables().iter().for_each(|table| tables::check(cx, table));
+    if !schema.options().followed {
+        tables::offer_followers_columns(cx);
+    }
     // Nothing else can be created on an empty replica until its tables exist.
     if cx.worst_severity != Severity::EmptyReplica {
         materialized_views::check(cx);

@@ -4,13 +4,15 @@ pub(crate) mod catalog;
 mod clauses;
 pub(crate) mod detect;
 pub(crate) mod difference;
-mod findings;
+pub(crate) mod findings;
 pub(crate) mod fix;
 mod materialized_views;
 mod old_rows;
 mod past_states;
 pub(crate) mod plan;
 mod replicas;
+#[cfg(feature = "client")]
+pub(crate) mod retention;
 mod stored_columns;
 #[cfg(feature = "client")]
 pub(crate) mod structure;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::clauses::Clauses;
+use super::retention::Retention;
 use crate::sql::lexer::{Token, find_punct, normalize, split_list, tokenize};
 
 /// A table's definition, as `system.tables` prints it.
@@ -18,14 +18,13 @@ impl Definition {
         find_punct(&self.engine_full, ')').map_or("", |at| &self.engine_full[at + 1..])
     }
 
-    /// For how many seconds the table is sure to keep a commit, if a TTL deletes rows.
-    pub(crate) fn least_retention(&self) -> Option<u64> {
-        Clauses::of(&self.engine_full).least_retention()
+    pub(crate) fn retention(&self) -> Retention {
+        Retention::of(&self.engine_full)
     }
 
     /// Whether the tables can exchange partitions, and have kept their rows for equally long.
     pub(crate) fn matches(&self, other: &Self) -> bool {
-        self.elements() == other.elements() && self.least_retention() == other.least_retention()
+        self.elements() == other.elements() && self.retention() == other.retention()
     }
 
     /// Each index and projection, and the name and type of each column.

@@ -10,7 +10,7 @@ use crate::column::stored::is_stored_name;
 use crate::column::table_column::TableColumn;
 use crate::schema::catch_up::COPY_SETTINGS;
 use crate::schema::ddl;
-use crate::schema::table::{OPTIONAL_FOLLOWER_COLUMNS, Table, TableKind};
+use crate::schema::table::{Table, TableKind};
 use crate::sql::lexer::same_sql;
 use crate::sql::writer::{list, literal};
 
@@ -23,8 +23,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     replicas::check_same_table(cx, table, live);
     let clauses = Clauses::of(&live.engine_full);
     let can_alter = check_engine_and_keys(cx, table, live, &clauses) && has_key_types(table, live);
-    let columns = offer_optional_columns(cx, table, live);
-    check_columns(cx, table, live, &columns, severity(table), can_alter);
+    check_columns(cx, table, live, &table.kind.columns(), severity(table), can_alter);
     let stored = stored_columns::offer_new_columns(cx, table, live);
     check_columns(cx, table, live, &stored, Severity::BreaksQueries, can_alter);
     if can_alter && table.distributes.is_none() {
@@ -32,22 +31,20 @@ pub(super) fn check(cx: &mut ServerCheck<'_>, table: &Table) {
     }
 }
 
-/// Offers to add the optional columns that the table lacks. Returns the table's other columns, whose absence is drift.
-fn offer_optional_columns(cx: &mut ServerCheck<'_>, table: &Table, live: &Object) -> Vec<TableColumn> {
-    let lacks = |live: &Object, column: &TableColumn| !live.columns.contains_key(&column.name);
-    let is_optional = |column: &TableColumn| OPTIONAL_FOLLOWER_COLUMNS.contains(&column.name.as_str());
-    let (missing, others): (Vec<_>, Vec<_>) =
-        table.kind.columns().into_iter().partition(|column| is_optional(column) && lacks(live, column));
-    // A `Distributed` table must not have a column that one of its shards lacks.
-    let is_too_early = table.distributes.as_ref().is_some_and(|(_, local)| {
-        let mut shards = cx.catalog.servers().filter_map(|server| server.objects.get(local));
-        shards.any(|shard| missing.iter().any(|column| lacks(shard, column)))
-    });
-    if !missing.is_empty() && (!is_too_early || cx.schema.options().topology.on_cluster.is_some()) {
-        let add = Fix::new(Phase::Alter, Risk::Automatic, ddl::add_columns(cx.schema.options(), table, &missing));
-        cx.offer(format!("`{}` lacks the columns in which a follower saves its samples and its stop", table.name), add);
+/// A sink without a follower still reads the followers' table, to verify, to replace and to erase. So it offers to add
+/// the columns that an earlier release's table lacks.
+pub(super) fn offer_followers_columns(cx: &mut ServerCheck<'_>) {
+    for table in &cx.schema.tables_of(&[TableKind::Followers]) {
+        let Some(live) = cx.server.objects.get(&table.name).filter(|live| live.comment == table.comment) else {
+            continue;
+        };
+        let mut missing = table.kind.columns();
+        missing.retain(|column| !live.columns.contains_key(&column.name));
+        if !missing.is_empty() {
+            let add = Fix::new(Phase::Alter, Risk::Automatic, ddl::add_columns(cx.schema.options(), table, &missing));
+            cx.offer(format!("`{}` lacks columns that this release reads", table.name), add);
+        }
     }
-    others
 }
 
 /// Only followers need the followers' table, so a difference in it does not stop other writes.

@@ -16,7 +16,7 @@ pub(crate) struct Scope {
     pub(crate) commits: String,
     /// Selects their aggregates in the state table.
     pub(crate) aggregates: String,
-    /// The TTL of the events table, which must not be given expired rows again.
+    /// The TTL of the table that is compared, which must not be given expired rows again.
     pub(crate) ttl_seconds: Option<u64>,
 }
 
@@ -33,16 +33,27 @@ fn row_hash(kind: TableKind) -> String {
 /// The rows that the history would give this table, as a subquery.
 pub(crate) fn rows_from_history(schema: &SinkSchema, kind: TableKind, scope: &Scope) -> String {
     let history = schema.qualified(schema.state_events_table());
-    let mut rows = format!("{} WHERE ({})", kind.select_from(&format!("{history} FINAL")), scope.commits);
-    if let (TableKind::Events, Some(ttl)) = (kind, scope.ttl_seconds) {
+    unexpired(&kind.select_from(&format!("{history} FINAL")), &scope.commits, kind, scope)
+}
+
+/// The rows that this table has, as a subquery.
+#[cfg(feature = "client")]
+pub(crate) fn own_rows(schema: &SinkSchema, kind: TableKind, scope: &Scope) -> String {
+    let select = format!("SELECT {} FROM {} FINAL", kind.column_list(), schema.qualified(schema.table_name(kind)));
+    unexpired(&select, if kind == TableKind::State { &scope.aggregates } else { &scope.commits }, kind, scope)
+}
+
+fn unexpired(select: &str, condition: &str, kind: TableKind, scope: &Scope) -> String {
+    let mut rows = format!("{select} WHERE ({condition})");
+    if let Some(ttl) = scope.ttl_seconds.filter(|_| kind.keeps_history()) {
         rows += &format!(" AND toInt64(toUInt32(commit_time)) + {ttl} > toUnixTimestamp(now())");
     }
     format!("({rows})")
 }
 
-/// Selects the hash of each row that this table should have and does not.
-pub(crate) fn missing(schema: &SinkSchema, kind: TableKind, scope: &Scope) -> String {
-    let (expected, table) = (rows_from_history(schema, kind, scope), schema.qualified(schema.table_name(kind)));
+/// Selects the hash of each row that the subquery `expected` gives and this table lacks.
+pub(crate) fn missing(schema: &SinkSchema, kind: TableKind, scope: &Scope, expected: &str) -> String {
+    let table = schema.qualified(schema.table_name(kind));
     let both = |columns: &str, condition: &str| {
         let columns = format!("{columns}{} AS row_hash", row_hash(kind));
         format!(
@@ -50,7 +61,7 @@ pub(crate) fn missing(schema: &SinkSchema, kind: TableKind, scope: &Scope) -> St
              UNION ALL SELECT {columns}, 1 AS is_stored FROM {table} FINAL WHERE {condition})"
         )
     };
-    if kind == TableKind::Events {
+    if kind.keeps_history() {
         return format!(
             "SELECT row_hash FROM {} GROUP BY row_hash HAVING max(is_stored) = 0",
             both("", &scope.commits)
@@ -74,10 +85,10 @@ pub(crate) fn statement(schema: &SinkSchema, kind: TableKind, scope: &Scope, onl
         let hashes = Vec::from_iter(hashes.iter().map(u64::to_string)).join(",");
         format!(" AND {hash} GLOBAL IN (SELECT toUInt64(arrayJoin(splitByChar(',', '{hashes}'))))")
     });
+    let expected = rows_from_history(schema, kind, scope);
     format!(
-        "INSERT INTO {table} ({columns})\nSELECT {columns} FROM {}\nWHERE {hash} GLOBAL IN ({}){}\n{COPY_SETTINGS}",
-        rows_from_history(schema, kind, scope),
-        missing(schema, kind, scope),
+        "INSERT INTO {table} ({columns})\nSELECT {columns} FROM {expected}\nWHERE {hash} GLOBAL IN ({}){}\n{COPY_SETTINGS}",
+        missing(schema, kind, scope, &expected),
         only.unwrap_or_default()
     )
 }

@@ -115,15 +115,6 @@ pub(crate) fn alter(options: &SinkOptions, table: &str, change: &str) -> String 
     format!("ALTER TABLE {} {change}", object_name(options, table))
 }
 
-/// A mutation or a change of partitions. Replicas pass such a change on, so only shards need `ON CLUSTER`.
-#[cfg(feature = "client")]
-pub(crate) fn alter_rows(options: &SinkOptions, table: &str, change: &str) -> String {
-    match options.topology.shards {
-        Some(_) => alter(options, table, change),
-        None => format!("ALTER TABLE {} {change}", options.qualified(table)),
-    }
-}
-
 pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[TableColumn]) -> Vec<String> {
     let add = |column: &TableColumn| format!("\n    ADD COLUMN IF NOT EXISTS {} {}", column.name, column.definition);
     let statement = |columns: &[TableColumn]| {

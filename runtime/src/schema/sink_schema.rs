@@ -340,13 +340,18 @@ impl SinkSchema {
 
     /// Every table, in the order in which to create them.
     pub(crate) fn tables(&self) -> Vec<Table> {
+        self.tables_of(&[self.table_kinds(), self.options.followed.then_some(TableKind::Followers).as_slice()].concat())
+    }
+
+    /// The tables of these kinds. On shards, each kind has a local table and a `Distributed` table.
+    pub(crate) fn tables_of(&self, kinds: &[TableKind]) -> Vec<Table> {
         let table = |kind, name, distributes| {
             let (views, mut seen) = (self.views.iter().filter(|view| view.table_kind() == kind), HashSet::new());
             let stored = views.flat_map(ExpectedView::stored_columns).filter(|column| seen.insert(&column.name));
             let stored = stored.cloned().collect();
             Table { name, kind, comment: owner::comment(&self.aggregate_type), stored, distributes }
         };
-        let kinds = || self.table_kinds().iter().copied().chain(self.options.followed.then_some(TableKind::Followers));
+        let kinds = || kinds.iter().copied();
         let mut tables = Vec::from_iter(kinds().map(|kind| table(kind, self.local_name(kind), None)));
         if let Some(cluster) = &self.options.topology.shards {
             let local = |kind| Some((cluster.clone(), self.local_name(kind)));

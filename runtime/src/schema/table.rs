@@ -27,9 +27,6 @@ const EVENT_COLUMNS: [EventColumn; 14] = [
     EventColumn::Commit(CommitColumn::CausationId),
 ];
 
-/// The columns of `_followers` that a table may lack, and that a writer may leave out.
-pub(crate) const OPTIONAL_FOLLOWER_COLUMNS: [&str; 2] = ["stopped_at", "samples"];
-
 const FOLLOWER_COLUMNS: [(&str, &str); 12] = [
     ("name", "String"),
     ("version", "UInt64"),

@@ -15,6 +15,7 @@ use super::fill::catch_up::Action;
 use super::follower::handle::Follower;
 use super::follower::options::FollowOptions;
 use super::follower::source::Source;
+use super::guard::ErasureGuard;
 use super::plan::plan;
 use super::server::connection::Connection;
 use super::stats::Stats;
@@ -114,7 +115,7 @@ impl<T> Sink<T> {
         replace(&self.delivery.for_new_commits(), &rows(commits)).await
     }
 
-    /// Looks the commits up by tenant, id and version, writes each commit into the tables that lack it, and
+    /// Looks the commits up by tenant, id and version, writes each commit that any table lacks, and
     /// returns how many were missing. It is slower than [`write`](Self::write), and suits a pass over an event
     /// store in which most commits are stored already.
     ///
@@ -122,7 +123,12 @@ impl<T> Sink<T> {
     ///
     /// As for [`write`](Self::write). It also needs `SELECT` on the tables.
     pub async fn write_missing(&self, commits: &[Commit<T>]) -> Result<usize> {
-        self.delivery.for_new_commits().write_missing(&rows(commits)).await
+        self.erasure_guard().write_missing(commits).await
+    }
+
+    /// A way to write commits that you are about to load from the store, while this sink may erase their aggregates.
+    pub fn erasure_guard(&self) -> ErasureGuard<T> {
+        ErasureGuard { delivery: self.delivery.for_new_commits(), state: PhantomData }
     }
 
     /// Starts a background task that gathers single commits into inserts.

@@ -4,9 +4,11 @@ mod amend;
 pub(crate) mod batcher;
 mod block;
 mod checkpoint;
+mod compare;
 pub(crate) mod fetch;
 mod fill;
 pub(crate) mod follower;
+pub(crate) mod guard;
 pub(crate) mod handle;
 mod lock;
 #[cfg(feature = "metrics")]

@@ -24,7 +24,7 @@ pub struct Stats {
     /// Writes that ended in an error.
     pub failures: u64,
     /// Retried inserts whose rows a table lacked although the server had acknowledged them. The sink then
-    /// stored those rows.
+    /// wrote those commits again.
     pub repairs: u64,
     /// Erasures that have started.
     pub erasures: u64,

@@ -6,7 +6,6 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::lock::lock;
-use super::random::random_fraction;
 
 /// Remembers that a check has passed, for a limited time.
 pub(super) struct LastPass {
@@ -36,7 +35,7 @@ impl LastPass {
 
 /// Waits for the interval less up to a fifth, so that writers which started together do not race at every check.
 pub(super) async fn sleep_with_jitter(interval: Duration) {
-    sleep(interval.saturating_sub((interval / 5).mul_f64(random_fraction()))).await;
+    sleep(interval.saturating_sub((interval / 5).mul_f64(fastrand::f64()))).await;
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use crate::column::layout::columns::Columns;
 use crate::column::node::{Node, ROOT, children, name};
 use crate::commit::check::columns::describe_missing;
 use crate::commit::check::event::event_content;
-use crate::commit::check::value::{Rounding, describe_invalid, is_valid, round_decimal};
+use crate::commit::check::value::{Rounding, describe_invalid, round_decimal};
 use crate::commit::check::walk::{Absence, Field, Finding, walk};
 use crate::commit::json::nested::{Passed, inner_payload};
 use crate::commit::json::scanner;
@@ -68,22 +68,22 @@ fn mistakes(nodes: &'static [Node], root: usize, json: &str) -> Vec<String> {
     let mut mistakes = Vec::new();
     walk(nodes, root, json, |finding| {
         mistakes.extend(match finding {
-            Finding::Value { node, value, .. } => check_value(nodes, node, value),
+            Finding::Value { node, json, value, .. } => check_value(nodes, node, json, value.is_some()),
             Finding::Missing { node, absence } => (nodes[node].reads_zero_if_missing() || absence > Absence::Allowed)
                 .then(|| describe_missing(nodes, node)),
             Finding::Member { key, field: Field::Unknown, .. } => {
                 Some(format!("the JSON has the key {key:?}, which no field accounts for"))
             }
-            Finding::Member { .. } | Finding::NotAnObject { .. } => None,
+            _ => None,
         });
     });
     mistakes
 }
 
-fn check_value(nodes: &[Node], index: usize, value: &str) -> Option<String> {
+fn check_value(nodes: &[Node], index: usize, value: &str, is_valid: bool) -> Option<String> {
     let ((ty, form), name) = (nodes[index].column?, name(nodes, index));
     match (ty.scalar, form) {
-        _ if !is_valid(ty, form, value) => Some(describe_invalid(&name, ty, form, value)),
+        _ if !is_valid => Some(describe_invalid(&name, ty, form, value)),
         (_, Form::UnixMillis) if (100_000_000..10_000_000_000).contains(&value.parse::<i64>().ok()?) => {
             Some(format!("the column `{name}` reads {value} as milliseconds, early in 1970: is it `UnixSeconds`?"))
         }

@@ -54,13 +54,31 @@ async fn a_loss_shows_although_the_sampled_commits_were_erased_before() {
         let sink = connect(&db).await;
         let follower = four_inserts(&sink, &journal, Duration::MAX).await;
         erased.iter().for_each(|id| journal.erase(id));
-        // The stand-in for the newest insert's samples is chosen by its time.
-        sink.write(&[commit_at("order-35", 2, time() + DAY)]).await.unwrap();
         sink.erase_many(erased.map(|id| ("", id))).await.unwrap();
-        lose_from(&db, "state_events", first_lost).await;
-        follower.caught_up().await.unwrap();
-        assert_eq!((final_counts(&db).await[0], follower.status().last_error.is_none()), (38, true));
+        // The loss may come before the follower has seen the erasure, or after.
+        for _ in 0..2 {
+            lose_from(&db, "state_events", first_lost).await;
+            follower.caught_up().await.unwrap();
+            assert_eq!((final_counts(&db).await[0], follower.status().last_error.is_none()), (38, true));
+        }
     }
+}
+
+#[tokio::test]
+async fn erasing_or_correcting_the_newest_inserts_only_aggregate_replays_nothing() {
+    let (db, journal) = (Database::new(), Journal::of(commits(0..10)));
+    let sink = connect(&db).await;
+    let follower = sink.follow(journal.clone(), orders(0)).unwrap();
+    follower.caught_up().await.unwrap();
+    journal.append([commit("last", 1), commit("last", 2)]);
+    follower.caught_up().await.unwrap();
+    journal.take_delivered();
+
+    sink.replace(&[commit_at("last", 2, time() + 40 * DAY)]).await.unwrap();
+    follower.caught_up().await.unwrap();
+    sink.erase("", "last").await.unwrap();
+    follower.caught_up().await.unwrap();
+    assert_eq!((final_counts(&db).await, journal.take_delivered()), ([10, 10, 20], 0));
 }
 
 #[tokio::test]
@@ -95,21 +113,28 @@ async fn a_ttl_an_erasure_and_a_correction_are_no_loss() {
 }
 
 #[tokio::test]
-async fn the_table_of_an_earlier_release_serves_without_samples_until_auto_adds_them() {
+async fn the_table_of_an_earlier_release_is_migrated_by_auto_or_by_the_plan() {
     let (db, journal) = (Database::new(), Journal::of(commits(0..25)));
     load(&connect(&db).await, &journal, 0).await;
-    db.query("ALTER TABLE $db.sales_order_followers DROP COLUMN samples, DROP COLUMN stopped_at").await;
-    let validate = connect_with(&db, options(&db).ddl(DdlMode::Validate).followed(true)).await;
-    assert_mentions(validate.plan().await.unwrap(), &["ADD COLUMN IF NOT EXISTS samples"]);
+    let drop_columns = "ALTER TABLE $db.sales_order_followers DROP COLUMN samples, DROP COLUMN stopped_at";
+    db.query(drop_columns).await;
+    let validate = options(&db).ddl(DdlMode::Validate).followed(true);
+    let error = Sink::<Order>::connect(db.client(), validate.clone()).await.unwrap_err();
+    assert_mentions(error, &["lacks the column `samples`"]);
+    let unchecked = connect_with(&db, options(&db).ddl(DdlMode::None)).await;
+    assert_mentions(unchecked.verify(journal.clone()).await.unwrap_err(), &["`samples`", "`Sink::plan`"]);
+    run_script(&db, &unchecked.plan().await.unwrap()).await;
     journal.take_delivered();
-    load(&validate, &journal, 0).await;
+    load(&connect_with(&db, validate).await, &journal, 0).await;
     assert_eq!(journal.take_delivered(), 0);
 
+    // The migrated row has no samples, and an emptied table shows all the same.
+    db.query(drop_columns).await;
     db.query("TRUNCATE TABLE $db.sales_order_state_events").await;
-    load(&validate, &journal, 0).await;
+    let auto = connect(&db).await;
+    assert!(auto.plan().await.unwrap().is_empty(), "also a sink without a follower migrates the table");
+    load(&auto, &journal, 0).await;
     assert_eq!(tables(&db).await, first_load(&journal).await);
-    load(&connect(&db).await, &journal, 0).await;
-    assert!(validate.plan().await.unwrap().is_empty());
 }
 
 #[tokio::test]

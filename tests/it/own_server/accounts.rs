@@ -108,7 +108,7 @@ async fn validate_needs_only_select_and_insert() {
     let sink = Sink::connect(as_owner(&db, proxy.client()), options(&db).ddl(DdlMode::Validate)).await.unwrap();
     write_with_late_retry(&proxy, &sink, &commits(2..3), lose_rows(&db, "state", "aggregate_id = 'order-2'")).await;
     assert_eq!((sink.stats().repairs, sink.write_missing(&commits(0..4)).await.unwrap()), (1, 1));
-    assert_eq!(counts(&db).await, [4, 4, 8]);
+    assert_eq!(final_counts(&db).await, [4, 4, 8]);
 }
 
 #[tokio::test]

@@ -103,7 +103,7 @@ async fn a_shard_that_knows_a_token_without_its_rows_gets_them() {
         lose_rows(&shards.dbs[1], "events_local", "aggregate_id < 'order-5'").await;
     };
     write_with_late_retry(&proxy, &sink, &commits(0..100), lose).await;
-    assert_eq!(counts(&shards.dbs[0]).await, [100, 100, 200]);
+    assert_eq!(final_counts(&shards.dbs[0]).await, [100, 100, 200]);
 }
 
 #[tokio::test]

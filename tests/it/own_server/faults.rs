@@ -118,6 +118,61 @@ async fn after_a_lost_reply_rows_that_an_operators_ttl_took_are_not_written_agai
 }
 
 #[tokio::test]
+async fn a_ttl_of_an_unknown_form_excuses_no_lost_row_and_fails_no_write() {
+    let setup = Proxied::start().await;
+    let sink = setup.sink(|options| options).await;
+    let ttl = "addYears(toDateTime(commit_time), 50) SETTINGS materialize_ttl_after_modify = 0";
+    setup.db.query(&format!("ALTER TABLE $db.sales_order_events MODIFY TTL {ttl}")).await;
+    write_with_late_retry(&setup.proxy, &sink, &commits(0..1), lose_rows(&setup.db, "events", "version = 1")).await;
+    assert_eq!((final_counts(&setup.db).await, sink.stats().repairs), ([1, 1, 2], 1));
+
+    setup.db.query(&format!("ALTER TABLE $db.sales_order_events MODIFY TTL {}", ttl.replace("50", "1"))).await;
+    assert_eq!(sink.write_missing(&commits(0..2)).await.unwrap(), 1);
+}
+
+#[tokio::test]
+async fn a_proxy_that_drops_the_settings_is_refused_before_anything_is_written() {
+    let setup = Proxied::start().await;
+    connect::<Order>(&setup.db).await;
+    setup.proxy.decide(|_| Some(Fault::DropSettings));
+    let unchecked = Sink::connect(setup.proxy.client(), options(&setup.db).ddl(DdlMode::None)).await.unwrap();
+    let at_connect = Sink::<Order>::connect(setup.proxy.client(), options(&setup.db)).await.unwrap_err();
+    for error in [at_connect, unchecked.write(&commits(0..1)).await.unwrap_err()] {
+        assert_eq!(error.kind(), ErrorKind::Options);
+        assert_mentions(error, &["drops the settings", "chproxy"]);
+    }
+    assert_eq!(counts(&setup.db).await, [0, 0, 0]);
+}
+
+#[tokio::test]
+async fn no_url_grows_with_the_schema() {
+    macro_rules! state {
+        ($name:ident: $($field:ident)*) => {
+            #[derive(Default, Serialize, ClickHouseSink)]
+            #[sink(context = "sales", aggregate = "order", stored = all, history_views)]
+            struct $name { $($field: u8),* }
+        };
+    }
+    state!(Narrow: a);
+    state!(Wide: a b c d e f g h i j k l m n o p q r s t u v w x y z);
+
+    async fn longest_url<T: ClickHouseSink + Default>() -> usize {
+        let (setup, longest) = (Proxied::start().await, Arc::new(Mutex::new(0)));
+        let seen = Arc::clone(&longest);
+        setup.proxy.decide(move |request| {
+            let mut longest = seen.lock().unwrap();
+            *longest = request.target.len().max(*longest);
+            None
+        });
+        write(&Sink::connect(setup.proxy.client(), options(&setup.db)).await.unwrap(), "a", &T::default()).await;
+        assert_eq!(setup.db.query("SELECT count(), sum(a) FROM $db.sales_order_history_flat").await, "1\t0");
+        *longest.lock().unwrap()
+    }
+    let (narrow, wide) = tokio::join!(longest_url::<Narrow>(), longest_url::<Wide>());
+    assert!(narrow == wide && wide < 2500, "{narrow} and {wide}");
+}
+
+#[tokio::test]
 async fn a_lost_reply_behind_a_dropped_view_stores_nothing_twice() {
     let setup = Proxied::start().await;
     let sink = setup.sink(|options| options).await;
@@ -195,7 +250,7 @@ async fn a_url_that_is_not_clickhouses_is_named_as_the_cause() {
 
 #[tokio::test]
 #[ignore = "slow: `.ci/run` runs it"]
-async fn tables_that_know_a_token_without_its_rows_get_them_and_no_other_does() {
+async fn tables_that_know_a_token_without_its_rows_get_them_by_a_replay_of_those_commits_alone() {
     let setup = Proxied { db: Database::embedded().with_suffix(" o'd.d\\é"), ..Proxied::start().await };
     let sink = setup.sink(|options| options).await;
     for subset in 1..8 {
@@ -207,7 +262,9 @@ async fn tables_that_know_a_token_without_its_rows_get_them_and_no_other_does() 
             }
         };
         write_with_late_retry(&setup.proxy, &sink, &commits, lose).await;
-        assert_eq!(counts(&setup.db).await, [3, 3, 6].map(|rows| rows * subset), "for {subset:03b}");
+        assert_eq!(final_counts(&setup.db).await, [3, 3, 6].map(|rows| rows * subset), "for {subset:03b}");
+        let copies = format!("SELECT count() FROM $db.sales_order_state_events WHERE aggregate_id = 'c''{subset}'");
+        assert_eq!(setup.db.query(&copies).await, "1");
         assert_eq!(sink.stats().repairs, subset);
     }
 }

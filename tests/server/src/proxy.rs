@@ -28,6 +28,8 @@ pub enum Fault {
     Answer(u16, &'static str),
     /// The server is told to send its status before the outcome, so that an error comes after a 200.
     EarlyStatus,
+    /// The server gets only the few parameters of the URL that chproxy passes on.
+    DropSettings,
 }
 
 /// A request that reached the proxy.
@@ -35,6 +37,8 @@ pub enum Fault {
 pub struct Request {
     /// The path and the query string.
     pub target: String,
+    /// The lines of the headers.
+    pub headers: Vec<String>,
     /// The body, as it was sent.
     pub body: Vec<u8>,
 }
@@ -142,7 +146,8 @@ impl Drop for Proxy {
 async fn serve(client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
     let mut client = BufReader::new(client);
     let (mut head, body) = read_message(&mut client).await?;
-    let request = Request { target: head[0].split(' ').nth(1).unwrap_or_default().to_owned(), body };
+    let target = head[0].split(' ').nth(1).unwrap_or_default().to_owned();
+    let request = Request { target, headers: head[1..].to_vec(), body };
     let (upstream, fault) = {
         let mut state = state.lock().unwrap();
         let upstream = state.upstreams[0];
@@ -154,6 +159,12 @@ async fn serve(client: TcpStream, state: Arc<Mutex<State>>) -> io::Result<()> {
     }
     if let Some(Fault::Delay(delay)) = fault {
         tokio::time::sleep(delay).await;
+    }
+
+    if fault == Some(Fault::DropSettings) {
+        let kept = ["query", "database", "default_format", "decompress", "result_overflow_mode"];
+        let kept = kept.map(|name| request.parameter(name).map(|value| format!("{name}={value}&")));
+        head[0] = head[0].replace(&request.target, &format!("/?{}", String::from_iter(kept.into_iter().flatten())));
     }
 
     let mut server = BufReader::new(TcpStream::connect(upstream).await?);

@@ -4,10 +4,11 @@ use std::pin::pin;
 use std::time::Duration;
 
 use clickhouse_sink::{Follower, Sink, Source};
+use test_server::{Fault, assert_mentions};
 use tokio::time::timeout;
 
-use super::pair::{Ddl, Pair, eventually, follow};
-use super::store::{Account, FOLD, Store};
+use super::pair::{Ddl, Pair, await_lag, eventually, follow};
+use super::store::{Account, FOLD, PAGE, Store};
 
 async fn loaded(ddl: Ddl) -> (Pair, Sink<Account>, Store, Follower) {
     let (pair, store) = (Pair::start(ddl).await, Store::default());
@@ -18,12 +19,26 @@ async fn loaded(ddl: Ddl) -> (Pair, Sink<Account>, Store, Follower) {
     (pair, sink, store, follower)
 }
 
+async fn await_position(follower: &Follower, position: u64) {
+    eventually("the position is saved", async || follower.status().position == Some(position.to_string())).await;
+}
+
 async fn assert_waits_for_a_replica(follower: &Follower) {
-    let lags = async || follower.status().last_error.is_some_and(|error| error.to_string().contains("a replica lacks"));
     tokio::select! {
         outcome = follower.caught_up() => panic!("`caught_up` returned {outcome:?}"),
-        () = eventually("the lag shows", lags) => {}
+        () = await_lag(follower) => {}
     }
+}
+
+/// Loads a rebuild's tables, and returns the name of its state table.
+async fn leave_rebuild_unfinished(pair: &mut Pair, sink: &Sink<Account>, store: &mut Store) -> String {
+    pair.stall_fetches(1).await;
+    store.generation += 1;
+    let follower = follow(sink, store);
+    assert_waits_for_a_replica(&follower).await;
+    follower.shutdown().await.unwrap();
+    pair.resume_fetches(1).await;
+    pair.databases[0].query("SHOW TABLES FROM $db LIKE 'rebuild%state'").await
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -38,9 +53,9 @@ async fn a_lagging_replica_is_named_causes_no_replay_and_holds_back_a_swap() {
     // With the balancer on the sound replica alone, the other replica is sure to miss an insert.
     pair.balancer.move_to(&pair.running.servers[0]);
     store.append(300);
-    follower.caught_up().await.unwrap();
-    pair.balancer.balance(&pair.running.servers);
+    await_position(&follower, 5300).await;
     assert_waits_for_a_replica(&follower).await;
+    pair.balancer.balance(&pair.running.servers);
     assert_eq!(store.delivered(), 5300);
     follower.shutdown().await.unwrap();
 
@@ -61,7 +76,7 @@ async fn commits_that_only_a_lost_disk_had_are_read_again_and_the_empty_replica_
     }
     pair.balancer.move_to(&pair.running.servers[0]);
     store.append(4000);
-    follower.caught_up().await.unwrap();
+    await_position(&follower, 6000).await;
 
     pair.wipe(0);
     pair.resume_fetches(1).await;
@@ -72,6 +87,45 @@ async fn commits_that_only_a_lost_disk_had_are_read_again_and_the_empty_replica_
 
     pair.rejoin(0, &sink).await;
     pair.assert_catches_up(&follower, &store, "once the replica is back").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn verify_finds_what_one_replica_lacks_whichever_replicas_the_balancer_picks() {
+    let (mut pair, sink, store, follower) = loaded(Ddl::ReplicatedDatabase).await;
+    follower.shutdown().await.unwrap();
+    assert!(sink.verify(store.clone()).await.unwrap().is_intact());
+    pair.stall_fetches(1).await;
+    pair.balancer.move_to(&pair.running.servers[0]);
+    store.append(PAGE as u64);
+    sink.write(store.clone().read(Some("2000")).await.unwrap().commits()).await.unwrap();
+    let assert_lacks_a_page = async |sink: &Sink<Account>| {
+        let found = sink.verify(store.clone()).await.unwrap();
+        assert_eq!([found.missing(), found.extra(), found.different()], [PAGE as u64, 0, 0], "{found}");
+        assert_mentions(found, &["`bank_account_events` on a replica"]);
+    };
+    assert_lacks_a_page(&sink).await;
+
+    // An account that may not query other servers hears from the replicas that the balancer picks.
+    pair.balancer.balance(&pair.running.servers);
+    let denied = Fault::Answer(500, "Code: 497. DB::Exception: Not enough privileges. (version 1.2.3.4)");
+    pair.balancer
+        .decide(move |request| String::from_utf8_lossy(&request.body).contains("clusterAll").then_some(denied));
+    assert_lacks_a_page(&sink).await;
+    pair.resume_fetches(1).await;
+    eventually("the replica has caught up", async || sink.verify(store.clone()).await.unwrap().is_intact()).await;
+}
+
+/// A replica that dies in the middle of a `CREATE .. ON CLUSTER` can end up with a table of its own.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rebuild_whose_table_does_not_replicate_starts_again() {
+    let (mut pair, sink, mut store, follower) = loaded(Ddl::OnCluster).await;
+    follower.shutdown().await.unwrap();
+    let state = leave_rebuild_unfinished(&mut pair, &sink, &mut store).await;
+    let db = &pair.databases[1];
+    let create = db.query(&format!("SHOW CREATE TABLE $db.{state}")).await;
+    db.query(&format!("DROP TABLE $db.{state} SYNC")).await;
+    db.query(&create.replace("{uuid}", "own")).await;
+    pair.assert_catches_up(&follow(&sink, &store), &store, "after the rebuild").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -95,15 +149,8 @@ async fn a_balancer_that_favours_an_empty_replica_fails_no_write_and_fakes_no_er
 async fn an_erasure_reaches_what_is_left_of_a_rebuilds_tables() {
     let (mut pair, sink, mut store, follower) = loaded(Ddl::ReplicatedDatabase).await;
     follower.shutdown().await.unwrap();
-    pair.stall_fetches(1).await;
-    store.generation += 1;
-    let follower = follow(&sink, &store);
-    assert_waits_for_a_replica(&follower).await;
-    follower.shutdown().await.unwrap();
-    pair.resume_fetches(1).await;
-
+    let state = leave_rebuild_unfinished(&mut pair, &sink, &mut store).await;
     let db = &pair.databases[0];
-    let state = db.query("SHOW TABLES FROM $db LIKE 'rebuild%state'").await;
     db.query(&format!("SYSTEM SYNC REPLICA $db.{state}")).await;
     db.query(&format!("DROP TABLE $db.{state}_events")).await;
     let rows = format!("SELECT count() FROM $db.{state} FINAL WHERE aggregate_id = '7'");

@@ -1,10 +1,12 @@
 //! The two replicas, their load balancer, and the ways to break them.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clickhouse_sink::{FollowOptions, Follower, Sink, SinkOptions, Topology};
 use test_server::{Database, Proxy};
-use tokio::task::JoinSet;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::store::{Account, FOLD, Store};
@@ -24,12 +26,15 @@ pub struct Pair {
     pub running: Running<2>,
     pub databases: [Database; 2],
     pub balancer: Proxy,
+    /// An account that the checks of the views leave out.
+    pub ignored_account: Option<usize>,
     ddl: Ddl,
     /// Each replica's name in ZooKeeper.
     names: [String; 2],
     /// The replica that is stopped or empty.
     broken: Option<usize>,
-    stalls: JoinSet<()>,
+    /// The task that stalls fetches, and its signal to end.
+    stall: Option<(JoinHandle<()>, Arc<AtomicBool>)>,
 }
 
 impl Pair {
@@ -45,7 +50,7 @@ impl Pair {
         }
         let balancer = Proxy::start(&running.servers[0]).await;
         balancer.balance(&running.servers);
-        Self { running, databases, balancer, ddl, names, broken: None, stalls: JoinSet::new() }
+        Self { running, databases, balancer, ignored_account: None, ddl, names, broken: None, stall: None }
     }
 
     pub fn options(&self) -> SinkOptions {
@@ -66,18 +71,22 @@ impl Pair {
         let client = self.databases[replica].client();
         let stall = move || client.query("SYSTEM STOP FETCHES").execute();
         stall().await.unwrap();
-        self.stalls.spawn(async move {
-            loop {
-                sleep(Duration::from_millis(50)).await;
+        let has_ended = Arc::new(AtomicBool::new(false));
+        let signal = Arc::clone(&has_ended);
+        let task = tokio::spawn(async move {
+            while !has_ended.load(Ordering::Relaxed) {
                 let _ = stall().await;
+                sleep(Duration::from_millis(50)).await;
             }
         });
+        self.stall = Some((task, signal));
     }
 
     pub async fn resume_fetches(&mut self, replica: usize) {
-        self.stalls.shutdown().await;
-        // The last request to stall may still be running.
-        sleep(Duration::from_millis(500)).await;
+        if let Some((task, signal)) = self.stall.take() {
+            signal.store(true, Ordering::Relaxed);
+            task.await.unwrap();
+        }
         self.databases[replica].query("SYSTEM START FETCHES").await;
     }
 
@@ -119,8 +128,10 @@ impl Pair {
 
     /// The views of each sound replica must equal a fold of the store.
     pub async fn assert_views(&self, store: &Store, when: &str) {
+        let ignored = self.ignored_account.map_or_else(String::new, |account| account.to_string());
+        let sql = FOLD.replace("''", &format!("'{ignored}'"));
         for replica in (0..2).filter(|&replica| Some(replica) != self.broken) {
-            assert_eq!(self.databases[replica].query(FOLD).await, store.fold(), "on replica {replica}, {when}");
+            assert_eq!(self.databases[replica].query(&sql).await, store.fold(), "on replica {replica}, {when}");
         }
     }
 
@@ -150,6 +161,11 @@ impl Pair {
 
 pub fn follow(sink: &Sink<Account>, store: &Store) -> Follower {
     sink.follow(store.clone(), FollowOptions::new("accounts").generation(store.generation)).unwrap()
+}
+
+pub async fn await_lag(follower: &Follower) {
+    let lags = async || follower.status().last_error.is_some_and(|error| error.to_string().contains("a replica lacks"));
+    eventually("the lag shows", lags).await;
 }
 
 pub async fn eventually(what: &str, mut is_true: impl AsyncFnMut() -> bool) {

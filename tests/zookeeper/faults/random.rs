@@ -3,10 +3,11 @@
 use std::env;
 use std::time::Duration;
 
+use clickhouse_sink::Follower;
 use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
-use super::pair::{Ddl, Pair, eventually, follow};
+use super::pair::{Ddl, Pair, await_lag, eventually, follow};
 use super::store::Store;
 
 #[derive(Clone, Copy, Debug)]
@@ -38,6 +39,7 @@ async fn run(ddl: Ddl) {
     store.append(1000);
     let mut follower = follow(&sink, &store);
     pair.assert_catches_up(&follower, &store, "at first").await;
+    let mut views_checked_in_faults = 0;
     for round in 0..rounds {
         let (work, fault, replica) = (works[round % 3], faults[round % 4], rng.usize(..2));
         let when = format!("in round {round}: {work:?} with {fault:?} on replica {replica}");
@@ -66,12 +68,11 @@ async fn run(ddl: Ddl) {
             Fault::KillZooKeeper => pair.running.zookeeper.kill(),
         }
         store.append(300);
-        if let Ok(outcome) = timeout(Duration::from_millis(rng.u64(2000..10_000)), follower.caught_up()).await {
-            outcome.unwrap();
-            if erasure.is_none() {
-                pair.assert_views(&store, &format!("during the fault {when}")).await;
-            }
-        }
+        // The erasure may be under way, or may wait for the broken replica.
+        pair.ignored_account = erasure.is_some().then_some(round);
+        let (during, patience) = (format!("during the fault {when}"), Duration::from_millis(rng.u64(2000..6000)));
+        views_checked_in_faults += usize::from(check_during(fault, &pair, &follower, &store, &during, patience).await);
+        pair.ignored_account = None;
 
         match fault {
             Fault::StopReplica => pair.restart(replica),
@@ -87,6 +88,32 @@ async fn run(ddl: Ddl) {
         }
         pair.assert_catches_up(&follower, &store, &when).await;
     }
+    assert!(views_checked_in_faults >= rounds / 2, "only {views_checked_in_faults} of {rounds} rounds");
+}
+
+/// Asserts what `caught_up` must do while the fault lasts. Returns whether it has returned, with the right views.
+async fn check_during(
+    fault: Fault,
+    pair: &Pair,
+    follower: &Follower,
+    store: &Store,
+    when: &str,
+    wait: Duration,
+) -> bool {
+    match fault {
+        Fault::StopReplica | Fault::WipeReplica => pair.assert_catches_up(follower, store, when).await,
+        Fault::KillZooKeeper => {
+            let outcome = timeout(wait, follower.caught_up()).await;
+            assert!(outcome.is_err(), "no commit can be stored, and `caught_up` returned {outcome:?} {when}");
+            return false;
+        }
+        // The follower is caught up only if the stalled replica happened to get every insert itself.
+        Fault::StallFetches => tokio::select! {
+            () = pair.assert_catches_up(follower, store, when) => {}
+            () = async { sleep(wait).await; await_lag(follower).await } => return false,
+        },
+    }
+    true
 }
 
 #[tokio::test(flavor = "multi_thread")]

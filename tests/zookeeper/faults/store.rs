@@ -8,12 +8,13 @@ use clickhouse_sink::{ClickHouseSink, Commit, Page, SinkEvent, Source};
 use serde::Serialize;
 
 const ACCOUNTS: u64 = 200;
-const PAGE: usize = 100;
+pub const PAGE: usize = 100;
 
-/// What [`Store::fold`] gives, from the views.
-pub const FOLD: &str = "SELECT (SELECT (count(), sum(balance)) FROM $db.bank_account_state_flat), \
-    (SELECT (count(), sum(balance)) FROM $db.bank_account_history_flat), \
-    (SELECT (count(), sum(cents)) FROM $db.bank_account_event_booked)";
+/// What [`Store::fold`] gives, from the views. An id in place of each `''` leaves that account out.
+pub const FOLD: &str = "SELECT \
+    (SELECT (count(), sum(balance)) FROM $db.bank_account_state_flat WHERE aggregate_id != ''), \
+    (SELECT (count(), sum(balance)) FROM $db.bank_account_history_flat WHERE aggregate_id != ''), \
+    (SELECT (count(), sum(cents)) FROM $db.bank_account_event_booked WHERE aggregate_id != '')";
 
 #[derive(Serialize, ClickHouseSink)]
 #[sink(context = "bank", aggregate = "account", history_views, events = Booked)]

@@ -6,8 +6,12 @@ use std::collections::BTreeMap;
 
 use twox_hash::XxHash64;
 
+use super::borrowed_row::Row;
 use super::owned_row::OwnedRow;
 use crate::commit::json::scanner::tokens;
+
+/// The columns that [`Digest::ids`] is a hash of.
+pub(crate) const IDS: &str = "command_type, command_id, request_id, correlation_id, causation_id";
 
 /// One number for each part of a commit.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,8 +40,7 @@ impl Lists {
 }
 
 impl Digest {
-    pub(crate) fn of(row: &OwnedRow) -> Self {
-        let (lists, row) = (Lists::of(row), row.as_row());
+    pub(crate) fn of(row: &Row<'_>, lists: Lists) -> Self {
         let event = |(parts, sequence): ([&[u8]; 3], u64)| hash_event(sequence, parts, lists);
         Self {
             millis: row.millis,

@@ -1,16 +1,16 @@
 //! Writes the events that the tables lack: of some aggregates, or of the whole store.
 
 use std::collections::BTreeMap;
-use std::mem::replace;
+use std::mem::take;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use clickhouse_sink::{ClickHouseSink, Commit, Error, ErrorKind, Result};
+use clickhouse_sink::{ClickHouseSink, Commit, ErasureGuard, Error, ErrorKind, Result};
 use cqrs_es::persist::{EventUpcaster, PersistedEventRepository, PersistenceError};
 use cqrs_es::{Aggregate, EventStore};
 use futures_util::FutureExt;
 use tracing::Instrument;
 
-use super::fold::{apply, before_first_event};
+use super::fold::Folded;
 use super::query::{SinkQuery, store_failed};
 
 /// How many commits are gathered before they are passed to the sink.
@@ -38,30 +38,8 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    fn into_result(self) -> Result<usize> {
+    pub(super) fn into_result(self) -> Result<usize> {
         self.failed.into_values().next().or(self.unreadable).map_or(Ok(self.written), Err)
-    }
-}
-
-/// The commits of one write.
-struct Group<'a, S> {
-    commits: Vec<Commit<S>>,
-    /// Each commit's aggregate.
-    ids: Vec<&'a str>,
-    /// How many erasures the sink had started before these aggregates were loaded. A later erasure may be of them.
-    erasures: u64,
-}
-
-impl<S> Group<'_, S> {
-    fn new(erasures: u64) -> Self {
-        Self { commits: Vec::new(), ids: Vec::new(), erasures }
-    }
-
-    /// Removes and returns the second half of the aggregates, if there are several.
-    fn split_off(&mut self) -> Option<Self> {
-        let borders = Vec::from_iter((1..self.ids.len()).filter(|&at| self.ids[at - 1] != self.ids[at]));
-        let at = *borders.get(borders.len() / 2)?;
-        Some(Self { commits: self.commits.split_off(at), ids: self.ids.split_off(at), erasures: self.erasures })
     }
 }
 
@@ -135,71 +113,54 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         outcome: &mut Outcome,
         on_load_error: impl Fn(&str, &Error),
     ) -> Result<()> {
-        let mut group = Group::new(self.erasures());
-        for (id, first) in &aggregates {
-            let load = async { self.load(id).await.inspect_err(|error| on_load_error(id, error)) };
-            let erasures = self.erasures();
+        let (guard, mut commits) = (self.sink().erasure_guard(), Vec::new());
+        for (id, first) in aggregates {
+            let load = async { self.load(&id).await.inspect_err(|error| on_load_error(&id, error)) };
             let events =
                 catch_panic(load).await.map_err(|error| outcome.failed.insert(id.clone(), error)).unwrap_or_default();
             outcome.loaded.insert(id.clone(), events.last().map_or(0, |event| event.sequence));
-            let mut folded = before_first_event();
+            let mut folded = Folded::default();
             for event in events {
                 let fold = || {
-                    apply(&mut folded, &event).inspect_err(|gap| self.report(id, gap.clone()))?;
-                    Ok((event.sequence >= *first).then(|| self.commit_or_report(&folded.state, &event)).flatten())
+                    folded.apply(&event).inspect_err(|gap| self.report(&id, gap.clone()))?;
+                    Ok((event.sequence >= first).then(|| self.commit_or_report(&folded.state, &event)).flatten())
                 };
                 let commit = catch_unwind(AssertUnwindSafe(fold)).unwrap_or_else(|_| Err(panicked()));
                 let Ok(commit) = commit.map_err(|error| outcome.failed.insert(id.clone(), error)) else { break };
-                group.commits.extend(commit);
-                group.ids.resize(group.commits.len(), id);
-                if group.commits.len() == COMMITS_PER_WRITE {
-                    self.store(replace(&mut group, Group::new(erasures)), outcome).await?;
+                commits.extend(commit);
+                if commits.len() == COMMITS_PER_WRITE {
+                    store(&guard, &take(&mut commits), outcome).await?;
                 }
             }
         }
-        self.store(group, outcome).await
+        store(&guard, &commits, outcome).await
     }
+}
 
-    /// If the server refuses the commits, or erasures keep starting, this stores ever smaller groups of aggregates.
-    async fn store(&self, group: Group<'_, S>, outcome: &mut Outcome) -> Result<()> {
-        let (mut groups, mut refused) = (vec![group], 0);
-        while let Some(mut group) = groups.pop() {
-            if group.erasures != self.erasures() {
-                groups.extend(group.split_off());
-                groups.push(self.without_erased(group).await?);
-                continue;
-            }
-            match self.sink().write_missing(&group.commits).await {
-                Ok(written) => outcome.written += written,
-                Err(error) if error.kind() != ErrorKind::Rejected || refused == MAX_REFUSED => return Err(error),
-                Err(error) => match group.split_off() {
-                    Some(second_half) => groups.extend([second_half, group]),
-                    None => {
-                        outcome.failed.extend(group.ids.first().map(|&id| (id.to_owned(), error)));
-                        refused += 1;
-                    }
-                },
-            }
+/// If the server refuses the commits, this stores ever smaller groups of aggregates.
+async fn store<S>(guard: &ErasureGuard<S>, commits: &[Commit<S>], outcome: &mut Outcome) -> Result<()> {
+    let (mut groups, mut refused) = (vec![commits], 0);
+    while let Some(group) = groups.pop() {
+        match guard.write_missing(group).await {
+            Ok(written) => outcome.written += written,
+            Err(error) if error.kind() != ErrorKind::Rejected || refused == MAX_REFUSED => return Err(error),
+            Err(error) => match halves(group) {
+                Some([first, second]) => groups.extend([second, first]),
+                None => {
+                    outcome.failed.insert(group[0].aggregate_id().to_owned(), error);
+                    refused += 1;
+                }
+            },
         }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// Leaves out the aggregates that the store no longer has.
-    async fn without_erased<'a>(&self, group: Group<'a, S>) -> Result<Group<'a, S>> {
-        let (mut kept, mut commits) = (Group::new(self.erasures()), group.commits.into_iter());
-        for ids in group.ids.chunk_by(|one, other| one == other) {
-            let commits = Vec::from_iter(commits.by_ref().take(ids.len()));
-            if !self.load(ids[0]).await?.is_empty() {
-                kept.commits.extend(commits);
-                kept.ids.extend(ids);
-            }
-        }
-        Ok(kept)
-    }
-
-    fn erasures(&self) -> u64 {
-        self.sink().stats().erasures
-    }
+/// The commits of the first and of the second half of the aggregates, if there are several aggregates.
+fn halves<S>(commits: &[Commit<S>]) -> Option<[&[Commit<S>]; 2]> {
+    let starts_aggregate = |&at: &usize| commits[at - 1].aggregate_id() != commits[at].aggregate_id();
+    let borders = Vec::from_iter((1..commits.len()).filter(starts_aggregate));
+    Some(commits.split_at(*borders.get(borders.len() / 2)?).into())
 }
 
 /// The sequence number of each aggregate's last event in the stream of all events.

@@ -1,13 +1,9 @@
-//! A `cqrs-es` aggregate's own `apply`, on the shared fold.
+//! A `cqrs-es` aggregate's own `apply`, for a source and for a query.
 
-use clickhouse_sink::{ClickHouseSink, Commit, Error, ErrorKind, Result};
+use clickhouse_sink::{ClickHouseSink, Commit, Error, ErrorKind, EventLog, FoldSource, RecordedEvent, Result};
 use cqrs_es::persist::{EventUpcaster, SerializedEvent};
 use cqrs_es::{Aggregate, DomainEvent, EventEnvelope};
 use serde_json::Value;
-
-use super::super::fold::folded::Folded;
-use super::super::fold::log::{EventLog, RecordedEvent};
-use super::super::fold::source::FoldSource;
 
 const FIRST_SEQUENCE: u64 = 1;
 
@@ -21,18 +17,18 @@ where
     A: Aggregate + ClickHouseSink + 'static,
     L: EventLog,
 {
-    let step = move |aggregate: &mut A, recorded: &RecordedEvent, commits: bool| {
+    let refuse = |recorded: &RecordedEvent, cause| Error::new(ErrorKind::EventStore, format!("{recorded:?} {cause}"));
+    let apply = move |aggregate: &mut A, recorded: &RecordedEvent| {
         let event = decode::<A>(recorded, &upcasters)
-            .map_err(|cause| recorded.refuse(format_args!("does not decode ({cause}): give the source an upcaster")))?;
+            .map_err(|cause| refuse(recorded, format!("does not decode ({cause}): give the source an upcaster")))?;
         aggregate.apply(event.payload.clone());
-        let commit = || {
-            check_event_type::<A, A>(&event)
-                .map_err(|cause| recorded.refuse(format_args!("is refused, as {cause}")))?;
-            with_event(Commit::new(&recorded.aggregate_id, recorded.version, recorded.time, aggregate)?, &event)
-        };
-        commits.then(commit).transpose()
+        Ok(event)
     };
-    FoldSource::with_step(log, Box::new(step)).first_version(FIRST_SEQUENCE)
+    let commit = move |aggregate: &A, recorded: &RecordedEvent, event| {
+        check_event_type::<A, A>(&event).map_err(|cause| refuse(recorded, format!("is refused, as {cause}")))?;
+        with_event(Commit::new(&recorded.aggregate_id, recorded.version, recorded.time, aggregate)?, &event)
+    };
+    FoldSource::from_fns(log, apply, commit).first_version(FIRST_SEQUENCE)
 }
 
 fn decode<A: Aggregate>(
@@ -56,21 +52,27 @@ fn decode<A: Aggregate>(
     Ok(event.try_into()?)
 }
 
-pub(super) fn before_first_event<A: Aggregate>() -> Folded<A> {
-    Folded::new(Some(FIRST_SEQUENCE))
+/// An aggregate that takes each of its events once, in order.
+#[derive(Default)]
+pub(super) struct Folded<A> {
+    pub(super) state: A,
+    /// The sequence number of the last event, or 0.
+    pub(super) last: usize,
 }
 
-pub(super) fn apply<A: Aggregate>(folded: &mut Folded<A>, event: &EventEnvelope<A>) -> Result<()> {
-    let last = folded.next_version() - 1;
-    let aggregate = folded.advance(event.sequence as u64).map_err(|_| {
-        let message = format!(
-            "event {} of {:?} follows event {last}: give the query the store that the framework writes to",
-            event.sequence, event.aggregate_id
-        );
-        Error::new(ErrorKind::EventStore, message)
-    })?;
-    aggregate.apply(event.payload.clone());
-    Ok(())
+impl<A: Aggregate> Folded<A> {
+    pub(super) fn apply(&mut self, event: &EventEnvelope<A>) -> Result<()> {
+        if event.sequence != self.last + 1 {
+            let message = format!(
+                "event {} of {:?} follows event {}: give the query the store that the framework writes to",
+                event.sequence, event.aggregate_id, self.last
+            );
+            return Err(Error::new(ErrorKind::EventStore, message));
+        }
+        self.state.apply(event.payload.clone());
+        self.last = event.sequence;
+        Ok(())
+    }
 }
 
 /// Adds the event to its commit, and the event's metadata as headers.

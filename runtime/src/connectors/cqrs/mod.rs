@@ -5,9 +5,9 @@
 //! each event, so live dispatch and a replay give the same tables.
 
 mod background;
+mod backlog;
 mod catch_up;
 mod fold;
-mod job;
 mod query;
 
 pub use self::background::BackgroundQuery;

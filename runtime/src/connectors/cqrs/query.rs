@@ -7,10 +7,10 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use clickhouse_sink::{BatchOptions, Batcher, ClickHouseSink, Commit, Error, ErrorKind, Result, Sink};
 use cqrs_es::{Aggregate, EventEnvelope, EventStore, Query};
+use hashlink::LruCache;
 use tracing::Instrument;
 
-use super::super::fold::cache::Cache;
-use super::fold::{apply, before_first_event, check_event_type, with_event};
+use super::fold::{Folded, check_event_type, with_event};
 
 /// Writes each event of the aggregate `A` as a commit of the state `S`, which is usually `A` itself.
 ///
@@ -25,7 +25,7 @@ pub struct SinkQuery<A: Aggregate, E, S = A> {
     commit: Arc<MakeCommit<A, S>>,
     decorate: Arc<Decorate<A, S>>,
     on_error: Arc<OnError>,
-    cache: Arc<Mutex<Cache<A>>>,
+    cache: Arc<Mutex<LruCache<String, Folded<A>>>>,
 }
 
 type MakeCommit<A, S> = dyn Fn(&A, &EventEnvelope<A>) -> Result<Commit<S>> + Send + Sync;
@@ -75,7 +75,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
 
     fn assemble(sink: Sink<S>, store: E, commit: Arc<MakeCommit<A, S>>, on_error: Arc<OnError>) -> Self {
         let batcher = sink.batcher(BatchOptions::new().max_delay(Duration::ZERO)).expect("these options are valid");
-        let (decorate, cache) = (Arc::new(|commit, _: &_| commit), Arc::new(Mutex::new(Cache::new(10_000))));
+        let (decorate, cache) = (Arc::new(|commit, _: &_| commit), Arc::new(Mutex::new(LruCache::new(10_000))));
         Self { sink, batcher, store: Arc::new(store), commit, decorate, on_error, cache }
     }
 
@@ -93,7 +93,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
     /// Keeps the folded states of this many recent aggregates. The default is 10,000.
     #[must_use]
     pub fn cache_size(mut self, aggregates: usize) -> Self {
-        self.cache = Arc::new(Mutex::new(Cache::new(aggregates)));
+        self.cache = Arc::new(Mutex::new(LruCache::new(aggregates)));
         self
     }
 
@@ -125,21 +125,19 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
     }
 
     async fn project(&self, id: &str, events: &[EventEnvelope<A>]) -> Result<()> {
-        let Some(first) = events.first().map(|event| event.sequence as u64) else { return Ok(()) };
-        let stream = (String::new(), id.to_owned());
-        let cached = lock(&self.cache).take(&stream).filter(|folded| folded.next_version() <= first);
-        let mut folded = cached.unwrap_or_else(before_first_event);
-        let earlier = folded.next_version()..first;
+        let Some(first) = events.first().map(|event| event.sequence) else { return Ok(()) };
+        let mut folded = lock(&self.cache).remove(id).filter(|folded| folded.last < first).unwrap_or_default();
+        let earlier = folded.last + 1..first;
         if !earlier.is_empty() {
-            let is_earlier = |event: &&EventEnvelope<A>| earlier.contains(&(event.sequence as u64));
-            self.load(id).await?.iter().filter(is_earlier).try_for_each(|event| apply(&mut folded, event))?;
+            let is_earlier = |event: &&EventEnvelope<A>| earlier.contains(&event.sequence);
+            self.load(id).await?.iter().filter(is_earlier).try_for_each(|event| folded.apply(event))?;
         }
         let mut commits = Vec::new();
         for event in events {
-            apply(&mut folded, event)?;
+            folded.apply(event)?;
             commits.extend(self.commit_or_report(&folded.state, event));
         }
-        lock(&self.cache).put(stream, folded, 1);
+        lock(&self.cache).insert(id.to_owned(), folded);
 
         let mut lane = self.batcher.lane();
         let mut receipts = Vec::new();

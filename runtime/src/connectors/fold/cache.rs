@@ -5,27 +5,27 @@ use hashlink::LinkedHashMap;
 use super::folded::Folded;
 
 /// A stream's tenant and its aggregate's id.
-pub(crate) type StreamId = (String, String);
+pub(super) type StreamId = (String, String);
 
-/// When the states weigh more than the capacity, the oldest go. The owner chooses the unit of weight.
-pub(crate) struct Cache<S> {
+/// When the states take more bytes than the capacity, the oldest go.
+pub(super) struct Cache<S> {
     states: LinkedHashMap<StreamId, (Folded<S>, usize)>,
     weight: usize,
     capacity: usize,
 }
 
 impl<S> Cache<S> {
-    pub(crate) fn new(capacity: usize) -> Self {
+    pub(super) fn new(capacity: usize) -> Self {
         Self { states: LinkedHashMap::new(), weight: 0, capacity }
     }
 
-    pub(crate) fn take(&mut self, stream: &StreamId) -> Option<Folded<S>> {
+    pub(super) fn take(&mut self, stream: &StreamId) -> Option<Folded<S>> {
         let (folded, weight) = self.states.remove(stream)?;
         self.weight -= weight;
         Some(folded)
     }
 
-    pub(crate) fn put(&mut self, stream: StreamId, folded: Folded<S>, weight: usize) {
+    pub(super) fn put(&mut self, stream: StreamId, folded: Folded<S>, weight: usize) {
         self.weight += weight;
         self.weight -= self.states.insert(stream, (folded, weight)).map_or(0, |(_, weight)| weight);
         while self.weight > self.capacity {
@@ -33,7 +33,7 @@ impl<S> Cache<S> {
         }
     }
 
-    pub(crate) fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         *self = Self::new(self.capacity);
     }
 }

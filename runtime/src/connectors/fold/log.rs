@@ -115,12 +115,12 @@ impl RecordedEvent {
         }
     }
 
-    pub(crate) fn stream(&self) -> (&str, &str) {
+    pub(super) fn stream(&self) -> (&str, &str) {
         (&self.tenant_id, &self.aggregate_id)
     }
 
     /// The error that says why this event gives no state.
-    pub(crate) fn refuse(&self, cause: impl Display) -> Error {
+    pub(super) fn refuse(&self, cause: impl Display) -> Error {
         Error::new(ErrorKind::EventStore, format!("{self:?} {cause}"))
     }
 }

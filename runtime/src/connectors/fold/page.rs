@@ -12,7 +12,7 @@ use super::log::{EventRange, RecordedEvent};
 const ENTRY_BYTES: usize = 100;
 
 /// Applies a recorded event to the state. If the flag is set, it also makes the commit.
-pub(crate) type Step<T> = dyn Fn(&mut T, &RecordedEvent, bool) -> Result<Option<Commit<T>>> + Send + Sync;
+pub(super) type Step<T> = dyn Fn(&mut T, &RecordedEvent, bool) -> Result<Option<Commit<T>>> + Send + Sync;
 
 /// Why a page gives no commits.
 pub(super) enum Stop {
@@ -120,6 +120,7 @@ impl<'a, T: Default> PageFold<'a, T> {
             waiting.pop_front();
             *bytes = commit.as_ref().map_or(0, |commit| commit.state_json().len());
             self.bytes += *bytes + event.payload.len();
+            // The store's tenant wins over one that `decorate` has set. In a store without tenants, that one stays.
             self.commits[at] = commit.map(|commit| match event.tenant_id.as_str() {
                 "" => commit,
                 tenant_id => commit.tenant_id(tenant_id),

@@ -8,7 +8,7 @@ use super::ahead::ReadAhead;
 use super::cache::Cache;
 use super::log::{EventLog, EventPage, RecordedEvent};
 use super::page::{PageFold, Step, Stop};
-use super::state::{Fold, step};
+use super::state::{Fold, apply, commit};
 
 const CACHE_BYTES: usize = 80 << 20;
 
@@ -56,12 +56,24 @@ pub struct FoldSource<T, L> {
 impl<T: Fold, L: EventLog> FoldSource<T, L> {
     /// Folds the log's events with `T`'s [`Fold`].
     pub fn new(log: L) -> Self {
-        Self::with_step(log, Box::new(step))
+        Self::from_fns(log, apply, commit)
     }
 }
 
 impl<T: Default + Send + 'static, L: EventLog> FoldSource<T, L> {
-    pub(crate) fn with_step(log: L, step: Box<Step<T>>) -> Self {
+    /// Folds the log's events with two functions, for a framework whose aggregates do not implement [`Fold`].
+    ///
+    /// `apply` decodes a recorded event, applies it to the state, and returns what it has decoded. `commit` makes the
+    /// commit from the new state. It is not called for an earlier event that was only loaded to reach a later state.
+    pub fn from_fns<E>(
+        log: L,
+        apply: impl Fn(&mut T, &RecordedEvent) -> Result<E> + Send + Sync + 'static,
+        commit: impl Fn(&T, &RecordedEvent, E) -> Result<Commit<T>> + Send + Sync + 'static,
+    ) -> Self {
+        let step = Box::new(move |state: &mut T, recorded: &RecordedEvent, commits: bool| {
+            let decoded = apply(state, recorded)?;
+            commits.then(|| commit(state, recorded, decoded)).transpose()
+        });
         let (cache, page_events) = (Cache::new(CACHE_BYTES), PAGE_EVENTS[0]);
         Self { log: ReadAhead::new(log), step, first_version: None, cache, position: None, page_events }
     }
@@ -127,10 +139,11 @@ impl<T: Default + Send + 'static, L: EventLog> FoldSource<T, L> {
             };
             self.log.lock().await.load(&ranges, apply).await.map_err(Stop::Failed)?;
         }
+        outcome?;
         if let Some(next) = next {
             self.log.start(next, self.page_events).await;
         }
-        let (commits, bytes) = outcome.and_then(|()| page.finish(&mut self.cache))?;
+        let (commits, bytes) = page.finish(&mut self.cache)?;
         self.page_events =
             (events.len() * PAGE_BYTES / bytes.max(1)).clamp(1, (4 * self.page_events).min(PAGE_EVENTS[1]));
         Ok(commits)

@@ -59,16 +59,17 @@ pub trait Fold: ClickHouseSink + Default + Send + 'static {
     }
 }
 
-/// The [`Step`](super::page::Step) of a [`Fold`].
-pub(super) fn step<T: Fold>(state: &mut T, recorded: &RecordedEvent, commits: bool) -> Result<Option<Commit<T>>> {
+/// Decodes a recorded event, and applies what it gives.
+pub(super) fn apply<T: Fold>(state: &mut T, recorded: &RecordedEvent) -> Result<Vec<T::Event>> {
     let events = T::decode(recorded).map_err(|cause| {
         let advice = "upcast it in `Fold::decode`, or leave other kinds of aggregate out of the source";
         recorded.refuse(format_args!("does not decode ({cause}): {advice}")).with_source(cause)
     })?;
     events.iter().for_each(|event| state.apply(event));
-    let commit = || {
-        let commit = Commit::new(&recorded.aggregate_id, recorded.version, recorded.time, state)?;
-        events.iter().try_fold(commit.deleted(state.is_deleted()), Commit::typed_event)
-    };
-    commits.then(commit).transpose()
+    Ok(events)
+}
+
+pub(super) fn commit<T: Fold>(state: &T, recorded: &RecordedEvent, events: Vec<T::Event>) -> Result<Commit<T>> {
+    let commit = Commit::new(&recorded.aggregate_id, recorded.version, recorded.time, state)?;
+    events.iter().try_fold(commit.deleted(state.is_deleted()), Commit::typed_event)
 }

@@ -6,13 +6,12 @@
 
 use std::time::Duration;
 
-use clickhouse_sink::{Error, ErrorKind, Result};
+use clickhouse_sink::{Error, ErrorKind, EventPage, EventRange, RecordedEvent, Result};
 use futures_util::TryStreamExt;
 use sqlx::postgres::PgRow;
 use sqlx::{PgConnection, PgPool};
 use tokio::time::{Instant, sleep};
 
-use super::super::fold::log::{EventPage, EventRange, RecordedEvent};
 use super::failure::{failed, refused};
 use super::names::{Names, XID};
 use super::position::{Position, Resume, START, Status};

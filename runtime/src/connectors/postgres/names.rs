@@ -75,7 +75,7 @@ impl Names {
         let columns = Vec::from_iter(filters.chain(self.order()).map(identifier)).join(", ");
         // Kinds of aggregate that are read through the same columns share the index.
         let hash = Sha256::digest(format!("{table} {columns}"));
-        let index = String::from_iter(hash[..6].iter().map(|byte| format!("{byte:02x}")));
+        let index = hex::encode(&hash[..6]);
         format!(
             "ALTER TABLE {table}\n    ADD COLUMN IF NOT EXISTS {XID} xid8 NOT NULL DEFAULT '0',\n    \
              ALTER COLUMN {XID} SET DEFAULT {XID_DEFAULT};\n\

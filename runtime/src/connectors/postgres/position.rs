@@ -4,11 +4,10 @@
 //! server: after a restore, new events can get ids that a follower has passed. So a position also describes its event's
 //! row. Its text is a stored format: `start`, or the JSON list of [`Position`]'s fields.
 
+use clickhouse_sink::RecordedEvent;
 use std::fmt;
 
 use sha2::{Digest, Sha256};
-
-use super::super::fold::log::RecordedEvent;
 
 /// The position before all events.
 pub(super) const START: &str = "start";

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use clickhouse_sink::Result;
+use clickhouse_sink::{Error, ErrorKind, RecordedEvent, Result};
 use serde_json::Value;
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 
-use super::super::fold::log::RecordedEvent;
 use super::failure::{failed, refused};
 use super::names::{Names, Time};
 
@@ -40,7 +39,7 @@ pub(super) fn event(row: &PgRow, names: &Names, has_timestamp: bool) -> Result<R
     // A column that merely has the default's name may hold anything.
     let if_unnamed = || names.metadata.is_none().then(BTreeMap::new);
     event.metadata = metadata(text(row, 5)?).or_else(if_unnamed).ok_or_else(|| {
-        event.refuse("has metadata that is not a JSON object: name another column with `EventTable::metadata`")
+        refuse(&event, "has metadata that is not a JSON object: name another column with `EventTable::metadata`")
     })?;
     let (written, place) = match &names.time {
         Time::Column(name) => (text(row, 3)?, ("column", name)),
@@ -48,13 +47,20 @@ pub(super) fn event(row: &PgRow, names: &Names, has_timestamp: bool) -> Result<R
     };
     let micros = |text: &str| Some(UNIX_EPOCH + Duration::from_micros(text.parse().ok()?));
     event.time = written.and_then(if has_timestamp { micros } else { time }).ok_or_else(|| {
-        event.refuse(format_args!(
-            "has no time from 1970 on in its {} {:?}: with `EventTable::time` or `time_in_metadata`, name a \
+        refuse(
+            &event,
+            &format!(
+                "has no time from 1970 on in its {} {:?}: with `EventTable::time` or `time_in_metadata`, name a \
              timestamp, RFC 3339 text with an offset, or a Unix time from 2001 on",
-            place.0, place.1
-        ))
+                place.0, place.1
+            ),
+        )
     })?;
     Ok(event)
+}
+
+fn refuse(event: &RecordedEvent, cause: &str) -> Error {
+    Error::new(ErrorKind::EventStore, format!("{event:?} {cause}"))
 }
 
 fn text(row: &PgRow, column: usize) -> Result<Option<&str>> {

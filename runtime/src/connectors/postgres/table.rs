@@ -2,12 +2,9 @@
 
 use std::fmt;
 
-use clickhouse_sink::{Error, Result};
+use clickhouse_sink::{Error, EventLog, EventPage, EventRange, Fold, FoldSource, RecordedEvent, Result};
 use sqlx::PgPool;
 
-use super::super::fold::log::{EventLog, EventPage, EventRange, RecordedEvent};
-use super::super::fold::source::FoldSource;
-use super::super::fold::state::Fold;
 use super::catalog::Catalog;
 use super::failure::failed;
 use super::log::Log;

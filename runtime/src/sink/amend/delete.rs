@@ -1,10 +1,9 @@
 //! Deletes rows from the parts on disk, on every shard.
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::schema::ddl;
 use crate::schema::table::TableKind;
+use crate::sink::server::change::Reach;
 use crate::sink::server::connection::{Connection, Extent};
-use crate::sink::server::replicas::Reach;
 
 /// Deletes the rows that match, and waits until they are gone. Rows on a shard that DDL does not reach stay.
 pub(super) async fn delete(connection: &Connection, kind: TableKind, condition: &str) -> Result<Reach> {
@@ -24,9 +23,7 @@ pub(crate) async fn wait_for_replicas(connection: &Connection, kind: TableKind) 
 
 /// Runs a mutation on the table that has the rows, and waits for every running replica.
 pub(crate) async fn mutate(connection: &Connection, kind: TableKind, change: &str) -> Result<Reach> {
-    let schema = &connection.schema;
-    let sql = ddl::alter_rows(schema.options(), &schema.local_name(kind), change);
-    connection.with_retries(|| connection.execute(Extent::WholeTable, &sql)).await
+    connection.with_retries(|| connection.alter_rows(Extent::WholeTable, kind, change)).await
 }
 
 /// Whether any row matches, even a row that a lightweight `DELETE` hides.

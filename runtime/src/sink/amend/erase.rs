@@ -12,9 +12,9 @@ use crate::schema::table::TableKind;
 use crate::sink::checkpoint::row::LAST_INSERT_SENT;
 use crate::sink::checkpoint::table;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
+use crate::sink::server::change::Reach;
 use crate::sink::server::connection::Connection;
 use crate::sink::server::failure::{MISSING_OBJECT, SCHEMA_NOT_THERE, has_code};
-use crate::sink::server::replicas::Reach;
 use crate::sink::write::delivery::Delivery;
 use crate::sink::write::erasures::Selection;
 use crate::sql::writer::literal;
@@ -58,7 +58,7 @@ pub(crate) async fn erase_from_running_replicas(delivery: &Delivery, selection: 
     let selection = Arc::new(selection);
     live.stats.update(|stats| stats.erasures += 1);
     let _running = delivery.erasures.start(&selection).await;
-    let earlier_rows = followers::interrupt(live, &selection).await?;
+    let earlier_rows = followers::announce_erasure(live, &selection).await?;
     let followers_have_seen_it = async {
         if let Some(condition) = &earlier_rows {
             live.with_retries(|| table::delete(live, condition)).await?;

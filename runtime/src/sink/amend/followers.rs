@@ -1,39 +1,39 @@
-//! Tells the followers that some aggregates' rows are about to be deleted on purpose.
+//! Tells the followers that rows are about to be deleted on purpose, so that no follower takes their absence for a
+//! loss, or brings them back from a page that it has in hand.
 
+use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
-use crate::sink::checkpoint::audit::newest_commits;
-use crate::sink::checkpoint::row::{Phase, SavedRow};
-use crate::sink::checkpoint::samples::Samples;
-use crate::sink::checkpoint::table::{self, Checkpoints};
+use crate::sink::checkpoint::load::{Checkpoints, followers};
+use crate::sink::checkpoint::row::Contents;
+use crate::sink::compare::wanted::Tables;
 use crate::sink::server::connection::Connection;
 use crate::sink::write::erasures::Selection;
 use crate::sql::writer::literal;
 
-/// Among how many of the newest commits one is sought that stays.
-const STAND_INS: usize = 10_000;
-
-/// Makes each follower drop the commits that it has in hand, and forget its samples of these aggregates. Returns a
-/// condition for the followers' earlier rows, which may still name the aggregates. It is `None` without followers.
-pub(super) async fn interrupt(live: &Connection, selection: &Selection) -> Result<Option<String>> {
-    let mut earlier_rows = Vec::new();
-    for name in live.with_retries(|| table::followers(live)).await? {
-        let checkpoints = Checkpoints { connection: live, name: &name };
-        let row = live.with_retries(|| interrupt_one(&checkpoints, selection)).await?;
-        earlier_rows.extend(row.map(|row| format!("name = {} AND version < {}", literal(&name), row.version)));
-    }
-    Ok((!earlier_rows.is_empty()).then(|| earlier_rows.join(" OR ")))
+/// Returns a condition for the followers' earlier rows, which may still name the aggregates. It is `None` without
+/// followers.
+pub(super) async fn announce_erasure(live: &Connection, selection: &Selection) -> Result<Option<String>> {
+    interrupt(live, |Contents { checkpoint, samples, .. }| {
+        samples.forget(|tenant, id| selection.contains(tenant, id));
+        while let Some(unproven) = samples.first_unproven() {
+            checkpoint.position = samples.rewind_to(unproven);
+        }
+    })
+    .await
 }
 
-/// If that leaves the follower's newest insert without a sample, the newest commit that stays takes the sample's place.
-async fn interrupt_one(checkpoints: &Checkpoints<'_>, selection: &Selection) -> Result<Option<SavedRow>> {
-    let forget = |samples: &mut Samples| samples.forget(|tenant, id| selection.contains(tenant, id));
-    let row = checkpoints.interrupt(forget).await?;
-    let contents = row.as_ref().map(|row| &row.contents);
-    // In a rebuild, the samples are of the staging tables.
-    if !contents.is_some_and(|it| it.checkpoint.phase == Phase::Following && it.samples.lack_newest()) {
-        return Ok(row);
+/// The corrections are in the order of their keys.
+pub(super) async fn announce_corrections(live: &Connection, corrections: &[Row<'_>]) -> Result<()> {
+    let kept_in = Tables::of(live.schema.table_kinds());
+    interrupt(live, |contents| contents.samples.correct(corrections, kept_in)).await.map(drop)
+}
+
+async fn interrupt(live: &Connection, edit: impl Fn(&mut Contents)) -> Result<Option<String>> {
+    let mut earlier_rows = Vec::new();
+    for name in live.with_retries(|| followers(live)).await? {
+        let checkpoints = Checkpoints { connection: live, name: &name };
+        let row = live.with_retries(|| checkpoints.interrupt(&edit)).await?;
+        earlier_rows.extend(row.map(|row| format!("name = {} AND version < {}", literal(&name), row.version.0)));
     }
-    let newest = newest_commits(checkpoints.connection, STAND_INS).await?;
-    let stand_in = newest.iter().find(|commit| !selection.contains(&commit.tenant_id, &commit.aggregate_id));
-    checkpoints.interrupt(|samples| samples.stand_in(stand_in)).await
+    Ok((!earlier_rows.is_empty()).then(|| earlier_rows.join(" OR ")))
 }

@@ -1,24 +1,25 @@
-//! Replaces commits, whatever was written for their keys before.
+//! Mends commits that the tables have in another form: writes them again, and deletes the rows that they supersede.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
+
+use tokio::time::sleep;
 
 use super::delete::{delete, rows_remain, wait_for_replicas};
-use super::followers;
+use super::followers::announce_corrections;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
-use crate::schema::catch_up::{Scope, rows_from_history};
 use crate::schema::table::TableKind;
 use crate::sink::block::insert::{key, last_of_each_key, month};
-use crate::sink::fill::copy::copy_missing;
-use crate::sink::fill::fixed_times::has_fixed_times;
-use crate::sink::fill::keys::{by_key, in_pieces};
-use crate::sink::fill::lookup::live_ttls;
+use crate::sink::compare::fixed_times::has_fixed_times;
+use crate::sink::compare::keys::{in_pieces, is_commit_among};
+use crate::sink::compare::wanted::Wanted;
 use crate::sink::server::connection::{Connection, Extent};
+use crate::sink::server::retry::Backoff;
 use crate::sink::write::delivery::Delivery;
-use crate::sink::write::erasures::Selection;
+use crate::sink::write::replay::LookUp;
 use crate::sql::writer::{list, literal};
 
-/// The clean-up is repeated until it changes nothing. It needs more than three rounds only when writers race.
+/// The clean-up is repeated until it finds nothing to do. It needs more than two rounds only when writers race.
 const ROUNDS: usize = 8;
 
 /// A mutation lists its commits as literals, and the server's time to read those grows faster than the list.
@@ -59,85 +60,84 @@ impl Period {
 }
 
 pub(crate) async fn replace(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()> {
-    delivery.write_with_fresh_tokens(rows).await?;
-    let connection = &*delivery.connection;
-    if !connection.schema.options().history {
-        return Ok(());
-    }
-    // The clean-up goes by the history of whichever replica gets each request.
-    for &kind in connection.schema.table_kinds() {
-        wait_for_replicas(connection, kind).await?;
-    }
-    let ttl = connection.with_retries(|| live_ttls(connection)).await?.events;
-    let period = if has_fixed_times(connection).await? { Period::Millisecond } else { Period::Month };
-    let clean_up = |rows: Vec<_>| async move {
-        let scope = by_key(rows.iter().map(key), ttl);
-        for _ in 0..ROUNDS {
-            let had_others = delete_other_periods(connection, &scope, &rows, period).await?;
-            if had_others {
-                // A `replace` with another time may race with this call, and may have deleted this call's rows.
-                delivery.write_missing(&rows).await?;
-            }
-            let were_missing = connection.with_retries(|| copy_missing(connection, &scope, Extent::SomeRows)).await?;
-            if !(delete_stale_events(connection, &scope, period).await? || were_missing || had_others) {
-                return Ok(());
-            }
-        }
-        Err(rows_remain(connection, "replace"))
-    };
+    delivery.write(rows).await?;
+    let period = if has_fixed_times(&delivery.connection).await? { Period::Millisecond } else { Period::Month };
     for rows in last_of_each_key(rows).chunks(COMMITS_PER_MUTATION) {
-        in_pieces(rows, clean_up).await?;
+        clean_up(delivery, rows, period).await?;
     }
     Ok(())
 }
 
-/// Deletes the forms of these commits that the history has in other periods. Returns whether there were any.
-async fn delete_other_periods(
-    connection: &Connection,
-    scope: &Scope,
-    rows: &[Row<'_>],
-    period: Period,
-) -> Result<bool> {
-    let (history, place) = (connection.schema.qualified(connection.schema.state_events_table()), period.place());
-    let sql = format!("SELECT DISTINCT {place} FROM {history} WHERE {} SETTINGS apply_deleted_mask = 0", scope.commits);
-    let mut places: Vec<Place> = connection.with_retries(|| connection.query(Extent::WholeTable, &sql)).await?;
-    let wanted: HashSet<_> = rows.iter().map(|row| (key(row), period.of(row))).collect();
-    places.retain(|(tenant, id, version, at)| !wanted.contains(&((tenant, id, *version), *at)));
-    if !places.is_empty() {
-        delete_on_purpose(connection, TableKind::History, &period.is_among(&places), &places).await?;
+/// Returns once the tables show these commits, and nothing of their other forms.
+async fn clean_up(delivery: &Delivery, rows: &[Row<'_>], period: Period) -> Result<()> {
+    let (connection, mut backoff) = (&*delivery.connection, Backoff::new());
+    let wanted = Vec::from_iter(rows.iter().map(Wanted::content_of));
+    for _ in 0..ROUNDS {
+        let has_deleted = connection.schema.options().history && delete_superseded(connection, rows, period).await?;
+        // A retry may have taken the original for the correction, or another call may have replaced the commit.
+        let unequal = delivery.unstored(rows, &wanted, LookUp::AfterReplay).await?;
+        if !unequal.is_empty() {
+            sleep(backoff.next_pause()).await;
+            // The cause may also be a materialized view that was dropped.
+            delivery.monitor.invalidate();
+            delivery.write(&unequal).await?;
+        } else if !has_deleted {
+            return Ok(());
+        }
     }
-    Ok(!places.is_empty())
+    Err(rows_remain(connection, "replace"))
 }
 
-/// Deletes the events that the history's form of each commit does not have. Returns whether there were any.
-async fn delete_stale_events(connection: &Connection, scope: &Scope, period: Period) -> Result<bool> {
-    let (schema, place) = (&connection.schema, period.place());
-    let sql = format!(
-        "SELECT {place}, min(sequence) FROM {} \
-         WHERE {} AND ({place}, sequence) GLOBAL NOT IN (SELECT {place}, sequence FROM {}) GROUP BY ALL",
-        schema.qualified(schema.events_table()),
-        scope.commits,
-        rows_from_history(schema, TableKind::Events, scope)
-    );
-    // In each place, every event from the first stale one on is stale.
-    let mut by_first_stale = BTreeMap::<u32, Vec<Place>>::new();
-    let stale = connection.with_retries(|| connection.query(Extent::SomeRows, &sql)).await?;
-    for (tenant, id, version, at, sequence) in stale {
-        by_first_stale.entry(sequence).or_default().push((tenant, id, version, at));
+/// Deletes the forms of these commits that are in other periods, and the events that these commits do not have.
+/// Returns whether there were any.
+async fn delete_superseded(connection: &Connection, rows: &[Row<'_>], period: Period) -> Result<bool> {
+    let mut conditions = Vec::new();
+    for &kind in connection.schema.table_kinds() {
+        wait_for_replicas(connection, kind).await?;
+        if kind.keeps_history() {
+            conditions.extend(superseded(connection, kind, rows, period).await?.map(|condition| (kind, condition)));
+        }
     }
-    let is_stale =
-        |(sequence, places): (&u32, &Vec<Place>)| format!("sequence >= {sequence} AND {}", period.is_among(places));
-    let conditions = Vec::from_iter(by_first_stale.iter().map(is_stale));
     if !conditions.is_empty() {
-        let places = by_first_stale.into_values().flatten().collect::<Vec<_>>();
-        delete_on_purpose(connection, TableKind::Events, &conditions.join(" OR "), &places).await?;
+        announce_corrections(connection, rows).await?;
+    }
+    for (kind, condition) in &conditions {
+        delete(connection, *kind, condition).await?;
     }
     Ok(!conditions.is_empty())
 }
 
-/// Deletes rows in these places, so that no follower takes their absence for a loss.
-async fn delete_on_purpose(connection: &Connection, kind: TableKind, condition: &str, places: &[Place]) -> Result<()> {
-    let aggregates = Selection::of_aggregates(places.iter().map(|(tenant, id, ..)| (tenant.clone(), id.clone())));
-    followers::interrupt(connection, &aggregates).await?;
-    delete(connection, kind, condition).await.map(drop)
+/// A condition for the rows of this table that the commits supersede, if there are any.
+async fn superseded(
+    connection: &Connection,
+    kind: TableKind,
+    rows: &[Row<'_>],
+    period: Period,
+) -> Result<Option<String>> {
+    let table = &connection.schema.qualified(connection.schema.table_name(kind));
+    let last_event = if kind == TableKind::Events { "max(sequence)" } else { "min(0)" };
+    let find = |rows: &[Row<'_>]| {
+        let (place, commits) = (period.place(), is_commit_among(&Vec::from_iter(rows.iter().map(key))));
+        let sql = format!(
+            "SELECT ({place}), {last_event} FROM {table} WHERE {commits} GROUP BY {place} \
+             SETTINGS apply_deleted_mask = 0"
+        );
+        async move { connection.query::<(Place, usize)>(Extent::WholeTable, &sql).await }
+    };
+    let found = connection.with_retries(|| in_pieces(rows, |row| (key(row), 0), find)).await?;
+
+    // The places by how many of their events stay. `None` means that the whole place goes.
+    let mut stale = BTreeMap::<Option<usize>, Vec<Place>>::new();
+    for (place, last_event) in found {
+        let Ok(row) = rows.binary_search_by(|row| key(row).cmp(&(&place.0, &place.1, place.2))) else { continue };
+        let events_kept = (period.of(&rows[row]) == place.3).then(|| rows[row].events().len());
+        if events_kept.is_none_or(|kept| last_event > kept) {
+            stale.entry(events_kept).or_default().push(place);
+        }
+    }
+    let conditions = Vec::from_iter(stale.iter().map(|(events_kept, places)| match events_kept {
+        None => period.is_among(places),
+        Some(kept) => format!("sequence > {kept} AND {}", period.is_among(places)),
+    }));
+    Ok((!conditions.is_empty()).then(|| conditions.join(" OR ")))
 }

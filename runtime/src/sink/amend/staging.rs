@@ -15,7 +15,7 @@ use crate::schema::table::TableKind;
 use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::failure::UNKNOWN_TABLE;
 use crate::sql::fingerprint::Fingerprint;
-use crate::sql::writer::literal;
+use crate::sql::writer::{list, literal};
 
 /// A connection to the staging tables of one run of one follower.
 pub(crate) fn of_run(live: &Connection, follower: &str, run: &str) -> Result<Connection> {
@@ -30,7 +30,7 @@ pub(crate) async fn existing(live: &Connection, follower: Option<&str>) -> Resul
         literal(live.schema.database()),
         literal(&(context.clone() + &follower.map(short_hash).unwrap_or_default()))
     );
-    let names = live.query_each::<[String; 1]>(Extent::Schema, &sql).await?;
+    let names = live.query_all::<[String; 1]>(Extent::Schema, &sql).await?;
     let aggregates = BTreeSet::from_iter(names.iter().filter_map(|[name]| {
         let aggregate_and_suffix = name.strip_prefix(&context)?;
         Some(&aggregate_and_suffix[..aggregate_and_suffix.match_indices('_').nth(1)?.0])
@@ -48,10 +48,10 @@ pub(crate) async fn create(live: &Connection, staging: &Connection) -> Result<()
             let (original, definition) = (live.schema.local_name(table.kind), definition(live, table.kind).await?);
             ddl::create_table_like(options, &table, &original, definition.clauses())
         };
-        live.execute(Extent::Schema, &sql).await?;
+        live.run_ddl(Extent::Schema, &sql).await?;
     }
     for view in staging.schema.materialized_views() {
-        live.execute(Extent::Schema, &ddl::create_materialized_view(options, &view)).await?;
+        live.run_ddl(Extent::Schema, &ddl::create_materialized_view(options, &view)).await?;
     }
     Ok(())
 }
@@ -64,7 +64,7 @@ pub(crate) async fn definition(connection: &Connection, kind: TableKind) -> Resu
         literal(connection.schema.database()),
         literal(&name)
     );
-    let found = connection.replicas.ask_until(|| connection.query(Extent::Schema, &sql), |rows| !rows.is_empty());
+    let found = connection.query_all(Extent::Schema, &sql);
     let gone = || Error::new(ErrorKind::Rejected, format!("the table `{name}` is gone")).with_code(Some(UNKNOWN_TABLE));
     found.await?.pop().map(|(create, engine_full)| Definition { create, engine_full }).ok_or_else(gone)
 }
@@ -79,20 +79,26 @@ pub(crate) async fn is_like_live(live: &Connection, staging: &Connection) -> Res
     Ok(true)
 }
 
-/// Whether every table and materialized view exists.
+/// Whether every table and materialized view exists, as one object on all replicas.
+///
+/// If a replica dies in the middle of a `CREATE .. ON CLUSTER`, the statement is sent again, with a new UUID. Only that
+/// replica then carries the second statement out, and its table never replicates with the others.
 pub(crate) async fn is_complete(staging: &Connection) -> Result<bool> {
-    for name in objects(&staging.schema) {
-        if !staging.has_table(&name).await? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    let names = objects(&staging.schema);
+    let sql = format!(
+        "SELECT name, if(startsWith(engine, 'Replicated'), toString(uuid), '') FROM system.tables \
+         WHERE database = {} AND name IN ({})",
+        literal(staging.schema.database()),
+        list(names.iter().map(|name| literal(name)))
+    );
+    let found = BTreeSet::from_iter(staging.query_all::<(String, String)>(Extent::Schema, &sql).await?);
+    Ok(names.iter().all(|name| found.iter().filter(|(found, _)| found == name).count() == 1))
 }
 
 /// Creates a view which tells an instance that finds no staging tables that they were swapped in, and not lost.
 pub(crate) async fn mark_as_swapped(staging: &Connection) -> Result<()> {
     let sql = ddl::create_swap_marker(staging.schema.options(), &swap_marker(staging));
-    staging.execute(Extent::Schema, &sql).await.map(drop)
+    staging.run_ddl(Extent::Schema, &sql).await
 }
 
 pub(crate) async fn is_marked_as_swapped(staging: &Connection) -> Result<bool> {
@@ -102,14 +108,14 @@ pub(crate) async fn is_marked_as_swapped(staging: &Connection) -> Result<bool> {
 /// Drops all but the marker.
 pub(crate) async fn drop_tables(staging: &Connection) -> Result<()> {
     for name in objects(&staging.schema) {
-        staging.execute(Extent::WholeTable, &ddl::drop_table(staging.schema.options(), &name)).await?;
+        staging.run_ddl(Extent::WholeTable, &ddl::drop_table(staging.schema.options(), &name)).await?;
     }
     Ok(())
 }
 
 pub(crate) async fn drop_all(staging: &Connection) -> Result<()> {
     drop_tables(staging).await?;
-    staging.execute(Extent::Schema, &ddl::drop_view(staging.schema.options(), &swap_marker(staging))).await.map(drop)
+    staging.run_ddl(Extent::Schema, &ddl::drop_view(staging.schema.options(), &swap_marker(staging))).await
 }
 
 /// The table that takes the inserts comes first, so that no insert succeeds once another object is dropped.

@@ -8,7 +8,7 @@ use super::native::{Block, Format};
 use crate::commit::row::borrowed_row::Row;
 use crate::model::calendar::{SECONDS_PER_DAY, date};
 use crate::sink::lock::lock;
-use crate::sink::random::random_u64;
+use crate::sink::random::random_hex;
 
 /// The most rows in one insert. The server would split a larger block.
 const MAX_ROWS: usize = 1 << 16;
@@ -19,7 +19,8 @@ const MAX_BYTES: usize = 64 << 20;
 pub(crate) struct Insert {
     /// The positions of its rows among the rows of the write.
     pub(crate) positions: Vec<usize>,
-    /// The deduplication token. Every retry has the same token, so the server stores the rows once.
+    /// The deduplication token. The server silently drops any rows that come with a token that it knows. So each insert
+    /// has a new token, and each retry has the token of the first attempt.
     pub(crate) token: String,
     /// The bytes that its rows take in the block.
     pub(crate) bytes: usize,
@@ -78,11 +79,6 @@ pub(crate) fn month_of(millis: i64) -> i64 {
     year * 100 + month as i64
 }
 
-/// A token that the server has never seen. The server silently drops any rows that come with a token that it knows.
-pub(crate) fn new_token() -> String {
-    format!("{:016x}{:016x}", random_u64(), random_u64())
-}
-
 /// Encodes the rows as inserts, each when the iterator reaches it.
 ///
 /// An insert is sorted by the tables' key, so that the server need not sort it. It holds one month of the history, so
@@ -116,7 +112,7 @@ impl Insert {
         let aggregates = rows.chunk_by(|a, b| a.aggregate_id == b.aggregate_id).count();
         Self {
             positions,
-            token: new_token(),
+            token: random_hex::<16>(),
             bytes: block.commit_bytes,
             repeats_aggregates: aggregates * 2 <= rows.len(),
             format: Arc::clone(format),
@@ -150,11 +146,6 @@ impl Insert {
     /// Whether there was more than one attempt.
     pub(crate) fn was_resent(&self) -> bool {
         self.was_resent.load(Ordering::Relaxed)
-    }
-
-    /// Whether an earlier attempt may have reached the server.
-    pub(crate) fn was_sent(&self) -> bool {
-        lock(&self.block).is_none()
     }
 }
 

@@ -54,9 +54,8 @@ impl Format {
             write_column(&mut block, rows, column);
             commit_bytes += block.len() - start;
         }
-        let marks = self.precomputed.marks(rows, &stored);
         let bytes = Bytes::from(block).chain(stored.bytes.into());
-        Block { bytes, stored: stored.names, marks, commit_bytes }
+        Block { bytes, stored: stored.names, marks: stored.marks.concat(), commit_bytes }
     }
 }
 

@@ -3,8 +3,9 @@
 use std::time::{Duration, SystemTime};
 
 use super::samples::Samples;
+use super::version::Version;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sink::random::random_u64;
+use crate::sink::random::random_hex;
 
 /// No follower starts an insert later than this after it last saw that its row was unchanged.
 pub(crate) const SYNC_INTERVAL: Duration = Duration::from_millis(500);
@@ -63,9 +64,9 @@ pub(crate) struct Contents {
 #[derive(Clone)]
 pub(crate) struct SavedRow {
     pub(crate) contents: Contents,
-    pub(crate) version: u64,
-    /// Whether the table has the columns `stopped_at` and `samples`.
-    pub(super) has_optional_columns: bool,
+    pub(crate) version: Version,
+    /// How long ago the follower wrote the row, by the server's clock.
+    pub(crate) age: Duration,
     /// A hash of the live tables' identities and sizes when the row was read. It is `None` on shards.
     pub(crate) table_sizes: Option<u64>,
 }
@@ -85,7 +86,7 @@ impl Phase {
 }
 
 pub(super) fn new_run() -> String {
-    format!("{:08x}", random_u64() as u32)
+    random_hex::<4>()
 }
 
 impl Contents {

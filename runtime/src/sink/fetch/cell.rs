@@ -11,6 +11,7 @@ use super::scalar::{
     NANOS_PER_SECOND, Wanted, instant, visit_any_text, visit_digits, visit_integer, visit_list, visit_text,
     visit_timestamp,
 };
+use super::spelling::Spelling;
 use crate::model::calendar::SECONDS_PER_DAY;
 
 /// One whole value.
@@ -66,24 +67,24 @@ impl<'a> Cell<'a> {
                 visit_list(parts.map_err(Misfit::custom)?, visitor)
             }
             (&Type::Decimal { scale, .. }, _) => visit_digits(&decimal(bytes, true, scale), wanted, visitor),
-            (Type::Text(_, spelling), _) => match str::from_utf8(bytes) {
-                Ok(text) if wanted == Wanted::Any => spelling.try_each(3, |index| visit_any_text(text, index, visitor)),
+            (Type::Text(_), _) => match str::from_utf8(bytes) {
+                Ok(text) if wanted == Wanted::Any => visit_any_text(text, visitor),
                 Ok(text) if is_key && wanted != Wanted::Enum => visit_digits(text, wanted, visitor),
                 Ok(text) => visit_text(text, wanted, visitor),
                 Err(_) => visitor.visit_bytes(bytes),
             },
-            (Type::Uuid(spelling), _) => {
+            (Type::Uuid, _) => {
                 let halves = bytes.first_chunk().map_or(0, |bytes| u128::from_le_bytes(*bytes));
-                let hex = format!("{:032x}", halves.rotate_left(64));
+                let hex = hex::encode(halves.rotate_left(64).to_be_bytes());
                 let groups = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
-                spelling.try_each(2, |index| visitor.visit_string(groups.join(if index == 0 { "-" } else { "" })))
+                visitor.visit_string(groups.join(if Spelling::of::<V>() == Spelling::Simple { "" } else { "-" }))
             }
             (Type::Ipv4, _) => visitor.visit_string(Ipv4Addr::from(number(false) as u32).to_string()),
             (Type::Ipv6, _) => {
                 visitor.visit_string(Ipv6Addr::from(*bytes.first_chunk().unwrap_or(&[0; 16])).to_string())
             }
-            (Type::Enum { names, .. }, _) => match names.iter().find(|(value, _)| *value == number(true)) {
-                Some((_, name)) => visit_text(name, wanted, visitor),
+            (Type::Enum { names, .. }, _) => match names.get(&(number(true) as i16)) {
+                Some(name) => visit_text(name, wanted, visitor),
                 None => Err(Misfit::custom("its number has no name")),
             },
             (Type::Date { bytes: width }, _) => {
@@ -93,8 +94,8 @@ impl<'a> Cell<'a> {
                     _ => visitor.visit_str(&midnight.to_string()[.."1970-01-01".len()]),
                 }
             }
-            (Type::Timestamp { bytes: width, precision, spelling }, _) => {
-                visit_timestamp(number(*width == 8), *precision, spelling, wanted, visitor)
+            (Type::Timestamp { bytes: width, precision }, _) => {
+                visit_timestamp(number(*width == 8), *precision, wanted, visitor)
             }
             (Type::Array(element), _) => {
                 let count = take_length(&mut bytes).unwrap_or_default();

@@ -1,6 +1,8 @@
 //! The type of a result's column, and how many bytes each of its values has.
 
-use std::cell::Cell;
+use std::collections::HashMap;
+
+use clickhouse_types::data_types::{DataTypeNode, DecimalType, EnumType};
 
 use crate::sql::lexer::{Token, split_list, tokenize};
 
@@ -21,13 +23,13 @@ pub(super) enum Type {
         scale: u8,
     },
     /// A `String` or, with its length, a `FixedString`.
-    Text(Option<usize>, Spelling),
-    Uuid(Spelling),
+    Text(Option<usize>),
+    Uuid,
     Ipv4,
     Ipv6,
     Enum {
         bytes: usize,
-        names: Vec<(i128, String)>,
+        names: HashMap<i16, String>,
     },
     /// Days since 1970. Only the wider of the two types is signed.
     Date {
@@ -37,7 +39,6 @@ pub(super) enum Type {
     Timestamp {
         bytes: usize,
         precision: u8,
-        spelling: Spelling,
     },
     Nullable(Box<Type>),
     Array(Box<Type>),
@@ -51,20 +52,14 @@ pub(super) struct Field {
     pub(super) ty: Type,
 }
 
-/// Which of a value's equal spellings the Rust type accepts. `DateTime<Utc>` needs a `Z` that `NaiveDateTime` refuses,
-/// and both ask for a string. So the first value tries each spelling in turn, and settles on one for all rows.
-#[derive(Default)]
-pub(super) struct Spelling {
-    pub(super) index: Cell<u8>,
-    pub(super) is_settled: Cell<bool>,
-}
-
 impl Type {
     /// `None` for a type that cannot be read.
     pub(super) fn parse(name: &str) -> Option<Self> {
         Self::of(&tokenize(name), 0)
     }
 
+    /// The official parser knows neither `Nothing` nor a tuple with names, so the types that may hold those are taken
+    /// apart here.
     fn of(tokens: &[Token], depth: u8) -> Option<Self> {
         let (name, arguments) = match tokens {
             _ if depth > MAX_DEPTH => return None,
@@ -83,44 +78,42 @@ impl Type {
         };
         Some(match (name.as_str(), &arguments[..]) {
             ("Nothing", []) => Self::Nothing,
-            ("Bool", []) => Self::Bool,
-            ("Float32", []) => Self::Float32,
-            ("Float64", []) => Self::Float64,
-            ("Decimal", [digits, scale]) => {
-                let bytes =
-                    [(9, 4), (18, 8), (38, 16), (76, 32)].iter().find(|(most, _)| number(digits) <= Some(*most))?.1;
-                Self::Decimal { bytes, scale: number(scale).filter(|&scale| scale <= 76)? }
-            }
-            ("String", []) => Self::Text(None, Spelling::default()),
-            ("FixedString", [length]) => {
-                Self::Text(Some(number(length).filter(|&length| length > 0)?), Spelling::default())
-            }
-            ("UUID", []) => Self::Uuid(Spelling::default()),
-            ("IPv4", []) => Self::Ipv4,
-            ("IPv6", []) => Self::Ipv6,
-            ("Enum8" | "Enum16", values) => Self::Enum {
-                bytes: if name == "Enum8" { 1 } else { 2 },
-                names: values.iter().map(|value| enum_value(value)).collect::<Option<_>>()?,
-            },
-            ("Date", []) => Self::Date { bytes: 2 },
-            ("Date32", []) => Self::Date { bytes: 4 },
-            ("DateTime", _) => Self::Timestamp { bytes: 4, precision: 0, spelling: Spelling::default() },
-            ("DateTime64", [precision, ..]) => {
-                let precision = number(precision).filter(|&digits| digits <= 9)?;
-                Self::Timestamp { bytes: 8, precision, spelling: Spelling::default() }
-            }
             ("LowCardinality", [ty]) | ("SimpleAggregateFunction", [_, ty]) => inner(ty)?,
             ("Nullable", [ty]) => Self::Nullable(Box::new(inner(ty)?)),
             ("Array", [ty]) => Self::Array(Box::new(inner(ty)?)),
             ("Map", [key, value]) => Self::Map(Box::new([inner(key)?, inner(value)?])),
             ("Tuple", fields @ [_, ..]) => Self::Tuple(fields.iter().map(field).collect::<Option<_>>()?),
-            (name, []) => {
-                let bits: usize = name.trim_start_matches('U').strip_prefix("Int")?.parse().ok()?;
-                Self::Integer {
-                    bytes: Some(bits / 8).filter(|bytes| (1..=32).contains(bytes))?,
-                    is_signed: name.starts_with('I'),
-                }
-            }
+            _ => Self::of_scalar(DataTypeNode::new(&text_of(tokens)).ok()?)?,
+        })
+    }
+
+    fn of_scalar(node: DataTypeNode) -> Option<Self> {
+        use DataTypeNode as Node;
+
+        Some(match node {
+            Node::Bool => Self::Bool,
+            Node::UInt8 | Node::Int8 => Self::Integer { bytes: 1, is_signed: node == Node::Int8 },
+            Node::UInt16 | Node::Int16 => Self::Integer { bytes: 2, is_signed: node == Node::Int16 },
+            Node::UInt32 | Node::Int32 => Self::Integer { bytes: 4, is_signed: node == Node::Int32 },
+            Node::UInt64 | Node::Int64 => Self::Integer { bytes: 8, is_signed: node == Node::Int64 },
+            Node::UInt128 | Node::Int128 => Self::Integer { bytes: 16, is_signed: node == Node::Int128 },
+            Node::UInt256 | Node::Int256 => Self::Integer { bytes: 32, is_signed: node == Node::Int256 },
+            Node::Float32 => Self::Float32,
+            Node::Float64 => Self::Float64,
+            Node::Decimal(_, scale, DecimalType::Decimal32) => Self::Decimal { bytes: 4, scale },
+            Node::Decimal(_, scale, DecimalType::Decimal64) => Self::Decimal { bytes: 8, scale },
+            Node::Decimal(_, scale, DecimalType::Decimal128) => Self::Decimal { bytes: 16, scale },
+            Node::Decimal(_, scale, DecimalType::Decimal256) => Self::Decimal { bytes: 32, scale },
+            Node::String => Self::Text(None),
+            Node::FixedString(length @ 1..) => Self::Text(Some(length)),
+            Node::UUID => Self::Uuid,
+            Node::IPv4 => Self::Ipv4,
+            Node::IPv6 => Self::Ipv6,
+            Node::Enum(width, names) => Self::Enum { bytes: if width == EnumType::Enum8 { 1 } else { 2 }, names },
+            Node::Date => Self::Date { bytes: 2 },
+            Node::Date32 => Self::Date { bytes: 4 },
+            Node::DateTime(_) => Self::Timestamp { bytes: 4, precision: 0 },
+            Node::DateTime64(digits, _) => Self::Timestamp { bytes: 8, precision: digits.to_string().parse().ok()? },
             _ => return None,
         })
     }
@@ -134,14 +127,14 @@ impl Type {
             Self::Bool => 1,
             Self::Float32 | Self::Ipv4 => 4,
             Self::Float64 => 8,
-            Self::Uuid(_) | Self::Ipv6 => 16,
+            Self::Uuid | Self::Ipv6 => 16,
             Self::Integer { bytes, .. }
             | Self::Decimal { bytes, .. }
-            | Self::Text(Some(bytes), _)
+            | Self::Text(Some(bytes))
             | Self::Enum { bytes, .. }
             | Self::Date { bytes }
             | Self::Timestamp { bytes, .. } => *bytes,
-            Self::Text(None, _) => return take_text(input),
+            Self::Text(None) => return take_text(input),
             _ => return self.skip_parts(input).map(|()| &start[..start.len() - input.len()]),
         };
         input.split_off(..length)
@@ -182,14 +175,13 @@ pub(super) fn take_text<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     input.split_off(..length)
 }
 
-fn number<T: std::str::FromStr>(tokens: &[Token]) -> Option<T> {
-    if let [Token::Word(digits)] = tokens { digits.parse().ok() } else { None }
-}
-
-fn enum_value(tokens: &[Token]) -> Option<(i128, String)> {
-    match tokens {
-        [Token::Literal(name), _, Token::Punct('-'), digits @ ..] => Some((-number::<i128>(digits)?, name.clone())),
-        [Token::Literal(name), _, digits @ ..] => Some((number(digits)?, name.clone())),
-        _ => None,
-    }
+/// The type's text, as the server spells it.
+fn text_of(tokens: &[Token]) -> String {
+    String::from_iter(tokens.iter().map(|token| match token {
+        Token::Word(word) | Token::Quoted(word) => word.clone(),
+        Token::Literal(text) => format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'")),
+        Token::Punct(',') => ", ".to_owned(),
+        Token::Punct('=') => " = ".to_owned(),
+        Token::Punct(mark) => mark.to_string(),
+    }))
 }

@@ -2,13 +2,11 @@
 
 use std::fmt;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Misfit {
     pub(super) cause: String,
     /// The index of the column that was being read.
     pub(super) column: Option<usize>,
-    /// Whether the value has [another spelling](super::column_type::Spelling), with which the row may fit.
-    pub(super) has_other_spelling: bool,
 }
 
 impl fmt::Display for Misfit {
@@ -21,7 +19,7 @@ impl std::error::Error for Misfit {}
 
 impl serde::de::Error for Misfit {
     fn custom<T: fmt::Display>(cause: T) -> Self {
-        Self { cause: cause.to_string(), ..Self::default() }
+        Self { cause: cause.to_string(), column: None }
     }
 
     fn missing_field(field: &'static str) -> Self {

@@ -11,3 +11,4 @@ mod reply;
 mod row;
 pub(crate) mod rows;
 mod scalar;
+mod spelling;

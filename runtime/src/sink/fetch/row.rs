@@ -51,12 +51,8 @@ impl Columns {
 
     /// Reads a whole row, which is the result's row of this number.
     pub(super) fn read<T: DeserializeOwned>(&self, row: &[u8], number: u64) -> Result<T> {
-        loop {
-            match T::deserialize(Row(Fields::new(&self.fields, row))) {
-                Err(misfit) if misfit.has_other_spelling => {}
-                outcome => return outcome.map_err(|misfit| self.describe(&misfit, number, std::any::type_name::<T>())),
-            }
-        }
+        T::deserialize(Row(Fields::new(&self.fields, row)))
+            .map_err(|misfit| self.describe(&misfit, number, std::any::type_name::<T>()))
     }
 
     fn describe(&self, misfit: &Misfit, row: u64, target: &str) -> Error {

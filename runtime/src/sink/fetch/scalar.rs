@@ -4,8 +4,8 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
-use super::column_type::Spelling;
 use super::misfit::Misfit;
+use super::spelling::Spelling;
 use crate::model::instant::Instant;
 
 pub(super) const NANOS_PER_SECOND: i128 = 1_000_000_000;
@@ -22,23 +22,6 @@ pub(super) enum Wanted {
     /// With the struct's name and fields.
     Struct(&'static str, &'static [&'static str]),
     Enum,
-}
-
-impl Spelling {
-    /// Tries the next of `count` spellings. After the last, it settles on the first, whose error says the most.
-    #[inline]
-    pub(super) fn try_each<T>(&self, count: u8, visit: impl FnOnce(u8) -> Result<T, Misfit>) -> Result<T, Misfit> {
-        let (index, mut outcome) = (self.index.get(), visit(self.index.get()));
-        match &mut outcome {
-            Err(misfit) if !self.is_settled.get() => {
-                misfit.has_other_spelling = true;
-                self.index.set((index + 1) % count);
-                self.is_settled.set(index + 1 == count);
-            }
-            _ => self.is_settled.set(true),
-        }
-        outcome
-    }
 }
 
 /// Serde's narrow integers accept no 128-bit integer, however small.
@@ -125,21 +108,20 @@ impl IntoDeserializer<'_, Misfit> for Adjacent<'_> {
 }
 
 /// Text as it is, as the name of an internally tagged enum's variant, or as a `serde_json::Number`.
-pub(super) fn visit_any_text<'de, V: Visitor<'de>>(text: &str, spelling: u8, visitor: V) -> Result<V::Value, Misfit> {
-    match spelling {
-        0 => visitor.visit_str(text),
-        1 => SeqDeserializer::new([text].into_iter()).deserialize_any(visitor),
-        _ => text
+pub(super) fn visit_any_text<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, Misfit> {
+    match Spelling::of::<V>() {
+        Spelling::Tag => SeqDeserializer::new([text].into_iter()).deserialize_any(visitor),
+        Spelling::Number => text
             .parse::<serde_json::Number>()
             .and_then(|number| number.deserialize_any(visitor))
             .map_err(Misfit::custom),
+        _ => visitor.visit_str(text),
     }
 }
 
 pub(super) fn visit_timestamp<'de, V: Visitor<'de>>(
     ticks: i128,
     precision: u8,
-    spelling: &Spelling,
     wanted: Wanted,
     visitor: V,
 ) -> Result<V::Value, Misfit> {
@@ -151,12 +133,12 @@ pub(super) fn visit_timestamp<'de, V: Visitor<'de>>(
         Wanted::Float => visitor.visit_f64(ticks as f64 / 10_f64.powi(precision.into())),
         Wanted::Tuple(count @ (6 | 9)) => visit_list(parts(count), visitor),
         Wanted::Struct("SystemTime", _) => visit_list([time.seconds, time.nanos.into()], visitor),
-        _ => spelling.try_each(if wanted == Wanted::Any { 5 } else { 3 }, |index| match index {
-            0 => visitor.visit_string(format!("{time}Z")),
-            1 => visitor.visit_string(time.to_string()),
-            2 => visitor.visit_string(format!("{time}+00:00[UTC]")),
-            _ => visit_list(parts(if index == 3 { 9 } else { 6 }), visitor),
-        }),
+        _ => match Spelling::of::<V>() {
+            Spelling::Civil => visitor.visit_string(time.to_string()),
+            Spelling::Zoned => visitor.visit_string(format!("{time}+00:00[UTC]")),
+            Spelling::Parts(count) if wanted == Wanted::Any => visit_list(parts(count), visitor),
+            _ => visitor.visit_string(format!("{time}Z")),
+        },
     }
 }
 

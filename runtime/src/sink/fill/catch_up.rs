@@ -6,16 +6,15 @@ use std::mem::take;
 use std::sync::{Arc, Mutex};
 
 use super::copy::{copy_missing, find_missing};
-use super::key_range::{Key, KeyRange};
-use super::lookup::live_ttls;
+use super::key_range::{COMMITS_PER_RANGE, Key, KeyRange};
 use crate::error::Result;
 use crate::schema::ddl;
 use crate::schema::options::DdlMode;
+use crate::schema::table::TableKind;
+use crate::sink::compare::retentions::Retentions;
 use crate::sink::lock::lock;
 use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::failure::{TOO_LARGE, has_code};
-
-const COMMITS_PER_RANGE: usize = 50_000;
 
 pub(crate) struct CatchUp {
     connection: Arc<Connection>,
@@ -100,7 +99,8 @@ impl CatchUp {
         if matches!(*progress, Progress::Finished) {
             return Ok(false);
         }
-        let ttl = connection.with_short_retries(|| live_ttls(connection)).await?.events;
+        let retentions = connection.with_short_retries(|| Retentions::read(connection)).await?;
+        let ttl = retentions.of(TableKind::Events).exact_seconds();
         let mut size = COMMITS_PER_RANGE;
         while let Progress::After(after) = &*progress {
             let attempt = || async {
@@ -123,7 +123,7 @@ impl CatchUp {
         let served = lock(&self.requests).take_served();
         if schema.options().ddl == DdlMode::Auto && served.has_marker {
             let sql = ddl::drop_view(schema.options(), &schema.catch_up_marker());
-            connection.with_short_retries(|| connection.execute(Extent::Schema, &sql)).await?;
+            connection.with_short_retries(|| connection.run_ddl(Extent::Schema, &sql)).await?;
         }
         Ok(false)
     }
@@ -138,8 +138,8 @@ impl CatchUp {
         let range = KeyRange::next(&self.connection, after, size).await?;
         let scope = range.scope(ttl);
         if action == Action::Fill {
-            copy_missing(&self.connection, &scope, Extent::WholeTable).await?;
-        } else if !find_missing(&self.connection, &scope, Extent::WholeTable).await?.is_empty() {
+            copy_missing(&self.connection, &scope).await?;
+        } else if !find_missing(&self.connection, &scope).await?.is_empty() {
             return Ok(RangeOutcome::Gap);
         }
         Ok(RangeOutcome::Done(range.last.map_or(Progress::Finished, |last| Progress::After(Some(last)))))

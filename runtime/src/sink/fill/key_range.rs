@@ -1,29 +1,31 @@
-//! Cuts the history into ranges of keys.
+//! Cuts the table that takes the inserts into ranges of keys.
 
 use crate::error::Result;
 use crate::schema::catch_up::Scope;
-use crate::schema::table::TableKind;
 use crate::sink::server::connection::{Connection, Extent};
 use crate::sql::writer::literal;
 
+/// The most commits that the server compares at once.
+pub(crate) const COMMITS_PER_RANGE: usize = 50_000;
+
 /// A commit's tenant, aggregate and version, each as SQL.
 #[derive(Clone)]
-pub(super) struct Key([String; 3]);
+pub(crate) struct Key([String; 3]);
 
-/// The keys after `after`, up to and including `last`. `None` is the start or the end of the history.
-pub(super) struct KeyRange {
+/// The keys after `after`, up to and including `last`. `None` is the start or the end of the table.
+pub(crate) struct KeyRange {
     after: Option<Key>,
-    pub(super) last: Option<Key>,
+    pub(crate) last: Option<Key>,
 }
 
 impl KeyRange {
-    /// The range of the next `rows` rows of the history.
-    pub(super) async fn next(connection: &Connection, after: Option<Key>, rows: usize) -> Result<Self> {
+    /// The range of the next `rows` rows of the table.
+    pub(crate) async fn next(connection: &Connection, after: Option<Key>, rows: usize) -> Result<Self> {
         let (schema, rest) = (&connection.schema, Self { after, last: None });
         let sql = format!(
             "SELECT hex(tenant_id), hex(aggregate_id), version FROM {} WHERE {} \
              ORDER BY tenant_id, aggregate_id, version LIMIT 1 OFFSET {}",
-            schema.qualified(schema.table_name(TableKind::History)),
+            schema.qualified(schema.target()),
             rest.scope(None).commits,
             rows - 1
         );
@@ -34,7 +36,7 @@ impl KeyRange {
     }
 
     /// The range as SQL. The comparisons are spelled out, as older servers use no index for a comparison of tuples.
-    pub(super) fn scope(&self, ttl_seconds: Option<u64>) -> Scope {
+    pub(crate) fn scope(&self, ttl_seconds: Option<u64>) -> Scope {
         let mut scope = Scope::all(ttl_seconds);
         if let Some(Key([tenant, id, version])) = &self.after {
             scope.aggregates +=

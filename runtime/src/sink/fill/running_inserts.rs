@@ -25,7 +25,7 @@ pub(crate) async fn wait_for_running_inserts(connection: &Connection) -> Result<
             Some(ids) => format!("hex(query_id) IN ({})", list(ids.iter().map(|id| literal(id)))),
         };
         let sql = format!("SELECT hex(query_id) FROM system.processes WHERE {condition}");
-        Ok(connection.query_each::<[String; 1]>(Extent::Schema, &sql).await?.into_flattened())
+        Ok(connection.query_all::<[String; 1]>(Extent::Schema, &sql).await?.into_flattened())
     };
     wait_until_ended(topology.replicated || topology.shards.is_some(), connection.timeout(), list_running).await
 }

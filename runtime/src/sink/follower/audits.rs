@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 
 /// The least time between audits that nobody waits for.
 const INTERVAL: Duration = Duration::from_secs(10);
@@ -22,9 +22,10 @@ pub(super) struct Audits {
     /// The sizes before the audits that have passed since the follower's last insert.
     sound_sizes: Vec<u64>,
     have_tables_changed: bool,
-    pub(super) is_lagging: bool,
-    /// The losses that were found since the tables last had all that the source had.
-    pub(super) losses: Vec<Error>,
+    is_lagging: bool,
+    /// How many losses were found since the tables last had all that the source had.
+    losses: usize,
+    last_loss: Option<Error>,
 }
 
 impl Audits {
@@ -58,6 +59,34 @@ impl Audits {
         self.sound_sizes.splice(..0, self.sizes.take());
         self.sound_sizes.truncate(SIZES_KEPT);
     }
+
+    /// Whether the last audit found a replica that lacks commits.
+    pub(super) fn is_lagging(&self) -> bool {
+        self.is_lagging
+    }
+
+    /// Returns how many losses in a row there have been.
+    pub(super) fn note_loss(&mut self, loss: Error) -> usize {
+        self.make_due();
+        (self.losses, self.last_loss) = (self.losses + 1, Some(loss));
+        self.losses
+    }
+
+    /// Notes that the tables have all that the source has. Returns whether that ends a loss.
+    pub(super) fn note_all_stored(&mut self) -> bool {
+        self.losses = 0;
+        self.last_loss.take().is_some()
+    }
+
+    /// The lag or the loss that is not over yet.
+    pub(super) fn lasting_error(&self) -> Option<Error> {
+        self.is_lagging.then(replica_lags).or_else(|| self.last_loss.clone())
+    }
+}
+
+pub(super) fn replica_lags() -> Error {
+    let message = "a replica lacks commits that another replica has: see `system.replication_queue` on each replica";
+    Error::new(ErrorKind::Unavailable, message)
 }
 
 #[cfg(test)]

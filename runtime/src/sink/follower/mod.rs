@@ -3,6 +3,7 @@
 mod audits;
 mod copy;
 pub(crate) mod handle;
+mod losses;
 #[cfg(feature = "metrics")]
 mod meters;
 pub(crate) mod options;
@@ -10,8 +11,10 @@ mod pace;
 pub(crate) mod read;
 mod reader;
 mod rebuild;
+mod reporter;
 pub(crate) mod source;
 pub(crate) mod status;
+mod store;
 mod swap;
 mod task;
 mod tracker;

@@ -5,6 +5,7 @@ use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::time::timeout;
 
 use super::source::{Page, Source};
 use crate::commit::row::borrowed_row::Refusal;
@@ -15,7 +16,7 @@ pub(super) fn place(after: Option<&str>) -> String {
     after.map_or_else(|| "at its start".to_owned(), |position| format!("after the position {position:.200}"))
 }
 
-pub(crate) fn no_answer(within: Duration, after: Option<&str>) -> Error {
+pub(super) fn no_answer(within: Duration, after: Option<&str>) -> Error {
     Error::new(
         ErrorKind::Unavailable,
         format!("the event store has not answered a read {} for {within:?}", place(after)),
@@ -24,6 +25,15 @@ pub(crate) fn no_answer(within: Duration, after: Option<&str>) -> Error {
 
 pub(super) fn source_panicked() -> Error {
     Error::new(ErrorKind::EventStore, "the source panicked: see the panic's message")
+}
+
+/// Like [`read`], but gives up after this time.
+pub(crate) async fn read_within<T>(
+    limit: Duration,
+    source: &mut impl Source<T>,
+    after: Option<&str>,
+) -> Result<Page<T>, Error> {
+    timeout(limit, read(source, after)).await.unwrap_or_else(|_| Err(no_answer(limit, after)))
 }
 
 /// Reads one page. Its error is transient if reading again may help.

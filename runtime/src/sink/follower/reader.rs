@@ -10,7 +10,7 @@ use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::Instrument;
 
-use super::read::{no_answer, read, source_panicked};
+use super::read::{no_answer, read_within, source_panicked};
 use super::source::{Page, Source};
 use super::wake_ups::WakeUps;
 use crate::error::{Error, ErrorKind};
@@ -105,12 +105,11 @@ impl<S> Pass<S> {
         let (mut backoff, mut limit, mut found_commits) = (Backoff::new(), self.reader.timeout, false);
         loop {
             let (wait, after) = (self.reader.wake_ups.last_wait(), self.position.clone());
-            let read = self.await_read(timeout(limit, read(&mut *source, after.as_deref()))).await?;
-            let page = read.unwrap_or_else(|_| {
-                let error = no_answer(limit, after.as_deref());
+            let started = Instant::now();
+            let page = self.await_read(read_within(limit, &mut *source, after.as_deref())).await?;
+            if started.elapsed() >= limit {
                 limit = limit.saturating_mul(2);
-                Err(error)
-            });
+            }
             match page {
                 Ok(Page { commits, position, is_last, .. }) => {
                     let has_moved = position.is_some() && position != after;

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
+use super::audits::replica_lags;
 use super::options::FollowOptions;
 use super::swap;
-use super::tracker::{Interruption, Tracker, replica_lags};
+use super::tracker::{Interruption, Tracker};
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::amend::staging;
 use crate::sink::checkpoint::row::{Contents, LAST_INSERT_SENT, Phase};
@@ -38,13 +39,13 @@ impl<'a> Rebuild<'a> {
         staging::of_run(self.live, &self.options.name, run)
     }
 
-    /// The staging tables of the follower's run, unless one of them is gone.
+    /// The staging tables of the follower's run, unless one of them is gone or does not replicate.
     pub(super) async fn staging(&self, tracker: &Tracker<'_>) -> Result<Option<Connection>> {
         let staging = self.tables_of(&tracker.checkpoint().run)?;
         if !staging::is_complete(&staging).await? {
             return Ok(None);
         }
-        tracker.note_rebuild(count_commits(&staging).await?, count_commits(self.live).await?);
+        tracker.reporter.note_rebuild(count_commits(&staging).await?, count_commits(self.live).await?);
         Ok(Some(staging))
     }
 
@@ -102,7 +103,7 @@ impl<'a> Rebuild<'a> {
         let (live, staging) = (self.live, self.tables_of(&tracker.checkpoint().run)?);
         if !staging::is_marked_as_swapped(&staging).await? {
             if !staging::is_complete(&staging).await? || !staging::is_like_live(live, &staging).await? {
-                tracing::warn!("the staging tables are gone, or the live tables were altered: rebuilding again");
+                tracing::warn!("the staging tables are incomplete, or the live tables were altered: rebuilding again");
                 return self.start(tracker).await;
             }
             await_replicas(tracker, &staging).await?;
@@ -118,8 +119,10 @@ impl<'a> Rebuild<'a> {
             }
             // A replica that has just started may have taken part in the swap before it had the staging tables' rows.
             await_replicas(tracker, &staging).await?;
-            swap::verify(live, &staging).await?;
-            tracker.restart_others().await?;
+            if live.is_replicated() {
+                swap::confirm(live, &staging).await?;
+            }
+            tracker.checkpoints.restart_others().await?;
             staging::mark_as_swapped(&staging).await?;
         }
         // The drop waits for a swap that another instance is still running, which would undo later commits.

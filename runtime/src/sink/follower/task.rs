@@ -7,12 +7,14 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
-use super::copy::Copier;
+use super::copy::Copying;
 use super::options::FollowOptions;
 use super::reader::Reader;
 use super::rebuild::Rebuild;
+use super::reporter::Reporter;
 use super::source::Source;
 use super::status::Progress;
+use super::store::Storer;
 use super::tracker::{Interruption, Tracker};
 use super::wake_ups::WakeUps;
 use crate::error::{Error, ErrorKind, Result};
@@ -47,8 +49,10 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
     let mut task = Task {
         live: &live,
         generation: options.generation,
-        tracker: Tracker::new(&live.connection, &options, &progress),
-        copier: Copier::new(reader, stop.clone()),
+        tracker: Tracker::new(&live.connection, &options, Reporter(progress)),
+        reader,
+        storer: Storer::default(),
+        stop: stop.clone(),
         rebuild: Rebuild::new(&live.connection, &options),
         checks_schema: true,
     };
@@ -64,7 +68,7 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
     if let Err(error) = &outcome {
         tracing::error!(parent: &span, %error, "the follower has stopped");
         live.connection.stats.update(|stats| stats.failures += 1);
-        task.tracker.note_failure();
+        task.tracker.reporter.count_failure();
     }
     task.tracker.set_last_error(outcome.as_ref().err());
 }
@@ -73,7 +77,9 @@ struct Task<'a, S> {
     live: &'a Delivery,
     generation: u32,
     tracker: Tracker<'a>,
-    copier: Copier<S>,
+    reader: Reader<S>,
+    storer: Storer,
+    stop: watch::Receiver<bool>,
     rebuild: Rebuild<'a>,
     /// Whether the next phase starts with a check of the schema.
     checks_schema: bool,
@@ -86,11 +92,11 @@ impl<S> Task<'_, S> {
         S: Source<T>,
     {
         let mut backoff = Backoff::new();
-        while !self.copier.is_stopping() || self.copier.has_late_inserts() {
+        while !self.is_stopping() || self.storer.has_late_batch() {
             let started = Instant::now();
             match self.run_phase().await {
                 Ok(()) => continue,
-                Err(Interruption::CheckpointChanged { .. }) => {}
+                Err(Interruption::PossibleErasure | Interruption::RowChanged) => {}
                 Err(Interruption::Failed(error)) if self.may_pass(&error) => {
                     // If a table is gone, the next schema check creates it again or fails.
                     self.checks_schema |= has_code(&error, MISSING_OBJECT);
@@ -111,6 +117,10 @@ impl<S> Task<'_, S> {
         Ok(())
     }
 
+    fn is_stopping(&self) -> bool {
+        *self.stop.borrow() || self.stop.has_changed().is_err()
+    }
+
     fn may_pass(&self, error: &Error) -> bool {
         let live = &self.live.connection;
         let may_be_recreated =
@@ -127,15 +137,16 @@ impl<S> Task<'_, S> {
     where
         S: Source<T>,
     {
-        let Self { live, tracker, copier, rebuild, .. } = self;
+        let live = self.live;
         if self.checks_schema && live.connection.schema.options().ddl != DdlMode::None {
             live.monitor.check_without_waiting().await?;
         }
         self.checks_schema = false;
-        copier.undo_late_inserts(tracker, live).await?;
-        if copier.is_stopping() {
+        self.storer.undo_late_batch(&self.reader, &mut self.tracker, live).await?;
+        if self.is_stopping() {
             return Ok(());
         }
+        let Self { tracker, rebuild, .. } = self;
         if !tracker.load().await? {
             return Ok(tracker.checkpoints.create().await?);
         }
@@ -144,15 +155,23 @@ impl<S> Task<'_, S> {
             Phase::RebuildDue => rebuild.start(tracker).await,
             Phase::Following => {
                 rebuild.drop_leftovers(tracker).await;
-                copier.copy(tracker, live).await
+                self.copy_into(live).await
             }
             Phase::Rebuilding => {
                 let Some(staging) = rebuild.staging(tracker).await? else { return rebuild.start(tracker).await };
-                copier.copy(tracker, &Delivery::new(staging, Arc::clone(&live.erasures))).await?;
-                if copier.is_stopping() { Ok(()) } else { rebuild.finish_loading(tracker).await }
+                self.copy_into(&Delivery::new(staging, Arc::clone(&live.erasures))).await?;
+                if self.is_stopping() { Ok(()) } else { self.rebuild.finish_loading(&mut self.tracker).await }
             }
             Phase::Swapping => rebuild.swap(tracker).await,
         }
+    }
+
+    async fn copy_into<T: 'static>(&mut self, tables: &Delivery) -> Result<(), Interruption>
+    where
+        S: Source<T>,
+    {
+        let Self { tracker, storer, reader, stop, .. } = self;
+        Copying::new(tracker, storer, tables).run(|position| reader.start(position), stop).await
     }
 
     /// Saves the position and the stop. A shutdown that leaves a batch unstored or the position unsaved is an error.
@@ -163,11 +182,11 @@ impl<S> Task<'_, S> {
                 format!("the follower shut down before it could {what}, so its next start does that: {cause}");
             Err(Error::new(ErrorKind::Unavailable, message))
         };
-        let last_error = self.tracker.last_error();
-        if outcome.is_ok() && (self.copier.has_unstored_batch || !self.tracker.has_loaded() && last_error.is_some()) {
+        let last_error = self.tracker.reporter.last_error();
+        if outcome.is_ok() && (self.storer.has_unstored_batch || !self.tracker.has_loaded() && last_error.is_some()) {
             outcome = unfinished("store the source's commits", last_error);
         }
-        if self.copier.has_late_inserts() {
+        if self.storer.has_late_batch() {
             let advice = "The follower's last insert may have arrived after an erasure: repeat the latest erasures.";
             let stopped = || Error::new(ErrorKind::Stopped, "the follower has shut down");
             outcome = Err(outcome.err().unwrap_or_else(stopped).with_advice(advice));

@@ -1,6 +1,5 @@
-//! When the schema is checked, and how a check mends it.
+//! When the schema is checked, and who waits for a check and for its catch-up.
 
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -8,17 +7,16 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 use tracing::Instrument;
 
-use super::refusals::{refuse_plain_database, refuse_unreadable_views, with_advice};
+use super::fixing::{Next, Rounds, apply, warn_of_outdated_views};
+use super::gaps::Gaps;
 use super::signature::{SoundSchema, signature};
-use crate::drift::catalog::Catalog;
 use crate::drift::detect::detect;
 use crate::drift::difference::{Drift, Severity};
-use crate::drift::fix::{Fix, Phase, Risk};
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::DdlMode;
 use crate::sink::fill::catch_up::{Action, CatchUp};
-use crate::sink::server::connection::{Connection, Extent};
-use crate::sink::server::failure::{ACCESS_DENIED, RACE, has_code};
+use crate::sink::server::connection::Connection;
+use crate::sink::server::failure::{RACE, has_code};
 use crate::sink::timers::{LastPass, sleep_with_jitter};
 use crate::view::lineage::Occasion;
 
@@ -39,10 +37,7 @@ pub(crate) struct SchemaMonitor {
 
 #[derive(Default)]
 struct State {
-    /// Each object's UUIDs on each host, to notice an object that was dropped and created again between checks.
-    uuids: HashMap<(String, String), HashSet<String>>,
-    /// How many more checks will ask for a catch-up when they pass.
-    catch_ups_due: u8,
+    gaps: Gaps,
     sound: SoundSchema,
 }
 
@@ -84,7 +79,7 @@ impl SchemaMonitor {
     }
 
     async fn reconcile_with_retries(&self, occasion: Occasion) -> Result<Drift> {
-        let attempt = || async { self.reconcile(&mut *self.state.lock().await, occasion).await };
+        let attempt = || async { self.reconcile(&mut self.state.lock().await.gaps, occasion).await };
         self.connection.with_short_retries(attempt).await
     }
 
@@ -105,7 +100,7 @@ impl SchemaMonitor {
         if self.last_pass.is_valid() {
             return Ok(());
         }
-        fail_on_drift(self.reconcile(&mut state, Occasion::Recheck).await?, Severity::BreaksWrites)?;
+        fail_on_drift(self.reconcile(&mut state.gaps, Occasion::Recheck).await?, Severity::BreaksWrites)?;
         drop(state);
         self.resume_catch_up().await;
         Ok(())
@@ -137,28 +132,27 @@ impl SchemaMonitor {
     async fn check_if_changed(&self) -> Result<Drift> {
         let state = &mut *self.state.lock().await;
         let signature = signature(&self.connection).await?;
-        if state.sound.vouches_for(signature) && state.catch_ups_due == 0 && self.last_pass.is_valid() {
+        if state.sound.vouches_for(signature) && !state.gaps.is_catch_up_due() && self.last_pass.is_valid() {
             self.last_pass.record(Instant::now());
             return Ok(Drift::default());
         }
         state.sound = SoundSchema::default();
-        let drift = self.reconcile(state, Occasion::Recheck).await?;
+        let drift = self.reconcile(&mut state.gaps, Occasion::Recheck).await?;
         state.sound = SoundSchema::new(signature.filter(|_| drift.is_empty()));
         Ok(drift)
     }
 
     /// Applies the fixes that the mode allows, and returns the drift that is left.
-    async fn reconcile(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
+    async fn reconcile(&self, gaps: &mut Gaps, occasion: Occasion) -> Result<Drift> {
         let span = tracing::info_span!("clickhouse_sink.check", table = self.connection.schema.target(), ?occasion);
         let check = async {
             self.connection.refresh().await?;
-            let drift = self.fix_until_stable(state, occasion).await?;
+            let drift = self.fix_until_stable(gaps, occasion).await?;
             if !drift.is_empty() {
                 tracing::warn!(%drift, "the schema has drifted");
             }
             if !drift.reaches(Severity::BreaksWrites) {
-                if state.catch_ups_due > 0 {
-                    state.catch_ups_due -= 1;
+                if gaps.take_catch_up() {
                     self.catch_up.request(Action::Fill);
                 }
                 self.last_pass.record(Instant::now());
@@ -169,99 +163,30 @@ impl SchemaMonitor {
     }
 
     /// Reads the catalog and applies fixes until nothing changes.
-    async fn fix_until_stable(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
-        let (mut drift, mut applied) = (Drift::default(), Vec::new());
+    async fn fix_until_stable(&self, gaps: &mut Gaps, occasion: Occasion) -> Result<Drift> {
+        let (schema, mut rounds) = (self.connection.expected(), Rounds::default());
         for _ in 0..ROUNDS {
             let catalog = match self.connection.catalog().await {
                 Err(error) if has_code(&error, RACE) => self.connection.catalog().await?,
                 catalog => catalog?,
             };
-            let findings = detect(self.connection.expected(), &catalog, occasion);
-            self.note_gaps(state, &catalog, &findings.fixes);
+            let findings = detect(schema, &catalog, occasion);
+            gaps.note(schema, &catalog, &findings.fixes);
+            if catalog.servers().any(|server| server.objects.contains_key(&schema.catch_up_marker())) {
+                self.catch_up.note_marker();
+            }
             if findings.drift.reaches(Severity::BreaksWrites) {
                 self.invalidate();
             }
-
-            let mut fixes = findings.fixes;
-            if self.mode() == DdlMode::Validate && occasion == Occasion::StartUp && findings.drift.is_empty() {
-                for fix in fixes.iter().filter(|fix| fix.phase == Phase::View && fix.risk.is_automatic()) {
-                    tracing::warn!(
-                        reason = fix.reason,
-                        "a view is out of date: run the plan, which has its new statement"
-                    );
-                }
+            if self.mode() == DdlMode::Validate && occasion == Occasion::StartUp {
+                warn_of_outdated_views(&findings);
             }
-            fixes.retain(|fix| self.mode() == DdlMode::Auto && fix.risk.is_automatic() && fix.phase < Phase::CatchUp);
-            // A difference counts once it is seen twice, as another writer's DDL can be seen half done.
-            let is_repeated = findings.drift == drift;
-            drift = findings.drift;
-            // The views wait for the next round, which shows that no other aggregate created the tables first.
-            if !is_repeated && fixes.iter().any(|fix| fix.phase == Phase::Create) {
-                fixes.retain(|fix| fix.phase != Phase::View);
-            }
-            // Only a view is worth a second attempt, as another writer may have replaced the view again.
-            fixes.retain(|fix| fix.phase == Phase::View || !is_repeated || !applied.contains(&fix.statements));
-            if fixes.is_empty() && (drift.is_empty() || is_repeated) {
-                break;
-            }
-            applied.extend(fixes.iter().map(|fix| fix.statements.clone()));
-            if !fixes.is_empty() {
-                refuse_plain_database(&self.connection, &catalog).await?;
-            }
-            if fixes.iter().any(|fix| fix.phase == Phase::View) {
-                refuse_unreadable_views(&self.connection).await?;
-            }
-            match self.apply(&fixes).await {
-                Err(error) if has_code(&error, RACE) => tracing::debug!(%error, "lost a race with another writer"),
-                outcome => outcome.map_err(|error| with_advice(&self.connection, error))?,
+            match rounds.next(findings, self.mode()) {
+                Next::Apply(fixes) => apply(&self.connection, &catalog, &fixes).await?,
+                Next::Stop => break,
             }
         }
-        Ok(drift)
-    }
-
-    async fn apply(&self, fixes: &[Fix]) -> Result<()> {
-        for fix in fixes {
-            if matches!(fix.risk, Risk::Automatic | Risk::AutomaticIfGranted) {
-                tracing::info!(reason = fix.reason, "mending the schema");
-            } else {
-                tracing::warn!(reason = fix.reason, "mending the schema");
-            }
-            for sql in &fix.statements {
-                match self.connection.execute(Extent::Schema, sql).await {
-                    Err(error) if fix.risk == Risk::AutomaticIfGranted && error.code() == Some(ACCESS_DENIED) => {
-                        tracing::warn!(%error, "the tables are slower until an operator runs the plan");
-                    }
-                    outcome => _ = outcome?,
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Notes each sign that the state or events table was not being filled for a time.
-    fn note_gaps(&self, state: &mut State, catalog: &Catalog, fixes: &[Fix]) {
-        let schema = &self.connection.schema;
-        let marker = schema.catch_up_marker();
-        let before = state.uuids.clone();
-        for server in catalog.servers() {
-            let names = schema.materialized_views().into_iter().flat_map(|view| [view.name, view.to]);
-            for name in names.chain([marker.clone()]) {
-                let Some(object) = server.objects.get(&name) else { continue };
-                let is_marker = name == marker;
-                let key = (server.host.clone(), name);
-                if before.get(&key).map_or(is_marker, |uuids| !uuids.contains(&object.uuid)) {
-                    state.catch_ups_due = state.catch_ups_due.max(1);
-                }
-                if is_marker {
-                    self.catch_up.note_marker();
-                }
-                state.uuids.entry(key).or_default().insert(object.uuid.clone());
-            }
-        }
-        if fixes.iter().any(|fix| fix.phase == Phase::MarkCatchUp) {
-            // The second catch-up is for inserts that began before the materialized view was back, and ended late.
-            state.catch_ups_due = 2;
-        }
+        Ok(rounds.drift)
     }
 }
 

@@ -1,18 +1,18 @@
 //! Requests to the server, each with a time-out and with the settings that the guarantees need.
 
 use std::collections::HashSet;
-use std::mem::{replace, take};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use clickhouse::Client;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 
-use super::facts::ServerFacts;
-use super::failure::{ACCESS_DENIED, UNKNOWN_SETTING, classify, is_for_stopped_replicas, not_clickhouse};
-use super::replicas::{Reach, Replicas, cluster_outcome};
-use super::reply;
+use super::facts::{Answer, PROBE, ServerFacts};
+use super::failure::{ACCESS_DENIED, UNKNOWN_SETTING, classify, not_clickhouse};
+use super::load_balancer::LoadBalancer;
+use super::reply::{self, Lines};
 use super::retry::{SHORT_LIMIT, with_retries};
 use super::settings::{self, Setting};
 use crate::drift::catalog::Catalog;
@@ -20,7 +20,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::schema::sink_schema::SinkSchema;
 use crate::sink::block::native::Format;
 use crate::sink::lock::lock;
-use crate::sink::random::random_u64;
+use crate::sink::random::random_hex;
 use crate::sink::stats::Counters;
 use crate::sql::writer::literal;
 
@@ -30,11 +30,7 @@ const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 /// Past this many bytes, a statement may outgrow the server's default limits on its size.
 const LONG_QUERY: usize = 50_000;
 /// The least `max_query_size` for such a statement, and for an `ALTER` of a table with stored columns.
-const MAX_QUERY: usize = 16 << 20;
-
-/// How many seconds the attempts of a statement `ON CLUSTER` wait while one of the servers is down. Each attempt waits
-/// that long in full, so the first is short.
-const WAITS_WITH_STOPPED_SERVER: [&str; 6] = ["2", "8", "32", "128", "512", "2048"];
+pub(super) const MAX_QUERY: usize = 16 << 20;
 
 /// How much a statement reads or writes. This decides its settings and its time-out.
 #[derive(Clone, Copy, PartialEq)]
@@ -51,7 +47,7 @@ pub(crate) enum Extent {
 pub(crate) struct Connection {
     pub(crate) schema: SinkSchema,
     pub(crate) stats: Arc<Counters>,
-    pub(crate) replicas: Replicas,
+    pub(crate) load_balancer: LoadBalancer,
     /// Each running follower holds a clone.
     pub(crate) followers: Arc<()>,
     /// The schema with the followers' table, once the sink has a follower.
@@ -61,6 +57,8 @@ pub(crate) struct Connection {
     pub(super) stored_columns: Mutex<Option<(Instant, Arc<HashSet<String>>)>>,
     client: Client,
     server: Mutex<Option<Arc<ServerFacts>>>,
+    /// Whether a query has reached all servers of the cluster that a `Replicated` database is.
+    has_database_cluster: Arc<AtomicBool>,
 }
 
 impl Connection {
@@ -79,23 +77,24 @@ impl Connection {
         for (name, value) in settings::ALWAYS.iter().chain(for_replicas) {
             client.set_setting(*name, *value);
         }
-        let replicas = Replicas::new(is_replicated);
         Self {
             format,
             stored_columns: Mutex::default(),
             schema,
             stats,
-            replicas,
+            load_balancer: LoadBalancer { has_replicas: is_replicated },
             followers: Arc::default(),
             followed: OnceLock::new(),
             client,
             server: Mutex::default(),
+            has_database_cluster: Arc::default(),
         }
     }
 
     /// A connection to tables that are copies of these tables, with the same client and counters.
     pub(crate) fn with_schema(&self, schema: SinkSchema) -> Self {
-        Self::with_parts(self.client.clone(), schema, Arc::clone(&self.stats), Arc::clone(&self.format))
+        let copy = Self::with_parts(self.client.clone(), schema, Arc::clone(&self.stats), Arc::clone(&self.format));
+        Self { has_database_cluster: Arc::clone(&self.has_database_cluster), ..copy }
     }
 
     /// Makes later checks and plans include the followers' table.
@@ -135,97 +134,6 @@ impl Connection {
         reply::rows(&self.fetch(&self.client_for(extent).await?, extent, sql).await?)
     }
 
-    /// Runs a query of a whole table on any one replica, and passes its rows on in pieces of whole lines. If the
-    /// request is made again on another replica, `each` may get some rows twice.
-    pub(crate) async fn stream<F>(&self, sql: &str, each: impl Fn(Vec<u8>) -> F) -> Result<()>
-    where
-        F: Future<Output = Result<()>>,
-    {
-        let client = self.client_for(Extent::WholeTable).await?;
-        let send = || async {
-            let mut cursor = self.for_one_request(&client).query_raw(sql).fetch_bytes(reply::FORMAT)?;
-            let (mut unread, mut is_first) = (Vec::new(), true);
-            loop {
-                let chunk = cursor.next().await?;
-                unread.extend_from_slice(chunk.as_deref().unwrap_or_default());
-                let end = if chunk.is_some() { unread.iter().rposition(|&byte| byte == b'\n') } else { None };
-                if end.is_none() && chunk.is_some() {
-                    continue;
-                }
-                let rest = unread.split_off(end.map_or(unread.len(), |end| end + 1));
-                let lines = replace(&mut unread, rest);
-                let rows = if take(&mut is_first) { reply::after_names(&lines).map(Vec::from) } else { Ok(lines) };
-                let outcome = async { each(rows?).await }.await;
-                if outcome.is_err() || chunk.is_none() {
-                    return Ok(outcome);
-                }
-            }
-        };
-        self.await_reply(send, self.timeout().max(LONG_TIMEOUT)).await?
-    }
-
-    /// Runs a query on each replica, and returns the rows of all answers.
-    pub(crate) async fn query_each<R: DeserializeOwned>(&self, extent: Extent, sql: &str) -> Result<Vec<R>> {
-        Ok(self.replicas.ask_each(|| self.query(extent, sql)).await?.into_iter().flatten().collect())
-    }
-
-    /// Whether a query gives a row on any replica.
-    pub(crate) async fn has_rows(&self, extent: Extent, sql: &str) -> Result<bool> {
-        let rows = self.replicas.ask_until(|| self.query::<IgnoredAny>(extent, sql), |rows| !rows.is_empty());
-        Ok(!rows.await?.is_empty())
-    }
-
-    /// Runs a statement that changes something, and waits for every running replica.
-    pub(crate) async fn execute(&self, extent: Extent, sql: &str) -> Result<Reach> {
-        let mut client = self.client_for(extent).await?;
-        for (name, value) in settings::for_changes(self.server_facts().await?.is_cloud) {
-            client.set_setting(name, value);
-        }
-        if self.schema.is_stored() && sql.starts_with("ALTER") {
-            // The limit also applies to the table's whole definition, which each release's stored columns add to.
-            client.set_setting("max_query_size", MAX_QUERY.to_string());
-        }
-        let cluster = self.schema.options().topology.on_cluster.as_deref();
-        let Some(cluster) = cluster.filter(|_| self.is_replicated() && sql.contains(" ON CLUSTER ")) else {
-            if self.is_replicated() {
-                client.set_setting("distributed_ddl_output_mode", "throw_only_active");
-            }
-            let outcome = |reply: &[u8]| reply::rows::<IgnoredAny>(reply).map(|_| Reach::AllReplicas);
-            return reach(self.fetch(&client, extent, sql).await, outcome);
-        };
-        client.set_setting("distributed_ddl_output_mode", "never_throw");
-        let outcome = |reply: &[u8]| cluster_outcome(reply::rows(reply)?);
-        for wait in WAITS_WITH_STOPPED_SERVER {
-            if !self.has_stopped_server(cluster).await {
-                break;
-            }
-            let client = client.clone().with_setting("distributed_ddl_task_timeout", wait);
-            let reply = self.fetch(&client, extent, sql).await;
-            let was_answered = reply.is_ok();
-            match reach(reply, outcome) {
-                Err(error) if was_answered && extent == Extent::WholeTable && error.code().is_none() => {}
-                reach => return reach,
-            }
-        }
-        reach(self.fetch(&client, extent, sql).await, outcome)
-    }
-
-    /// A statement `ON CLUSTER` would wait for a stopped server, and 24.8 has no setting to prevent that.
-    async fn has_stopped_server(&self, cluster: &str) -> bool {
-        let sql = format!(
-            "SELECT * FROM clusterAllReplicas({}, view(SELECT 1)) SETTINGS skip_unavailable_shards = 0",
-            literal(cluster)
-        );
-        self.query::<IgnoredAny>(Extent::Schema, &sql).await.is_err_and(|error| error.is_transient())
-    }
-
-    /// Whether any replica has this table.
-    pub(crate) async fn has_table(&self, name: &str) -> Result<bool> {
-        let sql = format!("EXISTS TABLE {}", self.schema.qualified(name));
-        Ok(self.replicas.ask_until(|| self.query::<[u8; 1]>(Extent::Schema, &sql), |rows| rows == &[[1]]).await?
-            == [[1]])
-    }
-
     /// Whether the account can read this table with its default roles alone, as the definer of a view must.
     pub(crate) async fn is_readable_by_default(&self, name: &str) -> Result<bool> {
         let sql = format!("SELECT * FROM {} LIMIT 0", self.schema.qualified(name));
@@ -246,7 +154,7 @@ impl Connection {
             servers.as_flattened().join("\n").parse().map_err(|_| not_clickhouse())
         };
         let target = self.schema.local_name(self.schema.table_kinds()[0]);
-        self.replicas.ask_until(read, |catalog: &Catalog| catalog.connected.objects.contains_key(&target)).await
+        self.load_balancer.ask_until(read, |catalog: &Catalog| catalog.connected.objects.contains_key(&target)).await
     }
 
     /// Asks the server for its settings again, in case the server was upgraded.
@@ -259,7 +167,7 @@ impl Connection {
         self.schema.options().request_timeout
     }
 
-    async fn client_for(&self, extent: Extent) -> Result<Client> {
+    pub(super) async fn client_for(&self, extent: Extent) -> Result<Client> {
         if extent == Extent::Schema { Ok(self.client.clone()) } else { self.client_with(settings::COPY).await }
     }
 
@@ -279,13 +187,9 @@ impl Connection {
         if let Some(server) = &*lock(&self.server) {
             return Ok(Arc::clone(server));
         }
-        let sql = ServerFacts::query();
-        let ask = async |client| {
-            let ask = || async { reply::rows(&self.fetch(&client, Extent::Schema, &sql).await?) };
-            ServerFacts::common_to(self.replicas.ask_each(ask).await?.concat()).ok_or_else(not_clickhouse)
-        };
-        let mut facts = ask(self.client.clone()).await?;
-        if !facts.roles.is_empty() && ask(self.client.clone().with_default_roles()).await?.roles == facts.roles {
+        let mut facts = self.ask_for_facts(self.client.clone()).await?;
+        let default_roles = async { self.ask_for_facts(self.client.clone().with_default_roles()).await };
+        if !facts.roles.is_empty() && default_roles.await?.roles == facts.roles {
             facts.roles.clear();
         }
         if facts.roles.len() > 1 {
@@ -293,30 +197,88 @@ impl Connection {
                            single role and give that role to `with_roles`, or make them the account's default roles";
             return Err(Error::new(ErrorKind::Options, message));
         }
+        if self.is_replicated() && !facts.is_cloud {
+            facts.cluster = self.cluster().await;
+        }
         Ok(Arc::clone(lock(&self.server).insert(Arc::new(facts))))
     }
 
-    async fn fetch(&self, client: &Client, extent: Extent, sql: &str) -> Result<Bytes> {
-        let send = || async {
-            let mut query = self.for_one_request(client).query_raw(sql);
-            if sql.len() > LONG_QUERY {
-                let limit = sql.len() * 2;
-                query = query
-                    .with_setting("max_query_size", MAX_QUERY.max(limit).to_string())
-                    .with_setting("max_ast_elements", limit.to_string());
-            }
-            query.fetch_bytes(reply::FORMAT)?.collect().await
-        };
-        let timeout = if extent == Extent::WholeTable { self.timeout().max(LONG_TIMEOUT) } else { self.timeout() };
-        self.await_reply(send, timeout).await
+    /// Asks each server that the load balancer picks, as those are the servers that get the settings.
+    async fn ask_for_facts(&self, client: Client) -> Result<ServerFacts> {
+        let (client, mut answers) = (client.with_setting(settings::TOKEN, PROBE), Vec::<Answer>::new());
+        for _ in 0..self.load_balancer.requests_to_reach_all() {
+            answers.extend(reply::rows(&self.fetch(&client, Extent::Schema, &ServerFacts::query()).await?)?);
+        }
+        ServerFacts::common_to(answers.pop().ok_or_else(not_clickhouse)?, &answers)
     }
 
-    pub(super) async fn await_reply<T, F>(&self, send: impl Fn() -> F, timeout: Duration) -> Result<T>
+    /// The cluster that the topology names. Otherwise the database is `Replicated`, and so a cluster of its own name.
+    /// That cluster counts once a query has reached all its servers: the account may lack the grant for such a query,
+    /// and the servers may be unable to log in to each other.
+    async fn cluster(&self) -> Option<String> {
+        let (topology, database) = (&self.schema.options().topology, self.schema.database());
+        if let Some(named) = topology.shards.as_ref().or(topology.on_cluster.as_ref()) {
+            return Some(named.clone());
+        }
+        if !self.has_database_cluster.load(Ordering::Relaxed) {
+            let outcome = self.reach_whole_cluster(database).await;
+            outcome.inspect_err(|error| tracing::debug!(%error, "the database's replicas cannot all be asked")).ok()?;
+            self.has_database_cluster.store(true, Ordering::Relaxed);
+        }
+        Some(database.to_owned())
+    }
+
+    /// Fails unless every server of the cluster answers. For a stopped server, the error is transient.
+    pub(super) async fn reach_whole_cluster(&self, cluster: &str) -> Result<()> {
+        let servers = format!("clusterAllReplicas({}, view(SELECT 1))", literal(cluster));
+        let sql = format!("SELECT * FROM {servers} SETTINGS skip_unavailable_shards = 0");
+        reply::rows::<[u8; 1]>(&self.fetch(&self.client, Extent::Schema, &sql).await?).map(drop)
+    }
+
+    /// The reply to a statement, from any replica that can run the statement.
+    pub(super) async fn fetch(&self, client: &Client, extent: Extent, sql: &str) -> Result<Bytes> {
+        self.within(extent, self.load_balancer.fail_over(|| self.fetch_once(client, sql))).await
+    }
+
+    /// The reply to a statement, from the replica that gets the request. It has no time-out.
+    pub(super) async fn fetch_once(&self, client: &Client, sql: &str) -> Result<Bytes> {
+        let mut query = self.for_one_request(client).query_raw(sql);
+        if sql.len() > LONG_QUERY {
+            let limit = sql.len() * 2;
+            query = query
+                .with_setting("max_query_size", MAX_QUERY.max(limit).to_string())
+                .with_setting("max_ast_elements", limit.to_string());
+        }
+        query.fetch_bytes(reply::FORMAT).map_err(classify)?.collect().await.map_err(classify)
+    }
+
+    /// Runs a query of a whole table on the replica that gets the request, and passes the rows on in pieces of whole
+    /// lines. Returns whether there were any rows.
+    pub(super) async fn stream_once<F>(&self, sql: &str, each: impl Fn(Vec<u8>) -> F) -> Result<bool>
     where
-        F: Future<Output = clickhouse::error::Result<T>>,
+        F: Future<Output = Result<()>>,
     {
-        let request = self.replicas.fail_over(|| async { send().await.map_err(classify) });
-        let Ok(outcome) = tokio::time::timeout(timeout, request).await else {
+        let client = self.for_one_request(&self.client_for(Extent::WholeTable).await?);
+        let stream = async {
+            let mut cursor = client.query_raw(sql).fetch_bytes(reply::FORMAT).map_err(classify)?;
+            let (mut lines, mut has_rows) = (Lines::default(), false);
+            loop {
+                let chunk = cursor.next().await.map_err(classify)?;
+                let rows = lines.push(chunk.as_deref())?;
+                has_rows |= !rows.is_empty();
+                each(rows).await?;
+                if chunk.is_none() {
+                    return Ok(has_rows);
+                }
+            }
+        };
+        self.within(Extent::WholeTable, stream).await
+    }
+
+    /// Waits for a reply, for as long as a statement of this extent may take.
+    pub(super) async fn within<T>(&self, extent: Extent, reply: impl Future<Output = Result<T>>) -> Result<T> {
+        let timeout = if extent == Extent::WholeTable { self.timeout().max(LONG_TIMEOUT) } else { self.timeout() };
+        let Ok(outcome) = tokio::time::timeout(timeout, reply).await else {
             return Err(Error::new(ErrorKind::Unavailable, format!("ClickHouse did not answer within {timeout:?}")));
         };
         outcome.inspect_err(|error| {
@@ -332,7 +294,7 @@ impl Connection {
         let mut own = client.clone();
         for name in ["session_id", "query_id"] {
             if let Some(id) = client.get_setting(name) {
-                own.set_setting(name, format!("{id}-{:016x}", random_u64()));
+                own.set_setting(name, format!("{id}-{}", random_hex::<8>()));
             }
         }
         if own.get_setting("session_id").is_some() {
@@ -343,15 +305,5 @@ impl Connection {
             own = own.with_header("Connection", "close");
         }
         own
-    }
-}
-
-/// Which replicas have carried a statement out. DDL on several servers answers with a row for each server.
-fn reach(reply: Result<Bytes>, of_rows: impl Fn(&[u8]) -> Result<Reach>) -> Result<Reach> {
-    match reply {
-        Err(error) if is_for_stopped_replicas(&error) => Ok(Reach::RunningReplicas),
-        Err(error) => Err(error),
-        Ok(reply) if reply.is_empty() => Ok(Reach::AllReplicas),
-        Ok(reply) => of_rows(&reply),
     }
 }

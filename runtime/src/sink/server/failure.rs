@@ -13,6 +13,7 @@ const CODE: &str = "Code: ";
 const AFTER_CODE: [&str; 3] = ["Exception: ", ", e.code() = ", ", type: "];
 
 pub(crate) const BAD_ARGUMENTS: u32 = 36;
+pub(crate) const UNKNOWN_IDENTIFIER: u32 = 47;
 pub(crate) const UNKNOWN_TABLE: u32 = 60;
 pub(crate) const UNKNOWN_SETTING: u32 = 115;
 pub(crate) const INCOMPATIBLE_COLUMNS: u32 = 122;
@@ -105,6 +106,7 @@ pub(crate) const SCHEMA_NOT_THERE: &[u32] = &[
     81,  // UNKNOWN_DATABASE
     253, // REPLICA_ALREADY_EXISTS
     390, // CANNOT_GET_CREATE_TABLE_QUERY
+    701, // CLUSTER_DOESNT_EXIST: a `Replicated` database is also a cluster
 ];
 
 /// A replica is out of touch with ZooKeeper, or behind the quorum.
@@ -138,8 +140,12 @@ pub(crate) fn has_code(error: &Error, codes: &[u32]) -> bool {
 
 /// Whether the fault may be one server's alone, so that another replica could carry the request out.
 pub(super) fn is_one_servers_fault(error: &Error) -> bool {
-    let is_unreachable = error.is_transient() && error.code().is_none();
-    is_unreachable || has_code(error, SCHEMA_NOT_THERE) || has_code(error, REPLICA_NOT_READY)
+    is_unreachable(error) || has_code(error, SCHEMA_NOT_THERE) || has_code(error, REPLICA_NOT_READY)
+}
+
+/// Whether no server has answered.
+pub(super) fn is_unreachable(error: &Error) -> bool {
+    error.is_transient() && error.code().is_none()
 }
 
 /// Whether a change is done on every running replica, and the server complains only of the stopped replicas.

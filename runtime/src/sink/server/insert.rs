@@ -8,13 +8,12 @@ use bytes::Buf;
 use clickhouse::Client;
 
 use super::connection::{Connection, Extent};
-use super::failure::NO_SUCH_COLUMN;
+use super::failure::{NO_SUCH_COLUMN, classify};
 use super::settings;
 use crate::error::{Error, ErrorKind, Result};
-use crate::schema::table::TableKind;
 use crate::sink::block::native::Block;
 use crate::sink::lock::lock;
-use crate::sink::random::random_u64;
+use crate::sink::random::random_hex;
 use crate::sql::writer::literal;
 
 /// An insert is sent in pieces of this size, so that the server reads one while the client compresses the next.
@@ -23,13 +22,6 @@ const PIECE_BYTES: usize = 256 << 10;
 /// How long inserts rely on the list of the table's columns.
 const COLUMNS_KEPT: Duration = Duration::from_secs(60);
 
-/// Whether the materialized views see an insert's rows.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum MaterializedViews {
-    Run,
-    Skip,
-}
-
 impl Connection {
     /// Sends one insert. `take_block` gives its rows, and is called again if the insert goes to another replica.
     pub(crate) async fn insert(
@@ -37,11 +29,10 @@ impl Connection {
         take_block: impl Fn() -> Block,
         token: &str,
         repeats_aggregates: bool,
-        views: MaterializedViews,
     ) -> Result<()> {
         let (schema, stored) = (&self.schema, self.stored_columns().await?);
         let mut client = self.client_with(settings::INSERT).await?;
-        client.set_setting("insert_deduplication_token", token);
+        client.set_setting(settings::TOKEN, token);
         for (name, value) in settings::for_speed(repeats_aggregates) {
             if client.get_setting(name).is_none() {
                 client.set_setting(name, value);
@@ -50,13 +41,6 @@ impl Connection {
         for (name, value) in if self.format.precomputed.has_columns() { settings::PRECOMPUTED } else { &[] } {
             client.set_setting(*name, *value);
         }
-        if views == MaterializedViews::Skip {
-            // Both filters pass no row. The table filter applies to what a materialized view reads. The result
-            // filter applies to what it returns, and so also stops a view with `SQL SECURITY DEFINER`.
-            let history = literal(&format!("{}.{}", schema.database(), schema.local_name(TableKind::History)));
-            client.set_setting("additional_table_filters", format!("{{{history}: '0'}}"));
-            client.set_setting("additional_result_filter", "0");
-        }
         if let [role] = &self.server_facts().await?.roles[..] {
             client.set_setting("role", role);
         }
@@ -64,15 +48,19 @@ impl Connection {
         let send = || async {
             let mut block = take_block();
             let stored = String::from_iter(block.stored.intersection(&stored).flat_map(|name| [", ", name]));
-            let sql = format!("INSERT INTO {table} ({columns}{stored}) FORMAT Native");
-            let mut request = with_marks(self.for_one_request(&client), &block.marks).insert_formatted_with(sql);
+            // Proxies limit the length of a URL. The server goes on reading the statement in the body, so the list of
+            // columns goes there.
+            let client = with_marks(self.for_one_request(&client), &block.marks);
+            let mut request = client.insert_formatted_with(format!("INSERT INTO {table}"));
+            request.send(format!("({columns}{stored}) FORMAT Native\n").into()).await?;
             while block.bytes.has_remaining() {
                 request.send(block.bytes.copy_to_bytes(block.bytes.remaining().min(PIECE_BYTES))).await?;
             }
             drop(block);
             request.end().await
         };
-        match self.await_reply(send, self.timeout()).await {
+        let reply = self.load_balancer.fail_over(|| async { send().await.map_err(classify) });
+        match self.within(Extent::SomeRows, reply).await {
             Err(error) if error.code() == Some(NO_SUCH_COLUMN) && !stored.is_empty() => {
                 *lock(&self.stored_columns) = Some((Instant::now(), Arc::default()));
                 Err(Error::new(ErrorKind::Unavailable, format!("a stored column may have been dropped: {error}")))
@@ -99,11 +87,8 @@ impl Connection {
     }
 }
 
-/// Adds the marks to the client's query id, or to a random id.
+/// Gives the request a random query id that has the marks. The id goes in a header, which keeps the URL short. The
+/// server prefers an id that the user's client sets, and then does without the marks.
 fn with_marks(client: Client, marks: &str) -> Client {
-    if marks.is_empty() {
-        return client;
-    }
-    let id = client.get_setting("query_id").map_or_else(|| format!("{:016x}", random_u64()), str::to_owned);
-    client.with_setting("query_id", id + marks)
+    if marks.is_empty() { client } else { client.with_header("X-ClickHouse-Query-Id", random_hex::<8>() + marks) }
 }

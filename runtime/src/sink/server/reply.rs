@@ -1,5 +1,7 @@
 //! Reads the rows of a successful reply.
 
+use std::mem::{replace, take};
+
 use serde::de::DeserializeOwned;
 
 use super::failure::not_clickhouse;
@@ -15,7 +17,7 @@ pub(super) fn rows<R: DeserializeOwned>(reply: &[u8]) -> Result<Vec<R>> {
 }
 
 /// What follows the line with the columns' names.
-pub(super) fn after_names(reply: &[u8]) -> Result<&[u8]> {
+fn after_names(reply: &[u8]) -> Result<&[u8]> {
     let names = reply.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
     serde_json::from_slice::<Vec<String>>(names).map_err(|_| not_clickhouse())?;
     Ok(&reply[names.len()..])
@@ -26,6 +28,29 @@ pub(crate) fn rows_without_names<R: DeserializeOwned>(lines: &[u8]) -> Result<Ve
         .lines()
         .map(|line| serde_json::from_str(line).map_err(|_| not_clickhouse()))
         .collect()
+}
+
+/// Cuts a reply that arrives in chunks into pieces of whole lines, without the line of the columns' names.
+#[derive(Default)]
+pub(super) struct Lines {
+    unread: Vec<u8>,
+    has_read_names: bool,
+}
+
+impl Lines {
+    /// The lines that this chunk completes. `None` stands for the end of the reply.
+    pub(super) fn push(&mut self, chunk: Option<&[u8]>) -> Result<Vec<u8>> {
+        let lines = match chunk {
+            None => take(&mut self.unread),
+            Some(chunk) => {
+                self.unread.extend_from_slice(chunk);
+                let Some(end) = self.unread.iter().rposition(|&byte| byte == b'\n') else { return Ok(Vec::new()) };
+                let rest = self.unread.split_off(end + 1);
+                replace(&mut self.unread, rest)
+            }
+        };
+        if replace(&mut self.has_read_names, true) { Ok(lines) } else { after_names(&lines).map(Vec::from) }
+    }
 }
 
 #[cfg(test)]

@@ -2,30 +2,29 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::time::{Instant, sleep};
 
 use crate::error::Result;
-use crate::sink::random::random_fraction;
 use crate::sink::stats::Counters;
-
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// How long a start or a check retries. Its fault, such as a wrong URL, may never pass.
 pub(crate) const SHORT_LIMIT: Duration = Duration::from_secs(5);
 
-/// The pauses between attempts.
-pub(crate) struct Backoff(Duration);
+/// The pauses between attempts. Each pause is about twice as long as the last.
+pub(crate) struct Backoff(ExponentialBackoff);
 
 impl Backoff {
+    /// From at most 50 ms to at most five seconds.
     pub(crate) fn new() -> Self {
-        Self(FIRST_PAUSE)
+        let (first, longest) = (Duration::from_millis(50), Duration::from_secs(5));
+        // The jitter makes a pause up to twice as long.
+        let pauses = ExponentialBuilder::new().with_min_delay(first / 2).with_max_delay(longest / 2);
+        Self(pauses.with_jitter().without_max_times().build())
     }
 
     pub(crate) fn next_pause(&mut self) -> Duration {
-        let pause = self.0.mul_f64(0.5 + random_fraction() / 2.0);
-        self.0 = LONGEST_PAUSE.min(self.0 * 2);
-        pause
+        self.0.next().unwrap_or_default()
     }
 }
 

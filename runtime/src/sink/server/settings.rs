@@ -18,6 +18,7 @@ pub(super) const ALWAYS: &[Setting] = &[
     ("group_by_overflow_mode", "throw"),
     ("set_overflow_mode", "throw"),
     ("transfer_overflow_mode", "throw"),
+    ("empty_result_for_aggregation_by_empty_set", "0"),
     ("limit", "0"),
     ("offset", "0"),
     ("distinct_overflow_mode", "throw"),
@@ -33,6 +34,9 @@ pub(super) const ALWAYS: &[Setting] = &[
 pub(super) const REPLICATED: &[Setting] = &[
     // On Cloud, and with a sequential quorum, a look-up sees what other replicas have acknowledged.
     ("select_sequential_consistency", "1"),
+    // On shards, a server reads its own shard from its own replica, however far that replica lags.
+    ("prefer_localhost_replica", "1"),
+    ("max_replica_delay_for_distributed_queries", "0"),
     // A change does not wait for a stopped replica, which applies the change when it starts.
     ("replication_wait_for_inactive_replica_timeout", "0"),
 ];
@@ -43,6 +47,9 @@ pub(super) fn for_changes(is_cloud: bool) -> [Setting; 2] {
     let replicas = if is_cloud { "3" } else { "2" };
     [("alter_sync", replicas), ("mutations_sync", replicas)]
 }
+
+/// The setting for an insert's deduplication token.
+pub(super) const TOKEN: &str = "insert_deduplication_token";
 
 /// For inserts. A server is sent only the settings that it knows, as an unknown setting is an error.
 pub(super) const INSERT: &[Setting] = &[

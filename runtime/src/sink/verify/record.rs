@@ -5,42 +5,39 @@
 
 use twox_hash::XxHash64;
 
-use crate::commit::row::digest::{Digest, Lists};
+use crate::commit::row::digest::{Digest, IDS, Lists};
 use crate::commit::row::owned_row::OwnedRow;
 use crate::schema::table::TableKind;
+use crate::sink::compare::wanted::Content;
 
 const END_OF_TEXT: u8 = 0xff;
 
 /// A table's tag is its place here. The source's tag comes after those.
 const TABLES: [TableKind; 3] = [TableKind::History, TableKind::Events, TableKind::State];
 
-pub(super) const IDS: &str = "command_type, command_id, request_id, correlation_id, causation_id";
-
 /// A commit of the source.
 #[derive(Clone, Copy)]
 pub(super) struct Expected {
-    pub(super) digest: Digest,
-    pub(super) lists: Lists,
+    pub(super) content: Content,
     /// Whether a follower may have yet to store the commit.
     pub(super) is_recent: bool,
-    pub(super) bytes: usize,
     /// The hash of its row in the state table, as the server computes it.
-    state_row: u64,
+    pub(super) state_row: u64,
     /// The sum of the hashes of its rows in the events table.
-    event_rows: u64,
+    pub(super) event_rows: u64,
 }
 
-pub(super) enum Content {
+pub(super) enum Record {
     Commit(Expected),
-    /// A row's table and hash.
-    Row(TableKind, u64),
+    Row { table: TableKind, replica: u64, hash: u64 },
 }
 
-/// A row of [`hash_query`]: a commit's key, the number of an event or 0, and the row's hash.
-pub(super) type HashedRow = (String, String, u64, u64, u64);
+/// A row of [`hash_query`]: a commit's key, the number of an event or 0, the row's hash, and its replica.
+pub(super) type HashedRow = (String, String, u64, u64, u64, u64);
 
 /// Hashes each row's exact text, as [`of_commit`] does. A history row's hash is the sum of the other tables' hashes.
-pub(super) fn hash_query(kind: TableKind, table: &str) -> String {
+/// `table` and `replica` are SQL.
+pub(super) fn hash_query(kind: TableKind, table: &str, replica: &str) -> String {
     let hash = |texts: &str| {
         let shared = format!("toString(toUnixTimestamp64Milli(commit_time)), {IDS}");
         format!("xxHash64(concatWithSeparator('\\0', {shared}, {texts}))")
@@ -57,17 +54,24 @@ pub(super) fn hash_query(kind: TableKind, table: &str) -> String {
         }
         _ => ("0", state, " FINAL"),
     };
-    format!("SELECT tenant_id, aggregate_id, version, {sequence}, {hash} FROM {table}{modifier}")
+    format!(
+        "SELECT tenant_id, aggregate_id, version, {sequence} AS event_number, {hash} AS row_hash, {replica} AS replica \
+         FROM {table}{modifier}"
+    )
 }
 
-pub(super) fn of_row(kind: TableKind, (tenant_id, aggregate_id, version, sequence, hash): HashedRow) -> Vec<u8> {
+pub(super) fn of_row(
+    kind: TableKind,
+    (tenant_id, aggregate_id, version, sequence, hash, replica): HashedRow,
+) -> Vec<u8> {
     let tag = TABLES.iter().position(|&table| table == kind).unwrap_or_default();
-    record((&tenant_id, &aggregate_id, version), tag, &[hash, sequence])
+    record((&tenant_id, &aggregate_id, version), tag, &[hash, replica, sequence])
 }
 
 /// `number` counts the source's commits, so that of two commits with one key the later sorts last.
 pub(super) fn of_commit(owned: &OwnedRow, number: u64, is_recent: bool) -> Vec<u8> {
-    let (row, Digest { millis, ids, headers, state, events }) = (owned.as_row(), Digest::of(owned));
+    let row = owned.as_row();
+    let Digest { millis, ids, headers, state, events } = Digest::of(&row, Lists::of(owned));
     let shared = format!("{millis}\0{}", row.metadata().ids().join("\0"));
     let (shared, hash) = (shared.as_bytes(), |texts: &[&[u8]]| XxHash64::oneshot(0, &texts.join(&0)));
     let all_headers =
@@ -117,25 +121,27 @@ impl Key {
         let mut parts = self.0.splitn(3, |&byte| byte == END_OF_TEXT);
         let [tenant_id, aggregate_id] =
             [(); 2].map(|()| str::from_utf8(parts.next().unwrap_or_default()).unwrap_or_default());
-        (tenant_id, aggregate_id, self.0.last_chunk().copied().map_or(0, u64::from_be_bytes))
+        (tenant_id, aggregate_id, self.version())
+    }
+
+    pub(super) fn version(&self) -> u64 {
+        self.0.last_chunk().copied().map_or(0, u64::from_be_bytes)
     }
 
     /// What a record with this key says.
-    pub(super) fn content(&self, record: &[u8]) -> Content {
+    pub(super) fn read(&self, record: &[u8]) -> Record {
         let (tag, numbers) = (record[self.0.len()], record[self.0.len() + 1..].as_chunks().0);
         let number = |at: usize| u64::from_be_bytes(numbers[at]);
-        if let Some(&kind) = TABLES.get(usize::from(tag)) {
-            return Content::Row(kind, number(0));
+        if let Some(&table) = TABLES.get(usize::from(tag)) {
+            return Record::Row { table, replica: number(1), hash: number(0) };
         }
         let [_, flags, state_row, event_rows, millis, ids, headers, state, events] = std::array::from_fn(number);
-        Content::Commit(Expected {
+        let content = Content {
             digest: Digest { millis: millis.cast_signed(), ids, headers, state, events },
             lists: if flags & 2 == 0 { Lists::Ordered } else { Lists::Unordered },
-            is_recent: flags & 1 != 0,
             bytes: (flags >> 2) as usize,
-            state_row,
-            event_rows,
-        })
+        };
+        Record::Commit(Expected { content, is_recent: flags & 1 != 0, state_row, event_rows })
     }
 }
 

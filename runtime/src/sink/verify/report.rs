@@ -13,6 +13,8 @@ pub(super) enum Fault {
     /// The commit is stored with two times, although the options promise one.
     Moved,
     Extra,
+    /// Another replica has the commit.
+    MissingOnReplica,
     Missing,
 }
 
@@ -42,7 +44,7 @@ impl Verification {
         self.commits
     }
 
-    /// Commits that a table lacks. For the state table, only an aggregate's last commit counts.
+    /// Commits that a table lacks, on any running replica. For the state table, only an aggregate's last commit counts.
     pub fn missing(&self) -> u64 {
         self.missing
     }
@@ -76,7 +78,7 @@ impl Verification {
     /// Counts a commit, given its fault in each table that has one.
     pub(super) fn add(&mut self, (tenant_id, aggregate_id, version): (&str, &str, u64), faults: &[(Fault, &str)]) {
         let count = match faults.iter().map(|(fault, _)| fault).max() {
-            Some(Fault::Missing) => &mut self.missing,
+            Some(Fault::Missing | Fault::MissingOnReplica) => &mut self.missing,
             Some(Fault::Extra) => &mut self.extra,
             Some(Fault::Different(_) | Fault::Moved) => &mut self.different,
             None => return,
@@ -85,6 +87,7 @@ impl Verification {
         if *count <= EXAMPLES {
             let faults = faults.iter().map(|(fault, table)| match fault {
                 Fault::Missing => format!("is missing from `{table}`"),
+                Fault::MissingOnReplica => format!("is missing from `{table}` on a replica that lags or is damaged"),
                 Fault::Moved => format!("has two times in `{table}`, which breaks the promise of `fixed_commit_times`"),
                 Fault::Extra => format!("is extra in `{table}`"),
                 Fault::Different(parts) => format!("differs in `{table}` ({})", parts.join(", ")),

@@ -1,24 +1,25 @@
 //! The steps of a verification.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::mem::take;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::task::{JoinHandle, spawn_blocking};
-use tokio::time::timeout;
 
-use super::compare::{Comparison, Retentions};
-use super::recheck::recheck;
+use super::confirm::Confirmation;
 use super::record;
 use super::report::Verification;
 use super::sorter::Sorter;
+use super::suspects::Search;
 use crate::commit::builder::Commit;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sink::checkpoint::row::{Checkpoint, Phase};
-use crate::sink::checkpoint::table::{followers, running_followers};
-use crate::sink::fill::lookup::least_retentions;
-use crate::sink::follower::read::{no_answer, read};
+use crate::sink::checkpoint::load::{Checkpoints, followers};
+use crate::sink::checkpoint::row::Phase;
+use crate::sink::compare::comparison::Comparison;
+use crate::sink::compare::fixed_times::has_fixed_times;
+use crate::sink::follower::read::read_within;
 use crate::sink::follower::source::Source;
 use crate::sink::lock::lock;
 use crate::sink::server::connection::Connection;
@@ -34,7 +35,8 @@ pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Sou
     let positions = connection.with_retries(|| positions_of_followers(connection)).await?;
     let sorter = SharedSorter::default();
     let mut drain = Drain { connection, source: source.into(), sorter: &sorter, commits: 0 };
-    let (end, ()) = tokio::try_join!(drain.after(None, positions.contains(&None)), hash_tables(connection, &sorter))?;
+    let (end, replicas) =
+        tokio::try_join!(drain.after(None, positions.contains(&None)), hash_tables(connection, &sorter))?;
     // Any row that was read is of a commit that the source has by now.
     let mut has_read_rest = false;
     for position in positions.into_iter().flatten() {
@@ -49,17 +51,19 @@ pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Sou
     }
     drop(drain);
 
-    let retentions = Retentions(connection.with_retries(|| least_retentions(connection)).await?);
     let records = joined(spawn_blocking(move || take(&mut *lock(&sorter)).finish().map_err(file_failed))).await?;
-    let mut comparison = Comparison { records, retentions, report: Verification::default(), awaited_in_state: None };
+    let has_fixed_times = connection.schema.options().history && has_fixed_times(connection).await?;
+    let confirmation = Confirmation { connection, comparison: Comparison::new(connection), has_fixed_times };
+    let retentions = connection.with_retries(|| confirmation.comparison.retentions()).await?.clone();
+    let mut search = Search::new(records, connection.schema.table_kinds(), replicas, retentions);
     loop {
         let suspects;
-        let next = move || Ok((comparison.next_suspects().map_err(file_failed)?, comparison));
-        (suspects, comparison) = joined(spawn_blocking(next)).await?;
+        let next = move || Ok((search.next_suspects().map_err(file_failed)?, search));
+        (suspects, search) = joined(spawn_blocking(next)).await?;
         if suspects.is_empty() {
-            return Ok(comparison.report);
+            return Ok(search.report);
         }
-        recheck(connection, &comparison.retentions, &suspects, &mut comparison.report).await?;
+        confirmation.report(&suspects, &mut search.report).await?;
     }
 }
 
@@ -70,30 +74,37 @@ async fn positions_of_followers(connection: &Connection) -> Result<Vec<Option<St
         // The sink's follower has yet to make its row.
         return Ok(vec![None]);
     }
-    let position = |checkpoint: Checkpoint| match checkpoint.phase {
-        Phase::Following => Ok(checkpoint.position),
-        _ => Err(Error::new(ErrorKind::Unavailable, "a rebuild is under way: verify once the follower has caught up")),
-    };
-    let running = running_followers(connection, &names, SIGN_OF_LIFE).await?;
-    let mut positions = running.into_iter().map(position).collect::<Result<Vec<_>>>()?;
+    let mut positions = Vec::new();
+    for name in &names {
+        let row = Checkpoints { connection, name }.load().await?;
+        let Some(running) = row.filter(|row| !row.contents.freshness.has_stopped && row.age < SIGN_OF_LIFE) else {
+            continue;
+        };
+        if running.contents.checkpoint.phase != Phase::Following {
+            let message = "a rebuild is under way: verify once the follower has caught up";
+            return Err(Error::new(ErrorKind::Unavailable, message));
+        }
+        positions.push(running.contents.checkpoint.position);
+    }
     // A follower at the start would excuse every commit, also those that another follower has stored.
     positions.retain(|position| position.is_some() || names.len() == 1);
     Ok(positions)
 }
 
-async fn hash_tables(connection: &Connection, sorter: &SharedSorter) -> Result<()> {
-    let schema = &connection.schema;
+/// Adds a record for each row on each running replica, and returns those replicas.
+async fn hash_tables(connection: &Connection, sorter: &SharedSorter) -> Result<BTreeSet<u64>> {
+    let (schema, replicas) = (&connection.schema, connection.with_retries(|| connection.replica_ids()).await?);
     for &kind in schema.table_kinds() {
-        let sql = record::hash_query(kind, &schema.qualified(schema.table_name(kind)));
+        let sql = record::hash_query(kind, &schema.qualified(schema.table_name(kind)), connection.replica_id());
         let add = |lines: Vec<u8>| {
             joined(add_to(sorter, move || {
                 Ok(rows_without_names(&lines)?.into_iter().map(|row| record::of_row(kind, row)).collect())
             }))
         };
         // The sorter drops the records that a retry repeats.
-        connection.with_retries(|| connection.stream(&sql, add)).await?;
+        connection.with_retries(|| connection.stream_each(&replicas, &sql, add)).await?;
     }
-    Ok(())
+    Ok(replicas)
 }
 
 /// Reads the source into the sorter.
@@ -114,10 +125,7 @@ impl<S> Drain<'_, S> {
         let (limit, mut adding) = (self.connection.timeout(), None);
         loop {
             let after = position.as_deref();
-            let attempt = || async {
-                let read = timeout(limit, read(&mut *self.source.lock().await, after)).await;
-                read.unwrap_or_else(|_| Err(no_answer(limit, after)))
-            };
+            let attempt = || async { read_within(limit, &mut *self.source.lock().await, after).await };
             let page = self.connection.with_retries(attempt).await;
             if let Some(earlier_page) = adding.take() {
                 joined(earlier_page).await?;

@@ -5,31 +5,20 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use serde::de::IgnoredAny;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use super::erasures::{ErasedSince, Erasures, Selection};
 use crate::commit::row::borrowed_row::Row;
-use crate::error::{Error, ErrorKind, Result};
-use crate::schema::table::TableKind;
-use crate::sink::block::insert::{self, Insert, new_token};
-use crate::sink::fill::copy::copy_missing;
-use crate::sink::fill::keys::{by_key_and_time, in_pieces};
-use crate::sink::fill::lookup::{self, Gap};
+use crate::error::{Error, Result};
+use crate::sink::block::insert::{self, Insert};
 use crate::sink::monitor::checks::SchemaMonitor;
 use crate::sink::server::connection::{Connection, Extent};
-use crate::sink::server::insert::MaterializedViews;
 use crate::sink::timers::LastPass;
 use crate::sql::writer::{list, literal};
 
 /// A write of many months is many small inserts, and the server spends most of each on creating its parts.
 const CONCURRENT_INSERTS: u64 = 4;
-
-/// How long a replica may take to fetch rows from another, before they count as lost.
-const REPLICA_LAG: Duration = Duration::from_secs(5);
-
-/// A repair is an insert too, and the server can lose its rows in the same way.
-const REPAIR_ATTEMPTS: usize = 2;
 
 /// No server restarts in less time than this.
 const FASTEST_RESTART: Duration = Duration::from_secs(1);
@@ -96,48 +85,13 @@ impl Delivery {
         self.run_write(rows, write).await
     }
 
-    /// Stores the rows with a new token for every attempt, so an acknowledgement always means that these very rows are
-    /// stored. The look-up after a retry could mistake a commit's original for its correction.
-    pub(crate) async fn write_with_fresh_tokens(&self, rows: &[Row<'_>]) -> Result<()> {
-        self.check_sizes(rows)?;
-        let write = async {
-            for insert in insert::split(rows, &self.connection.format) {
-                self.connection
-                    .with_retries(|| async { self.send(rows, &insert, &new_token(), MaterializedViews::Run).await })
-                    .await?;
-                self.count_insert(&insert);
-            }
-            self.connection.stats.update(|stats| stats.commits += rows.len() as u64);
-            Ok(())
-        };
-        self.run_write(rows, write).await
-    }
-
-    /// Writes each row into the tables that lack it. Returns how many rows were missing.
-    pub(crate) async fn write_missing(&self, rows: &[Row<'_>]) -> Result<usize> {
-        self.check_sizes(rows)?;
-        let write = async {
-            let rows = insert::last_of_each_key(rows);
-            let look_up = || async {
-                self.monitor.ensure_writable().await?;
-                self.look_up(&rows).await
-            };
-            let missing = self.connection.with_retries(look_up).await?;
-            let count = missing.len();
-            self.repair(missing).await?;
-            self.connection.stats.update(|stats| stats.commits += count as u64);
-            Ok(count)
-        };
-        if rows.is_empty() { Ok(0) } else { self.run_write(rows, write).await }
-    }
-
-    fn check_sizes(&self, rows: &[Row<'_>]) -> Result<()> {
+    pub(super) fn check_sizes(&self, rows: &[Row<'_>]) -> Result<()> {
         let check = rows.iter().try_for_each(Row::check_size);
         check.inspect_err(|error| self.span(rows.len()).in_scope(|| self.note_failure(error)))
     }
 
     /// Runs the write in its span. A failure is given advice, logged and counted.
-    async fn run_write<T>(&self, rows: &[Row<'_>], write: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn run_write<T>(&self, rows: &[Row<'_>], write: impl Future<Output = Result<T>>) -> Result<T> {
         let write = async { write.await.map_err(with_advice).inspect_err(|error| self.note_failure(error)) };
         write.instrument(self.span(rows.len())).await
     }
@@ -153,17 +107,9 @@ impl Delivery {
 
     /// One attempt to store one of the inserts that `rows` were split into.
     pub(crate) async fn store(&self, rows: &[Row<'_>], insert: &Insert) -> Result<()> {
-        let views =
-            if insert.was_sent() { self.views_for_retry(&insert.rows(rows)).await? } else { MaterializedViews::Run };
-        self.send(rows, insert, &insert.token, views).await?;
+        self.send(rows, insert).await?;
         if insert.was_resent() {
-            let own_rows = insert.rows(rows);
-            // Usually only the reply was lost. The events were then there before the retry, and so is every other row.
-            if views == MaterializedViews::Run || !lookup::are_all_stored(&self.connection, &own_rows).await? {
-                self.look_up_and_repair(&own_rows, views).await?;
-            }
-            // The retry may have closed a gap that the sink had found. Looking again then clears `needs_catch_up`.
-            self.monitor.resume_catch_up().await;
+            self.confirm_retry(&insert.rows(rows)).await?;
         }
         self.count_insert(insert);
         self.connection.stats.update(|stats| stats.commits += insert.positions.len() as u64);
@@ -173,10 +119,10 @@ impl Delivery {
     /// Sends an insert without rows, which shows whether the server refuses all inserts alike.
     pub(super) async fn send_empty_insert(&self) -> Result<()> {
         let insert = Insert::empty(&self.connection.format);
-        self.send(&[], &insert, &insert.token, MaterializedViews::Run).await
+        self.send(&[], &insert).await
     }
 
-    fn count_insert(&self, insert: &Insert) {
+    pub(super) fn count_insert(&self, insert: &Insert) {
         tracing::debug!(commits = insert.positions.len(), bytes = insert.bytes, token = insert.token, "stored");
         self.connection.stats.update(|stats| {
             stats.bytes += insert.bytes as u64;
@@ -184,7 +130,7 @@ impl Delivery {
         });
     }
 
-    async fn send(&self, rows: &[Row<'_>], insert: &Insert, token: &str, views: MaterializedViews) -> Result<()> {
+    pub(super) async fn send(&self, rows: &[Row<'_>], insert: &Insert) -> Result<()> {
         self.monitor.ensure_writable().await?;
         self.wait_for_materialized_views().await?;
         let _under_way = self.erasures.start_insert().await;
@@ -193,7 +139,7 @@ impl Delivery {
             let erased = self.erased.selections();
             insert.take_block(rows, (!erased.is_empty()).then_some(&|row| !is_among(row, &erased)))
         };
-        self.connection.insert(take_block, token, insert.repeats_aggregates, views).await.inspect_err(|error| {
+        self.connection.insert(take_block, &insert.token, insert.repeats_aggregates).await.inspect_err(|error| {
             self.views_loaded.expire();
             if !error.is_transient() {
                 self.monitor.invalidate();
@@ -214,104 +160,6 @@ impl Delivery {
             self.views_loaded.record(asked_at);
         }
         Ok(())
-    }
-
-    /// If a failed insert reached only the history, a catch-up may since have copied its events into the events
-    /// table. That table then has the rows but not the token, and would store the retry again. So a retry whose
-    /// events are there skips the materialized views, unless the user has some of their own to fill. With replicas it
-    /// never skips them, as the copy that makes up for them could run on a replica that lacks the rows.
-    async fn views_for_retry(&self, rows: &[Row<'_>]) -> Result<MaterializedViews> {
-        let (connection, schema) = (&*self.connection, &self.connection.schema);
-        // A schema check may start a catch-up, so the check comes before the look-up of the events.
-        self.monitor.ensure_writable().await?;
-        let can_skip = async {
-            Ok(!connection.is_replicated()
-                && lookup::has_any_event(connection, rows).await?
-                && connection.catalog().await?.max_materialized_views_on(&schema.local_name(TableKind::History))
-                    <= schema.materialized_views().len())
-        };
-        match can_skip.await {
-            Ok(true) => Ok(MaterializedViews::Skip),
-            Err(error) if Error::is_transient(&error) => Err(error),
-            // If a table or a grant is missing, the insert itself gives the better error.
-            _ => Ok(MaterializedViews::Run),
-        }
-    }
-
-    /// A table records an insert's token just before it stores the rows. If the server dies in between, or a
-    /// replica loses the part, that table acknowledges every retry and stores none. So look for the rows.
-    async fn look_up_and_repair(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
-        let mut missing = self.missing_rows(rows).await?;
-        if !missing.is_empty() && self.connection.is_replicated() {
-            sleep(REPLICA_LAG).await;
-            missing = self.missing_rows(rows).await?;
-        }
-        if !missing.is_empty() {
-            tracing::warn!(commits = missing.len(), "a table lacks commits that the server acknowledged; repairing it");
-            self.connection.stats.update(|stats| stats.repairs += 1);
-            // The cause may be a materialized view that was dropped.
-            self.monitor.invalidate();
-        }
-        self.repair(missing).await?;
-        if views == MaterializedViews::Skip {
-            // The look-up compares only keys, and the tables may have earlier forms of these commits.
-            self.copy_from_history(rows).await?;
-        }
-        Ok(())
-    }
-
-    /// Puts the rows into the tables that lack them. Without replicas, it puts them into no other table.
-    async fn repair(&self, mut missing: Vec<(Row<'_>, Gap)>) -> Result<()> {
-        if self.connection.is_replicated() {
-            // Only a replay is sure to fill every table, whichever replica takes it.
-            return self.resend(&Vec::from_iter(missing.iter().map(|(row, _)| *row)), MaterializedViews::Run).await;
-        }
-        let mut attempts = 0..REPAIR_ATTEMPTS;
-        while !missing.is_empty() {
-            if attempts.next().is_none() {
-                let message = "ClickHouse acknowledged commits, but its tables do not show them: \
-                               check the tables for a row policy that hides them, or a TTL that deletes them";
-                return Err(Error::new(ErrorKind::Rejected, message));
-            }
-            let with = |gaps: &[Gap]| {
-                Vec::from_iter(missing.iter().filter(|(_, gap)| gaps.contains(gap)).map(|(row, _)| *row))
-            };
-            self.resend(&with(&[Gap::AllTables]), MaterializedViews::Run).await?;
-            self.resend(&with(&[Gap::History]), MaterializedViews::Skip).await?;
-            self.copy_from_history(&with(&[Gap::History, Gap::StateOrEvents])).await?;
-            missing = self.missing_rows(&Vec::from_iter(missing.iter().map(|(row, _)| *row))).await?;
-        }
-        Ok(())
-    }
-
-    /// Sends the rows as new inserts. Their retries get no look-up here, as [`repair`](Self::repair) sees to that.
-    async fn resend(&self, rows: &[Row<'_>], views: MaterializedViews) -> Result<()> {
-        for insert in insert::split(rows, &self.connection.format) {
-            self.connection.with_retries(|| self.send(rows, &insert, &insert.token, views)).await?;
-            self.count_insert(&insert);
-        }
-        Ok(())
-    }
-
-    async fn missing_rows<'a>(&self, rows: &[Row<'a>]) -> Result<Vec<(Row<'a>, Gap)>> {
-        self.connection.with_retries(|| self.look_up(rows)).await
-    }
-
-    /// The rows that a table lacks, although they were not erased.
-    async fn look_up<'a>(&self, rows: &[Row<'a>]) -> Result<Vec<(Row<'a>, Gap)>> {
-        let mut missing = lookup::missing_rows(&self.connection, rows).await?;
-        let erased = self.erased.selections();
-        missing.retain(|(row, _)| !is_among(row, &erased));
-        Ok(missing)
-    }
-
-    async fn copy_from_history(&self, rows: &[Row<'_>]) -> Result<()> {
-        let connection = &*self.connection;
-        let ttl = connection.schema.options().ttl_seconds();
-        let copy = |rows: Vec<_>| async move {
-            copy_missing(connection, &by_key_and_time(&rows, ttl), Extent::SomeRows).await
-        };
-        connection.with_retries(|| in_pieces(rows, copy)).await.map(drop)
     }
 }
 

@@ -1,5 +1,6 @@
-//! Stores inserts, and repairs a table that acknowledged a retry without storing it.
+//! Stores inserts, and writes again the commits that a table lacks.
 
 pub(crate) mod delivery;
 pub(crate) mod erasures;
 pub(crate) mod refused;
+pub(crate) mod replay;

@@ -1,0 +1,116 @@
+//! Reads the rows of `_followers`.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::Deserialize;
+
+use super::row::{Checkpoint, Contents, Freshness, Phase, SavedRow};
+use super::text::read_samples;
+use super::version::Version;
+use crate::error::{Error, ErrorKind, Result};
+use crate::sink::server::connection::{Connection, Extent};
+use crate::sink::server::failure::UNKNOWN_IDENTIFIER;
+use crate::sql::writer::{list, literal};
+
+/// One follower's row.
+pub(crate) struct Checkpoints<'a> {
+    pub(crate) connection: &'a Connection,
+    pub(crate) name: &'a str,
+}
+
+/// The columns of [`Checkpoints::query`], in order.
+#[derive(Deserialize)]
+struct Columns {
+    version: u64,
+    generation: u32,
+    run: String,
+    phase: String,
+    position: Option<String>,
+    newest_commit_millis: Option<u64>,
+    caught_up_millis: Option<u64>,
+    age_millis: i64,
+    stopped_at: Option<String>,
+    samples: String,
+    table_sizes: Option<u64>,
+}
+
+impl Checkpoints<'_> {
+    /// The newest row that any running replica has.
+    pub(crate) async fn load(&self) -> Result<Option<SavedRow>> {
+        let rows = self.connection.query_all::<Columns>(Extent::SomeRows, &self.query()).await;
+        rows.map_err(explain_old_table)?.into_iter().max_by_key(|row| row.version).map(Columns::into_row).transpose()
+    }
+
+    /// The row, from a replica that has at least this version if there is one. Any other replica lags.
+    pub(crate) async fn load_since(&self, version: Version) -> Result<Option<SavedRow>> {
+        let sql = self.query();
+        let load = || async {
+            self.connection.query::<Columns>(Extent::SomeRows, &sql).await?.pop().map(Columns::into_row).transpose()
+        };
+        self.connection.load_balancer.ask_until(load, |row| is_since(row, version)).await
+    }
+
+    fn query(&self) -> String {
+        let schema = &self.connection.schema;
+        let table_sizes = format!(
+            "SELECT sum(cityHash64(uuid, total_rows, total_bytes)) FROM system.tables \
+             WHERE database = {} AND name IN ({})",
+            literal(schema.database()),
+            list(schema.table_kinds().iter().map(|&kind| literal(schema.table_name(kind)))),
+        );
+        format!(
+            "SELECT version, generation, run, phase, position, toUnixTimestamp64Milli(newest_commit_time), \
+             toUnixTimestamp64Milli(caught_up_at), dateDiff('millisecond', seen_at, now64(3)), stopped_at, samples, \
+             ({table_sizes}) AS table_sizes FROM {} FINAL WHERE name = {}",
+            table(self.connection),
+            literal(self.name)
+        )
+    }
+}
+
+impl Columns {
+    fn into_row(self) -> Result<SavedRow> {
+        let time = |millis: Option<u64>| -> Option<SystemTime> { Some(UNIX_EPOCH + Duration::from_millis(millis?)) };
+        let Self { generation, run, position, .. } = self;
+        let contents = Contents {
+            checkpoint: Checkpoint { generation, run, phase: Phase::named(&self.phase)?, position },
+            freshness: Freshness {
+                newest_commit_time: time(self.newest_commit_millis),
+                caught_up_at: time(self.caught_up_millis),
+                last_error: String::new(),
+                has_stopped: self.stopped_at.is_some(),
+            },
+            samples: read_samples(&self.samples, self.newest_commit_millis.is_some()),
+        };
+        let age = Duration::from_millis(self.age_millis.try_into().unwrap_or(0));
+        Ok(SavedRow { contents, version: Version(self.version), age, table_sizes: self.table_sizes })
+    }
+}
+
+/// The names of all followers that have a row.
+pub(crate) async fn followers(connection: &Connection) -> Result<BTreeSet<String>> {
+    if !connection.has_table(connection.schema.followers_table()).await? {
+        return Ok(BTreeSet::new());
+    }
+    let sql = format!("SELECT DISTINCT name FROM {}", table(connection));
+    Ok(connection.query_all::<[String; 1]>(Extent::SomeRows, &sql).await?.into_iter().flatten().collect())
+}
+
+pub(super) fn is_since(row: &Option<SavedRow>, version: Version) -> bool {
+    row.as_ref().is_some_and(|row| row.version >= version)
+}
+
+/// The table's name, as SQL.
+pub(super) fn table(connection: &Connection) -> String {
+    connection.schema.qualified(connection.schema.followers_table())
+}
+
+fn explain_old_table(error: Error) -> Error {
+    if error.code() != Some(UNKNOWN_IDENTIFIER) {
+        return error;
+    }
+    let message = "the followers' table lacks the column `stopped_at` or `samples`: \
+                   run the steps of `Sink::plan`, or connect once in `DdlMode::Auto`";
+    Error::new(ErrorKind::Rejected, message).with_code(error.code()).with_source(error)
+}

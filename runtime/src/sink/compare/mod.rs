@@ -1,0 +1,10 @@
+//! Asks the tables whether they have certain commits. A retry, `write_missing`, `replace`, a follower's audit and
+//! `verify` all ask here.
+
+pub(crate) mod comparison;
+pub(crate) mod finding;
+pub(crate) mod fixed_times;
+pub(crate) mod keys;
+pub(crate) mod retentions;
+mod stored_rows;
+pub(crate) mod wanted;

@@ -1,0 +1,88 @@
+//! A commit that the tables should have.
+
+use super::keys::Key;
+use crate::commit::row::borrowed_row::Row;
+use crate::commit::row::digest::{Digest, Lists};
+use crate::schema::table::TableKind;
+use crate::sink::block::insert::key;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted<'a> {
+    pub(crate) key: Key<'a>,
+    /// The commit's time, if it is known.
+    pub(crate) millis: Option<i64>,
+    /// The tables to look in. Those that the schema does not have are left out.
+    pub(crate) tables: Tables,
+    /// Without this, only the key is looked up, and only in the commit's month.
+    pub(crate) content: Option<Content>,
+}
+
+/// What a commit's rows must say.
+#[derive(Clone, Copy)]
+pub(crate) struct Content {
+    pub(crate) digest: Digest,
+    pub(crate) lists: Lists,
+    /// The size of the commit's text.
+    pub(crate) bytes: usize,
+}
+
+/// A set of the tables that hold commits. Its number is part of the samples' stored format.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Tables(pub(crate) u8);
+
+impl<'a> Wanted<'a> {
+    /// The commit in any form.
+    pub(crate) fn key_of(row: &Row<'a>) -> Self {
+        let tables = if row.events().len() > 0 { Tables::ALL } else { Tables::ALL.without(TableKind::Events) };
+        Self { key: key(row), millis: Some(row.millis), tables, content: None }
+    }
+
+    /// The commit in this very form.
+    pub(crate) fn content_of(row: &Row<'a>) -> Self {
+        Self { tables: Tables::ALL, content: Some(Content::of(row, Lists::Ordered)), ..Self::key_of(row) }
+    }
+
+    /// What the commit adds to a [`Piece`](super::keys::Piece).
+    pub(crate) fn size(&self) -> (Key<'_>, usize) {
+        (self.key, self.content.map_or(0, |content| content.bytes))
+    }
+}
+
+impl Content {
+    pub(crate) fn of(row: &Row<'_>, lists: Lists) -> Self {
+        Self { digest: Digest::of(row, lists), lists, bytes: row.size() }
+    }
+}
+
+impl Tables {
+    pub(crate) const ALL: Self = Self(7);
+
+    pub(crate) fn number_of(kind: TableKind) -> u8 {
+        match kind {
+            TableKind::State => 1,
+            TableKind::History => 2,
+            TableKind::Events => 4,
+            TableKind::Followers => 0,
+        }
+    }
+
+    pub(crate) fn of(kinds: &[TableKind]) -> Self {
+        kinds.iter().copied().fold(Self::default(), Self::with)
+    }
+
+    pub(crate) fn with(self, kind: TableKind) -> Self {
+        Self(self.0 | Self::number_of(kind))
+    }
+
+    pub(crate) fn without(self, kind: TableKind) -> Self {
+        Self(self.0 & !Self::number_of(kind))
+    }
+
+    pub(crate) fn has(self, kind: TableKind) -> bool {
+        self.0 & Self::number_of(kind) != 0
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.0 == 0
+    }
+}

@@ -1,0 +1,160 @@
+//! Stores one batch, and keeps a late insert from undoing an erasure.
+
+use std::collections::BTreeSet;
+
+use tokio::time::sleep;
+use tracing::Instrument;
+
+use super::reader::{Batch, Reader};
+use super::source::Source;
+use super::tracker::{Interruption, Tracker};
+use crate::commit::row::borrowed_row::Row;
+use crate::error::Error;
+use crate::sink::amend::erase::erase_from_running_replicas;
+use crate::sink::block::insert::Insert;
+use crate::sink::checkpoint::row::{LAST_INSERT_SENT, SYNC_INTERVAL};
+use crate::sink::server::failure::{MISSING_OBJECT, has_code};
+use crate::sink::server::retry::Backoff;
+use crate::sink::write::delivery::Delivery;
+use crate::sink::write::erasures::Selection;
+use crate::sink::write::refused::store_after_refusal;
+
+/// What the last batch has left to do.
+#[derive(Default)]
+pub(super) struct Storer {
+    /// Whether a batch was taken from the source and is not stored.
+    pub(super) has_unstored_batch: bool,
+    late_batch: Option<LateBatch>,
+}
+
+/// A batch that may have reached the tables after an erasure had ended.
+struct LateBatch {
+    /// The position before the batch.
+    after: Option<String>,
+    /// The batch's aggregates that the source may no longer have.
+    aggregates: BTreeSet<(String, String)>,
+}
+
+/// The inserts of one batch, on their way.
+struct Sending<'a> {
+    delivery: Delivery,
+    rows: &'a [Row<'a>],
+    /// Whether an attempt may have reached the server later than an erasure waits for.
+    is_late: bool,
+}
+
+impl Storer {
+    pub(super) fn has_late_batch(&self) -> bool {
+        self.late_batch.is_some()
+    }
+
+    /// Stores a batch, and then moves the position.
+    pub(super) async fn store(
+        &mut self,
+        tracker: &mut Tracker<'_>,
+        delivery: &Delivery,
+        batch: &Batch,
+    ) -> Result<(), Interruption> {
+        let Some(position) = &batch.position else { return Ok(()) };
+        let rows = batch.rows.rows();
+        let mut sending = Sending { delivery: delivery.for_new_commits(), rows: &rows, is_late: false };
+        sending.yield_to_erasure()?;
+        self.has_unstored_batch = true;
+        let stored = sending.store_all(tracker, &batch.inserts).await;
+        // After a change of the row, the batch is no longer this instance's to store.
+        self.has_unstored_batch = matches!(stored, Err(Interruption::Failed(_)));
+        if sending.is_late && matches!(stored, Err(Interruption::PossibleErasure)) {
+            let after = tracker.checkpoint().position.clone();
+            self.late_batch = Some(LateBatch { after, aggregates: rows.iter().map(aggregate).collect() });
+        }
+        stored?;
+        sending.yield_to_erasure()?;
+        tracker.advance(position, &rows, &batch.inserts);
+        Ok(())
+    }
+
+    /// Reads a late batch from the source again, and erases the aggregates that the source no longer has.
+    pub(super) async fn undo_late_batch<T: 'static>(
+        &mut self,
+        reader: &Reader<impl Source<T>>,
+        tracker: &mut Tracker<'_>,
+        live: &Delivery,
+    ) -> Result<(), Interruption> {
+        let Some(late) = &mut self.late_batch else { return Ok(()) };
+        let mut batches = reader.start(late.after.clone());
+        while !late.aggregates.is_empty() {
+            let Some(batch) = batches.next(SYNC_INTERVAL).await? else { continue };
+            batch.rows.rows().iter().for_each(|row| _ = late.aggregates.remove(&aggregate(row)));
+            match batch.error {
+                Some(error) if error.is_transient() => tracker.note_retry(&error),
+                Some(error) => return Err(error.into()),
+                None if batch.caught_up_with.is_some() => break,
+                None => {}
+            }
+        }
+        drop(batches);
+        erase_from_running_replicas(live, Selection::of_aggregates(late.aggregates.iter().cloned())).await?;
+        self.late_batch = None;
+        Ok(())
+    }
+}
+
+impl Sending<'_> {
+    /// Interrupts the follower if this sink is erasing one of the batch's aggregates. The store may have made the
+    /// batch's commits after it erased the earlier commits, so only a later read can tell whether they belong.
+    fn yield_to_erasure(&self) -> Result<(), Interruption> {
+        if self.delivery.leaves_out_any(self.rows) { Err(Interruption::RowChanged) } else { Ok(()) }
+    }
+
+    /// Retries each insert with its token for as long as it takes. After a late insert, the row must show at once
+    /// whether an erasure has come in between.
+    async fn store_all(&mut self, tracker: &mut Tracker<'_>, inserts: &[Insert]) -> Result<(), Interruption> {
+        for insert in inserts {
+            let mut backoff = Backoff::new();
+            while let Err(interruption) = self.attempt(tracker, insert).await {
+                wait_out(interruption, tracker, &mut backoff).await?;
+            }
+            while self.is_late
+                && let Err(interruption) = tracker.sync().await
+            {
+                wait_out(interruption, tracker, &mut backoff).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn attempt(&mut self, tracker: &mut Tracker<'_>, insert: &Insert) -> Result<(), Interruption> {
+        tracker.before_insert().await?;
+        let span = self.delivery.span(insert.positions.len());
+        let stored = match self.delivery.store(self.rows, insert).instrument(span).await {
+            Err(error) if may_be_one_commits_fault(&error) => {
+                store_after_refusal(&self.delivery, &insert.rows(self.rows)).await
+            }
+            outcome => outcome,
+        };
+        self.is_late |= stored.is_err() || tracker.pace.since_sync() > LAST_INSERT_SENT;
+        Ok(stored?)
+    }
+}
+
+/// Pauses after a temporary fault, and passes any other interruption on.
+async fn wait_out(
+    interruption: Interruption,
+    tracker: &mut Tracker<'_>,
+    backoff: &mut Backoff,
+) -> Result<(), Interruption> {
+    match interruption {
+        Interruption::Failed(error) if error.is_transient() => tracker.note_retry(&error),
+        other => return Err(other),
+    }
+    sleep(backoff.next_pause()).await;
+    Ok(())
+}
+
+fn may_be_one_commits_fault(error: &Error) -> bool {
+    !error.is_transient() && error.code().is_some() && !has_code(error, MISSING_OBJECT)
+}
+
+fn aggregate(row: &Row<'_>) -> (String, String) {
+    (row.tenant_id.to_owned(), row.aggregate_id.to_owned())
+}
