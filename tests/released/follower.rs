@@ -6,7 +6,7 @@ use std::time::Duration;
 use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkEvent, SinkField, SinkOptions, Source};
 use serde::Serialize;
 
-use crate::{client, fetch, print_schema_and_rows, time};
+use crate::{Abilities, client, fetch, print_schema_and_rows, print_views, time};
 
 #[derive(Serialize, ClickHouseSink)]
 #[sink(context = "bank", aggregate = "account", history_views, events = Booked)]
@@ -52,7 +52,7 @@ impl Source<Account> for Store {
     }
 }
 
-pub async fn take_turn(options: SinkOptions, turn: u64) -> Result<(), Box<dyn Error>> {
+pub async fn take_turn(options: SinkOptions, turn: u64, shared: Abilities<'_>) -> Result<(), Box<dyn Error>> {
     let sink = Sink::<Account>::connect(client()?, options.followed(true)).await?;
     if turn == 2 {
         sink.erase("", "erased").await?;
@@ -75,10 +75,6 @@ pub async fn take_turn(options: SinkOptions, turn: u64) -> Result<(), Box<dyn Er
     assert_eq!(fetch(&sums).await?, ["3\t1\n", "6\t0\n", "6\t0\n", "2000\t0\n"][turn as usize - 1]);
     let followers = format!("SELECT name, generation, phase, position FROM {} FINAL", table("followers"));
     println!("{}", fetch(&followers).await?);
-    for view in sink.schema().views() {
-        let argument = if view.name().contains("state_at") { "(at = '2026-02-20')" } else { "" };
-        let sql = format!("SELECT * FROM {}{argument} ORDER BY ALL", sink.schema().qualified(&view.name()));
-        println!("{} {}\n{}", view.name(), view.fingerprint(), fetch(&sql).await?);
-    }
-    print_schema_and_rows(&sink, true).await
+    print_views(&sink).await?;
+    print_schema_and_rows(&sink, shared).await
 }

@@ -5,6 +5,8 @@
 //!
 //! `writer <database> has-checks` fails unless every view has the statement of a release that checks old rows.
 
+#[cfg(feature = "event-table")]
+mod event_table;
 #[cfg(feature = "follower")]
 mod follower;
 
@@ -50,6 +52,16 @@ struct Stored {
     password: &'static str,
 }
 
+/// The features of the release, which are what both writers can do.
+#[derive(Clone, Copy)]
+struct Abilities<'a>(&'a str);
+
+impl Abilities<'_> {
+    fn has(self, feature: &str) -> bool {
+        self.0.contains(feature)
+    }
+}
+
 fn order(version: u64) -> Order {
     Order {
         customer: format!("it's é {version}"),
@@ -77,8 +89,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
         return Err("give a database, a mode, a turn and the other writer's features".into());
     };
     let options = SinkOptions::new(database).ddl(if mode == "auto" { DdlMode::Auto } else { DdlMode::Validate });
-    let (version, with_typed_views) = (turn.parse()?, features.contains("typed-views"));
-    print_schema_and_rows(&write(options.clone(), version, &order(version)).await?, with_typed_views).await?;
+    let (version, shared) = (turn.parse()?, Abilities(features));
+    print_schema_and_rows(&write(options.clone(), version, &order(version)).await?, shared).await?;
     if cfg!(feature = "typed-views") {
         // The typed views must read what both writers have written, also if the other writer has no typed views.
         let sql = format!(
@@ -88,11 +100,15 @@ async fn main() -> Result<(), Box<dyn Error>> {
         assert_eq!(fetch(&sql).await?, format!("{}\t{}\n", 3 * (1..=version).sum::<u64>(), 3 * version));
     }
     #[cfg(feature = "follower")]
-    if features.contains("follower") {
-        follower::take_turn(options.clone(), version).await?;
+    if shared.has("follower") {
+        follower::take_turn(options.clone(), version, shared).await?;
+    }
+    #[cfg(feature = "event-table")]
+    if shared.has("event-table") {
+        event_table::take_turn(options.clone(), version, shared).await?;
     }
     let stored = Stored { order: order(version), password: "hunter2" };
-    print_schema_and_rows(&write(options, version, &stored).await?, with_typed_views).await
+    print_schema_and_rows(&write(options, version, &stored).await?, shared).await
 }
 
 fn client() -> Result<Client, Box<dyn Error>> {
@@ -119,10 +135,17 @@ async fn write<T: ClickHouseSink>(options: SinkOptions, version: u64, state: &T)
     Ok(sink)
 }
 
-async fn print_schema_and_rows<T: ClickHouseSink>(
-    sink: &Sink<T>,
-    with_typed_views: bool,
-) -> Result<(), Box<dyn Error>> {
+#[cfg(feature = "follower")]
+async fn print_views<T>(sink: &Sink<T>) -> Result<(), Box<dyn Error>> {
+    for view in sink.schema().views() {
+        let argument = if view.name().contains("state_at") { "(at = '2026-02-20')" } else { "" };
+        let sql = format!("SELECT * FROM {}{argument} ORDER BY ALL", sink.schema().qualified(&view.name()));
+        println!("{} {}\n{}", view.name(), view.fingerprint(), fetch(&sql).await?);
+    }
+    Ok(())
+}
+
+async fn print_schema_and_rows<T: ClickHouseSink>(sink: &Sink<T>, shared: Abilities<'_>) -> Result<(), Box<dyn Error>> {
     let schema = sink.schema();
     // The back-fill of the stored checks runs in the background, and the plan offers it until then.
     let plan = sink.plan().await?;
@@ -131,10 +154,11 @@ async fn print_schema_and_rows<T: ClickHouseSink>(
     let tables = [schema.state_events_table(), schema.state_table(), schema.events_table()];
     let sources = tables.map(|table| schema.qualified(table) + " FINAL");
     // A rebuild's tables have a random name.
-    let left_out = if with_typed_views { "^rebuild" } else { "history_flat|state_at|event_priced" };
+    let left_out = if shared.has("typed-views") { "^rebuild" } else { "history_flat|state_at|event_priced" };
     let of_ours = |table: &str| format!("database = '{}' AND NOT match({table}, '{left_out}')", schema.database());
-    // A view's statement and the stored checks are no stored formats. A view's comment has its definition. The
-    // optional columns of `_followers` may be there or not.
+    // A view's statement may change, and its comment has its definition. Today's writer adds these columns to the
+    // tables of a release that lacks them.
+    let added = if shared.has("event-table") { "^$" } else { "^(check_|stopped_at$|samples$)" };
     let objects = format!(
         "SELECT name, engine_full, comment, if(engine = 'View', '', replaceAll(as_select, database, '')) \
          FROM system.tables WHERE {} ORDER BY 1",
@@ -142,7 +166,7 @@ async fn print_schema_and_rows<T: ClickHouseSink>(
     );
     let columns = format!(
         "SELECT table, name, type, default_kind, default_expression FROM system.columns \
-         WHERE {} AND NOT match(name, '^(check_|stopped_at$|samples$)') ORDER BY table, position",
+         WHERE {} AND NOT match(name, '{added}') ORDER BY table, position",
         of_ours("table")
     );
     let rows = sources.into_iter().chain([schema.qualified(schema.state_flat_view())]);
