@@ -100,6 +100,8 @@ async fn every_write_reaches_every_server(servers: &[Server], databases: &[Datab
         follower.shutdown().await.unwrap();
     }
     assert_everywhere(databases, "FINAL", 50, 200).await;
+    let found = sink.verify(Store([commits(101..149, 4), commits(149..151, 5)].concat())).await.unwrap();
+    assert_eq!([found.missing(), found.extra(), found.different()], [1, 1, 1], "{found}");
 
     let upgraded = Sink::<Stored>::connect(servers[1].client(), options.fixed_commit_times(true)).await.unwrap();
     sink.write(&commits(150..160, 5)).await.unwrap();

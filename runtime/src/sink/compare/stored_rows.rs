@@ -122,16 +122,20 @@ fn select(schema: &SinkSchema, kind: TableKind, search: &Search, keys: &[Key<'_>
         ),
         _ => format!("toUInt8(deleted), {headers}, state, []"),
     };
-    let (distinct, texts, modifier) = match search {
-        Search::Contents => ("", format!("[(toUnixTimestamp64Milli(commit_time), [{IDS}], {text})]"), " FINAL"),
-        _ => (" DISTINCT", "[]".to_owned(), ""),
+    let table = schema.qualified(schema.table_name(kind));
+    let (texts, rows) = match search {
+        Search::Contents => (
+            format!("[(toUnixTimestamp64Milli(commit_time), [{IDS}], {text})]"),
+            format!("*, _part AS part FROM {table} FINAL"),
+        ),
+        _ => ("[]".to_owned(), format!("DISTINCT tenant_id, aggregate_id, version, _part AS part FROM {table}")),
     };
+    // In a query of all replicas, the server fails on a constant that comes from another shard. So the subquery has none.
     format!(
-        "SELECT{distinct} {} AS table_number, CAST(tenant_id AS String) AS tenant, aggregate_id, version, \
-         toUInt64(splitByChar('_', _part)[2]) AS first_block, toUInt64(splitByChar('_', _part)[3]) AS last_block, \
-         {texts} AS texts FROM {}{modifier} WHERE {condition}",
+        "SELECT {} AS table_number, CAST(tenant_id AS String) AS tenant, aggregate_id, version, \
+         toUInt64(splitByChar('_', part)[2]) AS first_block, toUInt64(splitByChar('_', part)[3]) AS last_block, \
+         {texts} AS texts FROM (SELECT {rows} WHERE {condition})",
         Tables::number_of(kind),
-        schema.qualified(schema.table_name(kind)),
     )
 }
 
