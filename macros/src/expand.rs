@@ -7,10 +7,7 @@ use crate::event;
 use crate::generics::{make_static, mentions};
 use crate::member::{Describer, Detail, Value};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
-
-/// The runtime's limit on a view's columns. A state with no more fields than this, none of them nested, cannot exceed
-/// the limit, and so needs no check.
-const MAX_COLUMNS: usize = 1000;
+use crate::system_columns::MAX_COLUMNS;
 
 pub fn expand(input: &Input<'_>) -> TokenStream {
     let describe = Describer::new(input.item, input.derive != Derive::State || input.attrs.has("comments"));

@@ -7,8 +7,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use clickhouse_sink::{ClickHouseSink, Commit, DifferenceKind, Drift, Plan, Sink, SinkOptions};
 use serde::Serialize;
-pub use test_server::assert_mentions;
-use test_server::{Database, poll_until};
+use test_server::Database;
+pub use test_server::{assert_mentions, eventually};
 use tracing::instrument::WithSubscriber;
 
 #[derive(Serialize, ClickHouseSink)]
@@ -112,11 +112,6 @@ pub async fn run_script(db: &Database, plan: &Plan) {
     for statement in script.split(';').filter(|statement| !statement.trim().is_empty()) {
         db.query(statement).await;
     }
-}
-
-/// Polls until a background task has made the condition true.
-pub async fn eventually(what: &str, is_true: impl AsyncFnMut() -> bool) {
-    poll_until(3000, what, is_true).await;
 }
 
 /// The result of the work, and what the work has logged.

@@ -18,7 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
-use clickhouse_sink::{ClickHouseSink, SinkEvent, SinkOptions, SinkSchema};
+use clickhouse_sink::{AggregateType, ClickHouseSink, FlatColumn, Scalar, SinkEvent, SinkOptions, SinkSchema};
 use serde::Serialize;
 
 /// A file may import from its own place in this list and from the places before it. Its place is the first entry
@@ -154,4 +154,13 @@ fn the_derive_lists_the_system_columns_that_the_views_have() {
         let names = Vec::from_iter(columns.iter().map(|(name, _)| name.as_str()));
         assert_eq!(names, [listed, &["cents"]].concat(), "{view}");
     }
+}
+
+#[test]
+fn the_derive_knows_the_runtimes_limit_on_columns() {
+    let is_accepted = |count: usize| {
+        let columns = Vec::from_iter((0..count).map(|n| FlatColumn::new(format!("c{n}"), Scalar::Bool)));
+        SinkSchema::new(AggregateType::new("sales", "order"), &SinkOptions::new("analytics"), columns, 0, false).is_ok()
+    };
+    assert!(is_accepted(system_columns::MAX_COLUMNS) && !is_accepted(system_columns::MAX_COLUMNS + 1));
 }

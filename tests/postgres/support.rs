@@ -5,8 +5,8 @@ use std::time::Duration;
 use clickhouse_sink::postgres::EventTable;
 use clickhouse_sink::postgres::sqlx::{self, PgExecutor, PgPool};
 use clickhouse_sink::{FollowOptions, Follower, Sink, SinkOptions};
-pub use test_server::assert_mentions;
-use test_server::{Database, Postgres, poll_until};
+use test_server::{Database, Postgres};
+pub use test_server::{assert_mentions, eventually};
 
 use crate::account::{Account, accounts};
 
@@ -88,8 +88,4 @@ pub async fn try_book(database: impl PgExecutor<'_>, stream: &str, version: i32,
 
 pub async fn book(database: impl PgExecutor<'_>, stream: &str, version: i32, cents: i64) {
     try_book(database, stream, version, cents).await.unwrap();
-}
-
-pub async fn eventually(what: &str, is_true: impl AsyncFnMut() -> bool) {
-    poll_until(1500, what, is_true).await;
 }

@@ -13,6 +13,7 @@ use crate::model::aggregate::{
     AggregateType, CATCH_UP, EVENTS, EVENTS_MV, FOLLOWERS, LOCAL, STATE, STATE_EVENTS, STATE_MV,
 };
 use crate::sql::fingerprint::Fingerprint;
+use crate::view::commits::Storage;
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
 use crate::view::source::Origin;
@@ -125,12 +126,13 @@ impl SinkSchema {
     ) -> Self {
         let columns = views[0].columns();
         let flat_select = |stored| View::flat(aggregate_type.clone(), columns.to_vec(), stored).select();
-        let statements = Statements {
+        let storage = Storage {
             database: options.database.clone(),
             local_history: local_name(&aggregate_type.name(STATE_EVENTS), options),
-            flat_fingerprints: [false, true].map(|stored| Fingerprint::of(&flat_select(stored))),
             has_fixed_times: options.fixed_commit_times,
         };
+        let flat_fingerprints = [false, true].map(|stored| Fingerprint::of(&flat_select(stored)));
+        let statements = Statements { storage, flat_fingerprints };
         let stored = stored_views(&views, stores_all);
         let expected = |(view, stored)| ExpectedView::new(view, stored, revision, has_comments, &statements);
         Self {

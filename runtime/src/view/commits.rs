@@ -10,11 +10,19 @@ use super::select::{END_OF_TIME, LAST_VERSION};
 use super::source::Origin;
 use crate::sql::writer::{identifier, list};
 
+/// The tables that the views read.
+#[derive(Clone, Debug)]
+pub(crate) struct Storage {
+    pub(crate) database: String,
+    /// The table that has the history's rows on each server.
+    pub(crate) local_history: String,
+    /// Whether the application promises that a commit always has one time.
+    pub(crate) has_fixed_times: bool,
+}
+
 pub(super) struct Commits<'a> {
     view: &'a View,
-    database: &'a str,
-    local_history: &'a str,
-    has_fixed_times: bool,
+    storage: &'a Storage,
     carried: Vec<Carried>,
 }
 
@@ -26,8 +34,8 @@ struct Carried {
 }
 
 impl<'a> Commits<'a> {
-    pub(super) fn new(view: &'a View, database: &'a str, local_history: &'a str, has_fixed_times: bool) -> Self {
-        Self { view, database, local_history, has_fixed_times, carried: Vec::new() }
+    pub(super) fn new(view: &'a View, storage: &'a Storage) -> Self {
+        Self { view, storage, carried: Vec::new() }
     }
 
     /// Takes SQL that reads the table, and gives SQL that reads the same value from these commits.
@@ -51,7 +59,7 @@ impl<'a> Commits<'a> {
 
     /// A table or a subquery, with the alias `s`.
     pub(super) fn sql(&self) -> String {
-        let table = format!("{}.{} AS s FINAL", identifier(self.database), identifier(&self.view.table()));
+        let table = format!("{}.{} AS s FINAL", identifier(&self.storage.database), identifier(&self.view.table()));
         let select = match self.view.source.origin {
             Origin::StateAt => self.states_at(&table),
             Origin::Timeline => self.timeline(&table),
@@ -61,7 +69,7 @@ impl<'a> Commits<'a> {
     }
 
     fn states_at(&self, table: &str) -> String {
-        let Self { database, local_history, has_fixed_times, .. } = self;
+        let Storage { database, local_history, has_fixed_times } = self.storage;
         let last = |Carried { name, sql, is_list }: &Carried| match is_list {
             // For an array, `argMax` takes several times as long.
             true => format!(", groupArray({sql})[indexOf(groupArray(s.version), max(s.version))] AS {name}"),
@@ -77,7 +85,7 @@ impl<'a> Commits<'a> {
 
     /// A window function would say this more briefly, but no filter passes through a window to the table's key.
     fn timeline(&self, table: &str) -> String {
-        let Self { database, local_history, .. } = self;
+        let Storage { database, local_history, .. } = self.storage;
         let own = ["commit_time", "version", "commit_id", "deleted", "command_type", "headers"];
         let own = own.map(|name| Carried { name: name.to_owned(), sql: format!("s.{name}"), is_list: false });
         let values = || own.iter().chain(&self.carried);

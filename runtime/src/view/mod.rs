@@ -1,6 +1,6 @@
 //! One description of a view, and from it the definition, the statement, the fingerprint and the lineage.
 
-mod commits;
+pub(crate) mod commits;
 pub(crate) mod description;
 pub(crate) mod distinct;
 mod elements;

@@ -1,7 +1,7 @@
 //! The `SELECT` that a view is created with: its definition, with the database, the checks of old rows, and any stored
 //! columns in place of the JSON.
 
-use super::commits::Commits;
+use super::commits::{Commits, Storage};
 use super::description::View;
 use super::elements::Elements;
 use super::event::is_object;
@@ -45,20 +45,16 @@ const REFUSE_MERGE_WITHIN_MONTHS: &str = " WHERE throwIf(getSetting('do_not_merg
 /// What a statement needs to know beside its view.
 #[derive(Clone, Debug)]
 pub(crate) struct Statements {
-    pub(crate) database: String,
-    /// The table that has the history's rows on each server.
-    pub(crate) local_history: String,
+    pub(crate) storage: Storage,
     /// The flat view's fingerprints with and without `stored`. A commit with either was checked against today's
     /// columns.
     pub(crate) flat_fingerprints: [Fingerprint; 2],
-    /// Whether the application promises that a commit always has one time.
-    pub(crate) has_fixed_times: bool,
 }
 
 impl Statements {
     /// The view's `SELECT`, and the mark that it starts with.
     pub(crate) fn select(&self, view: &View, stored: Option<&StoredView>) -> (String, Mark) {
-        let (source, mut commits) = (&view.source, self.commits(view));
+        let (source, mut commits) = (&view.source, Commits::new(view, &self.storage));
         let mut columns = Vec::from_iter(view.columns().iter().map(|column| checked(source, column)));
         let unreadable = |level: &RowSource| {
             let field = Elements::of(level).map(|elements| name(level.nodes, elements.field)).unwrap_or_default();
@@ -92,10 +88,6 @@ impl Statements {
         (format!("{mark} {select}"), mark)
     }
 
-    fn commits<'a>(&'a self, view: &'a View) -> Commits<'a> {
-        Commits::new(view, &self.database, &self.local_history, self.has_fixed_times)
-    }
-
     /// Makes the state's own columns read these commits.
     fn read_states(&self, view: &View, stored: Option<&StoredView>, all: &mut [Checked], commits: &mut Commits<'_>) {
         for (index, (column, checked)) in view.columns().iter().zip(all).enumerate() {
@@ -122,7 +114,7 @@ impl Statements {
             let columns = (0..names.len()).map(|n| FlatColumn::new(format!("fails_{n}"), Scalar::Bool));
             let view = view.with_columns(source, columns.collect());
             let subqueries = subqueries(&source, |_, elements| elements.unchecked());
-            (names, self.select_of(&view, conditions, subqueries, self.commits(&view).sql()))
+            (names, self.select_of(&view, conditions, subqueries, Commits::new(&view, &self.storage).sql()))
         };
         // A past state can be any row of the history.
         let origin = if view.needs_whole_history() { Origin::History } else { view.source.origin };
@@ -152,10 +144,11 @@ impl Statements {
         let end = match view.source.origin {
             Origin::State if view.source.scope == ROOT => FLAT_SETTINGS.to_owned(),
             Origin::State => SETTINGS.to_owned(),
-            _ if self.has_fixed_times => FIXED_TIME_SETTINGS.to_owned(),
+            _ if self.storage.has_fixed_times => FIXED_TIME_SETTINGS.to_owned(),
             _ => [REFUSE_MERGE_WITHIN_MONTHS, SETTINGS].concat(),
         };
-        let hides_time = !self.has_fixed_times && matches!(view.source.origin, Origin::History | Origin::Event(_));
+        let hides_time =
+            !self.storage.has_fixed_times && matches!(view.source.origin, Origin::History | Origin::Event(_));
         view.select_with(&Additions { hides_time, columns, subqueries, rows, end })
     }
 }

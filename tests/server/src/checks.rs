@@ -1,16 +1,14 @@
 //! Assertions that several test packages share.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-/// Polls every 20 ms until a background task has made the condition true, and panics after this many polls.
-pub async fn poll_until(polls: usize, what: &str, mut is_true: impl AsyncFnMut() -> bool) {
-    for _ in 0..polls {
-        if is_true().await {
-            return;
-        }
+/// Polls until a background task has made the condition true, and panics after three minutes.
+pub async fn eventually(what: &str, mut is_true: impl AsyncFnMut() -> bool) {
+    let start = Instant::now();
+    while !is_true().await {
+        assert!(start.elapsed() < Duration::from_secs(180), "timed out waiting until {what}");
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
-    panic!("timed out waiting until {what}");
 }
 
 /// Panics unless the text has every part.

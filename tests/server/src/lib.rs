@@ -18,7 +18,7 @@ mod postgres;
 mod proxy;
 mod server;
 
-pub use crate::checks::{assert_mentions, poll_until};
+pub use crate::checks::{assert_mentions, eventually};
 pub use crate::cluster::start_cluster;
 pub use crate::database::Database;
 pub use crate::engine::engine_version;

@@ -4,10 +4,10 @@ use std::pin::pin;
 use std::time::Duration;
 
 use clickhouse_sink::{Follower, Sink, Source};
-use test_server::{Fault, assert_mentions};
+use test_server::{Fault, assert_mentions, eventually};
 use tokio::time::timeout;
 
-use super::pair::{Ddl, Pair, await_lag, eventually, follow};
+use super::pair::{Ddl, Pair, await_lag, follow};
 use super::store::{Account, FOLD, PAGE, Store};
 
 async fn loaded(ddl: Ddl) -> (Pair, Sink<Account>, Store, Follower) {

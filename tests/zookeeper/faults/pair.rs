@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clickhouse_sink::{FollowOptions, Follower, Sink, SinkOptions, Topology};
-use test_server::{Database, Proxy};
+use test_server::{Database, Proxy, eventually};
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::store::{Account, FOLD, Store};
 use crate::cluster::{Running, replicas};
@@ -166,12 +166,4 @@ pub fn follow(sink: &Sink<Account>, store: &Store) -> Follower {
 pub async fn await_lag(follower: &Follower) {
     let lags = async || follower.status().last_error.is_some_and(|error| error.to_string().contains("a replica lacks"));
     eventually("the lag shows", lags).await;
-}
-
-pub async fn eventually(what: &str, mut is_true: impl AsyncFnMut() -> bool) {
-    let start = Instant::now();
-    while !is_true().await {
-        assert!(start.elapsed() < PATIENCE, "timed out waiting for: {what}");
-        sleep(Duration::from_millis(200)).await;
-    }
 }

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use clickhouse_sink::Follower;
 use fastrand::Rng;
+use test_server::eventually;
 use tokio::time::{sleep, timeout};
 
-use super::pair::{Ddl, Pair, await_lag, eventually, follow};
+use super::pair::{Ddl, Pair, await_lag, follow};
 use super::store::Store;
 
 #[derive(Clone, Copy, Debug)]
