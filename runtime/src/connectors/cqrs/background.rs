@@ -17,9 +17,9 @@ use super::query::SinkQuery;
 /// end when the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct BackgroundQuery {
-    /// The aggregates of the latest commands, which get one attempt.
+    /// The aggregates of the latest commands, until one of them fails by itself.
     recent: Arc<Backlog>,
-    /// The sweep, and the aggregates whose first attempt has failed. Here they delay no other aggregate.
+    /// The sweep, and the aggregates that have failed. Here they delay no other aggregate.
     overdue: Arc<Backlog>,
     _tasks: Arc<JoinSet<()>>,
 }
@@ -44,14 +44,14 @@ impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'st
         let (query, first, later) = (self.clone(), Arc::clone(&recent), Arc::clone(&overdue));
         tasks.spawn(async move {
             // The loop of the overdue aggregates reports any failure that lasts.
-            let attempt = |behind| async { query.write_behind(behind, &later).await.or(Ok(())) };
+            let attempt = |behind| async { query.write_behind(behind, [&first, &later]).await.map(drop) };
             first.work_off(attempt).await;
         });
         let later = Arc::clone(&overdue);
         tasks.spawn(async move {
             let attempt = |mut behind: Behind| async {
                 let swept = self.sweep_if_due(&mut behind, &repository, &upcasters).await;
-                self.write_behind(behind, &later).await.and(swept)
+                self.write_behind(behind, [&later; 2]).await?.and(swept)
             };
             later.work_off(attempt).await;
         });
@@ -74,18 +74,27 @@ impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'st
         unreadable.map_or(Ok(()), Err)
     }
 
-    /// Writes the aggregates' missing events, and leaves whatever is still behind to `overdue`.
-    async fn write_behind(&self, Behind { mut aggregates, sweep }: Behind, overdue: &Backlog) -> Result<()> {
+    /// Writes the aggregates' missing events. After an outage, which is the outer error, they go back to their `own`
+    /// backlog. Any other failure is the inner error, and leaves its aggregates to `overdue`.
+    async fn write_behind(
+        &self,
+        Behind { mut aggregates, sweep }: Behind,
+        [own, overdue]: [&Backlog; 2],
+    ) -> Result<Result<()>> {
         let span = tracing::info_span!("clickhouse_sink.cqrs.background", aggregates = aggregates.len());
         let (mut outcome, report) = (Outcome::default(), |id: &str, error: &Error| self.report(id, error.clone()));
         let written = catch_panic(self.write_missing(Vec::from_iter(aggregates.clone()), &mut outcome, report));
         let written = written.instrument(span).await;
+        if let Some(outage) = written.as_ref().err().filter(|error| error.is_transient()) {
+            own.add(aggregates, sweep);
+            return Err(outage.clone());
+        }
         aggregates.retain(|id, _| written.is_err() || outcome.failed.contains_key(id));
         overdue.add(aggregates, sweep);
         for (id, error) in &outcome.failed {
             tracing::warn!(id, %error, "an aggregate is behind the event store");
         }
-        written.and(outcome.into_result()).map(drop)
+        Ok(written.and(outcome.into_result()).map(drop))
     }
 }
 

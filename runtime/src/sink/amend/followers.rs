@@ -1,10 +1,12 @@
 //! Tells the followers that rows are about to be deleted on purpose, so that no follower takes their absence for a
 //! loss, or brings them back from a page that it has in hand.
 
+use std::collections::BTreeSet;
+
 use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
 use crate::sink::checkpoint::load::{Checkpoints, followers};
-use crate::sink::checkpoint::row::Contents;
+use crate::sink::checkpoint::row::{Contents, Phase};
 use crate::sink::compare::wanted::Tables;
 use crate::sink::server::connection::Connection;
 use crate::sink::write::erasures::Selection;
@@ -25,7 +27,13 @@ pub(super) async fn announce_erasure(live: &Connection, selection: &Selection) -
 /// The corrections are in the order of their keys.
 pub(super) async fn announce_corrections(live: &Connection, corrections: &[Row<'_>]) -> Result<()> {
     let kept_in = Tables::of(live.schema.table_kinds());
-    interrupt(live, |contents| contents.samples.correct(corrections, kept_in)).await.map(drop)
+    let aggregates = BTreeSet::from_iter(corrections.iter().map(|row| (row.tenant_id, row.aggregate_id)));
+    let edit = |contents: &mut Contents| match contents.checkpoint.phase {
+        Phase::Following => contents.samples.correct(corrections, kept_in),
+        // These samples are of a rebuild's tables, which get no correction.
+        _ => contents.samples.forget(|tenant, id| aggregates.contains(&(tenant, id))),
+    };
+    interrupt(live, edit).await.map(drop)
 }
 
 async fn interrupt(live: &Connection, edit: impl Fn(&mut Contents)) -> Result<Option<String>> {

@@ -73,7 +73,7 @@ async fn clean_up(delivery: &Delivery, rows: &[Row<'_>], period: Period) -> Resu
     let (connection, mut backoff) = (&*delivery.connection, Backoff::new());
     let wanted = Vec::from_iter(rows.iter().map(Wanted::content_of));
     for _ in 0..ROUNDS {
-        let has_deleted = connection.schema.options().history && delete_superseded(connection, rows, period).await?;
+        let has_deleted = delete_superseded(connection, rows, period).await?;
         // A retry may have taken the original for the correction, or another call may have replaced the commit.
         let unequal = delivery.unstored(rows, &wanted, LookUp::AfterReplay).await?;
         if !unequal.is_empty() {

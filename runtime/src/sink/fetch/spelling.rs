@@ -33,7 +33,7 @@ impl Spelling {
         let is = |library: &str, name: &str| value.starts_with(library) && value.ends_with(name);
         if is("chrono::", "::NaiveDateTime") || is("jiff::civil::", "") {
             Self::Civil
-        } else if is("jiff::", "::ZonedDateTime") {
+        } else if is("jiff::", "::ZonedDateTime") || is("jiff::", "::Zoned") {
             Self::Zoned
         } else if is("time::", "DateTime") {
             Self::Parts(if is("time::", "::OffsetDateTime") { 9 } else { 6 })

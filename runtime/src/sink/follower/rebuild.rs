@@ -119,9 +119,7 @@ impl<'a> Rebuild<'a> {
             }
             // A replica that has just started may have taken part in the swap before it had the staging tables' rows.
             await_replicas(tracker, &staging).await?;
-            if live.is_replicated() {
-                swap::confirm(live, &staging).await?;
-            }
+            swap::confirm(live, &staging).await?;
             tracker.checkpoints.restart_others().await?;
             staging::mark_as_swapped(&staging).await?;
         }

@@ -73,7 +73,10 @@ pub(super) async fn confirm(live: &Connection, staging: &Connection) -> Result<(
     loop {
         let range = KeyRange::next(staging, after, COMMITS_PER_RANGE).await?;
         for &kind in live.schema.table_kinds() {
-            let scope = range.scope(retentions.of(kind).exact_seconds());
+            let scope = range.scope(match retentions.of(kind) {
+                Retention::Forever => None,
+                Retention::Exactly(seconds) | Retention::AtLeast(seconds) => Some(seconds),
+            });
             if !missing_hashes(live, kind, &scope, &own_rows(&staging.schema, kind, &scope)).await?.is_empty() {
                 let message = format!("after the swap, `{}` lacks rows: swapping again", live.schema.table_name(kind));
                 return Err(Error::new(ErrorKind::Unavailable, message));

@@ -27,6 +27,9 @@ use crate::sql::writer::literal;
 /// The least time-out of a statement that reads or rewrites whole tables.
 const LONG_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// How soon a `Replicated` database's cluster is tried again, after one of its servers was out of reach.
+const PROBE_AGAIN: Duration = Duration::from_secs(30);
+
 /// Past this many bytes, a statement may outgrow the server's default limits on its size.
 const LONG_QUERY: usize = 50_000;
 /// The least `max_query_size` for such a statement, and for an `ALTER` of a table with stored columns.
@@ -184,7 +187,9 @@ impl Connection {
     }
 
     pub(super) async fn server_facts(&self) -> Result<Arc<ServerFacts>> {
-        if let Some(server) = &*lock(&self.server) {
+        if let Some(server) =
+            lock(&self.server).as_ref().filter(|it| it.expires_at.is_none_or(|at| Instant::now() < at))
+        {
             return Ok(Arc::clone(server));
         }
         let mut facts = self.ask_for_facts(self.client.clone()).await?;
@@ -198,7 +203,13 @@ impl Connection {
             return Err(Error::new(ErrorKind::Options, message));
         }
         if self.is_replicated() && !facts.is_cloud {
-            facts.cluster = self.cluster().await;
+            match self.cluster().await {
+                Ok(cluster) => facts.cluster = Some(cluster),
+                Err(error) => {
+                    tracing::debug!(%error, "the database's replicas cannot all be asked");
+                    facts.expires_at = error.is_transient().then(|| Instant::now() + PROBE_AGAIN);
+                }
+            }
         }
         Ok(Arc::clone(lock(&self.server).insert(Arc::new(facts))))
     }
@@ -215,17 +226,16 @@ impl Connection {
     /// The cluster that the topology names. Otherwise the database is `Replicated`, and so a cluster of its own name.
     /// That cluster counts once a query has reached all its servers: the account may lack the grant for such a query,
     /// and the servers may be unable to log in to each other.
-    async fn cluster(&self) -> Option<String> {
+    async fn cluster(&self) -> Result<String> {
         let (topology, database) = (&self.schema.options().topology, self.schema.database());
         if let Some(named) = topology.shards.as_ref().or(topology.on_cluster.as_ref()) {
-            return Some(named.clone());
+            return Ok(named.clone());
         }
         if !self.has_database_cluster.load(Ordering::Relaxed) {
-            let outcome = self.reach_whole_cluster(database).await;
-            outcome.inspect_err(|error| tracing::debug!(%error, "the database's replicas cannot all be asked")).ok()?;
+            self.reach_whole_cluster(database).await?;
             self.has_database_cluster.store(true, Ordering::Relaxed);
         }
-        Some(database.to_owned())
+        Ok(database.to_owned())
     }
 
     /// Fails unless every server of the cluster answers. For a stopped server, the error is transient.

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::connection::{Connection, Extent};
-use super::failure::{ACCESS_DENIED, is_one_servers_fault, is_unreachable};
+use super::failure::{ACCESS_DENIED, WRONG_ACCOUNT, has_code, is_one_servers_fault, is_unreachable};
 use super::reply;
 use crate::error::Result;
 use crate::sql::writer::literal;
@@ -22,7 +22,10 @@ impl Connection {
         let packed = format!("SELECT groupArray(tuple(*)) AS answer FROM ({sql})");
         let fetch = |sql: String| async move { self.fetch_once(client, &sql).await };
         if let Some(reply) = self.within(extent, self.ask_cluster(&packed, fetch)).await? {
-            return Ok(reply::rows(&reply)?.into_iter().map(|(rows,)| rows).collect());
+            let answers = Vec::from_iter(reply::rows(&reply)?.into_iter().map(|(rows,)| rows));
+            if !answers.is_empty() {
+                return Ok(answers);
+            }
         }
         let mut answers = Vec::new();
         for _ in 0..self.load_balancer.requests_to_reach_all() {
@@ -80,7 +83,7 @@ impl Connection {
     }
 
     /// Sends one query that runs `sql` on each running server of the cluster. The answer is `None` if no cluster is
-    /// known, if a server lacks the tables or is not ready, or if the account may not query other servers.
+    /// known, if a server lacks the tables or is not ready, or if the account cannot query other servers.
     async fn ask_cluster<T, F>(&self, sql: &str, send: impl Fn(String) -> F) -> Result<Option<T>>
     where
         F: Future<Output = Result<T>>,
@@ -95,7 +98,7 @@ impl Connection {
         let attempt = || async { Ok(send(sql.clone()).await) };
         match self.load_balancer.ask_until(attempt, |answer| !answer.as_ref().is_err_and(is_unreachable)).await? {
             Err(error) if is_one_servers_fault(&error) && !is_unreachable(&error) => Ok(None),
-            Err(error) if error.code() == Some(ACCESS_DENIED) => Ok(None),
+            Err(error) if error.code() == Some(ACCESS_DENIED) || has_code(&error, WRONG_ACCOUNT) => Ok(None),
             answer => answer.map(Some),
         }
     }

@@ -1,5 +1,7 @@
 //! What requests need to know about the servers and the account.
 
+use std::time::Instant;
+
 use super::settings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sql::writer::{list, literal};
@@ -15,6 +17,8 @@ pub(super) struct ServerFacts {
     pub(super) roles: Vec<String>,
     /// The cluster that has all replicas of the tables, if there are replicas and one query can ask them all.
     pub(super) cluster: Option<String>,
+    /// When to ask again, if a stopped server has kept the cluster from being known.
+    pub(super) expires_at: Option<Instant>,
 }
 
 /// One server's answer to [`ServerFacts::query`]: the settings that it knows, whether it is Cloud, the roles, and the
@@ -41,7 +45,7 @@ impl ServerFacts {
         }
         let (mut settings, cloud_mode, roles, _) = first;
         settings.retain(|name| others.iter().all(|(known, ..)| known.contains(name)));
-        Ok(Self { settings, is_cloud: cloud_mode > 0, roles, cluster: None })
+        Ok(Self { settings, is_cloud: cloud_mode > 0, roles, cluster: None, expires_at: None })
     }
 }
 

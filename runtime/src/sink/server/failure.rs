@@ -128,7 +128,7 @@ pub(crate) const TOO_LARGE: &[u32] = &[
 ];
 
 /// The user's name or password is wrong.
-const WRONG_ACCOUNT: &[u32] = &[
+pub(super) const WRONG_ACCOUNT: &[u32] = &[
     192, // UNKNOWN_USER
     194, // REQUIRED_PASSWORD
     516, // AUTHENTICATION_FAILED
