@@ -59,14 +59,14 @@ async fn main() -> Result<(), Box<dyn Error>> {
     show("Followed").await?;
     follower.shutdown().await?;
 
-    // After damage, or after a correction of `apply`, a higher generation rebuilds the tables.
+    // After damage, or after a correction of `apply`, the next start finds the difference and mends it.
     database.query("DELETE FROM $db.bank_account_events WHERE aggregate_id = 'savings' AND version = 1").await;
     println!("{}\n", sink.verify(table.source()).await?);
-    let follower = sink.follow(table.source(), FollowOptions::new("accounts").generation(1))?;
+    let follower = sink.follow(table.source(), FollowOptions::new("accounts"))?;
     follower.caught_up().await?;
     println!("{}\n", sink.verify(table.source()).await?);
 
-    // Delete from the event store first: it is the source of truth, and a rebuild would copy the account back.
+    // Delete from the event store first: it is the source of truth, and the recheck would miss the account.
     run("DELETE FROM $schema.events WHERE account = 'checking'").await?;
     sink.erase("", "checking").await?;
     show("Erased").await?;

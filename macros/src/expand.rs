@@ -88,12 +88,13 @@ fn state(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| Ident::new(name, Span::call_site()));
     let capacity = capacity(input, describe);
     let views = views(input, describe);
-    let omitted = omitted(&input.body);
+    let (omitted, is_fold) = (omitted(&input.body), is_fold(input));
     let items = quote! {
         const AGGREGATE_TYPE: &'static __crate::AggregateType = &__sink::aggregate_type(#context, #aggregate);
         #(const REVISION: ::core::primitive::u32 = #revision;)*
         #(const #flags: ::core::primitive::bool = true;)*
         #views
+        #is_fold
         type Layout = #capacity;
         #omitted
     };
@@ -105,6 +106,20 @@ fn state(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let mut tokens = state_impls(input, &bounds, &root, &items);
     tokens.extend(state_checks(input));
     tokens
+}
+
+/// The constant that says whether the state is a `Fold`. With a type parameter, asking could fail on its lifetime.
+fn is_fold(input: &Input<'_>) -> Option<TokenStream> {
+    let (ident, generics) = (&input.item.ident, &input.item.generics);
+    let arguments = make_static(generics.split_for_impl().1.to_token_stream());
+    generics.type_params().next().is_none().then(|| {
+        quote! {
+            const __IS_FOLD: ::core::primitive::bool = {
+                use __sink::NoFold as _;
+                <__sink::FoldProbe<#ident #arguments>>::IS_FOLD
+            };
+        }
+    })
 }
 
 fn state_impls(input: &Input<'_>, bounds: &[TokenStream], root: &TokenStream, items: &TokenStream) -> TokenStream {

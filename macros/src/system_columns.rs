@@ -4,7 +4,8 @@
 //! that its error points at the user's own field, and appears in `cargo check`. It cannot import the lists, because
 //! the runtime depends on this crate. A test in `tests/layout` fails if the two copies disagree.
 
-/// A state with no more fields than this, none of them nested, cannot exceed the runtime's limit, and so needs no check.
+/// A state with no more fields than this, none of them nested, cannot exceed the runtime's limit, and so needs no
+/// check.
 pub const MAX_COLUMNS: usize = 1000;
 
 /// The system columns of the flat view.

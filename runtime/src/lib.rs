@@ -9,7 +9,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 // The connectors name this crate as any other program would.
-#[cfg(feature = "client")]
+#[cfg(any(feature = "cqrs-es", feature = "postgres"))]
 extern crate self as clickhouse_sink;
 
 mod column;
@@ -156,12 +156,6 @@ pub use crate::commit::builder::Commit;
 pub use crate::commit::json::secret::secret;
 #[cfg(feature = "cqrs-es")]
 pub use crate::connectors::cqrs;
-#[cfg(feature = "client")]
-pub use crate::connectors::fold::{
-    log::{EventLog, EventPage, EventRange, RecordedEvent},
-    source::FoldSource,
-    state::Fold,
-};
 #[cfg(feature = "postgres")]
 pub use crate::connectors::postgres;
 pub use crate::drift::catalog::Catalog;
@@ -179,6 +173,9 @@ pub use crate::sink::{
     batcher::handle::{Batcher, Lane, Receipt},
     batcher::options::BatchOptions,
     fetch::rows::{Rows, fetch, fetch_all},
+    fold::log::{EventLog, EventPage, EventRange, RecordedEvent},
+    fold::state::Fold,
+    fold_source::FoldSource,
     follower::handle::Follower,
     follower::options::FollowOptions,
     follower::source::{Page, Source},

@@ -5,9 +5,6 @@
 #[expect(dead_code, unused_imports)]
 #[path = "../../runtime/src/connectors/cqrs/mod.rs"]
 mod outside_cqrs;
-#[expect(dead_code)]
-#[path = "../../runtime/src/connectors/fold/mod.rs"]
-mod outside_fold;
 #[expect(dead_code, unused_imports)]
 #[path = "../../runtime/src/connectors/postgres/mod.rs"]
 mod outside_postgres;
@@ -43,6 +40,7 @@ const PLACES: &[&str] = &[
     "sink/block",
     "sink/server",
     "sink/fetch",
+    "sink/fold",
     "sink/compare",
     "sink/fill",
     "sink/monitor",
@@ -52,6 +50,7 @@ const PLACES: &[&str] = &[
     "sink/amend",
     "sink/batcher",
     "sink/follower",
+    "sink/fold_source",
     "sink/verify",
     "sink/guard",
     "sink/handle",

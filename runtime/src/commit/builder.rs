@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::check::columns::{Expected, check};
 use super::check::event::{OfState, check_event};
 use super::check::walk::Absence;
+use super::json::sets::Place;
 use super::json::writer;
 use super::row::json_row::json_row;
 use super::row::owned_row::OwnedRow;
@@ -227,6 +228,12 @@ impl<T> Commit<T> {
     pub fn to_json_row(&self) -> String {
         json_row(&self.row.as_row())
     }
+
+    /// The same commit under another type, for code that serves every state.
+    #[cfg(feature = "client")]
+    pub(crate) fn cast<U>(self) -> Commit<U> {
+        Commit { row: self.row, of_state: self.of_state, state: PhantomData }
+    }
 }
 
 /// Whether a state's `events` lists the type, or lists no type at all.
@@ -245,7 +252,7 @@ fn write_state<T: ClickHouseSink>(row: &mut OwnedRow, state: &T) -> Result<(), S
     let (out, omit) = (&mut row.text, state.__omitted());
     let written =
         writer::write(out, state, omit).map_err(|cause| format!("its state cannot be serialized: {cause}"))?;
-    row.has_hash_order = written.has_hash_order;
+    written.note_sets(out, Place::STATE, &mut row.sets);
     let expected = Expected {
         nodes: <T::Layout as Columns<T>>::TREE.nodes,
         root: ROOT,

@@ -3,6 +3,5 @@
 
 #[cfg(feature = "cqrs-es")]
 pub mod cqrs;
-pub(crate) mod fold;
 #[cfg(feature = "postgres")]
 pub mod postgres;

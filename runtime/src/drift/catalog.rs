@@ -7,6 +7,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::schema::sink_schema::SinkSchema;
 use crate::schema::table::TableKind;
 use crate::sql::writer::{list, literal};
+use crate::view::mark;
 
 /// What the servers report about a schema's objects: the input of [`Drift`](crate::Drift) and
 /// [`Plan`](crate::Plan).
@@ -73,6 +74,11 @@ impl Object {
 }
 
 impl Catalog {
+    /// Whether the live flat view says that a fold fills the tables.
+    pub(crate) fn shows_a_fold(&self, schema: &SinkSchema) -> bool {
+        self.connected.objects.get(schema.state_flat_view()).is_some_and(|view| mark::is_folded(&view.select))
+    }
+
     /// The query that reads the catalog. Any account that can select from the schema's objects can run it. Where the
     /// topology names a cluster, the account also needs the `REMOTE` grant.
     pub fn query(schema: &SinkSchema) -> String {

@@ -21,6 +21,9 @@ impl Drift {
 /// Finds each difference and its fix. The fixes are in the order in which to apply them.
 pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion) -> Findings {
     let view = catalog.connected.objects.get(schema.state_flat_view());
+    if !schema.is_folded() && catalog.shows_a_fold(schema) {
+        return detect(&schema.folded(), catalog, occasion);
+    }
     let lineage = view.map(|view| FlatLineage::parse(&view.comment));
     let flat_view_action = FlatLineage::decide(lineage.as_ref(), schema.definition(), occasion);
 

@@ -11,7 +11,7 @@ use crate::schema::expected_view::ExpectedView;
 use crate::schema::table::TableKind;
 use crate::sql::lexer::{Token, tokenize};
 use crate::sql::writer::list;
-use crate::view::statement::FIXES;
+use crate::view::statement::fixes;
 use crate::view::stored::columns::StoredView;
 
 /// What creating or replacing one view does to its readers.
@@ -48,7 +48,7 @@ impl Effects {
                 (Some((_, expression)), _) if reads_as(column, &stored, expression) => continue,
                 _ => "reads other keys or forms".to_owned(),
             };
-            let is_added_silently = change == "is new" && may_be_missing(column);
+            let is_added_silently = change == "is new" && may_be_missing(column) && !cx.schema.is_folded();
             if is_added_silently && !dropped.iter().any(|key| literals(column).contains(key)) {
                 may_be_renamed.push(name);
             }
@@ -100,7 +100,7 @@ pub(super) fn describe_failures(cx: &ServerCheck<'_>, expected: &ExpectedView) -
         format!("`{column}` fails on {rows} of {all_rows} rows, as in the commit {commit_id}.")
     };
     let failures = Vec::from_iter(failures(cx, expected).map(describe));
-    (!failures.is_empty()).then(|| format!("{} To fix that, {FIXES}.", failures.join(" ")))
+    (!failures.is_empty()).then(|| format!("{} To fix that, {}.", failures.join(" "), fixes(&expected.view)))
 }
 
 fn failures<'a>(cx: &ServerCheck<'a>, expected: &ExpectedView) -> impl Iterator<Item = &'a Failure> {
@@ -108,7 +108,7 @@ fn failures<'a>(cx: &ServerCheck<'a>, expected: &ExpectedView) -> impl Iterator<
     cx.catalog.failures.iter().flatten().filter(move |failure| failure.view == name)
 }
 
-fn has_rows(cx: &ServerCheck<'_>) -> bool {
+pub(super) fn has_rows(cx: &ServerCheck<'_>) -> bool {
     let table = cx.schema.local_name(TableKind::State);
     cx.catalog.servers().filter_map(|server| server.objects.get(&table)).any(|table| table.has_rows)
 }

@@ -27,6 +27,8 @@ pub struct Plan {
     steps: Vec<Step>,
     /// The differences that no SQL should fix.
     remarks: Vec<String>,
+    /// Whether a fold has filled the tables, whose results may change although the schema does not.
+    will_refold: bool,
 }
 
 /// One statement of a [`Plan`].
@@ -46,7 +48,9 @@ impl Plan {
             let destructive = risk.left_to_operator() == Risk::Destructive;
             statements.into_iter().map(move |sql| Step { sql, reason: reason.clone(), destructive })
         });
-        Self { steps: steps.collect(), remarks: findings.remarks }
+        let state = catalog.connected.objects.get(schema.state_table());
+        let will_refold = state.is_some() && (schema.is_folded() || catalog.shows_a_fold(schema));
+        Self { steps: steps.collect(), remarks: findings.remarks, will_refold }
     }
 
     /// The steps, in the order in which to run them.
@@ -83,7 +87,12 @@ impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A reason can quote text from the server or the user, which must not be able to end the SQL comment.
         let comment = |text: &str| text.replace(|c: char| c.is_control() || c == ';', " ");
-        if self.steps.is_empty() && self.remarks.is_empty() {
+        if self.will_refold {
+            writeln!(
+                f,
+                "-- A refold will follow: the follower rewrites each commit that this release folds differently.\n"
+            )?;
+        } else if self.steps.is_empty() && self.remarks.is_empty() {
             return f.write_str("-- Nothing to do.\n");
         }
         for remark in &self.remarks {

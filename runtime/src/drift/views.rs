@@ -5,7 +5,7 @@ use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
-use super::old_rows::{Effects, describe_failures};
+use super::old_rows::{Effects, describe_failures, has_rows};
 use super::past_states::{drop_under_ttl, history_expires, needs_whole_history};
 use super::stored_columns;
 use crate::schema::ddl;
@@ -29,7 +29,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             None if cx.is_outdated() || !cx.is_reached_by_ddl() => {}
             None => {
                 // If writers race to create the view, one wins. The others see the winner's view in their next check.
-                let fix = Fix::new(Phase::View, Risk::Automatic, [expected.create(schema.options())]);
+                let fix = Fix::new(Phase::View, Risk::Automatic, [for_old_rows(cx, expected).create(schema.options())]);
                 let effects = Effects::of_checks(cx, expected);
                 let (detail, fix) = (effects.after("is missing"), effects.applied_to(fix));
                 cx.report(Kind::MissingObject, &expected.name, Severity::BreaksQueries, detail, Some(fix));
@@ -55,6 +55,12 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             _ => {}
         }
     }
+}
+
+/// The view that a new definition starts as.
+fn for_old_rows(cx: &ServerCheck<'_>, expected: &ExpectedView) -> ExpectedView {
+    let until_refolded = || expected.until_refolded(cx.schema.options(), &cx.schema.statements);
+    has_rows(cx).then(until_refolded).flatten().unwrap_or_else(|| expected.clone())
 }
 
 /// Says why a change of the struct or of the options has no effect on the views.
@@ -85,6 +91,8 @@ fn is_ours(cx: &ServerCheck<'_>, live: &Object) -> bool {
 fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
     let name = &expected.name;
     let action = FlatLineage::decide(Some(&FlatLineage::parse(&live.comment)), expected.definition, cx.occasion);
+    let new_view = (action == ViewAction::Replace).then(|| for_old_rows(cx, expected));
+    let expected = new_view.as_ref().unwrap_or(expected);
     let has_right_source = check_source(cx, expected, live, action);
     if !has_right_source || !cx.is_reached_by_ddl() {
         return;

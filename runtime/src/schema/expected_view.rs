@@ -1,8 +1,9 @@
 //! A view as this writer defines it, and the statements that create it.
 
 use super::ddl;
-use super::options::SinkOptions;
+use super::options::{DdlMode, SinkOptions};
 use super::table::TableKind;
+use crate::column::check::checked::MissingKeys;
 use crate::column::table_column::TableColumn;
 use crate::sql::fingerprint::Fingerprint;
 use crate::sql::writer::{identifier, list, literal};
@@ -37,6 +38,16 @@ impl ExpectedView {
         let definition = Definition::new(revision, Fingerprint::of(&view.select()));
         let (select, mark) = statements.select(&view, stored.as_ref());
         Self { name: view.name(), definition, stored, select, mark, view, has_comments }
+    }
+
+    /// This view for rows that an earlier fold has made, if that view would take a key of theirs as left out. Only a
+    /// follower that may run DDL replaces such a view again.
+    pub(crate) fn until_refolded(&self, options: &SinkOptions, statements: &Statements) -> Option<Self> {
+        let mut view = Some(self.view.clone()).filter(|view| view.is_folded() && options.ddl == DdlMode::Auto)?;
+        let (_, usual) = statements.select(&view, None);
+        view.source.missing_keys = MissingKeys::UnknownUntilRefolded;
+        let (select, mark) = statements.select(&view, None);
+        (mark.statement != usual.statement).then(|| Self { select, mark, ..self.clone() })
     }
 
     pub(crate) fn table_kind(&self) -> TableKind {

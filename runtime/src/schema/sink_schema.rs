@@ -47,6 +47,7 @@ pub struct SinkSchema {
     /// Every view that the options allow. The flat view is the first.
     pub(crate) views: Vec<ExpectedView>,
     pub(crate) statements: Statements,
+    stores_all: bool,
     state_events: String,
     state: String,
     events: String,
@@ -92,7 +93,7 @@ impl SinkSchema {
         let is_possible = |view: &&View| {
             (options.history || !view.reads_history()) && (options.history_ttl.is_none() || !view.needs_whole_history())
         };
-        let views = Vec::from_iter(T::VIEWS.iter().filter(is_possible).cloned());
+        let views = Vec::from_iter(T::VIEWS.iter().filter(is_possible).map(|view| view.folded_if(T::__IS_FOLD)));
         views.iter().try_for_each(|view| valid::check_name(&view.name(), options))?;
         Ok(Self::with_views(T::AGGREGATE_TYPE.clone(), options, views, T::REVISION, T::COMMENTS, T::STORED_ALL))
     }
@@ -138,6 +139,7 @@ impl SinkSchema {
         Self {
             views: views.into_iter().zip(stored).map(expected).collect(),
             statements,
+            stores_all,
             state_events: aggregate_type.name(STATE_EVENTS),
             state: aggregate_type.name(STATE),
             events: aggregate_type.name(EVENTS),
@@ -272,7 +274,8 @@ impl SinkSchema {
     pub fn view_sql(&self, view: &View, lineage: &FlatLineage) -> String {
         let is_it = |own: &&ExpectedView| own.name == view.name() && own.definition.fingerprint == view.fingerprint();
         let stored = self.views.iter().find(is_it).and_then(|own| own.stored.clone());
-        ExpectedView::new(view.clone(), stored, self.revision(), self.views[0].has_comments, &self.statements)
+        let view = view.folded_if(self.is_folded());
+        ExpectedView::new(view, stored, self.revision(), self.views[0].has_comments, &self.statements)
             .replace(&self.options, lineage)
     }
 
@@ -287,6 +290,18 @@ impl SinkSchema {
         let materialized = materialized.map(|view| object(view.name, ObjectKind::MaterializedView, Vec::new()));
         let views = self.views.iter().map(|view| object(view.name.clone(), ObjectKind::View, view.view.all_columns()));
         tables.chain(materialized).chain(views).collect()
+    }
+
+    /// Whether a fold fills the tables, so that no view reads a default.
+    pub(crate) fn is_folded(&self) -> bool {
+        self.views[0].view.is_folded()
+    }
+
+    /// This schema for tables that a fold fills.
+    pub(crate) fn folded(&self) -> Self {
+        let views = Vec::from_iter(self.views().map(|view| view.folded_if(true)));
+        let (aggregate_type, has_comments) = (self.aggregate_type.clone(), self.views[0].has_comments);
+        Self::with_views(aggregate_type, &self.options, views, self.revision(), has_comments, self.stores_all)
     }
 
     /// This schema with the followers' table.

@@ -27,7 +27,7 @@ const EVENT_COLUMNS: [EventColumn; 14] = [
     EventColumn::Commit(CommitColumn::CausationId),
 ];
 
-const FOLLOWER_COLUMNS: [(&str, &str); 12] = [
+const FOLLOWER_COLUMNS: [(&str, &str); 16] = [
     ("name", "String"),
     ("version", "UInt64"),
     ("generation", "UInt32"),
@@ -40,6 +40,10 @@ const FOLLOWER_COLUMNS: [(&str, &str); 12] = [
     ("last_error", "String"),
     ("stopped_at", "Nullable(DateTime64(3, 'UTC'))"),
     ("samples", "String"),
+    ("before_rebuild", "String"),
+    ("parked", "String"),
+    ("recheck", "String"),
+    ("release", "String"),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq)]

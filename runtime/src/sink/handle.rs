@@ -8,10 +8,12 @@ use clickhouse::Client;
 use tracing::Instrument;
 
 use super::amend::erase::erase;
+use super::amend::refold::refold;
 use super::amend::replace::replace;
 use super::batcher::handle::Batcher;
 use super::batcher::options::BatchOptions;
 use super::fill::catch_up::Action;
+use super::fold_source::FoldSource;
 use super::follower::handle::Follower;
 use super::follower::options::FollowOptions;
 use super::follower::source::Source;
@@ -101,7 +103,8 @@ impl<T> Sink<T> {
     }
 
     /// Stores the commits in place of any that have the same tenant, id and version, whatever was written
-    /// before. When it returns, all three tables show these commits and none of their earlier events.
+    /// before. When it returns, all three tables show these commits and none of their earlier events, and every
+    /// follower drops the states that it has cached.
     ///
     /// It is for corrections, and much slower than [`write`](Self::write): where a commit loses events or
     /// moves to another month, it waits for a mutation. With `fixed_commit_times`, it waits for any change of the time.
@@ -187,7 +190,35 @@ impl<T> Sink<T> {
     {
         let connection = &self.delivery.connection;
         let span = tracing::info_span!("clickhouse_sink.verify", table = connection.schema.target());
-        verify(connection, source).instrument(span).await
+        match source.__folder() {
+            Some(folder) => verify(connection, folder).instrument(span).await,
+            None => verify(connection, source).instrument(span).await,
+        }
+    }
+
+    /// Makes these aggregates equal to their streams in the store: it rewrites, adds or erases each of them. Call it
+    /// after you have corrected or redacted a stored event. Each aggregate is given as its tenant and its id.
+    ///
+    /// When it returns, the earlier text is gone from the active parts, and no follower's cache brings it back. It
+    /// waits for mutations, so it takes seconds at least.
+    ///
+    /// ```no_run
+    /// # use clickhouse_sink::{EventLog, FoldSource, Sink};
+    /// # async fn run<T, L>(sink: Sink<T>, source: FoldSource<T, L>) -> clickhouse_sink::Result<()> {
+    /// sink.refold(source, [("acme", "order-1")]).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As for [`erase`](Self::erase), and if a rebuild lasts longer than the retries. If a stream cannot be folded, the
+    /// error names that stream, and the other aggregates are done.
+    pub fn refold<L>(
+        &self,
+        source: FoldSource<T, L>,
+        aggregates: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        refold(self.delivery.for_new_commits(), source.folder, owned(aggregates).collect())
     }
 
     /// Deletes every commit and event of one aggregate, and its state, from the parts on disk. Pass `""` for
@@ -222,8 +253,7 @@ impl<T> Sink<T> {
         &self,
         aggregates: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
     ) -> impl Future<Output = Result<()>> + Send {
-        let keys = aggregates.into_iter().map(|(tenant, id)| (tenant.as_ref().to_owned(), id.as_ref().to_owned()));
-        erase(&self.delivery, Selection::of_aggregates(keys))
+        erase(&self.delivery, Selection::of_aggregates(owned(aggregates)))
     }
 
     /// Like [`erase`](Self::erase), for every aggregate of the tenant.
@@ -316,6 +346,10 @@ impl<T> fmt::Debug for Sink<T> {
             .field("target", &schema.target())
             .finish_non_exhaustive()
     }
+}
+
+fn owned(keys: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> impl Iterator<Item = (String, String)> {
+    keys.into_iter().map(|(tenant, id)| (tenant.as_ref().to_owned(), id.as_ref().to_owned()))
 }
 
 fn rows<T>(commits: &[Commit<T>]) -> Vec<Row<'_>> {

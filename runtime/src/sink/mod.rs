@@ -7,6 +7,8 @@ mod checkpoint;
 mod compare;
 pub(crate) mod fetch;
 mod fill;
+pub(crate) mod fold;
+pub(crate) mod fold_source;
 pub(crate) mod follower;
 pub(crate) mod guard;
 pub(crate) mod handle;

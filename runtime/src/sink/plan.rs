@@ -25,7 +25,7 @@ pub(super) async fn plan(connection: &Connection) -> Result<Plan> {
 
 /// Counts the rows that each column of each view cannot read.
 async fn failures(connection: &Connection, catalog: &Catalog) -> Result<Vec<Failure>> {
-    let (schema, mut failures) = (&connection.schema, Vec::new());
+    let (schema, mut failures) = (connection.expected(), Vec::new());
     let searched = schema.views_with_own_rows().map(|view| &view.view);
     for view in searched.filter(|view| catalog.connected.objects.contains_key(&view.table())) {
         for (columns, rows) in schema.statements.searches(view) {

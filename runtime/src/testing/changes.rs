@@ -90,7 +90,10 @@ fn column_changes(old: &Section<'_>, new: &Section<'_>, view: &View) -> Vec<Stri
     );
     let old_expressions = Vec::from_iter(old.columns.iter().map(|column| column.expression));
     for (Column { name, ty, expression, variants }, column) in new.columns.iter().zip(view.columns()) {
-        let effect = effect_of_missing_key(column, &old_expressions);
+        let effect = match view.is_folded() {
+            true => "FAILS, until the follower has refolded the row,",
+            false => effect_of_missing_key(column, &old_expressions),
+        };
         let covers = |old: &Column<'_>| old.ty == *ty && reads_all_keys_of(expression, old.expression);
         changes.extend(match old.column(name) {
             None if old.columns.iter().any(covers) => {
@@ -98,6 +101,7 @@ fn column_changes(old: &Section<'_>, new: &Section<'_>, view: &View) -> Vec<Stri
             }
             None => {
                 let hint = match removed.first() {
+                    _ if view.is_folded() => String::new(),
                     _ if effect == "FAILS" => {
                         "; add `#[serde(alias)]`, `#[serde(default)]` or `#[sink(nullable)]`, or rebuild".to_owned()
                     }

@@ -44,10 +44,11 @@ pub fn assert_snapshot<T: ClickHouseSink>(path: impl AsRef<Path>) {
         }
         _ => String::new(),
     };
+    let views = Vec::from_iter(T::VIEWS.iter().map(|view| view.folded_if(T::__IS_FOLD)));
     panic!(
         "the schema of {} is not the one in {}:\n  - {}\nIf that is meant, {raise}run the test with {ACCEPT}=1",
         T::AGGREGATE_TYPE,
         path.display(),
-        changes(&old, &new, T::VIEWS).join("\n  - ")
+        changes(&old, &new, &views).join("\n  - ")
     );
 }

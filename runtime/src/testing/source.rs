@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::commit::builder::Commit;
-use crate::commit::row::digest::{Digest, Lists};
+use crate::commit::row::digest::Digest;
 use crate::sink::follower::read::read;
 use crate::sink::follower::source::Source;
 
@@ -89,7 +89,7 @@ fn difference<T>(first: Option<&Commit<T>>, again: Option<&Commit<T>>) -> Option
     match first.zip(again).filter(|_| id(first) == id(again)) {
         None => Some(format!("{} where the first read gave {}", id(again), id(first))),
         Some((first, again)) => {
-            let digest = |commit: &Commit<T>| Digest::of(&commit.row.as_row(), Lists::of(&commit.row));
+            let digest = |commit: &Commit<T>| Digest::of(&commit.row.as_row(), &commit.row.sets);
             let parts = digest(first).differences(&digest(again));
             (!parts.is_empty()).then(|| format!("{} with a change in its {}", first.commit_id(), parts.join(", ")))
         }

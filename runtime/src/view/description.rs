@@ -5,6 +5,7 @@ use std::fmt;
 
 use super::select::{Additions, Select};
 use super::source::{Origin, RowSource};
+use crate::column::check::checked::MissingKeys;
 use crate::column::flat_column::FlatColumn;
 use crate::model::aggregate::AggregateType;
 use crate::sql::fingerprint::Fingerprint;
@@ -117,6 +118,17 @@ impl View {
     #[cfg(feature = "client")]
     pub(super) fn with_columns(&self, source: RowSource, columns: Vec<FlatColumn>) -> Self {
         Self { aggregate: self.aggregate.clone(), source, columns: Cow::Owned(columns), stored: false }
+    }
+
+    /// Whether a fold fills the view's table.
+    pub(crate) fn is_folded(&self) -> bool {
+        self.source.missing_keys != MissingKeys::AsInSerde
+    }
+
+    /// This view, for a table that a fold fills or not.
+    pub(crate) fn folded_if(&self, is_folded: bool) -> Self {
+        let missing_keys = if is_folded { MissingKeys::Unknown } else { MissingKeys::AsInSerde };
+        Self { source: RowSource { missing_keys, ..self.source }, ..self.clone() }
     }
 
     pub(super) const fn write_name(&self, out: &mut SqlWriter<'_>) {

@@ -68,7 +68,7 @@ impl<const N: usize> Builder<N> {
         let mut scope = outermost;
         while scope < nodes[outermost].end {
             if nodes[scope].scope == scope && starts_view(nodes, scope) {
-                let source = RowSource { origin, nodes, scope };
+                let source = RowSource { origin, nodes, scope, ..RowSource::STATE };
                 let view = View::derived(self.aggregate, source, layout.columns_of(scope), stored && scope == ROOT);
                 // An assignment would drop the old value, which a `const fn` may not do.
                 mem::forget(mem::replace(&mut self.views[self.len], view));

@@ -3,6 +3,7 @@
 use std::iter::successors;
 
 use super::event::Event;
+use crate::column::check::checked::MissingKeys;
 use crate::column::commit_column::CommitColumn;
 use crate::column::flat_column::STATE_SYSTEM_COLUMNS;
 use crate::column::node::{Node, ROOT, rows_field};
@@ -36,6 +37,8 @@ pub(crate) struct RowSource {
     pub(crate) nodes: &'static [Node],
     /// The scope whose columns the view shows.
     pub(crate) scope: usize,
+    /// Only a schema's own copy of a view knows that a fold fills the table.
+    pub(crate) missing_keys: MissingKeys,
 }
 
 /// A column that a view has before the columns of the user's fields.
@@ -77,7 +80,8 @@ const EVENT_COLUMNS: &[SystemColumn] = &[
 ];
 
 impl RowSource {
-    pub(super) const STATE: Self = Self { origin: Origin::State, nodes: &[], scope: ROOT };
+    pub(super) const STATE: Self =
+        Self { origin: Origin::State, nodes: &[], scope: ROOT, missing_keys: MissingKeys::AsInSerde };
 
     /// The suffix of the table that the view reads.
     pub(super) const fn table(&self) -> &'static str {

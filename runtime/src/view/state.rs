@@ -1,5 +1,7 @@
 //! The trait that `#[derive(ClickHouseSink)]` implements.
 
+use std::marker::PhantomData;
+
 use serde::Serialize;
 
 use super::description::{View, flat_fingerprint};
@@ -62,6 +64,10 @@ pub trait ClickHouseSink: Serialize {
     #[doc(hidden)]
     const __VIEWS: &'static [View] = &[];
 
+    /// Whether the derive can see that the type implements `Fold`.
+    #[doc(hidden)]
+    const __IS_FOLD: bool = false;
+
     #[doc(hidden)]
     const __HISTORY_VIEWS: bool = false;
 
@@ -81,6 +87,17 @@ pub trait ClickHouseSink: Serialize {
         Omit::NOTHING
     }
 }
+
+/// `<FoldProbe<T>>::IS_FOLD` says whether `T` implements `Fold`: an inherent constant wins over that of [`NoFold`].
+pub struct FoldProbe<T: ?Sized>(PhantomData<T>);
+
+/// The answer of a [`FoldProbe`] for any other type.
+pub trait NoFold {
+    /// False.
+    const IS_FOLD: bool = false;
+}
+
+impl<T: ?Sized> NoFold for FoldProbe<T> {}
 
 /// Adds the hash of each other view's name and fingerprint to the flat view's fingerprint. The result is a sum, so that
 /// reordering events or `rows` fields does not change it.

@@ -27,7 +27,12 @@ use crate::sql::fingerprint::Fingerprint;
 use crate::sql::writer::render;
 
 /// What a user can do about a row that a view cannot read.
-pub(crate) const FIXES: &str = "add #[serde(alias)], #[serde(default)] or #[sink(nullable)], or rebuild the tables";
+pub(crate) fn fixes(view: &View) -> &'static str {
+    match view.is_folded() {
+        true => "let this release's follower run, which refolds the old rows",
+        false => "add #[serde(alias)], #[serde(default)] or #[sink(nullable)], or rebuild the tables",
+    }
+}
 
 /// The state table has no months.
 const FLAT_SETTINGS: &str = " SETTINGS allow_simdjson = 1";
@@ -54,11 +59,11 @@ pub(crate) struct Statements {
 impl Statements {
     /// The view's `SELECT`, and the mark that it starts with.
     pub(crate) fn select(&self, view: &View, stored: Option<&StoredView>) -> (String, Mark) {
-        let (source, mut commits) = (&view.source, Commits::new(view, &self.storage));
+        let (source, fixes, mut commits) = (&view.source, fixes(view), Commits::new(view, &self.storage));
         let mut columns = Vec::from_iter(view.columns().iter().map(|column| checked(source, column)));
         let unreadable = |level: &RowSource| {
             let field = Elements::of(level).map(|elements| name(level.nodes, elements.field)).unwrap_or_default();
-            format!("{} cannot read the field {field} of an old row: {FIXES}", view.name())
+            format!("{} cannot read the field {field} of an old row: {fixes}", view.name())
         };
         let (rows, subqueries) = match stored {
             _ if source.scope == ROOT => {
@@ -81,10 +86,10 @@ impl Statements {
             } else {
                 "an old row"
             };
-            checked.or_throw(&format!("the column {} of {} cannot read {rows}: {FIXES}", column.name(), view.name()))
+            checked.or_throw(&format!("the column {} of {} cannot read {rows}: {fixes}", column.name(), view.name()))
         };
         let select = self.select_of(view, view.columns().iter().zip(columns).map(or_throw).collect(), subqueries, rows);
-        let mark = Mark(Fingerprint::of(&select));
+        let mark = Mark { statement: Fingerprint::of(&select), missing_keys: source.missing_keys };
         (format!("{mark} {select}"), mark)
     }
 
@@ -212,5 +217,5 @@ fn stored_row<'a>(source: &RowSource, marked: &'a MarkedCopy) -> StoredRow<'a> {
         is_bare: "s.is_bare",
         has_known_keys,
     });
-    StoredRow { json, marked, has_known_keys, payload }
+    StoredRow { json, marked, has_known_keys, payload, missing_keys: source.missing_keys }
 }

@@ -1,7 +1,7 @@
 //! A column's or a `rows` field's expression, together with its check.
 
 use super::quick::quick_read;
-pub(crate) use super::structure::StoredRow;
+pub(crate) use super::structure::{MissingKeys, StoredRow};
 use super::structure::{Reading, reading};
 use super::time::suits_any_server;
 use super::value::Leaf;

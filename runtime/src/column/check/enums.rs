@@ -1,6 +1,6 @@
 //! The steps of the [walk](super::structure) that lead through an enum.
 
-use super::structure::{Walk, Within};
+use super::structure::{MissingKeys, Walk, Within};
 use super::value::is_one_of;
 use crate::column::node::{Content, children};
 use crate::column::scalar::JsonValue;
@@ -73,10 +73,10 @@ impl Walk<'_> {
             }
             _ => return FALSE.to_owned(),
         };
-        all([
-            is_absent,
-            format!("{} = 'Object'", path.json_type()),
-            unless(within.is_optional, self.row.has_known_keys),
-        ])
+        let may_be_absent = match self.row.missing_keys {
+            MissingKeys::AsInSerde => unless(within.is_optional, self.row.has_known_keys),
+            _ => self.if_left_out(within.is_optional),
+        };
+        all([is_absent, format!("{} = 'Object'", path.json_type()), may_be_absent])
     }
 }

@@ -4,11 +4,13 @@
 //! The steps call each other from the scope's first node to the column's own: `value`, then `field` for each field of a
 //! struct on the way, then `value` for that field, and so on. [`enums`](super::enums) has the steps for variants.
 
+use std::iter::successors;
+
 use super::default::{DefaultRow, default_row};
 use super::floats::MarkedCopy;
 use super::payload::Payload;
 use super::value::Leaf;
-use crate::column::node::{Content, Node, children, in_each_variant};
+use crate::column::node::{Content, Node, ROOT, children, in_each_variant};
 use crate::column::path::Path;
 use crate::model::shape::Form;
 use crate::model::ty::{ColumnType, Container, Scalar};
@@ -25,6 +27,18 @@ pub(crate) struct StoredRow<'a> {
     pub(crate) has_known_keys: &'a str,
     /// Set if the JSON is an event's payload.
     pub(crate) payload: Option<Payload<'a>>,
+    pub(crate) missing_keys: MissingKeys,
+}
+
+/// What a key means that a row lacks.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum MissingKeys {
+    /// NULL, a default or an error, as serde would have it.
+    AsInSerde,
+    /// A fold made the row, and today's fold may give the key any value. Only `skip_serializing_if` leaves a key out.
+    Unknown,
+    /// The same, in a new view whose rows are not refolded yet. No key can be taken as left out then.
+    UnknownUntilRefolded,
 }
 
 /// How a column or a `rows` field reads a stored row.
@@ -45,6 +59,10 @@ pub(super) struct Fallback {
 pub(super) fn reading(nodes: &[Node], first: usize, row: StoredRow<'_>, is_blank: &str) -> Reading {
     let targets = Vec::from_iter(in_each_variant(nodes, first));
     let is_empty_event = row.payload.map_or(FALSE.to_owned(), Payload::is_empty);
+    let is_empty_event = only_if(
+        row.missing_keys == MissingKeys::AsInSerde || targets.iter().any(|&at| is_in_option(nodes, at)),
+        is_empty_event,
+    );
     let within = Within { is_selected: TRUE.to_owned(), is_optional: false, is_empty_event: is_empty_event.clone() };
     let mut walk = Walk { nodes, targets: &targets, row, is_blank, defaults: Some(Vec::new()) };
     let is_readable = any([walk.value(nodes[first].scope, &within), is_empty_event]);
@@ -60,6 +78,13 @@ pub(super) fn reading(nodes: &[Node], first: usize, row: StoredRow<'_>, is_blank
         defaults.push(Fallback { condition: payload.is_unit_variant(), json: literal("null") });
     }
     Reading { is_readable: all([is_readable, format!("NOT {}", payload.has_unknown_variant())]), defaults }
+}
+
+/// Whether the whole JSON of this node's scope is an `Option`.
+fn is_in_option(nodes: &[Node], index: usize) -> bool {
+    let outwards = successors(Some(index), |&at| (nodes[at].scope != at).then_some(nodes[at].parent));
+    let path = Vec::from_iter(outwards.map(|at| &nodes[at]));
+    path.iter().rev().take_while(|node| node.key.is_none()).any(|node| node.accepts_null)
 }
 
 pub(super) struct Walk<'a> {
@@ -171,6 +196,9 @@ impl<'a> Walk<'a> {
     /// Whether the column can read a row that lacks the field.
     fn if_missing(&mut self, index: usize, is_missing: &str, within: &Within) -> String {
         let node = &self.nodes[index];
+        if self.row.missing_keys != MissingKeys::AsInSerde {
+            return self.if_left_out(node.optional || within.is_optional);
+        }
         let target = self.targets.iter().find(|target| (index..node.end).contains(target));
         let default = target.filter(|_| self.defaults.is_some()).map(|&target| default_row(self.nodes, index, target));
         let reads_default = match default {
@@ -183,11 +211,21 @@ impl<'a> Walk<'a> {
         unless(node.accepts_null || node.optional || within.is_optional, any([reads_default, was_added_later]))
     }
 
+    /// Whether a fold's row may lack a key, given whether today's type can leave that key out. A state's own column
+    /// checks only the rows of other types. For a `rows` field, an element or an event, nothing tells the types apart,
+    /// so only the end of a refold shows that every row is of today's type.
+    pub(super) fn if_left_out(&self, can_be_left_out: bool) -> String {
+        let column = &self.nodes[self.targets[0]];
+        let is_todays =
+            self.row.missing_keys == MissingKeys::Unknown && (column.scope != ROOT || column.column.is_none());
+        only_if(can_be_left_out && is_todays, TRUE)
+    }
+
     /// Records a field's default, and says whether the column can read the default's own JSON.
     fn fall_back(&mut self, index: usize, json: &str, is_missing: &str, within: &Within) -> String {
         let fallback = Fallback { condition: all([is_missing, &within.is_selected]), json: json.to_owned() };
         self.defaults.get_or_insert_default().push(fallback);
-        let row = StoredRow { json, marked: &MarkedCopy::of(json), has_known_keys: FALSE, payload: None };
+        let row = StoredRow { json, marked: &MarkedCopy::of(json), has_known_keys: FALSE, payload: None, ..self.row };
         Walk { row, is_blank: TRUE, defaults: None, ..*self }.value(index, &within.without_empty_event())
     }
 

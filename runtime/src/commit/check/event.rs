@@ -46,7 +46,7 @@ pub(crate) fn check_event(
         return Ok(());
     }
     let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
-    let Some(RowSource { origin: Origin::Event(event), nodes, scope }) = view.map(|view| view.source) else {
+    let Some(RowSource { origin: Origin::Event(event), nodes, scope, .. }) = view.map(|view| view.source) else {
         let edits = omit_from_copies(payload, omits, Vec::new());
         edit::apply(buffer, start, edits);
         return Ok(());

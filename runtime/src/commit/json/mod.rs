@@ -6,4 +6,5 @@ pub(crate) mod nested;
 pub(crate) mod scanner;
 pub(crate) mod secret;
 pub(crate) mod serializer;
+pub(crate) mod sets;
 pub(crate) mod writer;

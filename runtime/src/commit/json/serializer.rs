@@ -2,7 +2,7 @@
 //! finite, omitted fields, secrets, and keys that `#[serde(flatten)]` writes twice.
 
 use std::any::type_name;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::fmt::{self, Display, Write};
 
@@ -23,15 +23,17 @@ pub(crate) struct Context {
     /// The next `null` stands for a secret member, which the formatter marks for removal.
     pub(crate) is_secret_next: Cell<bool>,
     pub(crate) has_secrets: Cell<bool>,
-    /// Whether a list was written in the order of a hash table, which differs from run to run.
-    pub(crate) has_hash_order: Cell<bool>,
+    /// How many lists were opened.
+    pub(crate) lists: Cell<usize>,
+    /// The numbers of the lists that were written in the order of a hash table.
+    pub(crate) sets: RefCell<Vec<usize>>,
 }
 
 impl Context {
     #[inline]
     pub(crate) fn new(omit: &'static Omit) -> Self {
-        let [is_secret_next, has_secrets, has_hash_order] = Default::default();
-        Self { omit, omitted: Cell::new(0), is_secret_next, has_secrets, has_hash_order }
+        let ([omitted, lists], [is_secret_next, has_secrets]) = Default::default();
+        Self { omit, omitted, is_secret_next, has_secrets, lists, sets: RefCell::default() }
     }
 }
 
@@ -219,7 +221,7 @@ impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
     #[inline]
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<S::Ok, S::Error> {
         if iterates_hash_table(type_name::<I::IntoIter>()) {
-            self.at.context.has_hash_order.set(true);
+            self.at.context.sets.borrow_mut().push(self.at.context.lists.get());
         }
         let (mut items, mut list) = (items.into_iter(), self.serialize_seq(None)?);
         items.try_for_each(|item| ser::SerializeSeq::serialize_element(&mut list, &item))?;

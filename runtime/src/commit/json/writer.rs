@@ -10,6 +10,7 @@ use serde_json::ser::{CompactFormatter, Formatter};
 
 use super::secret::WithholdSecrets;
 use super::serializer::{Adapter, Context, MAX_BYTES, TOO_LARGE};
+use super::sets::{self, Place};
 use super::{edit, scanner};
 use crate::model::omit::Omit;
 
@@ -21,8 +22,20 @@ const SECRET_MARK: &str = "#";
 /// What the serializer met in a value.
 pub(crate) struct Written {
     pub(crate) met_omitted_fields: bool,
-    /// Whether a list has the order of a hash table.
-    pub(crate) has_hash_order: bool,
+    /// The numbers of the lists that have the order of a hash table.
+    sets: Vec<usize>,
+}
+
+impl Written {
+    /// Adds the places of those lists, and keeps `places` in order. `json` is what was written.
+    #[inline]
+    pub(crate) fn note_sets(&self, json: &[u8], root: Place, places: &mut Vec<Place>) {
+        if !self.sets.is_empty() {
+            places.extend(sets::places(&String::from_utf8_lossy(json), root, &self.sets));
+            places.sort_unstable();
+            places.dedup();
+        }
+    }
 }
 
 /// Appends the value's JSON.
@@ -38,10 +51,7 @@ pub(crate) fn write<T: Serialize + ?Sized>(
     if context.has_secrets.get() {
         remove_secrets(out, start);
     }
-    Ok(Written {
-        met_omitted_fields: context.omitted.get() >= omit.keys.len(),
-        has_hash_order: context.has_hash_order.get(),
-    })
+    Ok(Written { met_omitted_fields: context.omitted.get() >= omit.keys.len(), sets: context.sets.take() })
 }
 
 fn remove_secrets(out: &mut Vec<u8>, start: usize) {
@@ -90,6 +100,7 @@ impl ClickHouseFormatter<'_> {
     #[inline]
     fn open<W: Write + ?Sized>(&mut self, out: &mut W, bracket: u8) -> io::Result<()> {
         self.depth += 1;
+        self.context.lists.update(|lists| lists + usize::from(bracket == b'['));
         if self.depth > MAX_DEPTH {
             return Err(io::Error::other(format!("its JSON is more than {MAX_DEPTH} levels deep")));
         }

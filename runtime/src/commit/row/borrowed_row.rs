@@ -88,6 +88,12 @@ impl<'a> Row<'a> {
             .with_source(Refusal(cause.to_string()))
     }
 
+    /// The tenant and the id.
+    #[cfg(feature = "client")]
+    pub(crate) fn aggregate(&self) -> (String, String) {
+        (self.tenant_id.to_owned(), self.aggregate_id.to_owned())
+    }
+
     pub(crate) fn commit_id(&self) -> String {
         format!("{}/{}@{}", self.tenant_id, self.aggregate_id, self.version)
     }

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use twox_hash::XxHash64;
 
 use super::borrowed_row::Row;
-use super::owned_row::OwnedRow;
 use crate::commit::json::scanner::tokens;
+use crate::commit::json::sets::Place;
 
 /// The columns that [`Digest::ids`] is a hash of.
 pub(crate) const IDS: &str = "command_type, command_id, request_id, correlation_id, causation_id";
@@ -26,27 +26,15 @@ pub(crate) struct Digest {
     pub(crate) events: u64,
 }
 
-/// Whether the order within a list counts. The order of an object's members never does.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Lists {
-    Ordered,
-    Unordered,
-}
-
-impl Lists {
-    pub(crate) fn of(row: &OwnedRow) -> Self {
-        if row.has_hash_order { Self::Unordered } else { Self::Ordered }
-    }
-}
-
 impl Digest {
-    pub(crate) fn of(row: &Row<'_>, lists: Lists) -> Self {
-        let event = |(parts, sequence): ([&[u8]; 3], u64)| hash_event(sequence, parts, lists);
+    /// The order of an object's members does not count, nor the order of the lists at the places `sets`.
+    pub(crate) fn of(row: &Row<'_>, sets: &[Place]) -> Self {
+        let event = |(parts, sequence): ([&[u8]; 3], u64)| hash_event(sequence, parts, sets);
         Self {
             millis: row.millis,
             ids: hash_texts(row.metadata().ids()),
             headers: hash_headers(row.deleted, &row.metadata().headers),
-            state: hash_json(row.state(), lists),
+            state: hash_json(row.state(), Place::STATE, sets),
             events: row.events().zip(1..).map(event).fold(0, u64::wrapping_add),
         }
     }
@@ -71,38 +59,47 @@ pub(crate) fn hash_headers(deleted: bool, headers: &BTreeMap<String, String>) ->
     chain(deleted.into(), hash_texts(headers.iter().flat_map(|(name, value)| [name, value])))
 }
 
-pub(crate) fn hash_event(sequence: u64, [name, revision, payload]: [&[u8]; 3], lists: Lists) -> u64 {
-    chain(chain(sequence, hash_texts([name, revision])), hash_json(payload, lists))
+pub(crate) fn hash_event(sequence: u64, [name, revision, payload]: [&[u8]; 3], sets: &[Place]) -> u64 {
+    chain(chain(sequence, hash_texts([name, revision])), hash_json(payload, Place::EVENT, sets))
 }
 
 /// An open object or list.
-struct Compound {
+struct Compound<'a> {
     is_object: bool,
+    place: Place,
     hash: u64,
-    /// The hash of the key whose value comes next.
-    key: Option<u64>,
+    /// The key whose value comes next.
+    key: Option<&'a str>,
 }
 
-pub(crate) fn hash_json(json: &[u8], lists: Lists) -> u64 {
-    let mut open = vec![Compound { is_object: false, hash: json.len() as u64, key: None }];
+pub(crate) fn hash_json(json: &[u8], root: Place, sets: &[Place]) -> u64 {
+    let (mut open, hash) = (Vec::<Compound<'_>>::new(), |seed, token: &str| XxHash64::oneshot(seed, token.as_bytes()));
+    let mut whole = json.len() as u64;
     for token in tokens(str::from_utf8(json).unwrap_or_default()) {
-        let value = match token {
-            "{" | "[" => {
-                open.push(Compound { is_object: token == "{", hash: 0, key: None });
+        let value = match (token, open.last_mut()) {
+            ("{" | "[", outer) => {
+                let place = outer.filter(|_| !sets.is_empty()).map_or(root, |outer| outer.place.inner(outer.key));
+                open.push(Compound { is_object: token == "{", place, hash: 0, key: None });
                 continue;
             }
-            "}" | "]" => XxHash64::oneshot(open.pop().map_or(0, |closed| closed.hash), token.as_bytes()),
-            _ => XxHash64::oneshot(0, token.as_bytes()),
+            ("}" | "]", _) => hash(open.pop().map_or(0, |closed| closed.hash), token),
+            (_, Some(Compound { is_object: true, key: key @ None, .. })) => {
+                *key = Some(token);
+                continue;
+            }
+            _ => hash(0, token),
         };
-        let Some(outer) = open.last_mut() else { break };
-        match outer.key.take() {
-            Some(key) => outer.hash = outer.hash.wrapping_add(chain(key, value)),
-            None if outer.is_object => outer.key = Some(value),
-            None if lists == Lists::Unordered => outer.hash = outer.hash.wrapping_add(value),
-            None => outer.hash = chain(outer.hash, value),
-        }
+        let Some(outer) = open.last_mut() else {
+            whole = chain(whole, value);
+            continue;
+        };
+        outer.hash = match outer.key.take() {
+            Some(key) => outer.hash.wrapping_add(hash(value, key)),
+            None if sets.binary_search(&outer.place).is_ok() => outer.hash.wrapping_add(value),
+            None => chain(outer.hash, value),
+        };
     }
-    open.first().map_or(0, |root| root.hash)
+    whole
 }
 
 fn chain(first: u64, second: u64) -> u64 {
@@ -117,9 +114,10 @@ mod tests {
     fn only_the_order_of_members_and_of_unordered_lists_does_not_count() {
         let json = r#"{"a":[1,2],"b":{"c":3,"d":[{"e":4,"f":5},{"e":6,"f":7}]}}"#;
         let are_equal = |other: &str| {
-            [Lists::Ordered, Lists::Unordered]
-                .map(|it| hash_json(json.as_bytes(), it) == hash_json(other.as_bytes(), it))
+            let hash = |json: &str, sets: &[Place]| hash_json(json.as_bytes(), Place::STATE, sets);
+            [&[][..], &[Place::STATE.inner(Some(r#""a""#))]].map(|sets| hash(json, sets) == hash(other, sets))
         };
+        assert_eq!(are_equal(r#"{"a":[1,2],"b":{"c":3,"d":[{"e":6,"f":7},{"e":4,"f":5}]}}"#), [false, false]);
         assert_eq!(are_equal(r#"{"b":{"d":[{"f":5,"e":4},{"e":6,"f":7}],"c":3},"a":[1,2]}"#), [true, true]);
         assert_eq!(are_equal(&json.replace("1,2", "2,1")), [false, true]);
         for (old, new) in

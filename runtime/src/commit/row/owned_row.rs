@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::borrowed_row::{Metadata, Row};
 use crate::commit::json::serializer::write_text;
+use crate::commit::json::sets::Place;
 use crate::commit::json::writer::{self, Limited};
 use crate::error::Result;
 use crate::model::omit::Omit;
@@ -26,8 +27,8 @@ pub(crate) struct OwnedRow {
     pub(crate) text: Vec<u8>,
     pub(crate) state_len: usize,
     event_ends: Vec<[usize; 3]>,
-    /// Whether a list in the state or an event has the order of a hash table, which differs from run to run.
-    pub(crate) has_hash_order: bool,
+    /// Where the state or an event has a list in the order of a hash table.
+    pub(crate) sets: Vec<Place>,
 }
 
 impl OwnedRow {
@@ -44,7 +45,7 @@ impl OwnedRow {
             text: Vec::with_capacity(768),
             state_len: 0,
             event_ends: Vec::new(),
-            has_hash_order: false,
+            sets: Vec::new(),
         }
     }
 
@@ -79,7 +80,8 @@ impl OwnedRow {
             write_text(&mut self.text, revision).map_err(|cause| unserializable(&cause))?;
             let revision_end = self.text.len();
             let written = writer::write(&mut self.text, payload, Omit::NOTHING);
-            self.has_hash_order |= written.map_err(|cause| unserializable(&cause))?.has_hash_order;
+            let written = written.map_err(|cause| unserializable(&cause))?;
+            written.note_sets(&self.text[revision_end..], Place::EVENT, &mut self.sets);
             check(&mut self.text, revision_end).map_err(|cause| format!("would be misread: {cause}"))?;
             self.event_ends.push([name_end, revision_end, self.text.len()]);
             Ok(())

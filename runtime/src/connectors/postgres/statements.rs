@@ -9,7 +9,7 @@ use super::names::{Names, Time, XID, identifier, literal};
 pub(super) struct Statements {
     /// Gives a [`Status`](super::position::Status).
     pub(super) status: String,
-    /// The first `$2` events below the transaction `$1`.
+    /// The first `$2` events below the transaction `$1`. Like the next two, it leaves out the versions above any limit.
     pub(super) first_page: String,
     /// The same, from the place `$3` to `$6` on: a transaction, a tenant, an id and a version.
     pub(super) page: String,
@@ -24,7 +24,7 @@ pub(super) struct Statements {
 }
 
 impl Statements {
-    pub(super) fn new(catalog: &Catalog<'_>) -> Result<Self> {
+    pub(super) fn new(catalog: &Catalog<'_>, last_version: Option<u64>) -> Result<Self> {
         let (names, table, xid) = (catalog.names, catalog.names.table(), column(XID));
         let (select, has_timestamp) = select_list(catalog)?;
         let filters = names.only.iter().map(|(name, value)| format!(" AND {} = {}", column(name), literal(value)));
@@ -41,8 +41,10 @@ impl Statements {
         let (ascending, descending) = (order.join(", "), order.join(" DESC, ") + " DESC");
         let place = String::from_iter(stream("$4::text", "$5::text")?.iter().map(|(_, value)| format!("{value}, ")));
         let place = format!("($3::text::xid8, {place}$6::int8)");
+        let versions =
+            last_version.map(|last| format!(" AND {} <= {last}", column(&names.version))).unwrap_or_default();
         let events = |condition: &str, order: &str| {
-            format!("SELECT {select} {from} AND {xid} < $1::text::xid8{condition} ORDER BY {order} LIMIT $2")
+            format!("SELECT {select} {from}{versions} AND {xid} < $1::text::xid8{condition} ORDER BY {order} LIMIT $2")
         };
 
         let in_stream = stream("r.tenant", "r.id")?.into_iter().map(|(name, value)| format!(" AND {name} = {value}"));

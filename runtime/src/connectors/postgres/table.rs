@@ -34,6 +34,8 @@ use super::statements::Statements;
 pub struct EventTable {
     pool: PgPool,
     names: Names,
+    /// Pages leave out the versions above this.
+    last_version: Option<u64>,
     /// Made at the first read, and again after a failure.
     statements: Option<Statements>,
 }
@@ -41,7 +43,7 @@ pub struct EventTable {
 impl EventTable {
     /// The table of this name. `schema.table` names a table that is not on the search path. Nothing is read yet.
     pub fn new(pool: PgPool, table: impl Into<String>) -> Self {
-        Self { pool, names: Names::of_postgres_es(table.into()), statements: None }
+        Self { pool, names: Names::of_postgres_es(table.into()), last_version: None, statements: None }
     }
 
     /// The table's schema. With this, a dot in either name is part of that name.
@@ -140,7 +142,7 @@ impl EventTable {
                     let (table, columns) = (self.names.table(), Vec::from_iter(self.names.key()));
                     tracing::warn!(table, ?columns, "no index finds a stream's events: add one, or call `only`");
                 }
-                Statements::new(&catalog)?
+                Statements::new(&catalog, self.last_version)?
             }
         };
         Ok(Log { pool: &self.pool, names: &self.names, statements: self.statements.insert(statements) })
@@ -161,6 +163,10 @@ impl EventLog for EventTable {
             Err(error) => Err(self.explain(error).await),
             page => page,
         }
+    }
+
+    async fn read_up_to_version(&mut self, version: u64, after: Option<&str>, limit: usize) -> Result<EventPage> {
+        Self { last_version: Some(version), statements: None, ..self.clone() }.read(after, limit).await
     }
 
     async fn load(&mut self, ranges: &[EventRange], each: impl FnMut(RecordedEvent) + Send) -> Result<()> {

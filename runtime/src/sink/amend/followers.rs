@@ -1,5 +1,5 @@
-//! Tells the followers that rows are about to be deleted on purpose, so that no follower takes their absence for a
-//! loss, or brings them back from a page that it has in hand.
+//! Tells the followers that rows are about to be deleted or changed on purpose, so that no follower takes their absence
+//! for a loss, or brings them back from a page or a cached state that it has in hand.
 
 use std::collections::BTreeSet;
 

@@ -3,5 +3,6 @@
 pub(crate) mod delete;
 pub(crate) mod erase;
 mod followers;
+pub(crate) mod refold;
 pub(crate) mod replace;
 pub(crate) mod staging;

@@ -23,7 +23,7 @@ use crate::sql::writer::{list, literal};
 const ROUNDS: usize = 8;
 
 /// A mutation lists its commits as literals, and the server's time to read those grows faster than the list.
-const COMMITS_PER_MUTATION: usize = 4096;
+pub(super) const COMMITS_PER_MUTATION: usize = 4096;
 
 /// Where one form of a commit is stored: its key, and its month or its time.
 type Place = (String, String, u64, i64);
@@ -60,9 +60,14 @@ impl Period {
 }
 
 pub(crate) async fn replace(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()> {
-    delivery.write(rows).await?;
+    let rows = last_of_each_key(rows);
+    delivery.write(&rows).await?;
+    if rows.is_empty() {
+        return Ok(());
+    }
+    announce_corrections(&delivery.connection, &rows).await?;
     let period = if has_fixed_times(&delivery.connection).await? { Period::Millisecond } else { Period::Month };
-    for rows in last_of_each_key(rows).chunks(COMMITS_PER_MUTATION) {
+    for rows in rows.chunks(COMMITS_PER_MUTATION) {
         clean_up(delivery, rows, period).await?;
     }
     Ok(())
@@ -71,7 +76,7 @@ pub(crate) async fn replace(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()>
 /// Returns once the tables show these commits, and nothing of their other forms.
 async fn clean_up(delivery: &Delivery, rows: &[Row<'_>], period: Period) -> Result<()> {
     let (connection, mut backoff) = (&*delivery.connection, Backoff::new());
-    let wanted = Vec::from_iter(rows.iter().map(Wanted::content_of));
+    let wanted = Vec::from_iter(rows.iter().map(|row| Wanted::content_of(row, &[])));
     for _ in 0..ROUNDS {
         let has_deleted = delete_superseded(connection, rows, period).await?;
         // A retry may have taken the original for the correction, or another call may have replaced the commit.
@@ -97,9 +102,6 @@ async fn delete_superseded(connection: &Connection, rows: &[Row<'_>], period: Pe
         if kind.keeps_history() {
             conditions.extend(superseded(connection, kind, rows, period).await?.map(|condition| (kind, condition)));
         }
-    }
-    if !conditions.is_empty() {
-        announce_corrections(connection, rows).await?;
     }
     for (kind, condition) in &conditions {
         delete(connection, *kind, condition).await?;

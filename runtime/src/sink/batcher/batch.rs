@@ -130,7 +130,7 @@ impl Batch {
         rows.retain(|_| is_accepted.next() == Some(true));
         let written = match self.encoded.filter(|_| rows.len() == self.rows.len()) {
             Some(inserts) => delivery.write_inserts(&rows, inserts.into_iter()).await,
-            None => delivery.write_inserts(&rows, insert::split(&rows, &delivery.connection.format)).await,
+            None => delivery.write_inserts(&rows, insert::split(&rows, delivery.connection.format())).await,
         };
         drop(self.queued);
         pool.reclaim(self.rows);

@@ -81,7 +81,7 @@ impl<T> Batcher<T> {
         if let Some(problem) = options.problem() {
             return Err(Error::new(ErrorKind::Options, problem));
         }
-        let options = options.adapted_to(&delivery.connection.format);
+        let options = options.adapted_to(delivery.connection.format());
         let queue =
             Arc::new(Queue::new(options, Arc::clone(&delivery.connection.stats), Arc::clone(&delivery.erasures)));
         let (task, (end, ended)) = (Task { queue: Arc::clone(&queue), delivery }, watch::channel(None));

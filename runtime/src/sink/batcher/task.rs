@@ -33,7 +33,7 @@ impl Task {
             let flushed = tokio::select! {
                 flushed = &mut flush => flushed,
                 Some(next) = self.queue.next_full() => {
-                    let format = Arc::clone(&self.delivery.connection.format);
+                    let format = Arc::clone(self.delivery.connection.format());
                     let (flushed, next) = tokio::join!(flush, spawn_blocking(move || next.encode(&format)));
                     encoded = Some(next.map_err(|_| interrupted())?);
                     flushed

@@ -1,6 +1,6 @@
 //! Splits a write into inserts, and gives each its bytes and its token.
 
-use std::cmp::Reverse;
+use std::cmp::{self, Reverse};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -35,6 +35,26 @@ pub(crate) struct Insert {
 /// What identifies a commit, in the order of the tables' sorting key.
 pub(crate) fn key<'a>(row: &Row<'a>) -> (&'a str, &'a str, u64) {
     (row.tenant_id, row.aggregate_id, row.version)
+}
+
+/// The order of two aggregates, each given as its tenant and its id. On some CPUs, `memcmp` is very slow for empty
+/// text.
+#[inline]
+pub(crate) fn compare_aggregates(one: (&str, &str), other: (&str, &str)) -> cmp::Ordering {
+    let tenants = if one.0.is_empty() && other.0.is_empty() { cmp::Ordering::Equal } else { one.0.cmp(other.0) };
+    tenants.then_with(|| one.1.cmp(other.1))
+}
+
+#[inline]
+pub(crate) fn have_same_aggregate(one: &Row<'_>, other: &Row<'_>) -> bool {
+    compare_aggregates((one.tenant_id, one.aggregate_id), (other.tenant_id, other.aggregate_id)).is_eq()
+}
+
+/// The order of two commits' keys.
+#[inline]
+pub(crate) fn compare_keys(one: &Row<'_>, other: &Row<'_>) -> cmp::Ordering {
+    compare_aggregates((one.tenant_id, one.aggregate_id), (other.tenant_id, other.aggregate_id))
+        .then(one.version.cmp(&other.version))
 }
 
 /// The rows in the order of their keys. Of rows with the same key, only the last is kept, as in a write.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
 
-use super::row::{Checkpoint, Contents, Freshness, Phase, SavedRow};
+use super::row::{Checkpoint, Contents, FoldColumns, Freshness, Phase, SavedRow};
 use super::text::read_samples;
 use super::version::Version;
 use crate::error::{Error, ErrorKind, Result};
@@ -32,6 +32,10 @@ struct Columns {
     age_millis: i64,
     stopped_at: Option<String>,
     samples: String,
+    before_rebuild: String,
+    parked: String,
+    recheck: String,
+    release: String,
     table_sizes: Option<u64>,
 }
 
@@ -62,7 +66,7 @@ impl Checkpoints<'_> {
         format!(
             "SELECT version, generation, run, phase, position, toUnixTimestamp64Milli(newest_commit_time), \
              toUnixTimestamp64Milli(caught_up_at), dateDiff('millisecond', seen_at, now64(3)), stopped_at, samples, \
-             ({table_sizes}) AS table_sizes FROM {} FINAL WHERE name = {}",
+             before_rebuild, parked, recheck, release, ({table_sizes}) AS table_sizes FROM {} FINAL WHERE name = {}",
             table(self.connection),
             literal(self.name)
         )
@@ -82,6 +86,8 @@ impl Columns {
                 has_stopped: self.stopped_at.is_some(),
             },
             samples: read_samples(&self.samples, self.newest_commit_millis.is_some()),
+            before_rebuild: serde_json::from_str(&self.before_rebuild).ok(),
+            fold: FoldColumns { parked: self.parked, recheck: Some(self.recheck), release: self.release },
         };
         let age = Duration::from_millis(self.age_millis.try_into().unwrap_or(0));
         Ok(SavedRow { contents, version: Version(self.version), age, table_sizes: self.table_sizes })
@@ -110,7 +116,7 @@ fn explain_old_table(error: Error) -> Error {
     if error.code() != Some(UNKNOWN_IDENTIFIER) {
         return error;
     }
-    let message = "the followers' table lacks the column `stopped_at` or `samples`: \
+    let message = "the followers' table lacks columns that this release reads: \
                    run the steps of `Sink::plan`, or connect once in `DdlMode::Auto`";
     Error::new(ErrorKind::Rejected, message).with_code(error.code()).with_source(error)
 }

@@ -58,6 +58,25 @@ pub(crate) struct Contents {
     pub(crate) checkpoint: Checkpoint,
     pub(crate) freshness: Freshness,
     pub(crate) samples: Samples,
+    /// The generation and the position of the live tables, while a rebuild has not touched those tables.
+    pub(crate) before_rebuild: Option<(u32, Option<String>)>,
+    pub(crate) fold: FoldColumns,
+}
+
+/// The text of the columns that only the follower of a fold fills. Any other follower's save empties them.
+#[derive(Clone, PartialEq)]
+pub(crate) struct FoldColumns {
+    pub(crate) parked: String,
+    /// A save of `None` leaves the column as it is.
+    pub(crate) recheck: Option<String>,
+    /// The release of the instance that rechecks. It is empty if another release has saved the row since.
+    pub(crate) release: String,
+}
+
+impl Default for FoldColumns {
+    fn default() -> Self {
+        Self { parked: String::new(), recheck: Some(String::new()), release: String::new() }
+    }
 }
 
 /// A row as it was read.
@@ -93,6 +112,7 @@ impl Contents {
     /// A new pass from the start of the store.
     pub(crate) fn start(generation: u32, phase: Phase) -> Self {
         let checkpoint = Checkpoint { generation, run: new_run(), phase, position: None };
-        Self { checkpoint, freshness: Freshness::default(), samples: Samples::default() }
+        let (freshness, samples, fold) = Default::default();
+        Self { checkpoint, freshness, samples, before_rebuild: None, fold }
     }
 }

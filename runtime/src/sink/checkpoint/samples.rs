@@ -66,7 +66,7 @@ impl Sample {
 
 impl Samples {
     /// The samples of a follower that has stored commits, and has taken no samples.
-    pub(super) fn unsampled() -> Self {
+    pub(crate) fn unsampled() -> Self {
         Self(vec![Sample { inserts: 0, after: None, commits: Vec::new() }])
     }
 

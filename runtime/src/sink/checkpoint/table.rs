@@ -5,6 +5,8 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use serde_json::json;
+
 use super::load::{Checkpoints, is_since, table};
 use super::row::{Checkpoint, Contents, Phase, SavedRow, new_run};
 use super::text::write_samples;
@@ -40,13 +42,15 @@ impl Checkpoints<'_> {
         assignments.push(("version", change.version_sql(to.checkpoint.generation)));
         let old = &from.contents.checkpoint;
         let is_unchanged = format!(
-            "version BETWEEN {} AND {} AND generation = {} AND run = {} AND phase = {} AND [position] = [{}]",
+            "version BETWEEN {} AND {} AND generation = {} AND run = {} AND phase = {} AND [position] = [{}] \
+             AND release = {}",
             from.version.0,
             from.version.last_uninterrupted().0,
             old.generation,
             literal(&old.run),
             literal(old.phase.name()),
             position(old),
+            literal(&from.contents.fold.release),
         );
         self.change(from, &assignments, &is_unchanged).await
     }
@@ -133,7 +137,8 @@ pub(crate) async fn delete(connection: &Connection, condition: &str) -> Result<(
 }
 
 /// Every column but `name` and `version`.
-fn assign_all(Contents { checkpoint, freshness, samples }: &Contents) -> Assignments {
+fn assign_all(Contents { checkpoint, freshness, samples, before_rebuild, fold }: &Contents) -> Assignments {
+    let before_rebuild = before_rebuild.as_ref().map(|live| json!(live).to_string()).unwrap_or_default();
     vec![
         ("generation", checkpoint.generation.to_string()),
         ("run", literal(&checkpoint.run)),
@@ -145,6 +150,10 @@ fn assign_all(Contents { checkpoint, freshness, samples }: &Contents) -> Assignm
         ("last_error", literal(&freshness.last_error)),
         ("stopped_at", if freshness.has_stopped { NOW } else { "NULL" }.to_owned()),
         ("samples", literal(&write_samples(samples))),
+        ("before_rebuild", literal(&before_rebuild)),
+        ("parked", literal(&fold.parked)),
+        ("recheck", fold.recheck.as_deref().map_or_else(|| "recheck".to_owned(), literal)),
+        ("release", literal(&fold.release)),
     ]
 }
 

@@ -17,6 +17,10 @@ pub(crate) enum Change {
     Rewind,
     /// A new pass through the store starts.
     NewRun,
+    /// An instance takes the lease of a fold's recheck. The version shows that also after an earlier release has
+    /// emptied the lease's column. The new holder audits the tables, and so finds any loss whose rewind it has won
+    /// over.
+    Claim,
 }
 
 /// What has happened to the row since it had an earlier version.
@@ -42,6 +46,7 @@ impl Change {
             Self::Phase => 1000,
             Self::Rewind => 2000,
             Self::NewRun => 3000,
+            Self::Claim => 50_000,
         }
     }
 
@@ -66,6 +71,11 @@ impl Version {
         Self(self.0 + Change::Interruption.step() / 2 - 1)
     }
 
+    /// Whether an instance may have taken the lease since the row had this earlier version.
+    pub(crate) fn has_claim_since(self, earlier: Self) -> bool {
+        self.0.saturating_sub(earlier.0) >= Change::Claim.step()
+    }
+
     pub(crate) fn since(self, earlier: Self) -> Since {
         if self < earlier {
             Since::WentBack
@@ -87,6 +97,7 @@ mod tests {
         let versions = changes.map(|change| Version(5).after(change, 0));
         assert_eq!(versions.map(|version| version.0), [6, 805, 1005, 2005, 3005]);
         assert_eq!(versions.map(|it| it.since(Version(5)) == Since::Interrupted), [false, true, true, true, true]);
+        assert_eq!(Version(5).after(Change::Claim, 0), Version(50_005));
         assert_eq!(Version(5).after(Change::NewRun, 2), Version(8_589_934_592));
         let since = [4, 5, 404, 405].map(|version| Version(version).since(Version(5)));
         assert_eq!(since, [Since::WentBack, Since::OnlyPositions, Since::OnlyPositions, Since::Interrupted]);

@@ -1,5 +1,6 @@
 //! The one comparison of commits with the tables.
 
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::sync::OnceCell;
@@ -20,15 +21,22 @@ pub(crate) const GRACE: Duration = Duration::from_secs(3);
 
 /// Compares commits that were written before this value was made.
 pub(crate) struct Comparison<'a> {
-    connection: &'a Connection,
+    pub(super) connection: &'a Connection,
     started: Instant,
     /// Most comparisons find every commit, and so need not read the TTLs.
     retentions: OnceCell<Retentions>,
+    /// Whether most aggregates of the last verdicts differed.
+    pub(super) expects_differences: AtomicBool,
 }
 
 impl<'a> Comparison<'a> {
     pub(crate) fn new(connection: &'a Connection) -> Self {
-        Self { connection, started: Instant::now(), retentions: OnceCell::new() }
+        Self {
+            connection,
+            started: Instant::now(),
+            retentions: OnceCell::new(),
+            expects_differences: AtomicBool::default(),
+        }
     }
 
     pub(crate) async fn retentions(&self) -> Result<&Retentions> {

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::finding::Status;
 use super::keys::{Key, is_aggregate_among, is_commit_among};
 use super::wanted::{Content, Tables, Wanted};
+use crate::commit::json::sets::Place;
 use crate::commit::row::digest::{Digest, IDS, hash_event, hash_headers, hash_json, hash_texts};
 use crate::error::Result;
 use crate::schema::sink_schema::SinkSchema;
@@ -130,7 +131,8 @@ fn select(schema: &SinkSchema, kind: TableKind, search: &Search, keys: &[Key<'_>
         ),
         _ => ("[]".to_owned(), format!("DISTINCT tenant_id, aggregate_id, version, _part AS part FROM {table}")),
     };
-    // In a query of all replicas, the server fails on a constant that comes from another shard. So the subquery has none.
+    // In a query of all replicas, the server fails on a constant that comes from another shard. So the subquery has
+    // none.
     format!(
         "SELECT {} AS table_number, CAST(tenant_id AS String) AS tenant, aggregate_id, version, \
          toUInt64(splitByChar('_', part)[2]) AS first_block, toUInt64(splitByChar('_', part)[3]) AS last_block, \
@@ -140,7 +142,7 @@ fn select(schema: &SinkSchema, kind: TableKind, search: &Search, keys: &[Key<'_>
 }
 
 /// The digest of a commit's rows in one table. The parts that this table does not have are as expected.
-fn digest(kind: TableKind, rows: &[Text], Content { digest: expected, lists, .. }: &Content) -> Digest {
+fn digest(kind: TableKind, rows: &[Text], Content { digest: expected, sets, .. }: &Content<'_>) -> Digest {
     let mut digest = Digest { events: if kind == TableKind::State { expected.events } else { 0 }, ..*expected };
     for (millis, ids, deleted, headers, state, events) in rows {
         // Each event's row repeats the time and the ids, and one wrong row is enough.
@@ -149,11 +151,11 @@ fn digest(kind: TableKind, rows: &[Text], Content { digest: expected, lists, .. 
         }
         if kind != TableKind::Events {
             digest.headers = hash_headers(*deleted != 0, &headers.iter().cloned().collect());
-            digest.state = hash_json(state.as_bytes(), *lists);
+            digest.state = hash_json(state.as_bytes(), Place::STATE, sets);
         }
         for (sequence, name, revision, payload) in events {
             let parts = [name, revision, payload].map(String::as_bytes);
-            digest.events = digest.events.wrapping_add(hash_event(*sequence, parts, *lists));
+            digest.events = digest.events.wrapping_add(hash_event(*sequence, parts, sets));
         }
     }
     digest

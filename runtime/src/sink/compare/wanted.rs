@@ -1,8 +1,9 @@
 //! A commit that the tables should have.
 
 use super::keys::Key;
+use crate::commit::json::sets::Place;
 use crate::commit::row::borrowed_row::Row;
-use crate::commit::row::digest::{Digest, Lists};
+use crate::commit::row::digest::Digest;
 use crate::schema::table::TableKind;
 use crate::sink::block::insert::key;
 
@@ -14,14 +15,15 @@ pub(crate) struct Wanted<'a> {
     /// The tables to look in. Those that the schema does not have are left out.
     pub(crate) tables: Tables,
     /// Without this, only the key is looked up, and only in the commit's month.
-    pub(crate) content: Option<Content>,
+    pub(crate) content: Option<Content<'a>>,
 }
 
 /// What a commit's rows must say.
 #[derive(Clone, Copy)]
-pub(crate) struct Content {
+pub(crate) struct Content<'a> {
     pub(crate) digest: Digest,
-    pub(crate) lists: Lists,
+    /// The lists whose order does not count.
+    pub(crate) sets: &'a [Place],
     /// The size of the commit's text.
     pub(crate) bytes: usize,
 }
@@ -37,20 +39,15 @@ impl<'a> Wanted<'a> {
         Self { key: key(row), millis: Some(row.millis), tables, content: None }
     }
 
-    /// The commit in this very form.
-    pub(crate) fn content_of(row: &Row<'a>) -> Self {
-        Self { tables: Tables::ALL, content: Some(Content::of(row, Lists::Ordered)), ..Self::key_of(row) }
+    /// The commit in this form, but for the order of the lists at the places `sets`.
+    pub(crate) fn content_of(row: &Row<'a>, sets: &'a [Place]) -> Self {
+        let content = Content { digest: Digest::of(row, sets), sets, bytes: row.size() };
+        Self { tables: Tables::ALL, content: Some(content), ..Self::key_of(row) }
     }
 
     /// What the commit adds to a [`Piece`](super::keys::Piece).
     pub(crate) fn size(&self) -> (Key<'_>, usize) {
         (self.key, self.content.map_or(0, |content| content.bytes))
-    }
-}
-
-impl Content {
-    pub(crate) fn of(row: &Row<'_>, lists: Lists) -> Self {
-        Self { digest: Digest::of(row, lists), lists, bytes: row.size() }
     }
 }
 

@@ -2,9 +2,13 @@
 
 use tokio::sync::watch;
 
+use super::interruption::Interruption;
 use super::reader::{Batch, Batches};
+use super::recheck::board::State;
+use super::recheck::duty::Duty;
 use super::store::Storer;
-use super::tracker::{Interruption, Tracker};
+use super::tracker::Tracker;
+use super::wake_ups::WakeUps;
 use crate::error::Error;
 use crate::sink::checkpoint::row::{Phase, SYNC_INTERVAL};
 use crate::sink::write::delivery::Delivery;
@@ -14,6 +18,7 @@ pub(super) struct Copying<'a, 'b> {
     tracker: &'a mut Tracker<'b>,
     storer: &'a mut Storer,
     delivery: &'a Delivery,
+    wake_ups: &'a WakeUps,
     progress: Progress,
 }
 
@@ -22,7 +27,7 @@ pub(super) struct Copying<'a, 'b> {
 struct Progress {
     /// Whether the last batch reached the end of the source.
     is_at_end: bool,
-    /// The number of the last call of `caught_up` that came before a read which reached the end.
+    /// The number of the last wait that came before a read which reached the end.
     served_wait: u64,
 }
 
@@ -35,8 +40,13 @@ impl Progress {
 }
 
 impl<'a, 'b> Copying<'a, 'b> {
-    pub(super) fn new(tracker: &'a mut Tracker<'b>, storer: &'a mut Storer, delivery: &'a Delivery) -> Self {
-        Self { tracker, storer, delivery, progress: Progress::default() }
+    pub(super) fn new(
+        tracker: &'a mut Tracker<'b>,
+        storer: &'a mut Storer,
+        delivery: &'a Delivery,
+        wake_ups: &'a WakeUps,
+    ) -> Self {
+        Self { tracker, storer, delivery, wake_ups, progress: Progress::default() }
     }
 
     /// Copies until a shutdown or, in a rebuild, until the staging tables are up to date. `read_after` starts to read
@@ -54,7 +64,8 @@ impl<'a, 'b> Copying<'a, 'b> {
                 _ = stop.wait_for(|stop| *stop) => return Ok(()),
                 batch = batches.next(SYNC_INTERVAL) => batch?,
             };
-            let is_busy = batch.as_ref().is_some_and(|batch| batch.caught_up_with.is_none());
+            let has_readers = !self.storer.waiters.is_empty();
+            let is_busy = batch.as_ref().is_some_and(|batch| batch.caught_up_with.is_none() || has_readers);
             if let Some(batch) = batch {
                 self.take(batch, &batches).await?;
             }
@@ -65,6 +76,10 @@ impl<'a, 'b> Copying<'a, 'b> {
                 self.answer_waiters().await?;
             } else {
                 self.save_if_due(is_busy).await?;
+            }
+            self.tracker.board.read(State::refuse_too_many_parked)?;
+            if self.tracker.must_change_role() {
+                return Err(Interruption::RowChanged);
             }
         }
     }
@@ -80,6 +95,7 @@ impl<'a, 'b> Copying<'a, 'b> {
         if self.progress.is_at_end && self.tracker.checkpoint().phase != Phase::Rebuilding {
             batches.pool.free(usize::MAX);
             self.tracker.note_caught_up();
+            self.wake_ups.note_served(self.progress.served_wait);
         }
         Ok(())
     }
@@ -95,7 +111,7 @@ impl<'a, 'b> Copying<'a, 'b> {
 
     /// Whether a call of `caught_up` has all its commits stored, and waits only for an audit.
     fn is_awaited(&self) -> bool {
-        !self.tracker.reporter.has_released(self.progress.served_wait)
+        !self.tracker.reporter.has_released(self.progress.served_wait.min(self.wake_ups.last_audited_wait()))
     }
 
     /// Returns whether an audit has just shown that every running replica has the commits up to the position.
@@ -120,10 +136,10 @@ impl<'a, 'b> Copying<'a, 'b> {
         Ok(())
     }
 
-    /// While batches keep coming, a save waits until the row must be read anyway.
+    /// While batches or calls of `reached` keep coming, a save waits until the row must be read anyway.
     async fn save_if_due(&mut self, is_busy: bool) -> Result<(), Interruption> {
-        let pace = &self.tracker.pace;
-        if pace.is_save_due() && (!is_busy || pace.is_sync_due()) { self.tracker.sync().await } else { Ok(()) }
+        let is_due = self.tracker.is_save_due() || self.tracker.duty.as_ref().is_some_and(Duty::is_read_due);
+        if is_due && (!is_busy || self.tracker.pace.is_sync_due()) { self.tracker.sync().await } else { Ok(()) }
     }
 }
 

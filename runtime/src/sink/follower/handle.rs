@@ -1,23 +1,31 @@
 //! The follower's public handle.
 
+use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::sync::watch;
+use tokio::time::sleep;
 
 use super::options::FollowOptions;
 use super::source::Source;
 use super::status::{FollowerStatus, Progress};
-use super::task;
-use super::wake_ups::WakeUps;
+use super::task::{self, Shared};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sink::server::connection::Connection;
 use crate::sink::write::delivery::Delivery;
+
+/// How often `caught_up` asks again while it waits for another instance's recheck.
+const ASK_AGAIN: Duration = Duration::from_millis(250);
 
 /// A background task that copies a [`Source`] into the tables. Clones share it, and it shuts down when the
 /// last clone is dropped.
 ///
 /// It waits out an outage of the store or of ClickHouse, however long. Its position is saved in ClickHouse,
-/// and only once the commits before it are stored. If the tables lose commits, it reads the store again.
+/// and only once the commits before it are stored. If the tables lose commits, it reads the store again. The follower
+/// of a [`FoldSource`](crate::FoldSource) also rechecks the tables, and rewrites the commits that differ from its fold.
 ///
 /// ```no_run
 /// # use clickhouse_sink::{FollowOptions, Sink, Source};
@@ -31,7 +39,8 @@ use crate::sink::write::delivery::Delivery;
 #[derive(Clone)]
 #[must_use = "the follower shuts down when it is dropped"]
 pub struct Follower {
-    wake_ups: WakeUps,
+    connection: Arc<Connection>,
+    shared: Shared,
     stop: watch::Sender<bool>,
     progress: watch::Receiver<Progress>,
 }
@@ -45,44 +54,109 @@ impl Follower {
         if let Some(problem) = options.problem() {
             return Err(Error::new(ErrorKind::Options, problem));
         }
-        let (wake_ups, stop) = (WakeUps::default(), watch::Sender::new(false));
+        let (connection, shared, stop) =
+            (Arc::clone(&delivery.connection), Shared::default(), watch::Sender::new(false));
         let (reporter, progress) = watch::channel(Progress::default());
         #[cfg(feature = "metrics")]
-        super::meters::report(&delivery.connection.schema, &options.name, progress.clone());
+        super::meters::report(&delivery.connection.schema, &options.name, progress.clone(), shared.board.clone());
         let is_running = Arc::clone(&delivery.connection.followers);
-        let task = task::run(delivery, source, options, wake_ups.clone(), stop.subscribe(), reporter);
+        let task = match source.__folder() {
+            Some(folder) => {
+                connection.expect_fold();
+                let sources = (folder.fork(), Some((folder, type_name::<T>())));
+                task::run(delivery, sources, options, shared.clone(), stop.subscribe(), reporter).boxed()
+            }
+            None => task::run(delivery, (source, None), options, shared.clone(), stop.subscribe(), reporter).boxed(),
+        };
         tokio::spawn(async move {
             let _is_running = is_running;
             task.await;
         });
-        Ok(Self { wake_ups, stop, progress })
+        Ok(Self { connection, shared, stop, progress })
     }
 
     /// Makes the follower read before its next poll: now, or 600 ms after it last found commits. This does not wait,
     /// so every command can call it.
     pub fn wake(&self) {
-        self.wake_ups.wake();
+        self.shared.wake_ups.wake();
     }
 
     /// Waits until all that the source has at this call is stored on every running replica, and any rebuild is
     /// complete. During an outage, or while a replica lags, the call keeps waiting. So wrap it in a time-out if you
     /// need a limit.
     ///
+    /// For a fold, it also waits for the first second of the recheck after a start, and for the whole round if the
+    /// views have changed or the recheck has found a difference.
+    ///
     /// # Errors
     ///
-    /// The error that stopped the follower, or [`ErrorKind::Stopped`] if it was shut down.
+    /// The error that stopped the follower, or [`ErrorKind::Stopped`] if it was shut down. For a fold, also while a
+    /// stream is parked, the tables lack an aggregate, or the recheck cannot mend a commit. The follower then goes on.
     pub async fn caught_up(&self) -> Result<()> {
-        let wait = self.wake_ups.start_wait();
-        if self.progress.clone().wait_for(|progress| progress.caught_up_with >= wait).await.is_ok() {
-            return Ok(());
-        }
-        Err(self.status().last_error.unwrap_or_else(|| Error::new(ErrorKind::Stopped, "the follower has shut down")))
+        let (board, mut first_look) = (&self.shared.board, None);
+        let work = async {
+            loop {
+                self.all_stored().await;
+                if let Some(outcome) = board.outcome(&mut first_look).await {
+                    // The row must say the same.
+                    if board.read(|state| state.is_save_due) {
+                        self.all_stored().await;
+                    }
+                    return outcome;
+                }
+                sleep(ASK_AGAIN).await;
+            }
+        };
+        self.unless_ended(work).await
     }
 
-    /// The follower's position, freshness and last error.
+    /// Waits until this version of an aggregate is stored on every running replica, so that a query sees it. Pass `""`
+    /// for an aggregate without a tenant. It waits for nothing else, and so is the fast way to read your own write.
+    ///
+    /// It keeps waiting during an outage, and while the source does not have the version. So wrap it in a time-out if
+    /// you need a limit.
+    ///
+    /// ```no_run
+    /// # async fn run(follower: clickhouse_sink::Follower) -> clickhouse_sink::Result<()> {
+    /// follower.reached("acme", "order-1", 7).await?;
+    /// # Ok(()) }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// If the follower has ended, or the aggregate's stream is parked before that version.
+    pub async fn reached(&self, tenant_id: &str, aggregate_id: &str, version: u64) -> Result<()> {
+        let Shared { wake_ups, waiters, board } = &self.shared;
+        self.unless_ended(waiters.wait(&self.connection, wake_ups, board, (tenant_id, aggregate_id, version))).await
+    }
+
+    /// Returns once all that the source has now is stored, and an audit has shown that.
+    async fn all_stored(&self) {
+        let wait = self.shared.wake_ups.start_audited_wait();
+        if self.progress.clone().wait_for(|progress| progress.caught_up_with >= wait).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    async fn unless_ended(&self, work: impl Future<Output = Result<()>>) -> Result<()> {
+        let shut_down = || Error::new(ErrorKind::Stopped, "the follower has shut down");
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            () = self.ended() => Err(self.status().last_error.unwrap_or_else(shut_down)),
+        }
+    }
+
+    /// Returns when the task drops its end of the channel.
+    async fn ended(&self) {
+        let _ = self.progress.clone().wait_for(|_| false).await;
+    }
+
+    /// The follower's position, freshness and last error, and how far a fold's recheck has come.
     pub fn status(&self) -> FollowerStatus {
         let has_stopped = self.progress.has_changed().is_err();
-        FollowerStatus { has_stopped, ..self.progress.borrow().status.clone() }
+        let status = FollowerStatus { has_stopped, ..self.progress.borrow().status.clone() };
+        self.shared.board.read(|state| state.add_to(status))
     }
 
     /// Stops reading, stores the batch that is under way, saves the position, and waits until the task has ended. The
@@ -95,8 +169,7 @@ impl Follower {
     /// Also the error that had already stopped the follower, if any.
     pub async fn shutdown(&self) -> Result<()> {
         self.stop.send_replace(true);
-        // This returns when the task drops its end of the channel.
-        let _ = self.progress.clone().wait_for(|_| false).await;
+        self.ended().await;
         self.status().last_error.map_or(Ok(()), Err)
     }
 }

@@ -1,8 +1,9 @@
 //! Audits the tables, and mends a loss by reading the store again.
 
 use super::audits::replica_lags;
+use super::interruption::Interruption;
 use super::read::place;
-use super::tracker::{Interruption, Tracker};
+use super::tracker::Tracker;
 use crate::error::{Error, ErrorKind};
 use crate::sink::checkpoint::audit::{Audit, audit};
 use crate::sink::checkpoint::row::Phase;

@@ -3,16 +3,20 @@
 mod audits;
 mod copy;
 pub(crate) mod handle;
+mod interruption;
 mod losses;
 #[cfg(feature = "metrics")]
 mod meters;
 pub(crate) mod options;
 mod pace;
+mod reached;
 pub(crate) mod read;
 mod reader;
 mod rebuild;
+mod recheck;
 mod reporter;
 pub(crate) mod source;
+mod standby;
 pub(crate) mod status;
 mod store;
 mod swap;

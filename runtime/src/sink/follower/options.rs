@@ -10,6 +10,8 @@ pub struct FollowOptions {
     pub(super) generation: u32,
     pub(super) poll_interval: Duration,
     pub(super) heartbeat: Duration,
+    pub(super) recheck_interval: Duration,
+    pub(super) allow_removal: bool,
 }
 
 impl FollowOptions {
@@ -20,15 +22,33 @@ impl FollowOptions {
             generation: 0,
             poll_interval: Duration::from_secs(1),
             heartbeat: Duration::from_secs(45),
+            recheck_interval: Duration::from_secs(24 * 60 * 60),
+            allow_removal: false,
         }
     }
 
-    /// Raise this to rebuild the tables from the start of the store. A follower of a lower generation then
-    /// stops with an error. The default is 0.
+    /// Raise this to rebuild the tables from the start of the store. A follower of a lower generation stands by until
+    /// the rebuild's swap, and then stops with an error. The default is 0.
+    ///
+    /// A fold needs this only if its store has lost events, as its follower rechecks the tables by itself.
     ///
     /// A rebuild replaces every row of the aggregate's tables, also the rows that other code wrote.
     pub fn generation(mut self, generation: u32) -> Self {
         self.generation = generation;
+        self
+    }
+
+    /// Lets a rebuild remove most of the tables' aggregates. By default such a rebuild stops before its swap, as the
+    /// usual cause is a source that reads the wrong rows.
+    pub fn allow_removal(mut self, allow: bool) -> Self {
+        self.allow_removal = allow;
+        self
+    }
+
+    /// How long after one round the follower of a fold starts its next recheck of the whole store. The default is a
+    /// day.
+    pub fn recheck_interval(mut self, interval: Duration) -> Self {
+        self.recheck_interval = interval;
         self
     }
 
@@ -66,6 +86,16 @@ impl FollowOptions {
     /// The value of [`heartbeat`](Self::heartbeat).
     pub fn get_heartbeat(&self) -> Duration {
         self.heartbeat
+    }
+
+    /// The value of [`allow_removal`](Self::allow_removal).
+    pub fn get_allow_removal(&self) -> bool {
+        self.allow_removal
+    }
+
+    /// The value of [`recheck_interval`](Self::recheck_interval).
+    pub fn get_recheck_interval(&self) -> Duration {
+        self.recheck_interval
     }
 
     pub(super) fn problem(&self) -> Option<&'static str> {

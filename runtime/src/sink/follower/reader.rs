@@ -17,6 +17,7 @@ use crate::error::{Error, ErrorKind};
 use crate::sink::block::insert::{self, Insert};
 use crate::sink::block::native::Format;
 use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::fold::rules::Fault;
 use crate::sink::server::retry::Backoff;
 
 /// A batch takes no further page once it has this many commits.
@@ -33,6 +34,8 @@ const SLOW_READ: Duration = Duration::from_secs(10);
 pub(super) struct Batch {
     pub(super) rows: RowBuffer,
     pub(super) inserts: Vec<Insert>,
+    /// The streams that a fold could not finish.
+    pub(super) faults: Vec<Fault>,
     /// The position after the last page, if there is one.
     pub(super) position: Option<String>,
     /// The source had nothing more, in a read that began after the call of `caught_up` with this number.
@@ -111,11 +114,12 @@ impl<S> Pass<S> {
                 limit = limit.saturating_mul(2);
             }
             match page {
-                Ok(Page { commits, position, is_last, .. }) => {
+                Ok(Page { commits, faults, position, is_last, .. }) => {
                     let has_moved = position.is_some() && position != after;
                     if has_moved {
                         found_commits = true;
                         self.batch.due.get_or_insert_with(|| Instant::now() + LINGER);
+                        self.batch.faults.extend(faults);
                         for commit in commits {
                             self.batch.bytes += commit.row.as_row().size();
                             self.batch.rows.push(commit.row, &self.pool);
@@ -127,7 +131,11 @@ impl<S> Pass<S> {
                         (self.batch.caught_up_with, limit) = (Some(wait), self.reader.timeout);
                         self.send_batch().await?;
                         self.reader.wake_ups.next_read(wait, take(&mut found_commits), self.reader.poll_interval).await;
-                    } else if self.batch.rows.len() >= FULL_COMMITS || self.batch.bytes >= FULL_BYTES {
+                        // The callers who come while the last batch waits share the next one.
+                        self.batches.reserve().await.ok()?;
+                    } else if self.batch.rows.len() + self.batch.faults.len() >= FULL_COMMITS
+                        || self.batch.bytes >= FULL_BYTES
+                    {
                         self.send_batch().await?;
                         // Waits until that batch is taken, so that no more than two full batches are in memory.
                         self.batches.reserve().await.ok()?;

@@ -7,12 +7,14 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::audits::replica_lags;
+use super::interruption::Interruption;
 use super::options::FollowOptions;
 use super::swap;
-use super::tracker::{Interruption, Tracker};
+use super::tracker::Tracker;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::amend::staging;
-use crate::sink::checkpoint::row::{Contents, LAST_INSERT_SENT, Phase};
+use crate::sink::checkpoint::row::{Checkpoint, Contents, LAST_INSERT_SENT, Phase};
+use crate::sink::checkpoint::samples::Samples;
 use crate::sink::checkpoint::table::wait_for_replicas;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::server::connection::{Connection, Extent};
@@ -53,7 +55,12 @@ impl<'a> Rebuild<'a> {
     pub(super) async fn start(&mut self, tracker: &mut Tracker<'_>) -> Result<(), Interruption> {
         self.may_have_leftovers = true;
         let phase = if self.is_needed().await? { Phase::Rebuilding } else { Phase::Following };
-        let start = Contents::start(self.options.generation, phase);
+        let mut start = Contents::start(self.options.generation, phase);
+        start.before_rebuild = match tracker.checkpoint() {
+            _ if phase == Phase::Following => None,
+            Checkpoint { phase: Phase::Following, generation, position, .. } => Some((*generation, position.clone())),
+            _ => tracker.own.before_rebuild.clone(),
+        };
         let new_tables = self.tables_of(&start.checkpoint.run)?;
         // These are listed before the new run is saved, so that none of them can belong to a later rebuild.
         let mut abandoned = staging::existing(self.live, Some(&self.options.name)).await?;
@@ -89,8 +96,43 @@ impl<'a> Rebuild<'a> {
         Ok(false)
     }
 
+    /// Gives up a newer generation's rebuild, and goes on where the live tables are.
+    pub(super) async fn abandon(&mut self, tracker: &mut Tracker<'_>) -> Result<(), Interruption> {
+        tracing::warn!("no follower of the newer generation is running: giving up its rebuild");
+        let mut start = Contents::start(self.options.generation, Phase::Following);
+        start.checkpoint.position = tracker.own.before_rebuild.clone().and_then(|(_, position)| position);
+        if start.checkpoint.position.is_some() {
+            start.samples = Samples::unsampled();
+        }
+        self.may_have_leftovers = true;
+        // The rebuild's row does not say which streams are parked in the live tables.
+        tracker.duty.iter_mut().for_each(|duty| duty.needs_round = true);
+        tracker.start_over(start).await
+    }
+
+    /// Fails if the swap would remove most aggregates.
+    async fn refuse_removal(&self, staging: &Connection) -> Result<()> {
+        let [live, staged] = [self.live, staging].map(|tables| tables.schema.qualified(tables.schema.state_table()));
+        let sql = format!("SELECT (SELECT count() FROM {live} FINAL), (SELECT count() FROM {staged} FINAL)");
+        let counts = self.live.query_all::<[u64; 2]>(Extent::WholeTable, &sql).await?;
+        let [live, staged] = [0, 1].map(|table| counts.iter().map(|counts| counts[table]).max().unwrap_or(0));
+        if staged * 2 >= live {
+            return Ok(());
+        }
+        let message = format!(
+            "the rebuild would remove most aggregates: the tables have {live}, and the source gives {staged}. Check \
+             the source's table and filters. If the removal is meant, set `FollowOptions::allow_removal`"
+        );
+        Err(Error::new(ErrorKind::Options, message))
+    }
+
     pub(super) async fn finish_loading(&self, tracker: &mut Tracker<'_>) -> Result<(), Interruption> {
         tracker.sync().await?;
+        if !self.options.allow_removal {
+            let staging = self.tables_of(&tracker.checkpoint().run)?;
+            await_replicas(tracker, &staging).await?;
+            self.refuse_removal(&staging).await?;
+        }
         // After these waits, an instance of the old generation has seen the new generation and sent its last insert.
         wait_for_replicas(self.live).await?;
         sleep(LAST_INSERT_SENT).await;

@@ -40,6 +40,10 @@ impl Reporter {
         self.update(|status| status.rebuilt_commits += commits as u64);
     }
 
+    pub(super) fn set_standing_by(&self, is_standing_by: bool) {
+        self.update(|status| status.is_standing_by = is_standing_by);
+    }
+
     pub(super) fn count_failure(&self) {
         self.update(|status| status.failures += 1);
     }

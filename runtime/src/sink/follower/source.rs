@@ -3,6 +3,9 @@
 use std::fmt;
 
 use crate::commit::builder::Commit;
+use crate::error::Error;
+use crate::sink::fold::folder::{Folder, Read};
+use crate::sink::fold::rules::Fault;
 
 /// An event store, as a [`Follower`](crate::Follower) reads it.
 ///
@@ -48,12 +51,42 @@ pub trait Source<T>: Send + 'static {
     /// Drops whatever the source keeps from earlier reads, such as a cache of states. The follower calls this before it
     /// reads again from its saved position, as after an erasure.
     fn forget(&mut self) {}
+
+    /// For a fold, a reader that goes on past the streams that it cannot fold.
+    #[doc(hidden)]
+    fn __folder(&self) -> Option<Folder> {
+        None
+    }
+}
+
+impl Source<()> for Folder {
+    type Error = Error;
+
+    async fn read(&mut self, after: Option<&str>) -> Result<Page<()>, Error> {
+        Ok(match Self::read(self, after).await? {
+            Read::Page { content: (commits, faults), position, is_last } => {
+                Page { faults, is_last, ..Page::new(commits, position) }
+            }
+            Read::CaughtUp => Page::caught_up(),
+            Read::UnknownPosition => Page::unknown_position(),
+        })
+    }
+
+    fn is_permanent(&self, error: &Error) -> bool {
+        !error.is_transient()
+    }
+
+    fn forget(&mut self) {
+        Self::forget(self);
+    }
 }
 
 /// What one [`Source::read`] found.
 #[must_use]
 pub struct Page<T> {
     pub(crate) commits: Vec<Commit<T>>,
+    /// The streams that have events in this page, and no commits for them.
+    pub(crate) faults: Vec<Fault>,
     /// `None` if there was nothing to read.
     pub(super) position: Option<String>,
     pub(super) is_last: bool,
@@ -64,7 +97,7 @@ impl<T> Page<T> {
     /// These commits, and the position after them. There may be no commit, if the store had only other
     /// aggregates' events up to there.
     pub fn new(commits: Vec<Commit<T>>, position: impl Into<String>) -> Self {
-        Self { commits, position: Some(position.into()), is_last: false, knows_position: true }
+        Self { commits, position: Some(position.into()), is_last: false, ..Self::caught_up() }
     }
 
     /// Like [`new`](Self::new), for when the store had nothing after these commits. This saves a read, and lets
@@ -75,7 +108,7 @@ impl<T> Page<T> {
 
     /// The store has nothing after that position yet.
     pub fn caught_up() -> Self {
-        Self { commits: Vec::new(), position: None, is_last: true, knows_position: true }
+        Self { commits: Vec::new(), faults: Vec::new(), position: None, is_last: true, knows_position: true }
     }
 
     /// The store has not come as far as that position, as after a restore from a backup. The tables may then have
@@ -103,6 +136,11 @@ impl<T> Page<T> {
     /// Whether this page is [`unknown_position`](Self::unknown_position).
     pub fn is_unknown_position(&self) -> bool {
         !self.knows_position
+    }
+
+    pub(crate) fn cast<U>(self) -> Page<U> {
+        let Self { commits, faults, position, is_last, knows_position } = self;
+        Page { commits: commits.into_iter().map(Commit::cast).collect(), faults, position, is_last, knows_position }
     }
 }
 

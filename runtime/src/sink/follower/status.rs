@@ -28,6 +28,23 @@ pub struct FollowerStatus {
     /// How many commits the tables had when this instance joined the rebuild, which is about how many the rebuild will
     /// load. It is 0 outside a rebuild.
     pub commits_to_rebuild: u64,
+    /// Whether this instance writes nothing, because a newer release is running.
+    pub is_standing_by: bool,
+    /// Whether a round of a fold's recheck is under way.
+    pub is_rechecking: bool,
+    /// How many commits the current or the last round has compared with the tables.
+    pub rechecked_commits: u64,
+    /// How many commits were rewritten since that round began.
+    pub mended_commits: u64,
+    /// When the recheck last went round.
+    #[serde(serialize_with = "rfc_3339")]
+    pub rechecked_at: Option<SystemTime>,
+    /// How many streams are parked at their last good versions. `last_error` names the first few.
+    pub parked_streams: u64,
+    /// How many of the store's aggregates the tables lack. `last_error` names the first few.
+    pub missing_aggregates: u64,
+    /// How many aggregates the tables have, or have versions of, that the store lacks. The log names them.
+    pub extra_aggregates: u64,
     /// How many attempts of this instance have failed, whether it then tried again or stopped.
     pub failures: u64,
     /// Whether the follower has ended, by [`shutdown`](crate::Follower::shutdown) or because of `last_error`.

@@ -5,23 +5,24 @@ use std::collections::BTreeSet;
 use tokio::time::sleep;
 use tracing::Instrument;
 
+use super::interruption::Interruption;
+use super::reached::Waiters;
 use super::reader::{Batch, Reader};
 use super::source::Source;
-use super::tracker::{Interruption, Tracker};
+use super::tracker::Tracker;
 use crate::commit::row::borrowed_row::Row;
-use crate::error::Error;
 use crate::sink::amend::erase::erase_from_running_replicas;
-use crate::sink::block::insert::Insert;
-use crate::sink::checkpoint::row::{LAST_INSERT_SENT, SYNC_INTERVAL};
-use crate::sink::server::failure::{MISSING_OBJECT, has_code};
+use crate::sink::block::insert::{Insert, split};
+use crate::sink::checkpoint::row::{LAST_INSERT_SENT, Phase, SYNC_INTERVAL};
+use crate::sink::fold::rules::Fault;
 use crate::sink::server::retry::Backoff;
 use crate::sink::write::delivery::Delivery;
 use crate::sink::write::erasures::Selection;
-use crate::sink::write::refused::store_after_refusal;
+use crate::sink::write::refused::{may_be_one_commits_fault, store_after_refusal};
 
 /// What the last batch has left to do.
-#[derive(Default)]
 pub(super) struct Storer {
+    pub(super) waiters: Waiters,
     /// Whether a batch was taken from the source and is not stored.
     pub(super) has_unstored_batch: bool,
     late_batch: Option<LateBatch>,
@@ -37,18 +38,22 @@ struct LateBatch {
 
 /// The inserts of one batch, on their way.
 struct Sending<'a> {
-    delivery: Delivery,
+    delivery: &'a Delivery,
     rows: &'a [Row<'a>],
     /// Whether an attempt may have reached the server later than an erasure waits for.
     is_late: bool,
 }
 
 impl Storer {
+    pub(super) fn new(waiters: Waiters) -> Self {
+        Self { waiters, has_unstored_batch: false, late_batch: None }
+    }
+
     pub(super) fn has_late_batch(&self) -> bool {
         self.late_batch.is_some()
     }
 
-    /// Stores a batch, and then moves the position.
+    /// Stores a batch, and then moves the position. A fold's batch is stored without the commits of parked streams.
     pub(super) async fn store(
         &mut self,
         tracker: &mut Tracker<'_>,
@@ -56,21 +61,43 @@ impl Storer {
         batch: &Batch,
     ) -> Result<(), Interruption> {
         let Some(position) = &batch.position else { return Ok(()) };
-        let rows = batch.rows.rows();
-        let mut sending = Sending { delivery: delivery.for_new_commits(), rows: &rows, is_late: false };
+        let (delivery, mut rows) = (delivery.for_new_commits(), batch.rows.rows());
+        let (mut faults, mut own_inserts) = (batch.faults.clone(), None);
+        loop {
+            if tracker.board.park(faults, &mut rows)? {
+                own_inserts = Some(Vec::from_iter(split(&rows, delivery.connection.format())));
+            }
+            let inserts = own_inserts.as_ref().unwrap_or(&batch.inserts);
+            match self.send(tracker, Sending { delivery: &delivery, rows: &rows, is_late: false }, inserts).await? {
+                Some(refused) if tracker.duty.is_some() => faults = vec![refused],
+                Some(refused) => return Err(refused.error.into()),
+                None => break tracker.advance(position, &rows, inserts),
+            }
+        }
+        if tracker.checkpoint().phase == Phase::Following && !delivery.connection.is_replicated() {
+            self.waiters.note_stored(&rows);
+        }
+        Ok(())
+    }
+
+    /// Stores the inserts, up to any commit that the server refuses.
+    async fn send(
+        &mut self,
+        tracker: &mut Tracker<'_>,
+        mut sending: Sending<'_>,
+        inserts: &[Insert],
+    ) -> Result<Option<Fault>, Interruption> {
         sending.yield_to_erasure()?;
         self.has_unstored_batch = true;
-        let stored = sending.store_all(tracker, &batch.inserts).await;
+        let stored = sending.store_all(tracker, inserts).await;
         // After a change of the row, the batch is no longer this instance's to store.
         self.has_unstored_batch = matches!(stored, Err(Interruption::Failed(_)));
         if sending.is_late && matches!(stored, Err(Interruption::PossibleErasure)) {
             let after = tracker.checkpoint().position.clone();
-            self.late_batch = Some(LateBatch { after, aggregates: rows.iter().map(aggregate).collect() });
+            self.late_batch = Some(LateBatch { after, aggregates: sending.rows.iter().map(Row::aggregate).collect() });
         }
-        stored?;
-        sending.yield_to_erasure()?;
-        tracker.advance(position, &rows, &batch.inserts);
-        Ok(())
+        let refused = stored?;
+        sending.yield_to_erasure().map(|()| refused)
     }
 
     /// Reads a late batch from the source again, and erases the aggregates that the source no longer has.
@@ -84,7 +111,7 @@ impl Storer {
         let mut batches = reader.start(late.after.clone());
         while !late.aggregates.is_empty() {
             let Some(batch) = batches.next(SYNC_INTERVAL).await? else { continue };
-            batch.rows.rows().iter().for_each(|row| _ = late.aggregates.remove(&aggregate(row)));
+            batch.rows.rows().iter().for_each(|row| _ = late.aggregates.remove(&row.aggregate()));
             match batch.error {
                 Some(error) if error.is_transient() => tracker.note_retry(&error),
                 Some(error) => return Err(error.into()),
@@ -108,29 +135,39 @@ impl Sending<'_> {
 
     /// Retries each insert with its token for as long as it takes. After a late insert, the row must show at once
     /// whether an erasure has come in between.
-    async fn store_all(&mut self, tracker: &mut Tracker<'_>, inserts: &[Insert]) -> Result<(), Interruption> {
+    async fn store_all(
+        &mut self,
+        tracker: &mut Tracker<'_>,
+        inserts: &[Insert],
+    ) -> Result<Option<Fault>, Interruption> {
         for insert in inserts {
             let mut backoff = Backoff::new();
-            while let Err(interruption) = self.attempt(tracker, insert).await {
-                wait_out(interruption, tracker, &mut backoff).await?;
-            }
+            let refused = loop {
+                match self.attempt(tracker, insert).await {
+                    Ok(refused) => break refused,
+                    Err(interruption) => wait_out(interruption, tracker, &mut backoff).await?,
+                }
+            };
             while self.is_late
                 && let Err(interruption) = tracker.sync().await
             {
                 wait_out(interruption, tracker, &mut backoff).await?;
             }
+            if refused.is_some() {
+                return Ok(refused);
+            }
         }
-        Ok(())
+        Ok(None)
     }
 
-    async fn attempt(&mut self, tracker: &mut Tracker<'_>, insert: &Insert) -> Result<(), Interruption> {
+    async fn attempt(&mut self, tracker: &mut Tracker<'_>, insert: &Insert) -> Result<Option<Fault>, Interruption> {
         tracker.before_insert().await?;
         let span = self.delivery.span(insert.positions.len());
         let stored = match self.delivery.store(self.rows, insert).instrument(span).await {
             Err(error) if may_be_one_commits_fault(&error) => {
-                store_after_refusal(&self.delivery, &insert.rows(self.rows)).await
+                store_after_refusal(self.delivery, &insert.rows(self.rows)).await
             }
-            outcome => outcome,
+            outcome => outcome.map(|()| None),
         };
         self.is_late |= stored.is_err() || tracker.pace.since_sync() > LAST_INSERT_SENT;
         Ok(stored?)
@@ -149,12 +186,4 @@ async fn wait_out(
     }
     sleep(backoff.next_pause()).await;
     Ok(())
-}
-
-fn may_be_one_commits_fault(error: &Error) -> bool {
-    !error.is_transient() && error.code().is_some() && !has_code(error, MISSING_OBJECT)
-}
-
-fn aggregate(row: &Row<'_>) -> (String, String) {
-    (row.tenant_id.to_owned(), row.aggregate_id.to_owned())
 }

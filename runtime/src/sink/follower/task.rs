@@ -4,22 +4,33 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, watch};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
 use super::copy::Copying;
+use super::interruption::Interruption;
 use super::options::FollowOptions;
+use super::reached::Waiters;
 use super::reader::Reader;
 use super::rebuild::Rebuild;
+use super::recheck;
+use super::recheck::board::Board;
+use super::recheck::duty::{Duty, Role};
+use super::recheck::reconcile::Reconciler;
 use super::reporter::Reporter;
 use super::source::Source;
+use super::standby::{REBUILD_POLL, Standby, TICK, is_abandoned};
 use super::status::Progress;
 use super::store::Storer;
-use super::tracker::{Interruption, Tracker};
+use super::tracker::Tracker;
 use super::wake_ups::WakeUps;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::DdlMode;
-use crate::sink::checkpoint::row::Phase;
+use crate::sink::checkpoint::row::{Checkpoint, Phase};
+use crate::sink::checkpoint::version::Change;
+use crate::sink::fold::folder::Folder;
+use crate::sink::monitor::live_views::{LiveViews, restore_views};
 use crate::sink::server::failure::{MISSING_OBJECT, SCHEMA_NOT_THERE, has_code};
 use crate::sink::server::retry::Backoff;
 use crate::sink::write::delivery::Delivery;
@@ -30,28 +41,41 @@ const SHUTDOWN_LIMIT: Duration = Duration::from_secs(5);
 /// After a phase that has run for this long, the pauses start short again.
 const STEADY_RUN: Duration = Duration::from_secs(10);
 
+/// What the task shares with the follower's handle.
+#[derive(Clone, Default)]
+pub(super) struct Shared {
+    pub(super) wake_ups: WakeUps,
+    pub(super) waiters: Waiters,
+    pub(super) board: Board,
+}
+
+/// `fold` has a further reader of the source and the name of its state's type, if the source is a fold.
 pub(super) async fn run<T: 'static, S: Source<T>>(
     live: Arc<Delivery>,
-    source: S,
+    (source, fold): (S, Option<(Folder, &'static str)>),
     options: FollowOptions,
-    wake_ups: WakeUps,
+    Shared { wake_ups, waiters, board }: Shared,
     mut stop: watch::Receiver<bool>,
     progress: watch::Sender<Progress>,
 ) {
     let span = tracing::info_span!("clickhouse_sink.follow", name = options.name, generation = options.generation);
     let reader = Reader {
         source: Arc::new(Mutex::new(source)),
-        format: Arc::clone(&live.connection.format),
+        format: Arc::clone(live.connection.format()),
         poll_interval: options.poll_interval,
         timeout: live.connection.timeout(),
         wake_ups,
     };
+    let mut tracker = Tracker::new(&live.connection, &options, Reporter(progress), board.clone());
+    tracker.duty = fold.as_ref().map(|(_, state)| Duty::new(&live.connection.schema, state, options.heartbeat, board));
     let mut task = Task {
         live: &live,
-        generation: options.generation,
-        tracker: Tracker::new(&live.connection, &options, Reporter(progress)),
+        options: &options,
+        tracker,
         reader,
-        storer: Storer::default(),
+        folder: fold.map(|(folder, _)| folder),
+        recheck: JoinSet::new(),
+        storer: Storer::new(waiters),
         stop: stop.clone(),
         rebuild: Rebuild::new(&live.connection, &options),
         checks_schema: true,
@@ -74,10 +98,14 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
 }
 
 struct Task<'a, S> {
-    live: &'a Delivery,
-    generation: u32,
+    live: &'a Arc<Delivery>,
+    options: &'a FollowOptions,
     tracker: Tracker<'a>,
     reader: Reader<S>,
+    /// It is there if the source is a fold.
+    folder: Option<Folder>,
+    /// The recheck's task, while this instance has the lease.
+    recheck: JoinSet<()>,
     storer: Storer,
     stop: watch::Receiver<bool>,
     rebuild: Rebuild<'a>,
@@ -103,7 +131,7 @@ impl<S> Task<'_, S> {
                     self.tracker.audits.make_due();
                     self.tracker.note_retry(&error);
                     // The row may be within reach although the failed step's tables are not.
-                    if self.tracker.pace.is_save_due() {
+                    if self.tracker.is_save_due() {
                         let _ = self.tracker.sync().await;
                     }
                 }
@@ -150,12 +178,26 @@ impl<S> Task<'_, S> {
         if !tracker.load().await? {
             return Ok(tracker.checkpoints.create().await?);
         }
-        match tracker.checkpoint().phase {
-            _ if tracker.checkpoint().generation < self.generation => rebuild.start(tracker).await,
+        let Checkpoint { generation, phase, .. } = *tracker.checkpoint();
+        tracker.reporter.set_standing_by(tracker.is_standing_by());
+        if (generation, phase) != (self.options.generation, Phase::Following) {
+            self.recheck.shutdown().await;
+            tracker.duty.iter_mut().for_each(Duty::resign);
+        }
+        match phase {
+            _ if generation < self.options.generation => rebuild.start(tracker).await,
+            _ if generation > self.options.generation && is_abandoned(tracker, self.options.heartbeat) => {
+                rebuild.abandon(tracker).await
+            }
+            _ if generation > self.options.generation => {
+                self.pause(REBUILD_POLL).await;
+                Ok(())
+            }
             Phase::RebuildDue => rebuild.start(tracker).await,
             Phase::Following => {
                 rebuild.drop_leftovers(tracker).await;
-                self.copy_into(live).await
+                self.take_role().await?;
+                if self.tracker.is_standing_by() { self.stand_by().await } else { self.copy_into(live).await }
             }
             Phase::Rebuilding => {
                 let Some(staging) = rebuild.staging(tracker).await? else { return rebuild.start(tracker).await };
@@ -171,11 +213,61 @@ impl<S> Task<'_, S> {
         S: Source<T>,
     {
         let Self { tracker, storer, reader, stop, .. } = self;
-        Copying::new(tracker, storer, tables).run(|position| reader.start(position), stop).await
+        Copying::new(tracker, storer, tables, &reader.wake_ups).run(|position| reader.start(position), stop).await
+    }
+
+    /// For a fold, takes the lease and starts the recheck, or leaves both to another instance.
+    async fn take_role(&mut self) -> Result<(), Interruption> {
+        let (live, tracker) = (self.live, &mut self.tracker);
+        let (Some(duty), Some(folder)) = (&mut tracker.duty, &self.folder) else { return Ok(()) };
+        if duty.views.is_none() {
+            duty.views = Some(LiveViews::read(&live.connection).await?);
+        }
+        let role = duty.take_role();
+        tracker.reporter.set_standing_by(role == Role::Standby);
+        if role != Role::Holder {
+            self.recheck.shutdown().await;
+        }
+        if role == Role::Claimant {
+            tracker.audits.make_due();
+            tracker.save(tracker.own.clone(), Change::Claim).await?;
+        }
+        let (Some(duty), Some(row)) = (&mut tracker.duty, &tracker.saved) else { return Ok(()) };
+        if duty.take_role() == Role::Holder && self.recheck.is_empty() {
+            if live.connection.schema.options().ddl == DdlMode::Auto && restore_views(&live.connection).await? {
+                duty.hurry();
+            }
+            let (board, wake_ups) = (tracker.board.clone(), self.reader.wake_ups.clone());
+            let reconciler =
+                Reconciler::new(Arc::clone(live), folder.fork(), board, wake_ups, &self.options.name, row.version);
+            self.recheck
+                .spawn(recheck::task::run(reconciler, duty.start, self.options.recheck_interval).in_current_span());
+        }
+        Ok(())
+    }
+
+    /// Returns on shutdown, and once the newer release is gone.
+    async fn stand_by(&mut self) -> Result<(), Interruption> {
+        let (Some(mut log), mut standby) = (self.folder.as_ref().map(Folder::fork), Standby::default()) else {
+            return Ok(());
+        };
+        let checkpoint = self.tracker.checkpoint().clone();
+        while !self.is_stopping() && !self.tracker.must_change_role() && self.tracker.checkpoint().run == checkpoint.run
+        {
+            standby.look(&mut self.tracker, &mut log, &self.reader.wake_ups).await?;
+            self.tracker.clear_last_error();
+            self.pause(TICK).await;
+        }
+        Ok(())
+    }
+
+    async fn pause(&mut self, time: Duration) {
+        let _ = timeout(time, self.stop.wait_for(|stop| *stop)).await;
     }
 
     /// Saves the position and the stop. A shutdown that leaves a batch unstored or the position unsaved is an error.
     async fn end(&mut self, mut outcome: Result<()>) -> Result<()> {
+        self.recheck.shutdown().await;
         let unfinished = |what: &str, cause: Option<Error>| {
             let cause = cause.map_or_else(|| "ClickHouse did not answer".to_owned(), |cause| cause.to_string());
             let message =

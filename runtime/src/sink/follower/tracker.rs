@@ -5,14 +5,17 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::time::Instant;
 
 use super::audits::Audits;
+use super::interruption::Interruption;
 use super::options::FollowOptions;
 use super::pace::Pace;
+use super::recheck::board::{Board, State};
+use super::recheck::duty::Duty;
 use super::reporter::Reporter;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::block::insert::Insert;
 use crate::sink::checkpoint::load::Checkpoints;
-use crate::sink::checkpoint::row::{Checkpoint, Contents, Freshness, Phase, SavedRow};
+use crate::sink::checkpoint::row::{Checkpoint, Contents, FoldColumns, Freshness, Phase, SavedRow};
 use crate::sink::checkpoint::version::{Change, Since, Version};
 use crate::sink::compare::wanted::Tables;
 use crate::sink::server::connection::Connection;
@@ -22,31 +25,18 @@ const SAMPLED_COMMITS: usize = 2;
 /// On shards, an insert becomes a part on each shard, and any of those parts can be lost.
 const SAMPLED_COMMITS_ON_SHARDS: usize = 8;
 
-/// Why the follower's loop was interrupted. Unless it has failed, this instance then drops the commits that it has in
-/// hand, and loads the row again.
-pub(super) enum Interruption {
-    /// The row has changed in a way that may be an erasure's.
-    PossibleErasure,
-    /// The row has changed in another way, or is gone.
-    RowChanged,
-    Failed(Error),
-}
-
-impl From<Error> for Interruption {
-    fn from(error: Error) -> Self {
-        Self::Failed(error)
-    }
-}
-
 pub(super) struct Tracker<'a> {
     pub(super) checkpoints: Checkpoints<'a>,
     pub(super) reporter: Reporter,
     pub(super) pace: Pace,
     pub(super) audits: Audits,
+    pub(super) board: Board,
+    /// It is there if the source is a fold.
+    pub(super) duty: Option<Duty>,
     /// What this instance saves next. Its position is the one up to which this instance has stored commits.
     pub(super) own: Contents,
     /// The row as it was last seen.
-    saved: Option<SavedRow>,
+    pub(super) saved: Option<SavedRow>,
     generation: u32,
     /// Whether an insert was sent since the row was last read.
     has_inserted_since_read: bool,
@@ -54,12 +44,19 @@ pub(super) struct Tracker<'a> {
 
 /// Reading and saving the row.
 impl<'a> Tracker<'a> {
-    pub(super) fn new(connection: &'a Connection, options: &'a FollowOptions, reporter: Reporter) -> Self {
+    pub(super) fn new(
+        connection: &'a Connection,
+        options: &'a FollowOptions,
+        reporter: Reporter,
+        board: Board,
+    ) -> Self {
         Self {
             checkpoints: Checkpoints { connection, name: &options.name },
             reporter,
             pace: Pace::new(options.heartbeat),
             audits: Audits::default(),
+            board,
+            duty: None,
             own: Contents::start(0, Phase::Following),
             saved: None,
             generation: options.generation,
@@ -83,13 +80,32 @@ impl<'a> Tracker<'a> {
         let last_error = self.own.freshness.last_error.clone();
         self.own = row.contents.clone();
         self.own.freshness = Freshness { last_error, has_stopped: false, ..self.own.freshness };
+        self.own.fold = FoldColumns::default();
+        self.duty.iter_mut().for_each(|duty| duty.load(&row));
         self.adopt(row, asked_at);
         Ok(true)
     }
 
+    /// Whether this instance leaves the tables and the row to a newer release.
+    pub(super) fn is_standing_by(&self) -> bool {
+        self.checkpoint().generation > self.generation || self.duty.as_ref().is_some_and(Duty::is_standing_by)
+    }
+
+    /// Whether this instance has to take up or give up a fold's recheck.
+    pub(super) fn must_change_role(&self) -> bool {
+        self.checkpoint().phase == Phase::Following && self.duty.as_ref().is_some_and(Duty::must_change_role)
+    }
+
+    pub(super) fn is_save_due(&self) -> bool {
+        !self.is_standing_by() && (self.pace.is_save_due() || self.duty.as_ref().is_some_and(Duty::is_save_due))
+    }
+
     /// Saves the position if there is anything to save, and makes sure that nothing else has changed the row.
     pub(super) async fn sync(&mut self) -> Result<(), Interruption> {
-        if self.pace.is_save_due() {
+        if self.is_save_due() && self.duty.as_ref().is_some_and(Duty::must_interrupt) {
+            self.save(self.own.clone(), Change::Interruption).await?;
+            return Err(Interruption::RowChanged);
+        } else if self.is_save_due() {
             return self.save(self.own.clone(), Change::Position).await;
         }
         let (saved, asked_at) = (self.saved.as_ref().ok_or(Interruption::RowChanged)?, Instant::now());
@@ -104,8 +120,11 @@ impl<'a> Tracker<'a> {
     pub(super) async fn save(&mut self, contents: Contents, change: Change) -> Result<(), Interruption> {
         let (saved, asked_at) = (self.saved.as_ref().ok_or(Interruption::RowChanged)?, Instant::now());
         let version = saved.version.after(change, contents.checkpoint.generation);
-        let found = self.checkpoints.save(saved, &contents, change).await?;
+        let mut sent = contents.clone();
+        self.duty.iter_mut().for_each(|duty| duty.prepare(&mut sent, saved, change));
+        let found = self.checkpoints.save(saved, &sent, change).await?;
         let row = self.expect(found, &contents.checkpoint, version).await?;
+        self.duty.iter_mut().for_each(|duty| duty.note_save(row.contents.fold == sent.fold, change, version));
         self.own = contents;
         self.adopt(row, asked_at);
         self.pace.note_save();
@@ -120,14 +139,14 @@ impl<'a> Tracker<'a> {
 
     pub(super) async fn save_phase(&mut self, phase: Phase) -> Result<(), Interruption> {
         let mut contents = self.own.clone();
-        contents.checkpoint.phase = phase;
+        (contents.checkpoint.phase, contents.before_rebuild) = (phase, None);
         self.audits.make_due();
         self.save(contents, Change::Phase).await
     }
 
     /// Saves the position for the last time. If the row has changed meanwhile, it saves only the stop.
     pub(super) async fn save_stop(&mut self) -> Result<()> {
-        loop {
+        while !self.is_standing_by() {
             self.own.freshness.has_stopped = true;
             match self.save(self.own.clone(), Change::Position).await {
                 Ok(()) => return Ok(()),
@@ -136,6 +155,7 @@ impl<'a> Tracker<'a> {
                 Err(_) => return Ok(()),
             }
         }
+        Ok(())
     }
 
     /// Returns the row that was found, if it has this checkpoint and at most positions were saved since this version.
@@ -164,6 +184,7 @@ impl<'a> Tracker<'a> {
             // Another instance has stopped, and the row must say that this instance has not.
             self.pace.make_save_due();
         }
+        self.duty.iter_mut().for_each(|duty| duty.observe(&row));
         self.has_inserted_since_read = false;
         self.pace.note_sync(asked_at);
         self.audits.note_sizes(row.table_sizes);
@@ -172,11 +193,13 @@ impl<'a> Tracker<'a> {
         self.saved = Some(row);
     }
 
-    /// Fails if a newer generation has taken over. If this instance may have spoilt the rebuild, it makes another due.
+    /// Fails if a newer generation has taken the live tables over. If this instance may have spoilt the rebuild, it
+    /// makes another due.
     async fn refuse_newer_generation(&mut self, found: &SavedRow) -> Result<()> {
         let Checkpoint { generation: theirs, phase, .. } = found.contents.checkpoint;
         let ours = self.generation;
-        if theirs <= ours {
+        let has_our_tables = found.contents.before_rebuild.as_ref().is_some_and(|(live, _)| *live == ours);
+        if theirs <= ours || has_our_tables {
             return Ok(());
         }
         if self.has_inserted_since_read && matches!(phase, Phase::Swapping | Phase::Following) {
@@ -222,7 +245,7 @@ impl Tracker<'_> {
 
     /// Notes that all that the source has is stored.
     pub(super) fn note_caught_up(&mut self) {
-        if !self.audits.is_lagging() {
+        if !self.audits.is_lagging() && self.board.read(State::is_current) {
             self.own.freshness.caught_up_at = Some(SystemTime::now());
             self.reporter.set_caught_up_at(self.own.freshness.caught_up_at);
         }

@@ -1,6 +1,7 @@
 //! How a follower's handle asks for a read before the next poll.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
@@ -13,8 +14,12 @@ pub(super) const WAKE_GAP: Duration = Duration::from_millis(600);
 #[derive(Clone, Default)]
 pub(super) struct WakeUps {
     woken: Arc<Notify>,
-    /// Counts the calls of `caught_up`, which need a read at once.
+    /// Counts the waits, each of which needs a read at once.
     waits: watch::Sender<u64>,
+    /// The number of the last wait of a call of `caught_up`, which also needs an audit.
+    audited_wait: Arc<AtomicU64>,
+    /// The number of the last wait whose commits are stored.
+    served: watch::Sender<u64>,
 }
 
 impl WakeUps {
@@ -26,6 +31,30 @@ impl WakeUps {
     pub(super) fn start_wait(&self) -> u64 {
         self.waits.send_modify(|count| *count += 1);
         self.last_wait()
+    }
+
+    /// Like [`start_wait`](Self::start_wait), for a wait that an audit must follow.
+    pub(super) fn start_audited_wait(&self) -> u64 {
+        // The read must not be able to end before this is known.
+        self.waits.send_modify(|count| {
+            *count += 1;
+            self.audited_wait.store(*count, Ordering::Relaxed);
+        });
+        self.last_audited_wait()
+    }
+
+    pub(super) fn last_audited_wait(&self) -> u64 {
+        self.audited_wait.load(Ordering::Relaxed)
+    }
+
+    /// Returns once the follower has stored all that the source has now.
+    pub(super) async fn read_now(&self) {
+        let wait = self.start_wait();
+        let _ = self.served.subscribe().wait_for(|&served| served >= wait).await;
+    }
+
+    pub(super) fn note_served(&self, wait: u64) {
+        self.served.send_replace(wait);
     }
 
     pub(super) fn last_wait(&self) -> u64 {

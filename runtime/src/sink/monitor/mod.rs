@@ -3,5 +3,6 @@
 pub(crate) mod checks;
 mod fixing;
 mod gaps;
+pub(crate) mod live_views;
 mod refusals;
 mod signature;

@@ -53,15 +53,30 @@ pub(crate) struct Connection {
     pub(crate) load_balancer: LoadBalancer,
     /// Each running follower holds a clone.
     pub(crate) followers: Arc<()>,
-    /// The schema with the followers' table, once the sink has a follower.
-    followed: OnceLock<SinkSchema>,
-    pub(crate) format: Arc<Format>,
+    /// Whether the sink has had a follower, and so expects the followers' table.
+    expects_followers: AtomicBool,
+    given: Expected,
+    /// Takes the place of `given` once the sink has learnt that a fold fills the tables.
+    folded: OnceLock<Expected>,
     /// When an insert last asked for the target's columns, and their names.
     pub(super) stored_columns: Mutex<Option<(Instant, Arc<HashSet<String>>)>>,
     client: Client,
     server: Mutex<Option<Arc<ServerFacts>>>,
     /// Whether a query has reached all servers of the cluster that a `Replicated` database is.
     has_database_cluster: Arc<AtomicBool>,
+}
+
+/// What the sink expects of the tables.
+struct Expected {
+    /// Without and with the followers' table.
+    schemas: [SinkSchema; 2],
+    format: Arc<Format>,
+}
+
+impl Expected {
+    fn new(schema: &SinkSchema, format: Arc<Format>) -> Self {
+        Self { schemas: [schema.clone(), schema.followed()], format }
+    }
 }
 
 impl Connection {
@@ -81,13 +96,14 @@ impl Connection {
             client.set_setting(*name, *value);
         }
         Self {
-            format,
+            given: Expected::new(&schema, format),
+            folded: OnceLock::new(),
             stored_columns: Mutex::default(),
             schema,
             stats,
             load_balancer: LoadBalancer { has_replicas: is_replicated },
             followers: Arc::default(),
-            followed: OnceLock::new(),
+            expects_followers: AtomicBool::default(),
             client,
             server: Mutex::default(),
             has_database_cluster: Arc::default(),
@@ -96,13 +112,23 @@ impl Connection {
 
     /// A connection to tables that are copies of these tables, with the same client and counters.
     pub(crate) fn with_schema(&self, schema: SinkSchema) -> Self {
-        let copy = Self::with_parts(self.client.clone(), schema, Arc::clone(&self.stats), Arc::clone(&self.format));
+        let copy = Self::with_parts(self.client.clone(), schema, Arc::clone(&self.stats), Arc::clone(self.format()));
         Self { has_database_cluster: Arc::clone(&self.has_database_cluster), ..copy }
     }
 
     /// Makes later checks and plans include the followers' table.
     pub(crate) fn expect_followers(&self) {
-        self.followed.get_or_init(|| self.schema.followed());
+        self.expects_followers.store(true, Ordering::Relaxed);
+    }
+
+    /// Makes later checks, plans and inserts those for the tables of a fold.
+    pub(crate) fn expect_fold(&self) {
+        if !self.schema.is_folded() {
+            self.folded.get_or_init(|| {
+                let schema = self.schema.folded();
+                Expected::new(&schema, Arc::new(Format::of(&schema)))
+            });
+        }
     }
 
     /// Whether a follower of this sink is running.
@@ -112,7 +138,11 @@ impl Connection {
 
     /// The schema that checks and plans compare the server with.
     pub(crate) fn expected(&self) -> &SinkSchema {
-        self.followed.get().unwrap_or(&self.schema)
+        &self.folded.get().unwrap_or(&self.given).schemas[usize::from(self.expects_followers.load(Ordering::Relaxed))]
+    }
+
+    pub(crate) fn format(&self) -> &Arc<Format> {
+        &self.folded.get().unwrap_or(&self.given).format
     }
 
     /// Retries temporary faults for the options' `retry_for`.
@@ -157,7 +187,12 @@ impl Connection {
             servers.as_flattened().join("\n").parse().map_err(|_| not_clickhouse())
         };
         let target = self.schema.local_name(self.schema.table_kinds()[0]);
-        self.load_balancer.ask_until(read, |catalog: &Catalog| catalog.connected.objects.contains_key(&target)).await
+        let has_tables = |catalog: &Catalog| catalog.connected.objects.contains_key(&target);
+        let catalog = self.load_balancer.ask_until(read, has_tables).await?;
+        if catalog.shows_a_fold(&self.schema) {
+            self.expect_fold();
+        }
+        Ok(catalog)
     }
 
     /// Asks the server for its settings again, in case the server was upgraded.

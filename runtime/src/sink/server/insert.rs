@@ -38,7 +38,7 @@ impl Connection {
                 client.set_setting(name, value);
             }
         }
-        for (name, value) in if self.format.precomputed.has_columns() { settings::PRECOMPUTED } else { &[] } {
+        for (name, value) in if self.format().precomputed.has_columns() { settings::PRECOMPUTED } else { &[] } {
             client.set_setting(*name, *value);
         }
         if let [role] = &self.server_facts().await?.roles[..] {
@@ -73,7 +73,7 @@ impl Connection {
     /// newer writer has replaced the views.
     async fn stored_columns(&self) -> Result<Arc<HashSet<String>>> {
         match &*lock(&self.stored_columns) {
-            _ if !self.format.precomputed.has_columns() => return Ok(Arc::default()),
+            _ if !self.format().precomputed.has_columns() => return Ok(Arc::default()),
             Some((asked_at, names)) if asked_at.elapsed() < COLUMNS_KEPT => return Ok(Arc::clone(names)),
             _ => {}
         }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::record::Expected;
 use super::report::{Fault, Verification};
 use super::suspects::Suspect;
 use crate::error::Result;
@@ -50,7 +51,7 @@ impl Confirmation<'_> {
 
 /// A commit that the source lacks is looked up by its key alone.
 fn wanted(suspect: &Suspect) -> Wanted<'_> {
-    let content = suspect.expected.map(|commit| commit.content);
+    let content = suspect.expected.as_ref().map(Expected::content);
     Wanted { key: suspect.key.parts(), millis: content.map(|it| it.digest.millis), tables: suspect.tables, content }
 }
 

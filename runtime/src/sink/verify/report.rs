@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::error::Error;
+
 /// How many commits are named for each kind of fault.
 const EXAMPLES: u64 = 5;
 
@@ -30,11 +32,12 @@ pub struct Verification {
     missing: u64,
     extra: u64,
     different: u64,
+    parked: u64,
     examples: Vec<String>,
 }
 
 impl Verification {
-    /// Whether no commit is missing, extra or different.
+    /// Whether no commit is missing, extra or different, and no stream is parked.
     pub fn is_intact(&self) -> bool {
         self.examples.is_empty()
     }
@@ -60,6 +63,11 @@ impl Verification {
         self.different
     }
 
+    /// The streams that cannot be folded to their ends. Their commits before the fault are compared like any other.
+    pub fn parked(&self) -> u64 {
+        self.parked
+    }
+
     /// Commits that a running follower had yet to store, or that the source got during the call. They are not missing.
     pub fn pending(&self) -> u64 {
         self.pending
@@ -73,6 +81,11 @@ impl Verification {
     /// For the first few commits with each kind of fault, a line with the commit's id, its fault and the tables.
     pub fn examples(&self) -> &[String] {
         &self.examples
+    }
+
+    pub(super) fn add_parked(&mut self, cause: &Error) {
+        self.parked += 1;
+        self.examples.extend((self.parked <= EXAMPLES).then(|| cause.to_string()));
     }
 
     /// Counts a commit, given its fault in each table that has one.
@@ -99,13 +112,18 @@ impl Verification {
 
 impl fmt::Display for Verification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { commits, pending, expired, missing, extra, different, examples } = self;
+        let Self { commits, pending, expired, missing, extra, different, parked, examples } = self;
         write!(f, "{commits} commits: {missing} missing, {extra} extra, {different} different")?;
         write!(f, "; {pending} pending, {expired} expired")?;
+        if *parked > 0 {
+            write!(f, "; {parked} streams parked")?;
+        }
         examples.iter().try_for_each(|example| write!(f, "\n- {example}"))?;
-        if self.is_intact() {
+        if missing + extra + different == 0 {
             return Ok(());
         }
-        f.write_str("\nTo make the tables equal the source, raise `FollowOptions::generation`.")
+        f.write_str(
+            "\nTo make the tables equal the source, `refold` those aggregates, or raise `FollowOptions::generation`.",
+        )
     }
 }

@@ -1,6 +1,6 @@
 //! The steps of a verification.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::mem::take;
 use std::sync::{Arc, Mutex};
@@ -19,6 +19,7 @@ use crate::sink::checkpoint::load::{Checkpoints, followers};
 use crate::sink::checkpoint::row::Phase;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::fixed_times::has_fixed_times;
+use crate::sink::fold::log::StreamId;
 use crate::sink::follower::read::read_within;
 use crate::sink::follower::source::Source;
 use crate::sink::lock::lock;
@@ -34,7 +35,7 @@ pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Sou
     // The tables have every commit up to these positions before they are read.
     let positions = connection.with_retries(|| positions_of_followers(connection)).await?;
     let sorter = SharedSorter::default();
-    let mut drain = Drain { connection, source: source.into(), sorter: &sorter, commits: 0 };
+    let mut drain = Drain { connection, source: source.into(), sorter: &sorter, commits: 0, faults: BTreeMap::new() };
     let (end, replicas) =
         tokio::try_join!(drain.after(None, positions.contains(&None)), hash_tables(connection, &sorter))?;
     // Any row that was read is of a commit that the source has by now.
@@ -49,6 +50,7 @@ pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Sou
     if !has_read_rest {
         drain.after(end, true).await?;
     }
+    let faults = take(&mut drain.faults);
     drop(drain);
 
     let records = joined(spawn_blocking(move || take(&mut *lock(&sorter)).finish().map_err(file_failed))).await?;
@@ -56,6 +58,7 @@ pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Sou
     let confirmation = Confirmation { connection, comparison: Comparison::new(connection), has_fixed_times };
     let retentions = connection.with_retries(|| confirmation.comparison.retentions()).await?.clone();
     let mut search = Search::new(records, connection.schema.table_kinds(), replicas, retentions);
+    faults.into_values().for_each(|error| search.report.add_parked(&error));
     loop {
         let suspects;
         let next = move || Ok((search.next_suspects().map_err(file_failed)?, search));
@@ -114,6 +117,8 @@ struct Drain<'a, S> {
     sorter: &'a SharedSorter,
     /// How many commits were read.
     commits: u64,
+    /// The streams that a fold could not finish, and why.
+    faults: BTreeMap<StreamId, Error>,
 }
 
 impl<S> Drain<'_, S> {
@@ -130,7 +135,8 @@ impl<S> Drain<'_, S> {
             if let Some(earlier_page) = adding.take() {
                 joined(earlier_page).await?;
             }
-            let page = page?;
+            let mut page = page?;
+            self.faults.extend(page.faults.drain(..).map(|fault| (fault.stream, fault.error)));
             let is_last = page.is_last() || page.position() == after;
             position = page.position().map(str::to_owned).or(position);
             let numbers = self.commits..;

@@ -68,14 +68,15 @@ impl Search {
         while let Some(key) = self.records.peek().map(Key::of).filter(|_| !piece.is_overfull()) {
             let mut keep = |commit: Option<Suspect>| {
                 if let Some(suspect) = commit.filter(|commit| !commit.tables.is_empty()) {
-                    piece.add(suspect.key.parts(), suspect.expected.map_or(0, |commit| commit.content.bytes));
+                    piece.add(suspect.key.parts(), suspect.expected.as_ref().map_or(0, |commit| commit.bytes));
                     suspects.push(suspect);
                 }
             };
             let commit = self.read_commit(key)?;
             let ends_aggregate = !self.records.peek().is_some_and(|next| commit.key.has_aggregate_of(next));
             // Only the aggregate's end shows whether the state table needs this commit, so the commit is held back.
-            let may_be_latest = commit.expected.is_some_and(|commit| self.is_required(TableKind::State, &commit));
+            let may_be_latest =
+                commit.expected.as_ref().is_some_and(|commit| self.is_required(TableKind::State, commit));
             keep(if may_be_latest { self.aggregate.latest.replace(commit) } else { Some(commit) });
             if ends_aggregate {
                 keep(self.end_aggregate());
@@ -104,7 +105,9 @@ impl Search {
             let is_suspect = match hashes.compare(table, &self.replicas, expected.as_ref()) {
                 Rows::Equal => false,
                 Rows::Unequal => true,
-                Rows::Absent => table != TableKind::State && expected.is_some_and(|it| self.is_required(table, &it)),
+                Rows::Absent => {
+                    table != TableKind::State && expected.as_ref().is_some_and(|it| self.is_required(table, it))
+                }
             };
             tables = if is_suspect { tables.with(table) } else { tables };
         }
@@ -126,7 +129,7 @@ impl Search {
 
     /// Whether this table must have a row of the commit or, if it is the state table, of a later commit.
     fn is_required(&self, table: TableKind, commit: &Expected) -> bool {
-        let digest = &commit.content.digest;
+        let digest = &commit.digest;
         let has_rows = table != TableKind::Events || digest.events != 0;
         has_rows && !commit.is_recent && self.retentions.of(table).keeps(digest.millis)
     }
@@ -149,7 +152,7 @@ impl Hashes {
             let hashes = self.0.iter().filter(|row| (row.0, row.1) == (table, replica)).map(|row| row.2);
             match hashes.reduce(u64::wrapping_add) {
                 None => rows = Rows::Absent,
-                sum if sum == expected.map(|commit| commit.hash_in(table)) => {}
+                sum if sum == expected.map(|commit| commit.hashes.in_table(table)) => {}
                 Some(_) => return Rows::Unequal,
             }
         }

@@ -60,7 +60,7 @@ impl Delivery {
 
     pub(crate) async fn write(&self, rows: &[Row<'_>]) -> Result<()> {
         self.check_sizes(rows)?;
-        self.write_inserts(rows, insert::split(rows, &self.connection.format)).await
+        self.write_inserts(rows, insert::split(rows, self.connection.format())).await
     }
 
     /// Stores the inserts that `rows` were split into. The caller has checked the rows' sizes.
@@ -118,7 +118,7 @@ impl Delivery {
 
     /// Sends an insert without rows, which shows whether the server refuses all inserts alike.
     pub(super) async fn send_empty_insert(&self) -> Result<()> {
-        let insert = Insert::empty(&self.connection.format);
+        let insert = Insert::empty(self.connection.format());
         self.send(&[], &insert).await
     }
 
@@ -150,7 +150,7 @@ impl Delivery {
     /// A server that has just restarted accepts inserts before it has loaded the materialized views, which then miss
     /// the rows. A query of their columns waits until they are loaded.
     async fn wait_for_materialized_views(&self) -> Result<()> {
-        if self.connection.format.has_history && !self.views_loaded.is_valid() {
+        if self.connection.format().has_history && !self.views_loaded.is_valid() {
             let (schema, asked_at) = (&self.connection.schema, Instant::now());
             let views = list(schema.materialized_views().iter().map(|view| literal(&view.name)));
             let database = literal(schema.database());

@@ -59,7 +59,7 @@ impl Delivery {
     /// Sends the rows as new inserts, until the tables show them.
     async fn replay(&self, mut rows: Vec<Row<'_>>) -> Result<()> {
         for _ in 0..REPLAYS {
-            for insert in split(&rows, &self.connection.format) {
+            for insert in split(&rows, self.connection.format()) {
                 self.connection.with_retries(|| self.send(&rows, &insert)).await?;
                 self.count_insert(&insert);
             }

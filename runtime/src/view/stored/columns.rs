@@ -38,7 +38,7 @@ pub(crate) enum StoredLevel {
 
 impl StoredView {
     pub(crate) fn of(view: &View) -> Self {
-        let (mut place, mut levels, mut label) = (Place::state(), Vec::new(), String::new());
+        let (mut place, mut levels, mut label) = (Place::state(view.source.missing_keys), Vec::new(), String::new());
         let stored = |place: &Place, name: &str, ty: &str, value: &str| {
             let (ty, value) = place.each(ty, value);
             stored_column(LIST, name, ty, &value)

@@ -1,6 +1,6 @@
 //! The SQL that computes a value for each event or element of a commit. Stored columns' names hash this SQL.
 
-use crate::column::check::checked::{Checked, StoredRow};
+use crate::column::check::checked::{Checked, MissingKeys, StoredRow};
 use crate::column::check::floats::MarkedCopy;
 use crate::column::check::known_keys::has_only_known_keys;
 use crate::column::check::payload::Payload;
@@ -23,15 +23,16 @@ pub(super) struct Place {
     has_known_keys: String,
     /// Set if the item is an event.
     payload: Option<(&'static Event, String)>,
+    missing_keys: MissingKeys,
 }
 
 /// A payload that lacks its variant's name is given that name, and a space at its end.
 const IS_BARE: &str = "endsWith(p, ' ')";
 
 impl Place {
-    pub(super) fn state() -> Self {
+    pub(super) fn state(missing_keys: MissingKeys) -> Self {
         let (json, marked) = ("state".to_owned(), MarkedCopy::of("state"));
-        Self { lists: Vec::new(), json, marked, has_known_keys: FALSE.to_owned(), payload: None }
+        Self { lists: Vec::new(), json, marked, has_known_keys: FALSE.to_owned(), payload: None, missing_keys }
     }
 
     /// Each event of one name. A path leads to the event's own JSON, which takes far less SQL than to extract it.
@@ -50,6 +51,7 @@ impl Place {
             payload: Some((event, only_if(may_lack_content, format!("NOT JSONHas({json}) AND isValidJSON(p)")))),
             json,
             marked,
+            missing_keys: source.missing_keys,
         }
     }
 
@@ -64,7 +66,7 @@ impl Place {
         ]);
         let is_in_event = matches!(source.origin, Origin::Event(_));
         let has_known_keys = only_if(is_in_event, has_only_known_keys(source.nodes, source.scope, &json));
-        Self { lists: self.lists, json, marked: MarkedCopy::in_column(&marked), has_known_keys, payload: None }
+        Self { json, marked: MarkedCopy::in_column(&marked), has_known_keys, payload: None, ..self }
     }
 
     pub(super) fn row(&self) -> StoredRow<'_> {
@@ -77,7 +79,7 @@ impl Place {
             is_bare: if matches!(tagging, Tagging::Internal(_) | Tagging::Untagged) { TRUE } else { IS_BARE },
             has_known_keys,
         });
-        StoredRow { json, marked, has_known_keys, payload }
+        StoredRow { json, marked, has_known_keys, payload, missing_keys: self.missing_keys }
     }
 
     /// The type and the SQL of the arrays that have this value for each item.

@@ -2,16 +2,19 @@
 
 use std::error::Error;
 
-use clickhouse_sink::{ClickHouseSink, Commit, Result, SinkEvent};
 use serde::de::DeserializeOwned;
 
 use super::log::RecordedEvent;
+use crate::commit::builder::Commit;
+use crate::error::Result;
+use crate::view::event::SinkEvent;
+use crate::view::state::{ClickHouseSink, FoldProbe};
 
 /// A state that is made by applying events, starting from its `Default`.
 ///
 /// Each recorded event gives one commit: the state after the event, and the event itself. The methods must give the
-/// same result for the same events every time. After you change a result, raise the follower's
-/// [`generation`](clickhouse_sink::FollowOptions::generation).
+/// same result for the same events every time. If a release changes a result, its follower finds that out, and
+/// rewrites the commits that differ.
 ///
 /// ```
 /// use clickhouse_sink::{ClickHouseSink, Fold, SinkEvent};
@@ -53,14 +56,19 @@ pub trait Fold: ClickHouseSink + Default + Send + 'static {
     ///
     /// # Errors
     ///
-    /// Any error stops the follower, whose own error names the stream and the version.
+    /// After any error, the follower parks the stream at its last good version, and names the stream and the version.
     fn decode(recorded: &RecordedEvent) -> Result<Vec<Self::Event>, Box<dyn Error + Send + Sync>> {
         Ok(vec![serde_json::from_str(&recorded.payload)?])
     }
 }
 
+impl<T: Fold> FoldProbe<T> {
+    /// True.
+    pub const IS_FOLD: bool = true;
+}
+
 /// Decodes a recorded event, and applies what it gives.
-pub(super) fn apply<T: Fold>(state: &mut T, recorded: &RecordedEvent) -> Result<Vec<T::Event>> {
+pub(crate) fn apply<T: Fold>(state: &mut T, recorded: &RecordedEvent) -> Result<Vec<T::Event>> {
     let events = T::decode(recorded).map_err(|cause| {
         let advice = "upcast it in `Fold::decode`, or leave other kinds of aggregate out of the source";
         recorded.refuse(format_args!("does not decode ({cause}): {advice}")).with_source(cause)
@@ -69,7 +77,7 @@ pub(super) fn apply<T: Fold>(state: &mut T, recorded: &RecordedEvent) -> Result<
     Ok(events)
 }
 
-pub(super) fn commit<T: Fold>(state: &T, recorded: &RecordedEvent, events: Vec<T::Event>) -> Result<Commit<T>> {
+pub(crate) fn commit<T: Fold>(state: &T, recorded: &RecordedEvent, events: Vec<T::Event>) -> Result<Commit<T>> {
     let commit = Commit::new(&recorded.aggregate_id, recorded.version, recorded.time, state)?;
     events.iter().try_fold(commit.deleted(state.is_deleted()), Commit::typed_event)
 }

@@ -3,29 +3,27 @@
 use hashlink::LinkedHashMap;
 
 use super::folded::Folded;
-
-/// A stream's tenant and its aggregate's id.
-pub(super) type StreamId = (String, String);
+use super::log::StreamId;
 
 /// When the states take more bytes than the capacity, the oldest go.
-pub(super) struct Cache<S> {
-    states: LinkedHashMap<StreamId, (Folded<S>, usize)>,
+pub(super) struct Cache {
+    states: LinkedHashMap<StreamId, (Folded, usize)>,
     weight: usize,
-    capacity: usize,
+    pub(super) capacity: usize,
 }
 
-impl<S> Cache<S> {
+impl Cache {
     pub(super) fn new(capacity: usize) -> Self {
         Self { states: LinkedHashMap::new(), weight: 0, capacity }
     }
 
-    pub(super) fn take(&mut self, stream: &StreamId) -> Option<Folded<S>> {
+    pub(super) fn take(&mut self, stream: &StreamId) -> Option<Folded> {
         let (folded, weight) = self.states.remove(stream)?;
         self.weight -= weight;
         Some(folded)
     }
 
-    pub(super) fn put(&mut self, stream: StreamId, folded: Folded<S>, weight: usize) {
+    pub(super) fn put(&mut self, stream: StreamId, folded: Folded, weight: usize) {
         self.weight += weight;
         self.weight -= self.states.insert(stream, (folded, weight)).map_or(0, |(_, weight)| weight);
         while self.weight > self.capacity {

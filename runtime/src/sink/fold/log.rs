@@ -5,18 +5,21 @@ use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
-use clickhouse_sink::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
-/// A store that has events and no states. A [`FoldSource`](clickhouse_sink::FoldSource) makes it a
-/// [`Source`](clickhouse_sink::Source).
+/// A stream's tenant and its aggregate's id.
+pub(crate) type StreamId = (String, String);
+
+/// A store that has events and no states. A [`FoldSource`](crate::FoldSource) makes it a
+/// [`Source`](crate::Source).
 ///
-/// A *stream* is the events of one aggregate. Its versions count up without a gap, from 0 or from 1. An event never
-/// changes once it is stored.
+/// A *stream* is the events of one aggregate. Its versions count up without a gap, from 0 or from 1. After you
+/// change a stored event, call [`Sink::refold`](crate::Sink::refold).
 ///
 /// Make errors with [`Error::new`]. A follower retries one of the kind [`ErrorKind::Unavailable`], and stops at any
 /// other. For tests, a `Vec<RecordedEvent>` is an `EventLog`.
 pub trait EventLog: Send + 'static {
-    /// At most `limit` events after a position. The rules of [`Source::read`](clickhouse_sink::Source::read) apply. The
+    /// At most `limit` events after a position. The rules of [`Source::read`](crate::Source::read) apply. The
     /// order must be the same in each read, but a stream's versions need not be in order.
     ///
     /// # Errors
@@ -36,6 +39,22 @@ pub trait EventLog: Send + 'static {
         each: impl FnMut(RecordedEvent) + Send,
     ) -> impl Future<Output = Result<()>> + Send;
 
+    /// Like [`read`](Self::read), but it may leave out the events above this version. Its positions are passed only to
+    /// this method. A follower finds the store's streams with it, once in each recheck. The default leaves nothing out.
+    ///
+    /// # Errors
+    ///
+    /// If the store fails.
+    fn read_up_to_version(
+        &mut self,
+        version: u64,
+        after: Option<&str>,
+        limit: usize,
+    ) -> impl Future<Output = Result<EventPage>> + Send {
+        let _ = version;
+        self.read(after, limit)
+    }
+
     /// Waits until the writes that are under way have ended. The fold calls this before it takes a version for missing.
     /// The default suits a store in which no version can appear before the version below it.
     ///
@@ -47,7 +66,7 @@ pub trait EventLog: Send + 'static {
     }
 }
 
-/// What one [`EventLog::read`] found. Each variant has the meaning of a constructor of [`Page`](clickhouse_sink::Page).
+/// What one [`EventLog::read`] found. Each variant has the meaning of a constructor of [`Page`](crate::Page).
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum EventPage {
@@ -117,6 +136,10 @@ impl RecordedEvent {
 
     pub(super) fn stream(&self) -> (&str, &str) {
         (&self.tenant_id, &self.aggregate_id)
+    }
+
+    pub(super) fn stream_id(&self) -> StreamId {
+        (self.tenant_id.clone(), self.aggregate_id.clone())
     }
 
     /// The error that says why this event gives no state.

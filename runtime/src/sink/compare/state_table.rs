@@ -1,0 +1,50 @@
+//! Which aggregates the tables have, and at which versions.
+
+use std::collections::HashMap;
+
+use super::keys::{in_pieces, is_aggregate_among};
+use crate::error::Result;
+use crate::sink::block::insert::compare_aggregates;
+use crate::sink::server::connection::{Connection, Extent};
+use crate::sql::writer::literal;
+
+/// A tenant and an id.
+type Aggregate = (String, String);
+
+/// The version of each of these aggregates that any running replica has.
+pub(crate) async fn versions_of(connection: &Connection, aggregates: &[Aggregate]) -> Result<HashMap<Aggregate, u64>> {
+    let look_up = |piece: &[Aggregate]| {
+        let keys = Vec::from_iter(piece.iter().map(|(tenant, id)| (&**tenant, &**id, 0)));
+        let sql = select(connection, &is_aggregate_among(&keys));
+        async move { connection.query_all(Extent::SomeRows, &sql).await }
+    };
+    Ok(highest(in_pieces(aggregates, |(tenant, id)| ((tenant, id, 0), 0), look_up).await?).collect())
+}
+
+/// At most this many aggregates after a key, in order, with their versions.
+pub(crate) async fn versions_after(
+    connection: &Connection,
+    after: Option<&Aggregate>,
+    limit: usize,
+) -> Result<Vec<(Aggregate, u64)>> {
+    let condition = after.map_or_else(
+        || "1".to_owned(),
+        |(tenant, id)| {
+            format!("tenant_id > {0} OR tenant_id = {0} AND aggregate_id > {1}", literal(tenant), literal(id))
+        },
+    );
+    let sql = format!("{} ORDER BY tenant_id, aggregate_id LIMIT {limit}", select(connection, &condition));
+    Ok(highest(connection.query(Extent::SomeRows, &sql).await?).collect())
+}
+
+fn select(connection: &Connection, condition: &str) -> String {
+    let table = connection.schema.qualified(connection.schema.state_table());
+    format!("SELECT tenant_id, aggregate_id, version FROM {table} WHERE {condition}")
+}
+
+/// Until a merge, the table has several versions of an aggregate.
+fn highest(mut rows: Vec<(String, String, u64)>) -> impl Iterator<Item = (Aggregate, u64)> {
+    rows.sort_by(|a, b| compare_aggregates((&a.0, &a.1), (&b.0, &b.1)).then(b.2.cmp(&a.2)));
+    rows.dedup_by(|a, b| compare_aggregates((&a.0, &a.1), (&b.0, &b.1)).is_eq());
+    rows.into_iter().map(|(tenant, id, version)| ((tenant, id), version))
+}

@@ -1,0 +1,57 @@
+//! A state that takes each version of its stream once, in order.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::log::RecordedEvent;
+use super::rules::{Fault, Rules, State};
+use crate::commit::builder::Commit;
+
+/// A stream's state, and the version that must come next.
+pub(super) struct Folded {
+    /// It is never locked. The mutex lets a reader be shared although a state need not be `Sync`.
+    state: Mutex<State>,
+    next: u64,
+    /// Whether the stream is still empty, and may start at 1 as well as at 0.
+    may_start_at_one: bool,
+    /// Whether the stream was taken to have no version 0.
+    pub(super) has_skipped_zero: bool,
+}
+
+impl Folded {
+    /// The state before the first event.
+    pub(super) fn new(rules: &Rules) -> Self {
+        let (next, may_start_at_one) = (rules.first_version.unwrap_or(0), rules.first_version.is_none());
+        Self { state: (rules.new_state)().into(), next, may_start_at_one, has_skipped_zero: false }
+    }
+
+    /// The lowest version that the state can take.
+    pub(super) fn next_version(&self) -> u64 {
+        self.next
+    }
+
+    /// Applies the event, and makes its commit if `commits` is set. A state that took any other version than the next
+    /// would be wrong and look right. After a fault, the state is of no use.
+    pub(super) fn apply(&mut self, event: &RecordedEvent, commits: bool) -> Result<Option<Commit<()>>, Fault> {
+        let expected = if self.may_start_at_one { event.version.min(1) } else { self.next };
+        if event.version != expected {
+            return Err(out_of_order(event, expected));
+        }
+        self.has_skipped_zero |= event.version > self.next;
+        (self.next, self.may_start_at_one) = (event.version.saturating_add(1), false);
+        let step = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
+        step(event, commits).map_err(|error| Fault::new(event.stream_id(), event.version, error))
+    }
+}
+
+fn out_of_order(event: &RecordedEvent, expected: u64) -> Fault {
+    let error = match event.version > expected {
+        true => event.refuse(format_args!(
+            "gives no state, as its stream lacks version {expected}: restore that event, or delete the whole stream"
+        )),
+        false => event.refuse(
+            "is there twice, or is below the first version: if the store has several tenants or kinds of aggregate, \
+             make the source tell them apart",
+        ),
+    };
+    Fault { is_gap: true, ..Fault::new(event.stream_id(), expected.min(event.version), error) }
+}

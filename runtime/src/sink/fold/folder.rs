@@ -1,0 +1,172 @@
+//! Folds a log page by page.
+
+use std::collections::HashSet;
+
+use super::cache::Cache;
+use super::log::{EventLog, EventPage, RecordedEvent, StreamId};
+use super::page::{Outcome, PageFold, Stop};
+use super::rules::{Fault, Rules};
+use super::shared_log::SharedLog;
+use super::streams::Streams;
+use crate::commit::builder::Commit;
+use crate::error::Result;
+
+const CACHE_BYTES: usize = 80 << 20;
+
+/// How many events the first page has, and the largest page.
+const PAGE_EVENTS: [usize; 2] = [64, 2048];
+/// Pages grow while their commits stay under this size. A page of four times the size is read again in smaller pages.
+const PAGE_BYTES: usize = 4 << 20;
+
+/// One reader of a log. It is public only because a hidden method of `Source` returns it.
+pub struct Folder {
+    log: SharedLog,
+    pub(crate) rules: Rules,
+    cache: Cache,
+    /// The position up to which the cache has seen every event.
+    position: Option<String>,
+    page_events: usize,
+    /// The streams and versions at which a gap was found. A gap counts only if a second read finds the same gap.
+    gaps: HashSet<(StreamId, u64)>,
+}
+
+/// What one read gives, where `C` stands for the events.
+pub(crate) enum Read<C> {
+    Page { content: C, position: String, is_last: bool },
+    CaughtUp,
+    UnknownPosition,
+}
+
+impl Folder {
+    pub(crate) fn new(log: impl EventLog, rules: Rules) -> Self {
+        Self::with_parts(SharedLog::new(log), rules, CACHE_BYTES)
+    }
+
+    fn with_parts(log: SharedLog, rules: Rules, cache_bytes: usize) -> Self {
+        let (cache, page_events) = (Cache::new(cache_bytes), PAGE_EVENTS[0]);
+        Self { log, rules, cache, position: None, page_events, gaps: HashSet::new() }
+    }
+
+    /// Another reader of the same log, with a cache of its own.
+    pub(crate) fn fork(&self) -> Self {
+        Self::with_parts(self.log.share(), self.rules.clone(), self.cache.capacity)
+    }
+
+    pub(crate) fn set_cache_bytes(&mut self, bytes: usize) {
+        self.cache = Cache::new(bytes);
+    }
+
+    pub(crate) fn forget(&mut self) {
+        self.cache.clear();
+        self.gaps.clear();
+        self.log.cancel();
+    }
+
+    /// Folds whole streams. Each comes with the version that it is known to have reached, or 0.
+    pub(crate) fn streams(&self, streams: impl IntoIterator<Item = (StreamId, u64)>) -> Streams {
+        Streams::new(self.log.share(), self.rules.clone(), streams)
+    }
+
+    /// The events after a position, unfolded.
+    pub(crate) async fn read_events(&mut self, after: Option<&str>) -> Result<Read<Vec<RecordedEvent>>> {
+        let (page, _) = self.log.read(after, self.page_events).await?;
+        Ok(self.unfolded(page))
+    }
+
+    /// The same, with at least the events up to this version.
+    pub(crate) async fn read_starts(&mut self, after: Option<&str>, version: u64) -> Result<Read<Vec<RecordedEvent>>> {
+        let page = self.log.read_up_to(version, after, self.page_events).await?;
+        Ok(self.unfolded(page))
+    }
+
+    fn unfolded(&mut self, page: EventPage) -> Read<Vec<RecordedEvent>> {
+        let read = Read::of(page);
+        if let Read::Page { content, .. } = &read {
+            self.adapt_pages(content.len(), content.iter().map(|event| event.payload.len()).sum());
+        }
+        read
+    }
+
+    /// The commits after a position, and the faults of the streams that have no further commits.
+    pub(crate) async fn read(&mut self, after: Option<&str>) -> Result<Read<(Vec<Commit<()>>, Vec<Fault>)>> {
+        if self.position.as_deref() != after {
+            // Among the events that this reader has not seen, a stream may have been erased and begun again.
+            self.forget();
+            self.position = after.map(str::to_owned);
+        }
+        let mut is_confirming = false;
+        loop {
+            let (page, limit) = self.log.read(after, self.page_events).await?;
+            let (events, position, is_last) = match Read::of(page) {
+                Read::Page { content, position, is_last } => (content, position, is_last),
+                Read::CaughtUp => return Ok(Read::CaughtUp),
+                Read::UnknownPosition => return Ok(Read::UnknownPosition),
+            };
+            let next = (!is_last).then_some(&*position);
+            match self.fold(&events, limit, next, !is_last && !is_confirming).await {
+                Ok(outcome) if self.note_new_gaps(&outcome.faults) => {
+                    self.log.wait_for_writers().await?;
+                    is_confirming = true;
+                }
+                Ok(Outcome { commits, faults, .. }) => {
+                    self.position = Some(position.clone());
+                    return Ok(Read::Page { content: (commits, faults), position, is_last });
+                }
+                Err(Stop::TooLarge) => self.page_events = events.len().div_ceil(4),
+                Err(Stop::Failed(error)) => return Err(error),
+            }
+        }
+    }
+
+    /// Returns whether any of these faults is a gap that no earlier read has found.
+    fn note_new_gaps(&mut self, faults: &[Fault]) -> bool {
+        let known = self.gaps.len();
+        self.gaps.extend(faults.iter().filter(|fault| fault.is_gap).map(|gap| (gap.stream.clone(), gap.version)));
+        self.gaps.len() > known
+    }
+
+    /// Folds a page that was read with this limit. `next` is the position after the page, unless the page is the last.
+    async fn fold(
+        &mut self,
+        events: &[RecordedEvent],
+        limit: usize,
+        next: Option<&str>,
+        trusts_starts: bool,
+    ) -> Result<Outcome, Stop> {
+        if events.is_empty() {
+            return Ok(Outcome::default());
+        }
+        let can_shrink = (2..=limit).contains(&events.len());
+        let max_bytes = if can_shrink { 4 * PAGE_BYTES } else { usize::MAX };
+        let mut page = PageFold::new(events, &self.rules, &mut self.cache, trusts_starts, max_bytes);
+        let (ranges, mut applied) = (page.ranges_to_load(), Ok(()));
+        let mut apply = |event| {
+            if applied.is_ok() {
+                applied = page.apply_loaded(&event);
+            }
+        };
+        self.log.load(&ranges, &mut apply).await.map_err(Stop::Failed)?;
+        applied?;
+        if let Some(next) = next {
+            self.log.read_ahead(next, self.page_events).await;
+        }
+        let outcome = page.finish(&self.rules, &mut self.cache)?;
+        self.adapt_pages(events.len(), outcome.bytes);
+        Ok(outcome)
+    }
+
+    fn adapt_pages(&mut self, events: usize, bytes: usize) {
+        self.page_events = (events * PAGE_BYTES / bytes.max(1)).clamp(1, (4 * self.page_events).min(PAGE_EVENTS[1]));
+    }
+}
+
+impl Read<Vec<RecordedEvent>> {
+    fn of(page: EventPage) -> Self {
+        match page {
+            EventPage::More(content, position) => Self::Page { content, position, is_last: false },
+            EventPage::Last(content, position) => Self::Page { content, position, is_last: true },
+            EventPage::CaughtUp => Self::CaughtUp,
+            EventPage::UnknownPosition => Self::UnknownPosition,
+        }
+    }
+}

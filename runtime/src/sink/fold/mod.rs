@@ -1,0 +1,11 @@
+//! Folds recorded events into states, for any store and any type of state.
+
+mod cache;
+mod folded;
+pub(crate) mod folder;
+pub(crate) mod log;
+mod page;
+pub(crate) mod rules;
+mod shared_log;
+pub(crate) mod state;
+pub(crate) mod streams;

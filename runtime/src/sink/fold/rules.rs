@@ -1,0 +1,61 @@
+//! How events become states and commits, without the state's type.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use super::log::{RecordedEvent, StreamId};
+use crate::commit::builder::Commit;
+use crate::error::{Error, Result};
+
+/// Applies a recorded event to the state. If the flag is set, it also makes the commit.
+pub(crate) type Step<T> = dyn Fn(&mut T, &RecordedEvent, bool) -> Result<Option<Commit<T>>> + Send + Sync;
+
+/// One stream's state, inside the function that takes the stream's next [`Step`].
+pub(super) type State = Box<dyn FnMut(&RecordedEvent, bool) -> Result<Option<Commit<()>>> + Send>;
+
+#[derive(Clone)]
+pub(crate) struct Rules {
+    pub(super) new_state: Arc<dyn Fn() -> State + Send + Sync>,
+    pub(super) state_size: usize,
+    /// Without this, a stream may start at 0 or at 1.
+    pub(crate) first_version: Option<u64>,
+}
+
+/// Why a stream has no commits from some version on.
+#[derive(Clone)]
+pub(crate) struct Fault {
+    pub(crate) stream: StreamId,
+    /// The first version without a commit.
+    pub(crate) version: u64,
+    /// The highest version that was read.
+    pub(crate) last_version: u64,
+    pub(crate) error: Error,
+    /// Whether a version is missing or there twice. A write or an erasure that is under way can look like that.
+    pub(super) is_gap: bool,
+}
+
+impl Fault {
+    pub(crate) fn new(stream: StreamId, version: u64, error: Error) -> Self {
+        Self { stream, version, last_version: version, error, is_gap: false }
+    }
+}
+
+impl Rules {
+    pub(crate) fn new<T: Default + Send + 'static>(step: Arc<Step<T>>, first_version: Option<u64>) -> Self {
+        let new_state = move || -> State {
+            let (step, mut state) = (Arc::clone(&step), T::default());
+            Box::new(move |event, commits| {
+                let outcome = catch_unwind(AssertUnwindSafe(|| step(&mut state, event, commits)));
+                let commit = outcome.map_err(|_| event.refuse("made the fold panic: see the panic's message"))??;
+                commit.map(|commit| in_stores_tenant(commit.cast(), event)).transpose()
+            })
+        };
+        Self { new_state: Arc::new(new_state), state_size: size_of::<T>(), first_version }
+    }
+}
+
+/// The store's tenant wins over one that `decorate` has set. In a store without tenants, that one stays.
+fn in_stores_tenant(commit: Commit<()>, event: &RecordedEvent) -> Result<Commit<()>> {
+    let commit = if event.tenant_id.is_empty() { commit } else { commit.tenant_id(&event.tenant_id) };
+    commit.check_size().map(|()| commit)
+}

@@ -1,0 +1,19 @@
+//! Why a follower drops the work that it has in hand.
+
+use crate::error::Error;
+
+/// Why the follower's loop was interrupted. Unless it has failed, this instance then drops the commits that it has in
+/// hand, and loads the row again.
+pub(super) enum Interruption {
+    /// The row has changed in a way that may be an erasure's.
+    PossibleErasure,
+    /// The row has changed in another way, or is gone.
+    RowChanged,
+    Failed(Error),
+}
+
+impl From<Error> for Interruption {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}

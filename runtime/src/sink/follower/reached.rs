@@ -1,0 +1,85 @@
+//! Waits for one commit.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::{sleep, timeout};
+
+use super::recheck::board::Board;
+use super::wake_ups::WakeUps;
+use crate::commit::row::borrowed_row::Row;
+use crate::error::Result;
+use crate::schema::table::TableKind;
+use crate::sink::block::insert::key;
+use crate::sink::compare::comparison::Comparison;
+use crate::sink::compare::finding::Finding;
+use crate::sink::compare::keys::Key;
+use crate::sink::compare::wanted::{Tables, Wanted};
+use crate::sink::lock::lock;
+use crate::sink::server::connection::Connection;
+use crate::sink::server::retry::Backoff;
+
+/// How long a caller counts on this instance, before it looks whether another instance has stored the commit.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// The longest pause between look-ups.
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+
+/// A commit's tenant, id and version, and the way to its caller.
+type Waiter = ((String, String, u64), oneshot::Sender<()>);
+
+/// The calls of `reached` that are waiting.
+#[derive(Clone, Default)]
+pub(super) struct Waiters(Arc<Mutex<Vec<Waiter>>>);
+
+impl Waiters {
+    pub(super) fn is_empty(&self) -> bool {
+        lock(&self.0).iter().all(|(_, caller)| caller.is_closed())
+    }
+
+    /// Answers the callers who wait for one of these commits, which every replica of the live tables has.
+    pub(super) fn note_stored(&self, rows: &[Row<'_>]) {
+        let is_stored =
+            |((tenant, id, version), _): &mut Waiter| rows.iter().any(|row| key(row) == (tenant, id, *version));
+        lock(&self.0).extract_if(.., is_stored).for_each(|(_, caller)| _ = caller.send(()));
+    }
+
+    /// Returns once the commit is stored, and fails if its stream is parked before that commit.
+    pub(super) async fn wait(
+        &self,
+        connection: &Connection,
+        wake_ups: &WakeUps,
+        board: &Board,
+        key: Key<'_>,
+    ) -> Result<()> {
+        let (caller, is_stored) = oneshot::channel();
+        {
+            let mut waiters = lock(&self.0);
+            waiters.retain(|(_, caller)| !caller.is_closed());
+            waiters.push(((key.0.to_owned(), key.1.to_owned(), key.2), caller));
+        }
+        let look_up = async {
+            let (_, mut backoff) = (timeout(PATIENCE, wake_ups.read_now()).await, Backoff::new());
+            loop {
+                match has_commit(connection, key).await {
+                    Ok(true) => return Ok(()),
+                    Err(error) if !error.is_transient() => return Err(error),
+                    _ => board.read(|state| state.parked.refuse(key))?,
+                }
+                wake_ups.wake();
+                sleep(backoff.next_pause().min(LOOK_AGAIN)).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            Ok(()) = is_stored => Ok(()),
+            outcome = look_up => outcome,
+        }
+    }
+}
+
+/// Whether the state table on every running replica has this version or a later one.
+async fn has_commit(connection: &Connection, key: Key<'_>) -> Result<bool> {
+    let wanted = Wanted { key, millis: None, tables: Tables::of(&[TableKind::State]), content: None };
+    Ok(!Comparison::new(connection).compare(&[wanted]).await?.iter().flatten().any(Finding::is_fault))
+}

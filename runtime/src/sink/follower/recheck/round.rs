@@ -1,0 +1,133 @@
+//! One step of a round through all aggregates.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::reconcile::{Cause, Reconciler, Stored};
+use super::record::{Place, Position};
+use crate::error::Error;
+use crate::sink::amend::delete::wait_for_replicas;
+use crate::sink::compare::state_table::versions_after;
+use crate::sink::fold::folder::Read;
+use crate::sink::fold::log::StreamId;
+use crate::sink::follower::interruption::Interruption;
+use crate::sink::monitor::live_views::end_refold;
+use crate::sink::server::connection::Connection;
+
+/// About how long a step takes. A call of `caught_up` may have to wait for one.
+const STEP: Duration = Duration::from_millis(400);
+/// The same in an urgent round, which that call waits for anyway. Only within a step does the client work beside the
+/// server.
+const URGENT_STEP: Duration = Duration::from_secs(6);
+/// How many streams the first step has, and the largest step.
+const STREAMS_PER_STEP: [usize; 2] = [128, 65_536];
+/// A step takes no further stream once it has this many commits.
+const COMMITS_PER_STEP: u64 = 524_288;
+
+pub(super) struct Round {
+    streams_per_step: usize,
+}
+
+impl Round {
+    pub(super) fn new() -> Self {
+        Self { streams_per_step: STREAMS_PER_STEP[0] }
+    }
+
+    /// Goes on from this place, and notes the next place or the end of the round.
+    pub(super) async fn step(&mut self, reconciler: &mut Reconciler, place: Place) -> Result<(), Interruption> {
+        let from_store_start = Place::Store(Position::default());
+        let next = match place {
+            Place::Tables { after, began_after } => {
+                Some(match (self.compare_after(reconciler, after).await?, began_after) {
+                    (after @ Some(_), began_after) => Place::Tables { after, began_after },
+                    (None, Some(until)) => Place::FirstKeys { after: None, until },
+                    (None, None) => from_store_start,
+                })
+            }
+            Place::FirstKeys { after, until } => Some(match self.compare_after(reconciler, after).await? {
+                Some(last) if last < until => Place::FirstKeys { after: Some(last), until },
+                _ => from_store_start,
+            }),
+            Place::Store(position) => look_for_missing(reconciler, position).await?.map(Place::Store),
+        };
+        if next.is_none() {
+            finish(&reconciler.live.connection, reconciler.board.read(|state| state.record.mended_commits > 0)).await?;
+        }
+        reconciler.board.update(|state| match next {
+            Some(_) => state.record.place = next,
+            None => {
+                state.record.end_round();
+                state.is_save_due = true;
+                let record = &state.record;
+                tracing::info!(record.rechecked_commits, record.mended_commits, "the recheck has gone round");
+            }
+        });
+        Ok(())
+    }
+
+    /// Reconciles the tables' next aggregates. Returns the last of those, unless there were none.
+    async fn compare_after(
+        &mut self,
+        reconciler: &mut Reconciler,
+        after: Option<StreamId>,
+    ) -> Result<Option<StreamId>, Interruption> {
+        let (started, mut commits, mut stored) = (Instant::now(), 0_u64, Stored::new());
+        for (stream, version) in
+            versions_after(&reconciler.live.connection, after.as_ref(), self.streams_per_step).await?
+        {
+            stored.push((stream, Some(version)));
+            commits = commits.saturating_add(version);
+            if commits >= COMMITS_PER_STEP {
+                break;
+            }
+        }
+        let last = stored.last().map(|(stream, _)| stream.clone());
+        let commits = reconciler.reconcile(stored, Cause::Round).await?;
+        reconciler.board.update(|state| state.record.rechecked_commits += commits);
+        let fitting =
+            self.streams_per_step as f64 * step(reconciler).div_duration_f64(started.elapsed()).clamp(0.5, 16.0);
+        self.streams_per_step = (fitting as usize).clamp(STREAMS_PER_STEP[0], STREAMS_PER_STEP[1]);
+        Ok(last)
+    }
+}
+
+fn step(reconciler: &Reconciler) -> Duration {
+    if reconciler.board.read(|state| state.record.is_urgent) { URGENT_STEP } else { STEP }
+}
+
+async fn finish(connection: &Connection, has_mended: bool) -> Result<(), Error> {
+    for &kind in connection.schema.table_kinds().iter().filter(|_| has_mended) {
+        wait_for_replicas(connection, kind).await?;
+    }
+    end_refold(connection).await
+}
+
+/// Reads the store on from a position, and reconciles the streams that start there and that the state table lacks.
+/// Returns the next position, unless the store has ended.
+async fn look_for_missing(reconciler: &mut Reconciler, from: Position) -> Result<Option<Position>, Interruption> {
+    let (started, mut streams, mut next) = (Instant::now(), HashSet::new(), Some(from));
+    let first_version = reconciler.folder.rules.first_version.unwrap_or(1);
+    while let Some(Position { after }) =
+        next.take_if(|_| started.elapsed() < step(reconciler) && streams.len() < STREAMS_PER_STEP[1])
+    {
+        next =
+            match Reconciler::in_time(&reconciler.live, reconciler.folder.read_starts(after.as_deref(), first_version))
+                .await?
+            {
+                Read::Page { content, position, is_last } => {
+                    let firsts = content.into_iter().filter(|event| event.version <= first_version);
+                    streams.extend(firsts.map(|event| (event.tenant_id, event.aggregate_id)));
+                    (!is_last && after.as_ref() != Some(&position)).then_some(Position { after: Some(position) })
+                }
+                // The saved place is in a store that was restored since.
+                Read::UnknownPosition if after.is_some() => Some(Position::default()),
+                Read::UnknownPosition | Read::CaughtUp => None,
+            };
+    }
+    let mut stored = reconciler.stored(streams).await?;
+    stored.retain(|(_, version)| version.is_none());
+    reconciler.reconcile(stored, Cause::Round).await?;
+    Ok(next)
+}
