@@ -1,4 +1,4 @@
-//! A first load and a verification of a table of events in PostgreSQL, which `.ci/services` installs.
+//! A first load, a verification and a recheck of a table of events in PostgreSQL, which `.ci/services` installs.
 
 use std::convert::Infallible;
 use std::env;
@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
-use clickhouse_sink::postgres::{EventTable, sqlx::PgPool};
+use clickhouse_sink::postgres::{EventTable, sqlx::PgPool, sqlx::raw_sql};
 use clickhouse_sink::{ClickHouseSink, Commit, EventLog, EventPage, Fold, FollowOptions};
 use clickhouse_sink::{Page, Sink, SinkEvent, SinkOptions, Source};
 use serde::{Deserialize, Serialize};
 use test_server::{Config, Database, Postgres, Server};
+use tokio::task::JoinSet;
 
 use crate::measure::{Goal, medians, report, timed};
 
@@ -19,6 +20,9 @@ const EVENTS: u64 = 1_000_000;
 
 /// How many events were applied.
 static FOLDED: AtomicU64 = AtomicU64::new(0);
+
+/// What a changed release adds to each total.
+static FEE: AtomicU64 = AtomicU64::new(0);
 
 /// Its JSON has about 360 bytes.
 #[derive(Clone, Default, Serialize, ClickHouseSink)]
@@ -60,6 +64,7 @@ impl Fold for Order {
             }
         }
         self.total_cents = self.lines.iter().map(|line| line.quantity * line.unit_cents).sum();
+        self.total_cents += FEE.load(Ordering::Relaxed);
     }
 }
 
@@ -164,13 +169,84 @@ pub async fn rates() {
     }
 }
 
+/// Starts a follower, and returns how long it takes until `caught_up`, and until a commit that is made at its start is
+/// stored. With `is_forced`, the row says that the views have changed, so the round runs at full speed.
+async fn restart(db: &Database, postgres: &Postgres, is_forced: bool) -> [Duration; 2] {
+    if is_forced {
+        let changed = r#"version + 1 AS version, replaceOne(recheck, '"views":"', '"views":"other') AS recheck"#;
+        let row = "$db.shop_order_followers";
+        db.query(&format!("INSERT INTO {row} SELECT * REPLACE ({changed}) FROM {row} FINAL")).await;
+    }
+    let id = place_order(&PgPool::connect(&postgres.url()).await.unwrap()).await;
+    let sink = Sink::<Order>::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
+    let follower = sink.follow(table(&postgres.url(), "events").source(), FollowOptions::new("orders")).unwrap();
+    let (all, first) =
+        (async { follower.caught_up().await.unwrap() }, async { follower.reached("", &id, 1).await.unwrap() });
+    let times = tokio::join!(timed(all), timed(first));
+    assert!(follower.status().rechecked_commits >= EVENTS, "{follower:?}");
+    follower.shutdown().await.unwrap();
+    times.into()
+}
+
+async fn place_order(pool: &PgPool) -> String {
+    let id = format!("new-{}", fastrand::u64(..));
+    let placed = r#"{"Placed":{"customer_id":"","email":"","country":"DE","lines":[]}}"#;
+    raw_sql(&format!("INSERT INTO events VALUES ('order', '{id}', 1, '{placed}', now())")).execute(pool).await.unwrap();
+    id
+}
+
+pub async fn rechecks() {
+    let (postgres, db) = (Postgres::start(), Database::new());
+    fill(&postgres, "events", EVENTS / 10, EVENTS, true);
+    let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
+    let first_load = timed(load(&sink, table(&postgres.url(), "events").source())).await;
+    println!("A recheck of 1,000,000 events of 100,000 aggregates");
+    let [round, _] = restart(&db, &postgres, true).await;
+    report("a round that finds nothing / a first load", round, first_load, Goal::AtMost(1.0));
+    FEE.store(1, Ordering::Relaxed);
+    let [round, first_commit] = restart(&db, &postgres, false).await;
+    report("a round that rewrites everything / a first load", round, first_load, Goal::AtMost(2.0));
+    report(
+        "the first new commit after that start / two seconds",
+        first_commit,
+        Duration::from_secs(2),
+        Goal::AtMost(1.0),
+    );
+
+    let follower = sink.follow(table(&postgres.url(), "events").source(), FollowOptions::new("orders")).unwrap();
+    let pool = PgPool::connect(&postgres.url()).await.unwrap();
+    follower.caught_up().await.unwrap();
+    for callers in [1, 8] {
+        let [by_caught_up, by_reached] = medians(3, async |side| {
+            let mut tasks = JoinSet::new();
+            for (pool, follower) in (0..callers).map(|_| (pool.clone(), follower.clone())) {
+                tasks.spawn(async move {
+                    for _ in 0..10 {
+                        let id = place_order(&pool).await;
+                        if side == 0 { follower.caught_up().await } else { follower.reached("", &id, 1).await }
+                            .unwrap();
+                    }
+                });
+            }
+            timed(tasks.join_all()).await / 10
+        })
+        .await;
+        report(
+            &format!("`reached` / `caught_up`, with {callers} callers"),
+            by_reached,
+            by_caught_up,
+            Goal::AtMost(0.5),
+        );
+    }
+}
+
 pub async fn memory() {
     let (postgres, server) = (Postgres::start(), Server::start(&Config::default()));
     println!("Peak memory of a process (goal: under 200 MB)");
     for (aggregates, events) in [(EVENTS / 10, EVENTS / 5), (EVENTS, 2 * EVENTS)] {
         let name = format!("of_{aggregates}");
         fill(&postgres, &name, aggregates, events, true);
-        for work in ["load", "verify"] {
+        for work in ["load", "verify", "rewrite"] {
             let arguments = [work, &postgres.url(), &format!("http://{}", server.address()), &name];
             let child = Command::new(env::current_exe().unwrap()).args(arguments).output().unwrap();
             assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stderr));
@@ -185,13 +261,15 @@ pub async fn memory() {
 /// Whether this process was started by [`memory`].
 pub async fn run_as_child() -> bool {
     let arguments = Vec::from_iter(env::args());
-    let [_, work @ ("load" | "verify"), postgres, url, name] = Vec::from_iter(arguments.iter().map(String::as_str))[..]
+    let [_, work @ ("load" | "verify" | "rewrite"), postgres, url, name] =
+        Vec::from_iter(arguments.iter().map(String::as_str))[..]
     else {
         return false;
     };
     let sink = Sink::connect(clickhouse::Client::default().with_url(url), SinkOptions::new(name)).await.unwrap();
     let source = table(postgres, name).source();
-    if work == "load" {
+    FEE.store(u64::from(work == "rewrite"), Ordering::Relaxed);
+    if work != "verify" {
         load(&sink, source).await
     } else {
         verify(&sink, source).await

@@ -68,6 +68,9 @@ async fn main() {
     if is_chosen("fold") {
         fold::rates().await;
     }
+    if is_chosen("recheck") {
+        fold::rechecks().await;
+    }
     if is_chosen("fold-memory") {
         fold::memory().await;
     }

@@ -12,6 +12,7 @@ mod dbt;
 mod drift;
 mod fetch;
 mod folding;
+mod folds;
 mod following;
 mod formats;
 mod hygiene;

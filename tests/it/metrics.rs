@@ -10,7 +10,7 @@ use crate::following::{Journal, load, orders};
 use crate::support::*;
 
 /// The value on the line of this metric that has this label.
-fn reading(exporter: &PrometheusHandle, name: &str, label: &str) -> Option<f64> {
+pub fn reading(exporter: &PrometheusHandle, name: &str, label: &str) -> Option<f64> {
     let page = exporter.render();
     let line = page.lines().find(|line| line.starts_with(&format!("clickhouse_sink_{name}{{")) && line.contains(label));
     line?.rsplit(' ').next()?.parse().ok()

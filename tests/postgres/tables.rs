@@ -6,9 +6,10 @@ use clickhouse_sink::postgres::EventTable;
 use clickhouse_sink::postgres::sqlx::{self, PgPool};
 use clickhouse_sink::testing::assert_source;
 use clickhouse_sink::{Commit, Source};
+use test_server::Database;
 
 use crate::account::Account;
-use crate::support::{Store, assert_mentions, book};
+use crate::support::{Store, assert_mentions, book, connect};
 
 const UUID: &str = "('00000000-0000-0000-0000-00000000000' || id)::uuid";
 const TIME: &str = "'2026-01-01 01:00:00.123999+01'";
@@ -168,4 +169,25 @@ async fn a_null_in_a_key_is_never_skipped() {
     );
     store.postgres.psql(&store.table().migration());
     assert_mentions(first_error(store.table()).await, &["has a NULL", "\"org\""]);
+}
+
+#[tokio::test]
+async fn a_recheck_finds_an_edited_a_missing_and_an_extra_stream() {
+    let (store, db) = (Store::new(), Database::new());
+    let rows =
+        "SELECT stream::text, seq, '{\"cents\": 1}' FROM generate_series(1, 3) seq, generate_series(1, 100) stream";
+    store.postgres.psql(&format!("INSERT INTO events (stream, seq, data) {rows}"));
+    let sink = connect(&db).await;
+    store.load(&sink, 0).await.unwrap();
+    sink.erase("acme", "99").await.unwrap();
+    store
+        .postgres
+        .psql("UPDATE events SET data = '{\"cents\": 5}' WHERE stream = '1'; DELETE FROM events WHERE stream = '2'");
+
+    let follower = store.follow(&sink, 0);
+    assert_mentions(follower.caught_up().await.unwrap_err(), &[r#"("acme", "99")"#]);
+    assert_eq!((follower.status().mended_commits, follower.status().extra_aggregates), (3, 1));
+    sink.refold(store.table().source(), [("acme", "99"), ("acme", "2")]).await.unwrap();
+    follower.caught_up().await.unwrap();
+    store.assert_copied(&db, &sink).await;
 }

@@ -60,7 +60,8 @@ pub async fn take_turn(options: SinkOptions, turn: u64, shared: Abilities<'_>) -
     let current = format!("SELECT sum(balance) FROM {name}.bank_ledger_timeline WHERE valid_to > '2027-01-01'");
     assert_eq!(fetch(&current).await?, format!("{}\n", turn * (turn + 1)));
     let stored = "SETTINGS asterisk_include_materialized_columns = 1";
-    println!("{}", fetch(&format!("SELECT * FROM {history} FINAL ORDER BY aggregate_id, version {stored}")).await?);
+    let rows = format!("SELECT * EXCEPT '^check_' FROM {history} FINAL ORDER BY aggregate_id, version {stored}");
+    println!("{}", fetch(&rows).await?);
     print_views(&sink).await?;
     print_schema_and_rows(&sink, shared).await
 }

@@ -158,7 +158,8 @@ async fn print_schema_and_rows<T: ClickHouseSink>(sink: &Sink<T>, shared: Abilit
     let of_ours = |table: &str| format!("database = '{}' AND NOT match({table}, '{left_out}')", schema.database());
     // A view's statement may change, and its comment has its definition. Today's writer adds these columns to the
     // tables of a release that lacks them.
-    let added = if shared.has("event-table") { "^$" } else { "^(check_|stopped_at$|samples$)" };
+    let added = if shared.has("event-table") { "" } else { "|stopped_at|samples" };
+    let added = format!("^(check_.*|before_rebuild|parked|recheck|release{added})$");
     let objects = format!(
         "SELECT name, engine_full, comment, if(engine = 'View', '', replaceAll(as_select, database, '')) \
          FROM system.tables WHERE {} ORDER BY 1",

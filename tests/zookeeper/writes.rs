@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, UNIX_EPOCH};
 
 use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkEvent, SinkOptions, Source, Topology};
+use clickhouse_sink::{FoldSource, RecordedEvent};
 use serde::Serialize;
 use test_server::{Database, Fault, Proxy, Server, assert_mentions};
 
@@ -63,6 +64,44 @@ async fn assert_everywhere(databases: &[Database], modifier: &str, rows: u64, ce
     }
 }
 
+/// Rechecks and refolds the tables of another aggregate.
+async fn a_changed_fold_reaches_every_server(server: &Server, databases: &[Database], options: SinkOptions) {
+    #[derive(Default, Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "till")]
+    struct Till {
+        cents: u64,
+    }
+
+    let source = |cents: u64| {
+        let events =
+            Vec::from_iter((0..60).map(|n| RecordedEvent::new((n / 3).to_string(), n % 3 + 1, UNIX_EPOCH, "")));
+        let commit = move |till: &Till, event: &RecordedEvent, ()| {
+            Commit::new(&event.aggregate_id, event.version, event.time, till)?.event("Paid", 1, &cents)
+        };
+        let apply = move |till: &mut Till, _: &RecordedEvent| {
+            till.cents += cents;
+            Ok(())
+        };
+        FoldSource::from_fns(events, apply, commit)
+    };
+    let assert_sum = async |cents: &str| {
+        for db in databases {
+            assert_eq!(db.query("SELECT sum(cents) FROM $db.sales_till_state_flat").await, cents);
+        }
+    };
+    let sink = Sink::connect(server.client(), options).await.unwrap();
+    for (cents, mended, sum) in [(1, 0, "60"), (2, 60, "120"), (2, 0, "120")] {
+        let follower = sink.follow(source(cents), FollowOptions::new("tills")).unwrap();
+        follower.caught_up().await.unwrap();
+        follower.reached("", "19", 3).await.unwrap();
+        assert_sum(sum).await;
+        assert_eq!(follower.status().mended_commits, mended);
+        follower.shutdown().await.unwrap();
+    }
+    sink.refold(source(3), [("", "0"), ("", "1")]).await.unwrap();
+    assert_sum("126").await;
+}
+
 /// Retries, corrects, erases, rebuilds and upgrades.
 async fn every_write_reaches_every_server(servers: &[Server], databases: &[Database], topology: Topology) {
     assert_ne!(test_server::engine_version(), "26.11", "this build leaves replicated tables read-only");
@@ -95,13 +134,16 @@ async fn every_write_reaches_every_server(servers: &[Server], databases: &[Datab
 
     for (generation, cents) in [(0, 3), (1, 4)] {
         let store = Store(commits(100..150, cents));
-        let follower = sink.follow(store, FollowOptions::new("orders").generation(generation)).unwrap();
+        let follower =
+            sink.follow(store, FollowOptions::new("orders").generation(generation).allow_removal(true)).unwrap();
         follower.caught_up().await.unwrap();
         follower.shutdown().await.unwrap();
     }
     assert_everywhere(databases, "FINAL", 50, 200).await;
     let found = sink.verify(Store([commits(101..149, 4), commits(149..151, 5)].concat())).await.unwrap();
     assert_eq!([found.missing(), found.extra(), found.different()], [1, 1, 1], "{found}");
+
+    a_changed_fold_reaches_every_server(&servers[0], databases, options.clone()).await;
 
     let upgraded = Sink::<Stored>::connect(servers[1].client(), options.fixed_commit_times(true)).await.unwrap();
     sink.write(&commits(150..160, 5)).await.unwrap();

@@ -116,13 +116,14 @@ async fn a_ttl_an_erasure_and_a_correction_are_no_loss() {
 async fn the_table_of_an_earlier_release_is_migrated_by_auto_or_by_the_plan() {
     let (db, journal) = (Database::new(), Journal::of(commits(0..25)));
     load(&connect(&db).await, &journal, 0).await;
-    let drop_columns = "ALTER TABLE $db.sales_order_followers DROP COLUMN samples, DROP COLUMN stopped_at";
+    let drop_columns =
+        "ALTER TABLE $db.sales_order_followers DROP COLUMN samples, DROP COLUMN stopped_at, DROP COLUMN recheck";
     db.query(drop_columns).await;
     let validate = options(&db).ddl(DdlMode::Validate).followed(true);
     let error = Sink::<Order>::connect(db.client(), validate.clone()).await.unwrap_err();
     assert_mentions(error, &["lacks the column `samples`"]);
     let unchecked = connect_with(&db, options(&db).ddl(DdlMode::None)).await;
-    assert_mentions(unchecked.verify(journal.clone()).await.unwrap_err(), &["`samples`", "`Sink::plan`"]);
+    assert_mentions(unchecked.verify(journal.clone()).await.unwrap_err(), &["lacks columns", "`Sink::plan`"]);
     run_script(&db, &unchecked.plan().await.unwrap()).await;
     journal.take_delivered();
     load(&connect_with(&db, validate).await, &journal, 0).await;

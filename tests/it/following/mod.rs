@@ -95,7 +95,7 @@ pub fn orders(generation: u32) -> FollowOptions {
 
 /// Follows the journal until the tables are up to date.
 pub async fn load<T: ClickHouseSink + 'static>(sink: &Sink<T>, journal: &Journal<T>, generation: u32) {
-    let follower = sink.follow(journal.clone(), orders(generation)).unwrap();
+    let follower = sink.follow(journal.clone(), orders(generation).allow_removal(true)).unwrap();
     follower.caught_up().await.unwrap();
     follower.shutdown().await.unwrap();
 }

@@ -7,6 +7,7 @@ use clickhouse_sink::{ClickHouseSink, DdlMode, DifferenceKind, ErrorKind, Sink, 
 use test_server::{Config, Database, Fault, Proxy, Server, engine_version};
 
 use super::{lose_rows, write_with_late_retry};
+use crate::folds::{First, Store, go_round, quick};
 use crate::following::{Journal, orders};
 use crate::old_rows::statements::{Stored, first_release, with_ttl};
 use crate::support::*;
@@ -39,8 +40,9 @@ static SERVER: LazyLock<Server> = LazyLock::new(|| {
     let for_auto = [&documented[..4], if engine_version() == "25.8" { &["DROP TABLE ON analytics.*"] } else { &[] }];
     let views = Vec::from_iter(Typed::VIEWS.iter().map(|view| format!("SELECT ON analytics.{}", view.name())));
     let views = Vec::from_iter(views.iter().map(String::as_str));
-    let accounts: [(_, &[_], &[_]); 11] = [
+    let accounts: [(_, &[_], &[_]); 12] = [
         ("validate", &[], &documented[..1]),
+        ("recheck", &[], &documented[..1]),
         ("auto", &[], &for_auto.concat()),
         ("no_back_fill", &[], &for_auto.concat()),
         ("back_fill", &[], &documented),
@@ -109,6 +111,20 @@ async fn validate_needs_only_select_and_insert() {
     write_with_late_retry(&proxy, &sink, &commits(2..3), lose_rows(&db, "state", "aggregate_id = 'order-2'")).await;
     assert_eq!((sink.stats().repairs, sink.write_missing(&commits(0..4)).await.unwrap()), (1, 1));
     assert_eq!(final_counts(&db).await, [4, 4, 8]);
+}
+
+#[tokio::test]
+async fn a_mend_that_needs_a_grant_names_the_grant_and_stops_nothing() {
+    let (db, store) = (database("recheck"), Store::of(2, 1));
+    let follower = connect::<First>(&db).await.follow(store.source(), quick()).unwrap();
+    go_round(&follower).await.unwrap();
+    follower.shutdown().await.unwrap();
+    store.edit("0", 1, |event| event.time += Duration::from_secs(90 * 86_400));
+
+    let sink = Sink::<First>::connect(as_owner(&db, db.client()), options(&db).ddl(DdlMode::Validate)).await.unwrap();
+    let follower = sink.follow(store.source(), quick()).unwrap();
+    assert_mentions(follower.caught_up().await.unwrap_err(), &["grant ALTER DELETE"]);
+    follower.reached("", "1", store.pay("1", 1)).await.unwrap();
 }
 
 #[tokio::test]

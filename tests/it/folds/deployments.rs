@@ -1,0 +1,91 @@
+//! Two releases side by side.
+
+use super::*;
+
+/// Appends events in several batches, which both followers race to store.
+async fn pay_beside(store: &Store, followers: [&Follower; 2]) {
+    for batch in 0..6 {
+        let version = store.pay(&batch.to_string(), 30);
+        followers[batch % 2].reached("", &batch.to_string(), version).await.unwrap();
+    }
+}
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn the_later_start_wins_and_a_rollback_needs_no_step() {
+    let (db, store) = (Database::new(), Store::of(10, 2));
+    let (old_sink, old) = start::<First>(&db, &store).await;
+    go_round(&old).await.unwrap();
+    let (_, new) = start::<Doubled>(&db, &store).await;
+    new.caught_up().await.unwrap();
+    pay_beside(&store, [&old, &new]).await;
+    eventually("the new fold wins", async || new.caught_up().await.is_ok() && shown(&db).await == store.expected(2))
+        .await;
+    assert!(old_sink.stats().commits < 20 + 20, "the old release has rewritten the new one's work");
+
+    new.shutdown().await.unwrap();
+    old.caught_up().await.unwrap();
+    assert_eq!(shown(&db).await, store.expected(1));
+}
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn older_views_stand_by_and_come_back_after_a_rollback() {
+    let (db, store) = (Database::new(), Store::of(10, 2));
+    let (_, old) = start::<First>(&db, &store).await;
+    old.caught_up().await.unwrap();
+    let tips = "SELECT (SELECT sum(tips) FROM $db.sales_order_state_flat), sum(tip) FROM $db.sales_order_event_paid";
+    for events in [26, 32] {
+        let (_, new) = start::<WithTips>(&db, &store).await;
+        new.caught_up().await.unwrap();
+        let (restarted_sink, restarted) = start::<First>(&db, &store).await;
+        restarted.caught_up().await.unwrap();
+        old.caught_up().await.unwrap();
+        assert!(old.status().is_standing_by && restarted.status().is_standing_by);
+        pay_beside(&store, [&restarted, &new]).await;
+        assert_eq!((db.query(tips).await, restarted_sink.stats().commits), (format!("{events}\t{events}"), 0));
+
+        restarted.shutdown().await.unwrap();
+        new.shutdown().await.unwrap();
+        old.caught_up().await.unwrap();
+        assert_eq!((shown(&db).await, old.status().is_standing_by), (store.expected(1), false));
+        db.query("SELECT * FROM $db.sales_order_state_flat").await;
+    }
+}
+
+#[tokio::test]
+async fn what_an_earlier_release_of_the_crate_writes_meanwhile_is_mended() {
+    let (db, store) = (Database::new(), Store::of(10, 2));
+    let (old_sink, sink) = (connect::<First>(&db).await, connect::<WithTips>(&db).await);
+    let new = sink.follow(store.source(), quick().poll_interval(Duration::from_secs(3600))).unwrap();
+    go_round(&new).await.unwrap();
+    let old = old_sink.follow(Unaware(store.source()), quick()).unwrap();
+    for id in ["1", "new"] {
+        old.reached("", id, store.pay(id, 5)).await.unwrap();
+    }
+    old.shutdown().await.unwrap();
+    new.caught_up().await.unwrap();
+    assert_eq!(db.query("SELECT sum(tip) FROM $db.sales_order_event_paid").await, "22");
+    assert_eq!(sink.stats().commits, 20 + 2);
+}
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn a_rebuild_that_would_remove_most_aggregates_stops_and_locks_nobody_out() {
+    let (db, store) = (Database::new(), Store::of(5, 1));
+    let (sink, good) = start::<First>(&db, &store).await;
+    good.caught_up().await.unwrap();
+    let rebuild = async |options: FollowOptions| sink.follow(Store::of(2, 1).source(), options)?.caught_up().await;
+    for generation in [1, 2] {
+        let error = rebuild(quick().generation(generation)).await.unwrap_err();
+        assert_mentions(error, &["the tables have 5, and the source gives 2", "`FollowOptions::allow_removal`"]);
+    }
+    store.pay("0", 1);
+    good.caught_up().await.unwrap();
+    assert_eq!(shown(&db).await, store.expected(1));
+    assert_eq!(db.query("SHOW TABLES FROM $db LIKE 'rebuild%'").await, "");
+
+    rebuild(quick().generation(1).allow_removal(true)).await.unwrap();
+    assert_eq!(shown(&db).await, Store::of(2, 1).expected(1));
+    assert_mentions(good.caught_up().await.unwrap_err(), &["generation 1"]);
+}

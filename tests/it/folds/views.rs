@@ -1,0 +1,138 @@
+//! The views of a fold's tables read no default.
+
+use clickhouse_sink::{Commit, SinkField};
+
+use super::*;
+
+#[derive(Default, Serialize, SinkField)]
+struct Line {
+    cents: u64,
+    #[serde(default)]
+    tip: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    earlier_tip: Option<u64>,
+}
+
+#[derive(Serialize, SinkField)]
+struct OldLine {
+    cents: u64,
+}
+
+macro_rules! releases {
+    ($($old:ident, $new:ident: $($attribute:meta)?;)*) => {$(
+        #[derive(Default, Serialize, ClickHouseSink)]
+        #[sink(context = "sales", aggregate = "order", history_views, events = Paid, $($attribute)?)]
+        struct $old {
+            cents: u64,
+            never: Option<u64>,
+            #[sink(rows)]
+            lines: Vec<OldLine>,
+        }
+
+        impl Fold for $old {
+            type Event = Paid;
+
+            fn apply(&mut self, event: &Paid) {
+                self.cents += event.cents;
+                self.lines.push(OldLine { cents: event.cents });
+            }
+        }
+
+        #[derive(Default, Serialize, ClickHouseSink)]
+        #[sink(context = "sales", aggregate = "order", history_views, events = Tipped, $($attribute)?)]
+        struct $new {
+            cents: u64,
+            never: Option<u64>,
+            #[serde(default)]
+            tips: u64,
+            last_tip: Option<u64>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            second_tip: Option<u64>,
+            #[sink(rows)]
+            lines: Vec<Line>,
+        }
+
+        impl Fold for $new {
+            type Event = Tipped;
+
+            fn apply(&mut self, event: &Tipped) {
+                (self.cents, self.tips) = (self.cents + event.cents, self.tips + event.tip.unwrap_or(0));
+                (self.second_tip, self.last_tip) = (self.last_tip, event.tip);
+                self.lines.push(Line { cents: event.cents, tip: event.tip.unwrap_or(0), earlier_tip: self.second_tip });
+            }
+        }
+    )*};
+}
+
+releases!(Old, New: ; OldStored, NewStored: stored = all;);
+
+/// Each new column, and its sum over two streams of two events.
+const NEW_COLUMNS: [(&str, &str); 7] = [
+    ("tips) FROM $db.sales_order_state_flat", "4"),
+    ("last_tip) FROM $db.sales_order_state_flat", "2"),
+    ("second_tip) FROM $db.sales_order_history_flat", "2"),
+    ("tips) FROM $db.sales_order_state_at(at = '2100-01-01')", "4"),
+    ("tip) FROM $db.sales_order_state_flat__lines", "4"),
+    ("earlier_tip) FROM $db.sales_order_state_flat__lines", "2"),
+    ("tip) FROM $db.sales_order_event_paid", "4"),
+];
+
+async fn new_columns_fail_until_they_are_refolded<Old: Fold, New: Fold>() {
+    let (db, store) = (Database::new(), Store::of(2, 2));
+    let old = connect::<Old>(&db).await.follow(Unaware(store.source()), quick()).unwrap();
+    old.caught_up().await.unwrap();
+    old.shutdown().await.unwrap();
+
+    let plan = Sink::<New>::plan_for(db.client(), options(&db)).await.unwrap();
+    assert_mentions(&plan, &["A refold will follow", "`tips` fails on 2 of 2 rows", "`tip` fails on 4 of 4 rows"]);
+    assert!(!plan.to_string().contains("serde(default)"), "{plan}");
+    let sink = connect::<New>(&db).await;
+    for (sum, _) in NEW_COLUMNS {
+        assert_mentions(
+            db.try_query(&format!("SELECT sum({sum}"), "TSV").await.unwrap_err(),
+            &["refolds the old rows"],
+        );
+    }
+    assert_eq!(db.query("SELECT sum(cents), count(never) FROM $db.sales_order_state_flat").await, "406\t0");
+
+    sink.follow(store.source(), quick()).unwrap().caught_up().await.unwrap();
+    for (sum, expected) in NEW_COLUMNS {
+        assert_eq!(db.query(&format!("SELECT sum({sum}")).await, expected, "{sum}");
+    }
+    let plan = sink.plan().await.unwrap().to_string();
+    assert!(plan.contains("A refold will follow") && !plan.contains("Nothing to do"), "{plan}");
+}
+
+#[tokio::test]
+async fn a_new_column_fails_until_its_rows_are_refolded() {
+    new_columns_fail_until_they_are_refolded::<Old, New>().await;
+}
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn a_new_stored_column_fails_until_its_rows_are_refolded() {
+    new_columns_fail_until_they_are_refolded::<OldStored, NewStored>().await;
+}
+
+#[tokio::test]
+async fn the_tables_remember_a_fold_whose_state_does_not_implement_the_trait() {
+    #[derive(Default, Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order")]
+    struct Before {}
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order")]
+    struct After {
+        #[serde(default)]
+        count: u64,
+    }
+
+    let (db, store) = (Database::new(), Store::of(1, 1));
+    let commit = |state: &Before, event: &RecordedEvent, ()| Commit::new(&event.aggregate_id, 1, event.time, state);
+    let source = FoldSource::from_fns(store, |_, _| Ok(()), commit);
+    connect::<Before>(&db).await.follow(source, quick()).unwrap().caught_up().await.unwrap();
+    let sink = connect::<After>(&db).await;
+    let error = db.try_query("SELECT count FROM $db.sales_order_state_flat", "TSV").await.unwrap_err();
+    assert_mentions(error, &["refolds the old rows"]);
+    assert!(sink.drift().await.unwrap().is_empty());
+}
