@@ -147,9 +147,13 @@ async fn print_views<T>(sink: &Sink<T>) -> Result<(), Box<dyn Error>> {
 
 async fn print_schema_and_rows<T: ClickHouseSink>(sink: &Sink<T>, shared: Abilities<'_>) -> Result<(), Box<dyn Error>> {
     let schema = sink.schema();
-    // The back-fill of the stored checks runs in the background, and the plan offers it until then.
+    // The back-fill of the stored checks runs in the background, and the plan offers it until then. The plan also
+    // offers to drop the checks that the views of a fold no longer read.
     let plan = sink.plan().await?;
-    let steps = Vec::from_iter(plan.steps().iter().filter(|step| !step.sql().contains("MATERIALIZE COLUMN `check_")));
+    let drops_only_checks =
+        |sql: &str| sql.contains("DROP COLUMN") && !sql.contains("`flat_") && !sql.contains("`list_");
+    let is_about_checks = |sql: &str| sql.contains("MATERIALIZE COLUMN `check_") || drops_only_checks(sql);
+    let steps = Vec::from_iter(plan.steps().iter().filter(|step| !is_about_checks(step.sql())));
     println!("{}\n{}\n{steps:?}", T::FLAT_FINGERPRINT, sink.drift().await?);
     let tables = [schema.state_events_table(), schema.state_table(), schema.events_table()];
     let sources = tables.map(|table| schema.qualified(table) + " FINAL");
