@@ -203,6 +203,11 @@ pub async fn rechecks() {
     println!("A recheck of 1,000,000 events of 100,000 aggregates");
     let [round, _] = restart(&db, &postgres, true).await;
     report("a round that finds nothing / a first load", round, first_load, Goal::AtMost(1.0));
+    for table in ["state_events", "state", "events"] {
+        db.query(&format!("OPTIMIZE TABLE $db.shop_order_{table} FINAL")).await;
+    }
+    let [round, _] = restart(&db, &postgres, true).await;
+    report("the same on merged tables", round, first_load, Goal::AtMost(1.0));
     FEE.store(1, Ordering::Relaxed);
     let [round, first_commit] = restart(&db, &postgres, false).await;
     report("a round that rewrites everything / a first load", round, first_load, Goal::AtMost(2.0));
