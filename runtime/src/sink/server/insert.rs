@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use clickhouse::Client;
 
 use super::connection::{Connection, Extent};
@@ -52,9 +52,12 @@ impl Connection {
             // columns goes there.
             let client = with_marks(self.for_one_request(&client), &block.marks);
             let mut request = client.insert_formatted_with(format!("INSERT INTO {table}"));
-            request.send(format!("({columns}{stored}) FORMAT Native\n").into()).await?;
-            while block.bytes.has_remaining() {
-                request.send(block.bytes.copy_to_bytes(block.bytes.remaining().min(PIECE_BYTES))).await?;
+            // The list shares a piece with the first rows. A small piece of its own would make TCP hold the next one
+            // back for 40 ms.
+            let list = Bytes::from(format!("({columns}{stored}) FORMAT Native\n"));
+            let mut body = list.chain(&mut block.bytes);
+            while body.has_remaining() {
+                request.send(body.copy_to_bytes(body.remaining().min(PIECE_BYTES))).await?;
             }
             drop(block);
             request.end().await
