@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use clickhouse_sink::{Follower, Sink, Source};
 use test_server::{Fault, assert_mentions, eventually};
+use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::pair::{Ddl, Pair, await_lag, follow};
@@ -166,11 +167,23 @@ async fn an_erasure_reaches_what_is_left_of_a_rebuilds_tables() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stopped_replica_holds_up_neither_a_rebuild_nor_an_erasure() {
-    let (mut pair, sink, mut store, follower) = loaded(Ddl::OnCluster).await;
+    let (mut pair, _, mut store, follower) = loaded(Ddl::OnCluster).await;
     follower.shutdown().await.unwrap();
-    pair.stop(1);
+    // The replica stops while the rebuild's first statement is on its way, and no time-out ends that statement.
+    let options = pair.options().request_timeout(Duration::from_secs(3600));
+    let sink = Sink::<Account>::connect(pair.balancer.client(), options).await.unwrap();
+    let (signal, is_on_its_way) = oneshot::channel();
+    let mut signal = Some(signal);
+    pair.balancer.move_to(&pair.running.servers[0]);
+    pair.balancer.decide(move |request| {
+        signal.take_if(|_| request.body.starts_with(b"CREATE TABLE"))?.send(()).unwrap();
+        Some(Fault::Delay(Duration::from_secs(1)))
+    });
     store.generation += 1;
     let follower = follow(&sink, &store);
+    is_on_its_way.await.unwrap();
+    pair.stop(1);
+    pair.balancer.balance(&pair.running.servers);
     pair.assert_catches_up(&follower, &store, "after a rebuild on one replica").await;
 
     store.erase(7);

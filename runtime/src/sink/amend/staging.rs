@@ -84,15 +84,19 @@ pub(crate) async fn is_like_live(live: &Connection, staging: &Connection) -> Res
 /// If a replica dies in the middle of a `CREATE .. ON CLUSTER`, the statement is sent again, with a new UUID. Only that
 /// replica then carries the second statement out, and its table never replicates with the others.
 pub(crate) async fn is_complete(staging: &Connection) -> Result<bool> {
-    let names = objects(&staging.schema);
+    let found = found_objects(staging).await?;
+    Ok(objects(&staging.schema).iter().all(|name| found.iter().filter(|(found, _)| found == name).count() == 1))
+}
+
+/// The name of each table and materialized view that a running replica has and, if the table replicates, its UUID.
+async fn found_objects(staging: &Connection) -> Result<BTreeSet<(String, String)>> {
     let sql = format!(
         "SELECT name, if(startsWith(engine, 'Replicated'), toString(uuid), '') FROM system.tables \
          WHERE database = {} AND name IN ({})",
         literal(staging.schema.database()),
-        list(names.iter().map(|name| literal(name)))
+        list(objects(&staging.schema).iter().map(|name| literal(name)))
     );
-    let found = BTreeSet::from_iter(staging.query_all::<(String, String)>(Extent::Schema, &sql).await?);
-    Ok(names.iter().all(|name| found.iter().filter(|(found, _)| found == name).count() == 1))
+    Ok(staging.query_all(Extent::Schema, &sql).await?.into_iter().collect())
 }
 
 /// Creates a view which tells an instance that finds no staging tables that they were swapped in, and not lost.
@@ -114,7 +118,10 @@ pub(crate) async fn drop_tables(staging: &Connection) -> Result<()> {
 }
 
 pub(crate) async fn drop_all(staging: &Connection) -> Result<()> {
-    drop_tables(staging).await?;
+    // A swap leaves only the marker, and each statement takes seconds while a replica is stopped.
+    if !found_objects(staging).await?.is_empty() {
+        drop_tables(staging).await?;
+    }
     staging.run_ddl(Extent::Schema, &ddl::drop_view(staging.schema.options(), &swap_marker(staging))).await
 }
 

@@ -1,7 +1,10 @@
 //! Statements that change the schema or the rows, and which replicas have carried them out.
 
+use std::time::Duration;
+
 use clickhouse::Client;
 use serde::de::IgnoredAny;
+use tokio::time::sleep;
 
 use super::connection::{Connection, Extent, MAX_QUERY};
 use super::failure::{SCHEMA_NOT_THERE, has_code, is_for_stopped_replicas, server_error};
@@ -13,6 +16,9 @@ use crate::schema::table::TableKind;
 /// How many seconds the attempts of a statement `ON CLUSTER` wait while one of the servers is down. Each attempt waits
 /// that long in full, so the first is short.
 const WAITS_WITH_STOPPED_SERVER: [&str; 6] = ["2", "8", "32", "128", "512", "2048"];
+
+/// While a statement `ON CLUSTER` waits, the sink looks this often whether a server has stopped.
+const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 /// Which replicas have carried a change out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,14 +76,18 @@ impl Connection {
         reach(self.fetch(&client, extent, sql).await, outcome)
     }
 
-    /// A statement `ON CLUSTER` would wait for a stopped replica, and 24.8 has no setting to prevent that. So while a
-    /// replica is stopped, the statement gets a time limit, and is repeated until a running replica is done.
+    /// A statement `ON CLUSTER` would wait for a stopped replica, and 24.8 has no setting to prevent that. So once a
+    /// replica is stopped, even during the statement, the statement gets a time limit, and is repeated until a running
+    /// replica is done.
     async fn run_on_cluster(&self, client: Client, extent: Extent, sql: &str, cluster: &str) -> Result<Reach> {
         let client = client.with_setting("distributed_ddl_output_mode", "never_throw");
         let outcome = |reply: &[u8]| cluster_outcome(reply::rows(reply)?);
         for wait in WAITS_WITH_STOPPED_SERVER {
-            if !self.reach_whole_cluster(cluster).await.is_err_and(|error| error.is_transient()) {
-                break;
+            if !self.has_stopped_server(cluster).await {
+                tokio::select! {
+                    reply = self.fetch(&client, extent, sql) => return reach(reply, outcome),
+                    () = self.until_a_server_stops(cluster) => {}
+                }
             }
             let client = client.clone().with_setting("distributed_ddl_task_timeout", wait);
             let reply = self.fetch(&client, extent, sql).await;
@@ -88,6 +98,19 @@ impl Connection {
             }
         }
         reach(self.fetch(&client, extent, sql).await, outcome)
+    }
+
+    async fn has_stopped_server(&self, cluster: &str) -> bool {
+        self.reach_whole_cluster(cluster).await.is_err_and(|error| error.is_transient())
+    }
+
+    async fn until_a_server_stops(&self, cluster: &str) {
+        loop {
+            sleep(LOOK_AGAIN).await;
+            if self.has_stopped_server(cluster).await {
+                return;
+            }
+        }
     }
 }
 
