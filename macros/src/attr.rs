@@ -15,9 +15,9 @@ pub const STATE: &[&str] =
 /// The attributes of an event.
 pub const EVENT: &[&str] = &["name", "revision", "view"];
 /// The attributes that say what a value's column is.
-pub const COLUMN: &[&str] = &["as", "nullable", "low_cardinality", "scale", "precision", "column"];
+pub const COLUMN: &[&str] = &["as", "nullable", "low_cardinality", "scale", "truncate", "precision", "column"];
 /// The other attributes of a field.
-pub const FIELD: &[&str] = &["skip", "omit", "expand", "rows", "rename"];
+pub const FIELD: &[&str] = &["skip", "omit", "not_secret", "expand", "rows", "rename"];
 
 #[derive(Clone, Default)]
 pub struct Attrs {

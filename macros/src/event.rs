@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 
-use crate::member::Describer;
+use crate::member::{Describer, own_reader};
 use crate::model::{Body, Input, Tagging, Variant};
 
 pub struct Items {
@@ -25,12 +25,13 @@ pub fn items(
     rows: &TokenStream,
 ) -> Items {
     let descriptions = variants.iter().map(|variant| description(input, describe, variant));
+    let reader = own_reader(input.is_converted);
     let root = quote! {
         struct __Events;
 
         impl __sink::Root for __Events {
             const ROOT: &'static __sink::Member =
-                &__sink::Member::new("", __sink::Shape::EVENTS).nest(__sink::Role::Flatten, &[#(#descriptions),*]);
+                &__sink::Member::new("", __sink::Shape::EVENTS #reader).nest(__sink::Role::Flatten, &[#(#descriptions),*]);
         }
     };
 
@@ -52,6 +53,7 @@ pub fn items(
         const __TYPE: &'static __sink::EventType = &__sink::EventType {
             id: ::core::concat!(::core::module_path!(), "::", #ident, ":", ::core::line!()),
             events: &[#(#events),*],
+            members: <__Events as __sink::Root>::ROOT.members(),
             layout: <#capacity as __sink::Columns<__Events>>::LAYOUT,
             nested: &[#(#nested_events),*],
             view_count: #count + #rows #(+ #types.view_count)*,
@@ -65,9 +67,10 @@ fn description(input: &Input<'_>, describe: &Describer<'_>, variant: &Variant<'_
     let view = view_name(variant);
     let Some(fields) = &variant.fields else { return quote!(__sink::Member::new(#view, __sink::Shape::OPAQUE)) };
     let tag = if let Tagging::Internal(tag) = tagging(input, variant) { Some(tag) } else { None };
-    let tag = tag.map(|tag| quote!(__sink::Member::new(#tag, __sink::Shape::OPAQUE)));
+    let tag = tag.map(|tag| quote!(__sink::Member::new(#tag, __sink::Shape::OPAQUE).says_if_secret()));
     let fields = fields.iter().map(|field| describe.field(field)).chain(tag);
-    quote!(__sink::Member::new(#view, __sink::Shape::STRUCT).nest(__sink::Role::Variant, &[#(#fields),*]))
+    let reader = own_reader(variant.has_own_reader);
+    quote!(__sink::Member::new(#view, __sink::Shape::STRUCT #reader).nest(__sink::Role::Variant, &[#(#fields),*]))
 }
 
 /// The `Event` expression, with the event's names and tagging.
@@ -76,8 +79,14 @@ fn event(input: &Input<'_>, variant: &Variant<'_>) -> TokenStream {
     let Variant { name, aliases, .. } = variant;
     let event_name = variant.event_name();
     let old_names = aliases.iter().filter(|alias| **alias != event_name);
+    let is_other = input.other.as_ref() == Some(name);
     quote! {
-        __sink::Event { names: &[#event_name #(, #old_names)*], variant: &[#name #(, #aliases)*], tagging: #tagging }
+        __sink::Event {
+            names: &[#event_name #(, #old_names)*],
+            variant: &[#name #(, #aliases)*],
+            tagging: #tagging,
+            is_other: #is_other,
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use quote::{ToTokens, quote, quote_spanned};
 
 use crate::event;
 use crate::generics::{make_static, mentions};
-use crate::member::{Describer, Detail, Value};
+use crate::member::{Describer, Detail, Value, reading};
 use crate::model::{Body, Derive, Field, Input, Place, Tagging};
 use crate::system_columns::MAX_COLUMNS;
 
@@ -76,9 +76,9 @@ fn state(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
         Some(value) => (describe.shape(value), describe.members(value)),
         None => describe.body(&input.body),
     };
-    let rename = attrs.rename.iter();
+    let (rename, reading) = (attrs.rename.iter(), reading(input));
     let root = quote! {
-        __sink::Member::new("variant", #shape) #(.rename(#rename))* .nest(__sink::Role::Flatten, #members)
+        __sink::Member::new("variant", #shape #reading) #(.rename(#rename))* .nest(__sink::Role::Flatten, #members)
     };
 
     let (context, aggregate) = (&attrs.context, &attrs.aggregate);
@@ -88,7 +88,7 @@ fn state(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let flags = flags.into_iter().filter(|(_, is_set)| *is_set).map(|(name, _)| Ident::new(name, Span::call_site()));
     let capacity = capacity(input, describe);
     let views = views(input, describe);
-    let (omitted, is_fold) = (omitted(&input.body), is_fold(input));
+    let (omitted, is_fold) = (omitted(input), is_fold(input));
     let items = quote! {
         const AGGREGATE_TYPE: &'static __crate::AggregateType = &__sink::aggregate_type(#context, #aggregate);
         #(const REVISION: ::core::primitive::u32 = #revision;)*
@@ -191,11 +191,22 @@ fn event_type(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     quote!(#root #implementation #checks)
 }
 
-fn omitted(body: &Body<'_>) -> Option<TokenStream> {
+fn omitted(Input { body, serde_name, .. }: &Input<'_>) -> Option<TokenStream> {
     let omit = |fields: &[Field<'_>], tag: Option<&String>, depth: u8| {
-        let keys: Vec<_> = fields.iter().filter(|field| field.attrs.has("omit")).map(|field| &field.key).collect();
+        let omitted = fields.iter().filter(|field| field.attrs.has("omit"));
+        let (keys, idents): (Vec<_>, Vec<_>) = omitted.map(|field| (&field.key, field.ident())).unzip();
         let others = fields.iter().filter(|field| field.is_always_written()).map(|field| &field.key).chain(tag);
-        (!keys.is_empty()).then(|| quote!(__sink::Omit::new(#depth, &[#(#keys),*], &[#(#others),*])))
+        (!keys.is_empty()).then(|| {
+            quote! {
+                __sink::Omit {
+                    serde_name: #serde_name,
+                    depth: #depth,
+                    keys: &[#(#keys),*],
+                    idents: &[#(#idents),*],
+                    other_keys: &[#(#others),*],
+                }
+            }
+        })
     };
     let all = quote!(<Self as __crate::ClickHouseSink>::__OMITS);
     let (omits, current) = match body {
@@ -255,6 +266,9 @@ fn state_checks(input: &Input<'_>) -> TokenStream {
     if has_rows || !input.attrs.events.is_empty() || input.attrs.has("timeline") {
         checks.extend(check(ident, "check_views", &quote!(#state::__VIEWS)));
     }
+    if !input.attrs.events.is_empty() && input.fields().any(|field| field.attrs.has("omit")) {
+        checks.extend(check(ident, "check_secrets", &quote!(#state::__OMITS, #state::__EVENT_TYPES)));
+    }
     if let Some(pin) = &input.attrs.fingerprint {
         checks.extend(check(pin, "check_pin", &quote!(#state::VIEWS_FINGERPRINT, #pin, #state::__VIEWS)));
     }
@@ -299,7 +313,8 @@ fn field_impls(
     describe: impl Fn(Detail) -> (Vec<TokenStream>, TokenStream, TokenStream),
 ) -> TokenStream {
     let one = |detail: Detail| {
-        let (bounds, shape, members) = describe(detail);
+        let (bounds, mut shape, members) = describe(detail);
+        shape.extend(reading(input));
         let constant = match detail {
             Detail::Shape => quote!(const SHAPE: __sink::Shape = #shape;),
             _ => quote!(const NESTED: (__sink::Shape, &'static [__sink::Member]) = (#shape, #members);),
@@ -312,7 +327,7 @@ fn field_impls(
 /// The compile-time checks that attributes fit their types. Only an attribute that can fail to fit gets a check.
 fn attribute_checks(input: &Input<'_>, describe: &Describer<'_>) -> TokenStream {
     let may_be_invalid = |value: &Value<'_>| {
-        ["nullable", "low_cardinality", "scale", "precision", "expand", "column", "rows"]
+        ["nullable", "low_cardinality", "scale", "truncate", "precision", "expand", "column", "rows"]
             .iter()
             .any(|name| value.attrs.has(name))
             || value.needs_rename_check()

@@ -10,7 +10,7 @@ use syn::{DeriveInput, Generics, Meta, Type};
 use crate::attr::Attrs;
 use crate::default;
 use crate::generics::{has_parameter, is_unknown, looks_like_collection, with_static_lifetimes};
-use crate::model::{Body, Field, Place, SerdeDefault, Tagging, Variant};
+use crate::model::{Body, Field, Input, Place, SerdeDefault, Tagging, Variant};
 
 /// Writes the expressions that describe fields and variants. The expressions name the runtime's hidden module as
 /// `__sink`, and the runtime crate as `__crate`.
@@ -143,7 +143,12 @@ impl<'a> Describer<'a> {
             None => quote!(<#ty as #bound>::SHAPE),
         };
         shape.extend(attrs.precision.map(|precision| quote!(.precision(#precision))));
-        for (name, call) in [("as", "declared"), ("low_cardinality", "low_cardinality"), ("expand", "expanded")] {
+        for (name, call) in [
+            ("as", "declared"),
+            ("low_cardinality", "low_cardinality"),
+            ("truncate", "truncate"),
+            ("expand", "expanded"),
+        ] {
             if attrs.has(name) {
                 let call = Ident::new(call, proc_macro2::Span::call_site());
                 shape.extend(quote!(.#call()));
@@ -177,6 +182,7 @@ impl<'a> Describer<'a> {
         if field.place == Place::Flattened {
             shape.extend(quote!(.flattened()));
         }
+        shape.extend(own_reader(field.has_own_reader));
         let own_type = &field.original.ty;
         if field.optional || field.default == Some(SerdeDefault::Function) {
             shape.extend(quote!(.nullable_if(true)));
@@ -200,6 +206,13 @@ impl<'a> Describer<'a> {
             member.extend(quote!(.optional()));
         }
         member.extend(default::closure(self.item, field).map(|closure| quote!(.with_default(#closure))));
+        member.extend(Some(field.ident()).filter(|ident| ident != key).map(|ident| quote!(.ident(#ident))));
+        member.extend((field.is_named_secret || field.attrs.has("not_secret")).then(|| quote!(.says_if_secret())));
+        if field.attrs.has("nullable") {
+            member.extend(quote!(.needs_key(false)));
+        } else if field.has_own_reader && field.default.is_none() {
+            member.extend(quote!(.needs_key(true)));
+        }
         member.extend(field.is_position.then(|| quote!(.by_position())));
         member.extend(self.doc(field).filter(|_| value.is_some()).map(|doc| quote!(.doc(#doc))));
         let role = match field.place {
@@ -230,8 +243,9 @@ impl<'a> Describer<'a> {
         let Variant { name, aliases, fields, .. } = variant;
         let shape = if fields.is_some() { quote!(STRUCT) } else { quote!(OPAQUE) };
         let fields = fields.iter().flatten().map(|field| self.field(field));
+        let reader = own_reader(variant.has_own_reader);
         quote! {
-            __sink::Member::new(#name, __sink::Shape::#shape)
+            __sink::Member::new(#name, __sink::Shape::#shape #reader)
                 .aliases(&[#(#aliases),*])
                 .nest(__sink::Role::Variant, &[#(#fields),*])
         }
@@ -256,6 +270,17 @@ impl<'a> Describer<'a> {
         };
         (quote!(__sink::Shape::#shape), quote!(&[#(#members),*]))
     }
+}
+
+/// The call that marks a `Shape` as read by a function.
+pub fn own_reader(has_own_reader: bool) -> Option<TokenStream> {
+    has_own_reader.then(|| quote!(.own_reader()))
+}
+
+/// The calls that add to the type's own `Shape` how serde reads the type.
+pub fn reading(input: &Input<'_>) -> TokenStream {
+    let (converted, other) = (input.is_converted.then(|| quote!(.converted())), input.other.iter());
+    quote!(#converted #(.other(#other))*)
 }
 
 /// `as` replaces a field's type, but the column stays Nullable if the original type is an `Option`. It is also Nullable

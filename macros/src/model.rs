@@ -8,6 +8,7 @@ use serde_derive_internals::ast::{self, Data, Style};
 use serde_derive_internals::attr::{self as serde, Identifier, TagType};
 use serde_derive_internals::name::{MultiName, Name};
 use serde_derive_internals::{self as internals, Ctxt};
+use syn::ext::IdentExt;
 use syn::{DeriveInput, Type};
 
 use crate::attr::{Attrs, EVENT};
@@ -29,6 +30,12 @@ pub struct Input<'a> {
     pub unwritten: Vec<(&'a Ident, String)>,
     /// In an enum of events, the variants with `#[sink(nested)]`. The body does not have them.
     pub nested: Vec<Variant<'a>>,
+    /// Serde's name for the type.
+    pub serde_name: String,
+    /// Whether serde reads the type through `from` or `try_from`.
+    pub is_converted: bool,
+    /// Serde's name for the variant with `#[serde(other)]`.
+    pub other: Option<String>,
 }
 
 pub enum Body<'a> {
@@ -66,6 +73,8 @@ pub struct Variant<'a> {
     pub name: String,
     pub aliases: Vec<String>,
     pub is_untagged: bool,
+    /// Whether a function reads the variant.
+    pub has_own_reader: bool,
     /// `None` where the content is a tuple, or is written by a function.
     pub fields: Option<Vec<Field<'a>>>,
 }
@@ -88,7 +97,11 @@ pub struct Field<'a> {
     pub has_serialize_with: bool,
     /// That function, if serde's own attributes name it.
     pub serialize_with: Option<syn::ExprPath>,
-    /// The `serialize_with` function, if it is named like `clickhouse_sink::secret`.
+    /// Whether a function reads the field, in place of the type's `Deserialize`.
+    pub has_own_reader: bool,
+    /// Whether the `serialize_with` function is named like `clickhouse_sink::secret`.
+    pub is_named_secret: bool,
+    /// That function, unless another attribute says what the field's column is.
     pub secret: Option<syn::ExprPath>,
     /// Whether the field gets no column, because of its own attributes or its variant's.
     pub skipped: bool,
@@ -121,7 +134,7 @@ pub enum Place {
 impl<'a> Input<'a> {
     pub fn read(cx: &Ctxt, item: &'a DeriveInput, attrs: &'a Attrs, derive: Derive) -> Self {
         let private = Ident::new("__private", Span::call_site());
-        let mut unwritten = Vec::new();
+        let (mut unwritten, mut name, mut other) = (Vec::new(), String::new(), None);
         let is_declared = (attrs.has("as") || attrs.has("skip")) && !attrs.has("content");
         let mut body = if is_declared && derive != Derive::Event {
             refuse_attrs_within(cx, item, "the attribute on the type says what is written");
@@ -133,7 +146,10 @@ impl<'a> Input<'a> {
             ast::Container::from_ast(cx, item, internals::Derive::Serialize, &private).map_or(
                 Body::Opaque,
                 |container| {
+                    name = serde_name(container.attrs.name());
                     if let Data::Enum(variants) = &container.data {
+                        let catch_all = variants.iter().find(|variant| variant.attrs.other());
+                        other = catch_all.map(|variant| serde_name(variant.attrs.name()));
                         let skipped = variants.iter().filter(|variant| variant.attrs.skip_serializing());
                         unwritten
                             .extend(skipped.map(|variant| (&variant.original.ident, serde_name(variant.attrs.name()))));
@@ -148,7 +164,8 @@ impl<'a> Input<'a> {
             }
             _ => Vec::new(),
         };
-        Self { derive, item, attrs, body, unwritten, nested }
+        let is_converted = has_any_of(&item.attrs, "serde", &["from", "try_from"]);
+        Self { derive, item, attrs, body, unwritten, nested, serde_name: name, is_converted, other }
     }
 
     pub fn fields_mut(&mut self) -> Vec<&mut Field<'a>> {
@@ -214,6 +231,11 @@ impl Field<'_> {
     /// The type that decides the column.
     pub fn written_type(&self) -> &Type {
         self.attrs.as_type.as_ref().unwrap_or(&self.original.ty)
+    }
+
+    /// The field's name in Rust, or its key if it has no name.
+    pub fn ident(&self) -> String {
+        self.original.ident.as_ref().map_or_else(|| self.key.clone(), |ident| ident.unraw().to_string())
     }
 
     pub fn column_name(&self) -> String {
@@ -373,7 +395,8 @@ fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, de
         None if derive == Derive::Field && !has_serialize_with && names_each_position(&variant.original.fields) => {}
         None => refuse_attrs(cx, &variant.original.fields, "this variant has no columns"),
     }
-    Variant { ident, attrs, name, aliases: values(variant.attrs.aliases()), is_untagged, fields }
+    let (aliases, has_own_reader) = (values(variant.attrs.aliases()), variant.attrs.deserialize_with().is_some());
+    Variant { ident, attrs, name, aliases, is_untagged, has_own_reader, fields }
 }
 
 fn read_event_struct<'a>(
@@ -388,7 +411,10 @@ fn read_event_struct<'a>(
     let fields = match style {
         _ if attrs.has("skip") => {
             refuse_attrs_within(cx, container.original, "the event has no columns");
-            None
+            // The payload still has the named fields, which may be secret.
+            let has_names = matches!(style, Style::Struct) && !container.attrs.transparent();
+            has_names
+                .then(|| read_fields(cx, fields).into_iter().map(|field| Field { skipped: true, ..field }).collect())
         }
         _ if container.attrs.transparent() => {
             Some(fields.iter().filter(|field| field.attrs.transparent()).map(content).collect())
@@ -399,7 +425,7 @@ fn read_event_struct<'a>(
     };
     let old_name = Some(container.attrs.name().deserialize_name().value.clone()).filter(|old_name| *old_name != name);
     let (ident, attrs) = (&container.original.ident, attrs.clone());
-    Variant { ident, attrs, name, aliases: Vec::from_iter(old_name), is_untagged: false, fields }
+    Variant { ident, attrs, name, aliases: Vec::from_iter(old_name), is_untagged: false, has_own_reader: false, fields }
 }
 
 /// The fields of a tuple in an event.
@@ -490,13 +516,11 @@ fn read_fields<'a>(cx: &Ctxt, fields: &[ast::Field<'a>]) -> Vec<Field<'a>> {
 fn read_field<'a>(cx: &Ctxt, field: &ast::Field<'a>, place: Place) -> Field<'a> {
     let attrs = Attrs::parse(cx, &field.original.attrs);
     // `#[serde_as]` turns its attributes into serde's, but perhaps after this derive has run.
-    let serde_as = field.original.attrs.iter().any(|attr| {
-        attr.path().is_ident("serde_as")
-            && mentions(attr.to_token_stream(), &|word| word == "as" || word == "serialize_as")
-    });
+    let serde_as = |direction| has_any_of(&field.original.attrs, "serde_as", &["as", direction]);
     let is_secret =
         |function: &&syn::ExprPath| function.path.segments.last().is_some_and(|last| last.ident == "secret");
-    let secret = field.attrs.serialize_with().filter(is_secret).filter(|_| !attrs.has("as") && !attrs.skips()).cloned();
+    let named_secret = field.attrs.serialize_with().filter(is_secret);
+    let secret = named_secret.filter(|_| !attrs.has("as") && !attrs.skips()).cloned();
     Field {
         original: field.original,
         member: field.member.clone(),
@@ -510,12 +534,20 @@ fn read_field<'a>(cx: &Ctxt, field: &ast::Field<'a>, place: Place) -> Field<'a> 
             serde::Default::Default => Some(SerdeDefault::OfField),
             serde::Default::Path(_) => Some(SerdeDefault::Function),
         },
-        has_serialize_with: serde_as || field.attrs.serialize_with().is_some(),
+        has_serialize_with: serde_as("serialize_as") || field.attrs.serialize_with().is_some(),
+        has_own_reader: serde_as("deserialize_as") || field.attrs.deserialize_with().is_some(),
+        is_named_secret: named_secret.is_some(),
         serialize_with: field.attrs.serialize_with().cloned(),
         skipped: attrs.skips() || secret.is_some(),
         secret,
         attrs,
     }
+}
+
+/// Whether an attribute with this path has any of these words.
+fn has_any_of(attrs: &[syn::Attribute], path: &str, words: &[&str]) -> bool {
+    let mut with_path = attrs.iter().filter(|attr| attr.path().is_ident(path));
+    with_path.any(|attr| mentions(attr.to_token_stream(), &|word| words.iter().any(|wanted| word == wanted)))
 }
 
 fn values(names: &BTreeSet<Name>) -> Vec<String> {
@@ -533,7 +565,7 @@ fn refuse_attrs_within(cx: &Ctxt, item: &DeriveInput, reason: &str) {
 /// An attribute that would be ignored is a mistake: an ignored `omit` would leak a secret.
 fn refuse_attrs<'a>(cx: &Ctxt, fields: impl IntoIterator<Item = &'a syn::Field>, reason: &str) {
     for field in fields {
-        for key in Attrs::parse(cx, &field.attrs).given.iter().filter(|key| *key != "skip") {
+        for key in Attrs::parse(cx, &field.attrs).given.iter().filter(|key| *key != "skip" && *key != "not_secret") {
             cx.error_spanned_by(key, format!("`{key}` has no effect, as {reason}: remove it"));
         }
     }

@@ -139,7 +139,7 @@ fn check_field_type(cx: &Ctxt, input: &Input<'_>) {
 fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
     let attrs = &field.attrs;
     allow_only(cx, attrs, &[attr::FIELD, attr::COLUMN], "does not belong on a field: put it on the state");
-    check_skip(cx, attrs, &["skip", "omit"]);
+    check_skip(cx, attrs, &["skip", "omit", "not_secret"]);
 
     if field.has_serialize_with && !field.skipped && !attrs.has("as") {
         cx.error_spanned_by(
@@ -164,9 +164,12 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
         }
     }
     if field.secret.is_some() {
-        for key in &attrs.given {
+        for key in attrs.given.iter().filter(|key| *key != "not_secret") {
             cx.error_spanned_by(key, format!("`{key}` describes a column, and a secret has none: remove it"));
         }
+    }
+    if let Some(key) = attrs.get("not_secret").filter(|_| field.is_named_secret || attrs.has("omit")) {
+        cx.error_spanned_by(key, "the field is kept secret, and `not_secret` says that it is not: remove one");
     }
     if field.skipped {
         return;
@@ -179,8 +182,9 @@ fn check_field(cx: &Ctxt, input: &Input<'_>, field: &Field<'_>) {
         }
     }
     if let Some(rows) = attrs.get("rows") {
-        if let Some(other) =
-            ["column", "expand", "scale", "precision", "low_cardinality"].iter().find(|name| attrs.has(name))
+        if let Some(other) = ["column", "expand", "scale", "truncate", "precision", "low_cardinality"]
+            .iter()
+            .find(|name| attrs.has(name))
         {
             cx.error_spanned_by(rows, format!("`rows` gives a view, and `{other}` describes a column: remove one"));
         } else if matches!(field.place, Place::Whole) {

@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::fmt;
+use std::iter::successors;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Anything that goes wrong at run time. Its message names the cause and, where there is one, the fix.
 ///
-/// It never holds a password. It is cheap to clone, as one failed insert is reported to many callers.
+/// It never holds a password or a payload. It is cheap to clone, as one failed insert is reported to many callers.
 ///
 /// ```
 /// use clickhouse_sink::{ErrorKind, SinkOptions, SinkSchema};
@@ -55,15 +56,20 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    /// Makes an error, for a connector that reports its own failures in this type.
+    /// Makes an error, for a connector that reports its own failures in this type. If the message has one of serde's,
+    /// it loses the value that serde quotes.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Inner { kind, message: message.into(), code: None, source: None }))
+        Self(Arc::new(Inner { kind, message: without_quoted_value(message.into()), code: None, source: None }))
     }
 
-    /// Sets what [`source`](std::error::Error::source) returns.
+    /// Sets what [`source`](std::error::Error::source) returns, unless serde quotes a value in that source.
     #[must_use]
     pub fn with_source(mut self, source: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Arc::make_mut(&mut self.0).source = Some(source.into().into());
+        let source = source.into();
+        let mut causes = successors(Some(&*source as &dyn std::error::Error), |cause| cause.source());
+        if causes.all(|cause| quoted_value_at(&cause.to_string()).is_none()) {
+            Arc::make_mut(&mut self.0).source = Some(source.into());
+        }
         self
     }
 
@@ -96,6 +102,23 @@ impl Error {
         Arc::make_mut(&mut self.0).message += &format!("\n{advice}");
         self
     }
+}
+
+/// Where a message of serde's starts to quote the value that it has refused. It is the index of the opening quote.
+pub(crate) fn quoted_value_at(message: &str) -> Option<usize> {
+    let kinds = ["boolean `", "integer `", "floating point `", "character `", "string \""];
+    let of_kinds = ["type", "value"].into_iter().flat_map(|what| kinds.map(|kind| format!("invalid {what}: {kind}")));
+    let phrases = of_kinds.chain(["variant", "field"].map(|what| format!("unknown {what} `")));
+    phrases.filter_map(|phrase| Some(message.find(&phrase)? + phrase.len() - 1)).min()
+}
+
+/// The value may contain any text, so everything up to serde's last words goes.
+pub(crate) fn without_quoted_value(mut message: String) -> String {
+    if let Some(quote) = quoted_value_at(&message) {
+        let end = message[quote..].rfind(", expected ").map_or(message.len(), |length| quote + length);
+        message.replace_range(quote - 1..end, "");
+    }
+    message
 }
 
 impl fmt::Display for Error {

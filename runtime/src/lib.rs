@@ -86,6 +86,7 @@ pub use clickhouse;
 /// |---|---|
 /// | `skip` | No column; the field stays in the JSON. Also on a variant. |
 /// | `omit` | Neither a column nor in the JSON: for secrets. It works on the state's own fields; elsewhere use [`secret()`]. |
+/// | `not_secret` | Stores an event's field although the state omits a field of that name. |
 /// | `expand` | A nested struct's scalars become the columns `<field>_<inner>`. |
 /// | `column` | A list, set or map of scalars becomes an `Array` or a `Map`. |
 /// | `rows` | A list, set or map of structs or enums gets a view, with a row for each element. |
@@ -93,6 +94,7 @@ pub use clickhouse;
 /// | `as = Type` | The column that `Type` would have: for foreign types and `#[serde(with)]`. |
 /// | `nullable`, `low_cardinality` | Wrap the column's type; the second is for strings. |
 /// | `scale = N`, `precision = N` | Digits after the point in a decimal, in a timestamp. |
+/// | `truncate` | Cuts a decimal's digits past its scale. Without it, such digits refuse the commit. |
 pub use clickhouse_sink_macros::ClickHouseSink;
 /// Gives each event of an enum, or a struct, a typed view: see [the trait](trait@SinkEvent).
 ///

@@ -12,5 +12,6 @@ pub use crate::model::shape::{Member, Role, Shape, Tagging, check_shape};
 pub use crate::view::distinct::check_distinct;
 pub use crate::view::event::{Event, EventType, NestedEvents};
 pub use crate::view::list::ViewList;
+pub use crate::view::secrets::check_secrets;
 pub use crate::view::state::{FoldProbe, NoFold, check_pin};
 pub use crate::view::valid::check_views;

@@ -174,11 +174,22 @@ fn a_value_that_its_column_would_misread_is_refused() {
     let fine = DateTime::from_timestamp(10_000_000_000, 0).unwrap();
     assert_mentions(refusal(&Edges { day: NaiveDate::MAX, ..Edges::default() }), &["`day`", "1 to 9999"]);
     assert_mentions(refusal(&Edges { fine, ..Edges::default() }), &["`fine`", "1678 to 2261"]);
-    assert_mentions(
-        refusal(&Edges { seconds: 1_700_000_000_123, ..Edges::default() }),
-        &["`seconds`", "1700000000123"],
-    );
-    assert_mentions(refusal(&Edges { small: 256, ..Edges::default() }), &["`small` (UInt8)", "256"]);
+    assert_mentions(refusal(&Edges { seconds: 1_700_000_000_123, ..Edges::default() }), &["`seconds`", "1 to 9999"]);
+    let too_large = refusal(&Edges { small: 256, ..Edges::default() }).to_string();
+    assert!(too_large.contains("`small` (UInt8)") && !too_large.contains("256"), "{too_large}");
+}
+
+#[test]
+fn a_zoned_time_whose_offset_serde_rounds_is_refused() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "test", aggregate = "person")]
+    struct Person {
+        born: jiff::ZonedDateTime,
+    }
+
+    let born_in = |year| Person { born: jiff::civil::date(year, 1, 1).in_tz("Europe/Paris").unwrap() };
+    assert_mentions(refusal(&born_in(1900)), &["`born`", "whole minutes"]);
+    assert_mentions(json_of(&born_in(1960)), &["+01:00[Europe/Paris]"]);
 }
 
 #[test]

@@ -100,7 +100,7 @@ async fn a_variants_name_reads_into_an_enum_of_each_form() {
 async fn a_row_that_does_not_fit_names_the_column() {
     let too_large = misfit::<Total>("number * 3000000000 AS cents, 'Paid' AS status").await;
     assert_mentions(too_large, &["the column `cents` (UInt64) of row 3", "Total", "expected u32"]);
-    assert_mentions(misfit::<Total>("1 AS cents, 'Lost' AS status").await, &["`status`", "unknown variant `Lost`"]);
+    assert_mentions(misfit::<Total>("1 AS cents, 'Lost' AS status").await, &["`status`", "variant, expected `Paid`"]);
     assert_mentions(misfit::<Total>("nullIf(number, 1) AS cents, 'Paid' AS status").await, &["`cents`", "`Option`"]);
     assert_mentions(misfit::<Total>("1 AS cents").await, &["no column `status`"]);
     assert_mentions(misfit::<u8>("1, 2").await, &["several columns"]);
@@ -110,6 +110,57 @@ async fn a_row_that_does_not_fit_names_the_column() {
     assert_mentions(misfit::<(Status,)>("now() AS a").await, &["`a`"]);
     assert_mentions(misfit::<(String,)>("uniqState(number) AS a").await, &["`a`", "AggregateFunction", "toString"]);
     assert_mentions(try_rows::<(u8,)>("SELECT 1 FORMAT JSON").await.unwrap_err(), &["`FORMAT`"]);
+}
+
+#[tokio::test]
+async fn a_field_takes_a_column_that_a_join_has_named_after_its_table() {
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Rated {
+        id: u8,
+        rate: Option<f64>,
+    }
+
+    #[derive(Debug, PartialEq, Deserialize)]
+    struct Flattened {
+        #[serde(flatten)]
+        rated: Rated,
+    }
+
+    let join = |columns| {
+        format!(
+            "SELECT {columns} FROM (SELECT 1 AS id, 9.5 AS rate) AS o JOIN (SELECT 1 AS id, 0.5 AS rate) AS e USING id"
+        )
+    };
+    let rated = |rate| Rated { id: 1, rate: Some(rate) };
+    assert_eq!(try_rows::<Rated>(&join("id, e.rate")).await.unwrap(), [rated(0.5)]);
+    assert_eq!(try_rows::<Flattened>(&join("id, e.rate")).await.unwrap(), [Flattened { rated: rated(0.5) }]);
+    assert_eq!(try_rows::<Rated>(&join("id, rate, e.rate")).await.unwrap(), [rated(9.5)]);
+    assert_mentions(
+        misfit::<Rated>("1 AS id, 1.5 AS `a.rate`, 2.5 AS `b.rate`").await,
+        &["two columns for the field `rate`"],
+    );
+    let by_name = try_rows::<BTreeMap<String, f64>>(&join("e.rate")).await.unwrap();
+    assert_eq!(by_name, [[("e.rate".to_owned(), 0.5)].into()]);
+}
+
+#[tokio::test]
+async fn any_value_takes_a_lone_column() {
+    let amounts = "SELECT toDecimal64(number, 2) + toDecimal64('0.25', 2) FROM numbers(2)";
+    assert_eq!(try_rows::<Decimal>(amounts).await.unwrap(), [Decimal::new(25, 2), Decimal::new(125, 2)]);
+    assert_eq!(try_rows::<Option<Decimal>>(amounts).await.unwrap()[1], Some(Decimal::new(125, 2)));
+    assert_mentions(misfit::<Decimal>("'a lot' AS amount").await, &["`amount`"]);
+}
+
+#[tokio::test]
+async fn a_unix_time_is_in_the_unit_of_its_adapter() {
+    #[derive(Deserialize)]
+    struct Times(
+        #[serde(with = "chrono::serde::ts_seconds")] DateTime<Utc>,
+        #[serde(with = "chrono::serde::ts_microseconds_option")] Option<DateTime<Utc>>,
+    );
+
+    let Times(seconds, micros) = value("(fromUnixTimestamp64Milli(toInt64(2500)) AS t, t)").await;
+    assert_eq!((seconds.timestamp_millis(), micros.unwrap().timestamp_millis()), (2000, 2500));
 }
 
 /// Any bytes are rows of `UInt8`s, also those of an error message.
@@ -145,12 +196,19 @@ async fn a_proxys_page_is_no_result_and_a_row_may_quote_an_error() {
 }
 
 #[tokio::test]
-async fn no_profile_changes_a_value() {
+async fn no_profile_changes_a_value_or_shortens_a_result() {
     let profiles = "<odd><session_timezone>Asia/Tokyo</session_timezone><date_time_output_format>unix_timestamp\
         </date_time_output_format><output_format_json_quote_64bit_integers>1</output_format_json_quote_64bit_integers>\
-        <readonly>1</readonly></odd>";
-    let users = "<reader><password></password><profile>odd</profile></reader>";
-    let server = Server::start(&Config { profiles: profiles.to_owned(), users: users.to_owned(), ..Config::default() });
+        <readonly>1</readonly></odd>\
+        <cut><max_result_rows>5</max_result_rows><result_overflow_mode>break</result_overflow_mode></cut>\
+        <fixed><profile>cut</profile><readonly>1</readonly></fixed>";
+    let user = |(name, profile)| format!("<{name}><password></password><profile>{profile}</profile></{name}>");
+    let users = [("reader", "odd"), ("limited", "cut"), ("fixed", "fixed")].map(user).concat();
+    let server = Server::start(&Config { profiles: profiles.to_owned(), users, ..Config::default() });
+    for (user, cause) in [("limited", "Limit for result exceeded"), ("fixed", "result_overflow_mode")] {
+        let query = server.client().with_user(user).query("SELECT number FROM numbers(500000)");
+        assert_mentions(fetch_all::<u64>(query).await.unwrap_err(), &[cause]);
+    }
     let binary_types = server.client().with_setting("output_format_binary_encode_types_in_binary_format", "1");
     for client in [server.client().with_user("reader"), binary_types] {
         let query = client.query("SELECT fromUnixTimestamp64Milli(toInt64(?)), -inf").bind(1500);

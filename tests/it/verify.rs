@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, SystemTime};
 
-use clickhouse_sink::{ClickHouseSink, Commit, Page, Sink, Source, Verification};
+use clickhouse_sink::{ClickHouseSink, Commit, Page, Sink, SinkEvent, Source, Verification};
 use serde::Serialize;
 use test_server::{Database, Fault, Proxy, Server};
 
@@ -153,8 +153,19 @@ async fn expired_commits_are_not_missing_and_without_a_history_only_the_state_co
 
 #[tokio::test]
 async fn the_order_of_a_hash_table_is_no_difference_and_that_of_a_list_is() {
+    #[derive(Serialize, SinkEvent)]
+    struct Tagged {
+        tags: HashSet<u8>,
+    }
+
+    #[derive(Serialize, SinkEvent)]
+    enum Event {
+        #[sink(nested)]
+        Tagging(Tagged),
+    }
+
     #[derive(Default, Serialize, ClickHouseSink)]
-    #[sink(context = "sales", aggregate = "cart")]
+    #[sink(context = "sales", aggregate = "cart", events = Event)]
     struct Cart {
         prices: HashMap<u8, u8>,
         #[serde(skip_serializing_if = "HashSet::is_empty")]
@@ -176,7 +187,8 @@ async fn the_order_of_a_hash_table_is_no_difference_and_that_of_a_list_is() {
         let with_map = Cart { prices: (0..30).zip(0..).collect(), queue: queue.to_vec(), ..Cart::default() };
         let with_set = Cart { tags: (tags..tags + 30).collect(), ..Cart::default() };
         let commit = |id, cart| Commit::new(id, 1, time(), cart).unwrap().event("Filled", 1, cart).unwrap();
-        vec![commit("map", &with_map), commit("set", &with_set)]
+        let nested = Event::Tagging(Tagged { tags: (0..30).collect() });
+        vec![commit("map", &with_map), commit("set", &with_set).typed_event(&nested).unwrap()]
     };
     let db = Database::new();
     let sink = connect(&db).await;

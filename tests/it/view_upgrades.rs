@@ -59,10 +59,12 @@ async fn the_options_decide_which_views_there_are() {
     connect_with::<Typed>(&db, options(&db).history(false)).await;
     assert_eq!(views(&db).await, "state_flat state_flat__lines");
     connect_with::<Typed>(&db, options(&db).history_ttl(36_500 * DAY)).await;
-    assert_eq!(views(&db).await, ALL.replace("state_at state_at__lines ", ""));
+    assert_eq!(views(&db).await, ALL.replace("state_at state_at__lines", "history_holes"));
     connect_with::<Typed>(&db, options(&db).manual_ttl(true)).await;
-    assert!(!views(&db).await.contains("state_at"), "an operator's TTL counts too");
+    assert_mentions(db.try_query(EACH_VIEW, "TSV").await.unwrap_err(), &["may lack commits"]);
 
+    db.query("ALTER TABLE $db.sales_order_state_events REMOVE TTL").await;
+    db.query("DROP VIEW $db.sales_order_history_holes").await;
     let sink = connect::<Typed>(&db).await;
     assert_eq!(views(&db).await, ALL);
     sink.write(&[typed_commit("a")]).await.unwrap();
@@ -70,7 +72,7 @@ async fn the_options_decide_which_views_there_are() {
     assert!(sink.plan().await.unwrap().is_empty());
 
     let under_a_ttl = Sink::<Typed>::plan_for(db.client(), options(&db).history_ttl(DAY)).await.unwrap();
-    assert_mentions(under_a_ttl, &["DESTRUCTIVE: `sales_order_state_at` is not among"]);
+    assert_mentions(under_a_ttl, &["DESTRUCTIVE: `sales_order_state_at` gives wrong answers"]);
 }
 
 #[tokio::test]
@@ -91,7 +93,7 @@ async fn each_views_sql_serves_a_migration_and_validate_names_a_missing_one() {
 }
 
 #[tokio::test]
-async fn dropped_columns_are_named_and_dropped_views_only_offered() {
+async fn dropped_columns_are_named_and_only_a_view_that_stays_right_is_left() {
     let db = Database::new();
     let old = connect::<Typed>(&db).await;
     let plan = Sink::<Slimmer>::plan_for(db.client(), options(&db)).await.unwrap();
@@ -99,7 +101,7 @@ async fn dropped_columns_are_named_and_dropped_views_only_offered() {
     assert!(plan.steps().len() == 7 && plan.steps().iter().all(|step| step.is_destructive()), "{plan}");
 
     let new = connect::<Slimmer>(&db).await;
-    assert_eq!(views(&db).await, ALL);
+    assert_eq!(views(&db).await, "event_paid history_flat state_at state_flat");
     assert!(old.plan().await.unwrap().is_empty());
     run_script(&db, &new.plan().await.unwrap()).await;
 

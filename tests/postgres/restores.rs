@@ -90,7 +90,7 @@ async fn a_restart_a_vacuum_and_an_erasure_are_no_restore() {
     }
     follower.caught_up().await.unwrap();
     store.assert_copied(&db, &sink).await;
-    assert_eq!(sink.stats().commits, 6);
+    assert_eq!(sink.stats().commits, 6 + 1, "the position has named the erased stream, so one batch was read again");
 }
 
 #[tokio::test]

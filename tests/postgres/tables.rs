@@ -136,7 +136,7 @@ async fn a_table_that_cannot_be_followed_gives_an_error_that_names_the_fix() {
         (table().time("seq"), ["version 1 of \"a\" in the tenant \"acme\" has no time", "column \"seq\""]),
         (table().time_in_metadata("time"), ["has no time", "`EventTable::time`"]),
         (table().payload("stream"), ["version 1 of \"a\"", "does not decode"]),
-        (table().only("seq", "one"), ["PostgreSQL", "\"one\""]),
+        (table().only("seq", "one"), ["PostgreSQL", "invalid input syntax for type integer"]),
     ] {
         assert_mentions(first_error(table).await, &parts);
     }
@@ -152,6 +152,11 @@ async fn a_table_that_cannot_be_followed_gives_an_error_that_names_the_fix() {
     run("INSERT INTO pg_subscription_rel VALUES (1, 'events'::regclass, 'r')");
     assert_mentions(first_error(table()).await, &["logical replica"]);
     run("DELETE FROM pg_subscription_rel; ALTER TABLE events ADD metadata text DEFAULT 'no JSON, and not needed'");
+
+    let unreadable = table().source::<Account>().with_metadata().read(None).await.unwrap_err();
+    assert_mentions(unreadable, &["version 1 of \"a\"", "not a JSON object"]);
+    run(r#"UPDATE events SET metadata = to_json('{"request_id": "r-1", "agent": "\ud83d"}'::text)"#);
+    assert_eq!(assert_source(table().source::<Account>().with_metadata()).await[0].get_request_id(), "r-1");
 
     let mut running = table().source::<Account>();
     assert_eq!(running.read(None).await.unwrap().commits().len(), 1);
@@ -179,15 +184,36 @@ async fn a_recheck_finds_an_edited_a_missing_and_an_extra_stream() {
     store.postgres.psql(&format!("INSERT INTO events (stream, seq, data) {rows}"));
     let sink = connect(&db).await;
     store.load(&sink, 0).await.unwrap();
-    sink.erase("acme", "99").await.unwrap();
+    sink.erase("acme", "50").await.unwrap();
     store
         .postgres
         .psql("UPDATE events SET data = '{\"cents\": 5}' WHERE stream = '1'; DELETE FROM events WHERE stream = '2'");
 
     let follower = store.follow(&sink, 0);
-    assert_mentions(follower.caught_up().await.unwrap_err(), &[r#"("acme", "99")"#]);
+    assert_mentions(follower.caught_up().await.unwrap_err(), &[r#"("acme", "50")"#]);
     assert_eq!((follower.status().mended_commits, follower.status().extra_aggregates), (3, 1));
-    sink.refold(store.table().source(), [("acme", "99"), ("acme", "2")]).await.unwrap();
+    sink.refold(store.table().source(), [("acme", "50"), ("acme", "2")]).await.unwrap();
+    follower.caught_up().await.unwrap();
+    store.assert_copied(&db, &sink).await;
+}
+
+#[tokio::test]
+async fn an_erased_id_leaves_the_position() {
+    let (store, db) = (Store::new(), Database::new());
+    let sink = connect(&db).await;
+    let follower = store.follow(&sink, 0);
+    let rows = async || db.query("SELECT * FROM $db.bank_account_followers SETTINGS apply_deleted_mask = 0").await;
+    for id in ["a", "ann@example.com"] {
+        book(&store.pool, id, 1, 5).await;
+        follower.caught_up().await.unwrap();
+    }
+    assert_mentions(db.query("SELECT position FROM $db.bank_account_followers FINAL").await, &["ann@example.com"]);
+
+    store.postgres.psql("DELETE FROM events WHERE stream != 'a'");
+    sink.erase("acme", "ann@example.com").await.unwrap();
+    follower.caught_up().await.unwrap();
+    assert!(!rows().await.contains("example.com"), "{}", rows().await);
+    book(&store.pool, "a", 2, 1).await;
     follower.caught_up().await.unwrap();
     store.assert_copied(&db, &sink).await;
 }

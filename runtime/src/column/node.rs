@@ -44,6 +44,14 @@ pub(crate) struct Node {
     pub(crate) default: Option<DefaultJson>,
     /// Whether `#[sink(as = ..)]` describes this node or one of its ancestors.
     pub(crate) declared: bool,
+    /// Whether a decimal's digits past its scale may be cut.
+    pub(crate) truncates: bool,
+    /// Whether a function reads this node or one of its ancestors.
+    pub(crate) has_own_reader: bool,
+    /// Whether a row that lacks the key has no known value, as a function reads the field or a value around it.
+    pub(crate) needs_key: bool,
+    /// For an enum, the variant that serde reads for every unknown name.
+    pub(crate) other: Option<&'static str>,
 }
 
 /// Where a column's value is in the JSON.
@@ -93,6 +101,10 @@ impl Node {
         accepts_null: false,
         default: None,
         declared: false,
+        truncates: false,
+        has_own_reader: false,
+        needs_key: false,
+        other: None,
     };
 
     /// The collection that a `column` or `rows` field reads.

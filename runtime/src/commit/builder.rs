@@ -1,5 +1,6 @@
 //! One version of one aggregate, ready to be written.
 
+use std::any::type_name;
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -7,7 +8,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::Serialize;
 
 use super::check::columns::{Expected, check};
-use super::check::event::{OfState, check_event};
+use super::check::event::{OfState, check_event, unwrap_event};
 use super::check::walk::Absence;
 use super::json::sets::Place;
 use super::json::writer;
@@ -17,7 +18,9 @@ use crate::column::layout::columns::Columns;
 use crate::column::node::ROOT;
 use crate::error::Result;
 use crate::model::calendar::{SECONDS_PER_DAY, new_year};
+use crate::model::omit::Omit;
 use crate::view::event::{EventType, SinkEvent};
+use crate::view::secrets::check_secrets;
 use crate::view::state::ClickHouseSink;
 
 const PAYLOAD_ADVICE: &str = "The payload must be the type that derives `SinkEvent`, and not an enum around that type. \
@@ -33,8 +36,8 @@ const PAYLOAD_ADVICE: &str = "The payload must be the type that derives `SinkEve
 /// - more than 16 MiB in all, more than 64 MiB once its ids are repeated for each event, or JSON more
 ///   than 512 levels deep;
 /// - a value that fails to serialize, or that writes one key twice through `#[serde(flatten)]`;
-/// - a value that its column would misread: a date outside the years 1 to 9999, or JSON that is not
-///   what the derive saw, because of `#[sink(as = ..)]` or a hand-written `Serialize`.
+/// - a value that its column would misread: a date outside the years 1 to 9999, a decimal with digits past its
+///   `scale`, or JSON that is not what the derive saw, because of `#[sink(as = ..)]` or a hand-written `Serialize`.
 ///
 /// ```
 /// # use clickhouse_sink::{ClickHouseSink, Commit};
@@ -75,10 +78,12 @@ impl<T: ClickHouseSink> Commit<T> {
         let mut row = OwnedRow::new(aggregate_id.into(), version, T::FLAT_FINGERPRINT);
         row.millis = millis(commit_time.into())
             .ok_or_else(|| row.as_row().refuse("its `commit_time` is outside the years 1970 to 2105"))?;
-        write_state(&mut row, state).map_err(|cause| row.as_row().refuse(cause))?;
+        let of_state = const {
+            &OfState { views: T::VIEWS, event_types: T::__EVENT_TYPES, omits: T::__OMITS, type_name: type_name::<T> }
+        };
+        write_state(&mut row, state, of_state).map_err(|cause| row.as_row().refuse(cause))?;
         row.state_len = row.text.len();
         row.as_row().check_size()?;
-        let of_state = const { &OfState { views: T::VIEWS, event_types: T::__EVENT_TYPES, omits: T::__OMITS } };
         Ok(Self { row, of_state, state: PhantomData })
     }
 
@@ -128,10 +133,9 @@ impl<T: ClickHouseSink> Commit<T> {
                 is_listed(E::__TYPE, T::__EVENT_TYPES),
                 "no view would read this event: add its type to the state's `#[sink(events = [..])]`"
             );
+            check_secrets(T::__OMITS, &[E::__TYPE]);
         }
-        let name = event.event_name();
-        let check = |text: &mut _, start| check_event(text, start, self.of_state, Some(E::__TYPE), name);
-        self.row.push_event(name, event.event_revision(), event, check)?;
+        self.add_event(event.event_name(), event.event_revision(), event, Some(E::__TYPE))?;
         Ok(self)
     }
 }
@@ -152,12 +156,31 @@ impl<T> Commit<T> {
         revision: impl Display,
         payload: &P,
     ) -> Result<Self> {
-        let name = name.as_ref();
-        let check = |text: &mut _, start| {
-            check_event(text, start, self.of_state, None, name).map_err(|cause| format!("{cause}. {PAYLOAD_ADVICE}"))
-        };
-        self.row.push_event(name, revision, payload, check)?;
+        self.add_event(name.as_ref(), revision, payload, None)?;
         Ok(self)
+    }
+
+    /// `own_type` is the type of a typed event.
+    fn add_event<P: Serialize + ?Sized>(
+        &mut self,
+        name: &str,
+        revision: impl Display,
+        payload: &P,
+        own_type: Option<&'static EventType>,
+    ) -> Result<()> {
+        let of_state = self.of_state;
+        let misread = |cause: String| match own_type {
+            Some(_) => format!("would be misread: {cause}"),
+            None => format!("would be misread: {cause}. {PAYLOAD_ADVICE}"),
+        };
+        self.row.push_event(name, revision, |text, sets| {
+            let (start, written) =
+                (text.len(), writer::write(text, payload, Omit::NOTHING, of_state.type_with_omits()));
+            let written = written.map_err(|cause| format!("cannot be serialized: {cause}"))?;
+            unwrap_event(text, start, of_state, own_type, name).map_err(misread)?;
+            written.note_sets(&text[start..], Place::EVENT, sets);
+            check_event(text, start, of_state, (own_type.is_some(), name), &written.copies).map_err(misread)
+        })
     }
 
     /// The tenant, which is part of the aggregate's identity. The default is the empty string.
@@ -248,16 +271,17 @@ const fn is_listed(ty: &EventType, mut listed: &[&EventType]) -> bool {
     lists_none
 }
 
-fn write_state<T: ClickHouseSink>(row: &mut OwnedRow, state: &T) -> Result<(), String> {
+fn write_state<T: ClickHouseSink>(row: &mut OwnedRow, state: &T, of_state: &OfState) -> Result<(), String> {
     let (out, omit) = (&mut row.text, state.__omitted());
-    let written =
-        writer::write(out, state, omit).map_err(|cause| format!("its state cannot be serialized: {cause}"))?;
+    let written = writer::write(out, state, omit, of_state.type_with_omits());
+    let written = written.map_err(|cause| format!("its state cannot be serialized: {cause}"))?;
     written.note_sets(out, Place::STATE, &mut row.sets);
     let expected = Expected {
         nodes: <T::Layout as Columns<T>>::TREE.nodes,
         root: ROOT,
         refused_absence: Absence::Misplaced,
         omits: T::__OMITS,
+        copies: &written.copies,
         unseen_omit: (!written.met_omitted_fields).then_some(omit),
     };
     check(out, 0..out.len(), &expected)

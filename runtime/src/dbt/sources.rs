@@ -10,7 +10,7 @@ use crate::view::description::View;
 use crate::view::source::Origin;
 
 /// A file of dbt sources, with a source for each database and a table for each view that dbt can read. That leaves out
-/// only `_state_at`, which has a parameter. It needs dbt 1.10.5 or later, and does no I/O.
+/// only `_state_at`, which has a parameter. It needs dbt 1.10.8 or later, and does no I/O.
 ///
 /// A table has its columns' types and descriptions, says what one row is, and tests that its key is unique. The
 /// fields of a state have descriptions if the state has `#[sink(comments)]`. If the schema is

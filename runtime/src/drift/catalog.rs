@@ -100,8 +100,13 @@ impl Catalog {
 /// Each server gives one row: a JSON list of facts, each a list of strings that starts with its kind.
 fn query(schema: &SinkSchema, with_parts: bool) -> String {
     let database = literal(schema.database());
-    let optional =
-        [schema.catch_up_marker(), schema.followers_table().to_owned(), schema.local_name(TableKind::Followers)];
+    let optional = [
+        schema.catch_up_marker(),
+        schema.holes_marker(),
+        schema.local_name(TableKind::History),
+        schema.followers_table().to_owned(),
+        schema.local_name(TableKind::Followers),
+    ];
     let names = schema.expected().into_iter().map(|object| object.name).chain(optional);
     let names = list(names.map(|name| literal(&name)));
     let mut facts = vec![

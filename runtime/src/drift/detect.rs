@@ -4,7 +4,7 @@ use super::catalog::Catalog;
 use super::difference::{DifferenceKind as Kind, Drift, Severity};
 use super::findings::{Findings, ServerCheck};
 use super::fix::{Fix, Phase, Risk};
-use super::{materialized_views, replicas, stored_columns, tables, views};
+use super::{holes, leftover_views, materialized_views, replicas, stored_columns, tables, views};
 use crate::schema::ddl;
 use crate::schema::owner::{self, Owner};
 use crate::schema::sink_schema::SinkSchema;
@@ -24,6 +24,8 @@ pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion)
     if !schema.is_folded() && catalog.shows_a_fold(schema) {
         return detect(&schema.folded(), catalog, occasion);
     }
+    let with_holes = catalog.shows_holes(schema).then(|| schema.with_holes());
+    let schema = with_holes.as_ref().unwrap_or(schema);
     let lineage = view.map(|view| FlatLineage::parse(&view.comment));
     let flat_view_action = FlatLineage::decide(lineage.as_ref(), schema.definition(), occasion);
 
@@ -87,6 +89,9 @@ fn check_objects(cx: &mut ServerCheck<'_>) {
         let fix = Some(Fix::new(Phase::Create, Risk::Automatic, [ddl::create_database(schema.options())]));
         cx.report(Kind::MissingObject, schema.database(), Severity::BreaksWrites, "(the database) is missing", fix);
     }
+    if !cx.is_remote {
+        holes::check(cx);
+    }
     schema.tables().iter().for_each(|table| tables::check(cx, table));
     if !schema.options().followed {
         tables::offer_followers_columns(cx);
@@ -95,6 +100,7 @@ fn check_objects(cx: &mut ServerCheck<'_>) {
     if cx.worst_severity != Severity::EmptyReplica {
         materialized_views::check(cx);
         views::check(cx);
+        leftover_views::check(cx);
     }
     if !cx.is_remote {
         stored_columns::offer_clean_up(cx);

@@ -6,9 +6,10 @@ pub(crate) mod detect;
 pub(crate) mod difference;
 pub(crate) mod findings;
 pub(crate) mod fix;
+mod holes;
+mod leftover_views;
 mod materialized_views;
 mod old_rows;
-mod past_states;
 pub(crate) mod plan;
 mod replicas;
 #[cfg(feature = "client")]

@@ -5,24 +5,20 @@ use super::clauses::Clauses;
 use super::difference::{DifferenceKind as Kind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
+use super::leftover_views::drop_if_it_trusts_holes;
 use super::old_rows::{Effects, describe_failures, has_rows};
-use super::past_states::{drop_under_ttl, history_expires, needs_whole_history};
 use super::stored_columns;
 use crate::schema::ddl;
 use crate::schema::expected_view::ExpectedView;
 use crate::view::lineage::{FlatLineage, Occasion, ViewAction};
 use crate::view::mark::LiveStatement;
+use crate::view::past::HAS_HOLES;
 use crate::view::statement::FIXED_TIME_SETTINGS;
 
 pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let schema = cx.schema;
-    let has_ttl = history_expires(cx);
     for expected in &schema.views {
         match cx.server.objects.get(&expected.name) {
-            Some(live) if has_ttl && expected.view.needs_whole_history() && is_ours(cx, live) => {
-                drop_under_ttl(cx, &expected.name, live)
-            }
-            _ if has_ttl && expected.view.needs_whole_history() => {}
             Some(live) => check_live(cx, expected, live),
             // An outdated writer creates no view, since the newer writer may have removed the view on purpose. A server
             // that DDL does not reach gets its views from the writers that connect to that server.
@@ -38,22 +34,6 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
     }
     if cx.is_outdated() && !cx.is_remote {
         explain_other_writers_views(cx);
-    }
-    for (name, live) in &cx.server.other_views {
-        let is_newer = FlatLineage::parse(&live.comment)
-            .definitions()
-            .last()
-            .is_some_and(|last| last.revision > schema.revision());
-        match is_ours(cx, live) {
-            true if has_ttl && needs_whole_history(cx, name, live) => drop_under_ttl(cx, name, live),
-            // No sink drops the view, because someone may still query it. An outdated writer offers nothing, because it
-            // cannot tell which views the newer writer wants.
-            true if !is_newer && !cx.is_outdated() && cx.is_reached_by_ddl() => {
-                let drop = Fix::new(Phase::CleanUp, Risk::Destructive, [ddl::drop_view(schema.options(), name)]);
-                cx.offer(format!("`{name}` is not among the views that this state has with these options"), drop);
-            }
-            _ => {}
-        }
     }
 }
 
@@ -80,14 +60,6 @@ fn explain_other_writers_views(cx: &mut ServerCheck<'_>) {
     }
 }
 
-/// Whether a sink made this view, for this aggregate's tables.
-fn is_ours(cx: &ServerCheck<'_>, live: &Object) -> bool {
-    let reads_ours =
-        |table: &String| [cx.schema.state_table(), cx.schema.state_events_table()].contains(&table.as_str());
-    Clauses::of(&live.select).source().last().is_some_and(reads_ours)
-        && !FlatLineage::parse(&live.comment).definitions().is_empty()
-}
-
 fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
     let name = &expected.name;
     let action = FlatLineage::decide(Some(&FlatLineage::parse(&live.comment)), expected.definition, cx.occasion);
@@ -107,6 +79,7 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
             return cx.report(Kind::HandWrittenView, name, Severity::BreaksQueries, detail, fix);
         }
         ViewAction::Leave => {
+            drop_if_it_trusts_holes(cx, name, live);
             if let Some(column) = absent_stored_column(cx, expected, live) {
                 let detail = format!("reads the missing column `{column}`: start the newer writer that made it");
                 // Only the newer writer can fix this, so the difference must not stop the outdated writer.
@@ -114,7 +87,10 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
             }
             return;
         }
-        _ if cx.is_outdated() => return,
+        _ if cx.is_outdated() => {
+            drop_if_it_trusts_holes(cx, name, live);
+            return;
+        }
         ViewAction::Replace => {
             let effects = Effects::of_replacing(cx, expected, live);
             let detail = effects.after(&format!("is older than this writer's definition, {}", expected.definition));
@@ -136,6 +112,14 @@ fn check_live(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) 
 
 /// Compares the statement of a view that has this writer's definition. Another statement is no drift.
 fn check_statement(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Object) {
+    if expected.refuses_holes() != live.select.contains(HAS_HOLES) {
+        let detail = match expected.refuses_holes() {
+            true => "gives wrong answers, since the history may lack commits",
+            false => "fails, although the history is whole again",
+        };
+        let fix = replace(cx, expected, live);
+        return cx.report(Kind::OutdatedView, &expected.name, Severity::BreaksQueries, detail, Some(fix));
+    }
     let difference = match expected.mark.compare(&live.select) {
         LiveStatement::LaterForm => return,
         LiveStatement::EarlierForm => Some("has the statement of an earlier release, which can read an old row wrong"),

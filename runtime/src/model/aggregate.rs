@@ -15,11 +15,12 @@ pub(crate) const EVENTS_MV: &str = "_events_mv";
 pub(crate) const STATE_FLAT: &str = "_state_flat";
 pub(crate) const FOLLOWERS: &str = "_followers";
 pub(crate) const CATCH_UP: &str = "_catch_up";
+pub(crate) const HISTORY_HOLES: &str = "_history_holes";
 /// Added to the name of the table that holds a `Distributed` table's rows.
 pub(crate) const LOCAL: &str = "_local";
 
 /// The suffix of every table and view that any aggregate can have, under any options.
-pub(crate) const SUFFIXES: [&str; 12] = [
+pub(crate) const SUFFIXES: [&str; 13] = [
     STATE,
     STATE_EVENTS,
     EVENTS,
@@ -32,6 +33,7 @@ pub(crate) const SUFFIXES: [&str; 12] = [
     FOLLOWERS,
     "_followers_local",
     CATCH_UP,
+    HISTORY_HOLES,
 ];
 
 /// ClickHouse accepts no longer name, so names are compared only up to this length.

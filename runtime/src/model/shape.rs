@@ -24,6 +24,14 @@ pub struct Shape {
     /// With `#[sink(column)]`, whether the collection itself may be `null` or absent.
     is_optional_collection: bool,
     pub(crate) wrapper: Wrapper,
+    /// `#[sink(truncate)]`: a decimal's digits past its scale may be cut.
+    pub(crate) truncates: bool,
+    /// Whether a function reads the value, so that serde's rules do not say what a missing key inside the value means.
+    pub(crate) has_own_reader: bool,
+    /// Whether that function also gets the `None` for a missing key of the value itself.
+    pub(crate) converts_none: bool,
+    /// The name of an enum's variant with `#[serde(other)]`.
+    pub(crate) other: Option<&'static str>,
 }
 
 #[derive(Clone, Copy)]
@@ -127,6 +135,10 @@ impl Shape {
             container: Container::None,
             is_optional_collection: false,
             wrapper: Wrapper::None,
+            truncates: false,
+            has_own_reader: false,
+            converts_none: false,
+            other: None,
         }
     }
 
@@ -187,6 +199,29 @@ impl Shape {
             return self.invalid("a decimal has at most 28 digits after the point: lower `scale`");
         }
         Self { kind: Kind::Scalar(Scalar::Decimal(scale), Form::Plain), ..self }
+    }
+
+    /// `#[sink(truncate)]`
+    pub const fn truncate(self) -> Self {
+        match self.kind {
+            Kind::Scalar(Scalar::Decimal(_), Form::Plain) => Self { truncates: true, ..self },
+            _ => self.invalid("`truncate` is for decimals with a `scale`: remove it"),
+        }
+    }
+
+    /// `#[serde(deserialize_with)]` on the value's field or variant.
+    pub const fn own_reader(self) -> Self {
+        Self { has_own_reader: true, ..self }
+    }
+
+    /// `#[serde(from)]` or `try_from` on the type.
+    pub const fn converted(self) -> Self {
+        Self { converts_none: self.is_optional(), ..self.own_reader() }
+    }
+
+    /// `#[serde(other)]` on the enum's variant of this name.
+    pub const fn other(self, name: &'static str) -> Self {
+        Self { other: Some(name), ..self }
     }
 
     /// `#[sink(precision = N)]`
@@ -321,6 +356,8 @@ pub const fn check_shape(shape: Shape) {
 #[derive(Clone, Copy)]
 pub struct Member {
     pub(crate) key: &'static str,
+    /// The field's name in Rust, or else its key.
+    pub(crate) ident: &'static str,
     pub(crate) aliases: &'static [&'static str],
     pub(crate) rename: Option<&'static str>,
     pub(crate) shape: Shape,
@@ -333,6 +370,10 @@ pub struct Member {
     /// Whether the member is a field of a tuple. Its key is then its position, counted from 1.
     pub(crate) is_position: bool,
     pub(crate) doc: &'static str,
+    /// Whether the field has `secret` or `not_secret`.
+    pub(crate) says_if_secret: bool,
+    /// Whether an old row must have the key, where the field's attributes say so.
+    pub(crate) needs_key: Option<bool>,
 }
 
 /// Where a member's value is in the JSON, and which columns the member's own members give.
@@ -356,6 +397,7 @@ impl Member {
     pub const fn new(key: &'static str, shape: Shape) -> Self {
         Self {
             key,
+            ident: key,
             aliases: &[],
             rename: None,
             shape,
@@ -365,7 +407,25 @@ impl Member {
             default: None,
             is_position: false,
             doc: "",
+            says_if_secret: false,
+            needs_key: None,
         }
+    }
+
+    /// Sets the name in Rust of a field whose key differs from it.
+    pub const fn ident(self, ident: &'static str) -> Self {
+        Self { ident, ..self }
+    }
+
+    /// `clickhouse_sink::secret` or `#[sink(not_secret)]`
+    pub const fn says_if_secret(self) -> Self {
+        Self { says_if_secret: true, ..self }
+    }
+
+    /// Serde needs the key under `deserialize_with` without a `default`, even for an `Option`. With
+    /// `#[sink(nullable)]`, a row without the key reads NULL whatever serde would do.
+    pub const fn needs_key(self, needs_key: bool) -> Self {
+        Self { needs_key: Some(needs_key), ..self }
     }
 
     /// `#[serde(alias)]`
@@ -401,6 +461,11 @@ impl Member {
     /// Gives the member a role, and members of its own.
     pub const fn nest(self, role: Role, members: &'static [Member]) -> Self {
         Self { role, members, ..self }
+    }
+
+    /// The member's own members.
+    pub const fn members(&self) -> &'static [Member] {
+        self.members
     }
 
     /// The name of the member's column, or the prefix of its members' columns.

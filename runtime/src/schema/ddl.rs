@@ -149,6 +149,11 @@ pub(crate) fn create_marker(options: &SinkOptions, name: &str) -> String {
     format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'unfinished' AS catch_up", object_name(options, name))
 }
 
+/// Creates a view that holds no data, and exists only while the history may lack commits.
+pub(crate) fn create_holes_marker(options: &SinkOptions, name: &str) -> String {
+    format!("CREATE VIEW IF NOT EXISTS {} AS SELECT 'may lack commits' AS history", object_name(options, name))
+}
+
 /// Creates a view that holds no data, and exists only from the end of a rebuild's swap to the end of the rebuild.
 #[cfg(feature = "client")]
 pub(crate) fn create_swap_marker(options: &SinkOptions, name: &str) -> String {

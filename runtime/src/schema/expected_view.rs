@@ -10,6 +10,7 @@ use crate::sql::writer::{identifier, list, literal};
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
 use crate::view::mark::Mark;
+use crate::view::past::HAS_HOLES;
 use crate::view::statement::Statements;
 use crate::view::stored::columns::StoredView;
 
@@ -48,6 +49,11 @@ impl ExpectedView {
         view.source.missing_keys = MissingKeys::UnknownUntilRefolded;
         let (select, mark) = statements.select(&view, None);
         (mark.statement != usual.statement).then(|| Self { select, mark, ..self.clone() })
+    }
+
+    /// Whether the view fails every query, because the history may lack commits.
+    pub(crate) fn refuses_holes(&self) -> bool {
+        self.select.contains(HAS_HOLES)
     }
 
     pub(crate) fn table_kind(&self) -> TableKind {

@@ -10,12 +10,12 @@ use super::{ddl, owner, valid};
 use crate::column::flat_column::FlatColumn;
 use crate::error::Result;
 use crate::model::aggregate::{
-    AggregateType, CATCH_UP, EVENTS, EVENTS_MV, FOLLOWERS, LOCAL, STATE, STATE_EVENTS, STATE_MV,
+    AggregateType, CATCH_UP, EVENTS, EVENTS_MV, FOLLOWERS, HISTORY_HOLES, LOCAL, STATE, STATE_EVENTS, STATE_MV,
 };
 use crate::sql::fingerprint::Fingerprint;
-use crate::view::commits::Storage;
 use crate::view::description::View;
 use crate::view::lineage::{Definition, FlatLineage};
+use crate::view::past::Storage;
 use crate::view::source::Origin;
 use crate::view::state::ClickHouseSink;
 use crate::view::statement::Statements;
@@ -131,9 +131,11 @@ impl SinkSchema {
             database: options.database.clone(),
             local_history: local_name(&aggregate_type.name(STATE_EVENTS), options),
             has_fixed_times: options.fixed_commit_times,
+            holes_marker: None,
         };
         let flat_fingerprints = [false, true].map(|stored| Fingerprint::of(&flat_select(stored)));
-        let statements = Statements { storage, flat_fingerprints };
+        let event_names = views.iter().flat_map(View::event_names).map(|&name| name.to_owned()).collect();
+        let statements = Statements { storage, flat_fingerprints, event_names };
         let stored = stored_views(&views, stores_all);
         let expected = |(view, stored)| ExpectedView::new(view, stored, revision, has_comments, &statements);
         Self {
@@ -329,6 +331,22 @@ impl SinkSchema {
     /// The name of the view that exists while a catch-up is unfinished.
     pub(crate) fn catch_up_marker(&self) -> String {
         self.aggregate_type.name(CATCH_UP)
+    }
+
+    /// The view that exists while the history may lack commits.
+    pub(crate) fn holes_marker(&self) -> String {
+        self.aggregate_type.name(HISTORY_HOLES)
+    }
+
+    /// This schema for a history that may lack commits. Its views of past states fail every query.
+    pub(crate) fn with_holes(&self) -> Self {
+        let mut schema = self.clone();
+        schema.statements.storage.holes_marker = Some(self.holes_marker());
+        for expected in schema.views.iter_mut().filter(|expected| expected.view.needs_whole_history()) {
+            let ExpectedView { view, stored, has_comments, .. } = expected.clone();
+            *expected = ExpectedView::new(view, stored, self.revision(), has_comments, &schema.statements);
+        }
+        schema
     }
 
     /// The name of the table that users query. With shards, that is the `Distributed` table.

@@ -72,33 +72,38 @@ impl<T: Default + Send + 'static, L: EventLog> FoldSource<T, L> {
     }
 
     /// Puts each event's metadata into its commit. The keys `command_type`, `command_id`, `request_id`,
-    /// `correlation_id` and `causation_id` fill the columns of those names, and the other keys become headers.
+    /// `correlation_id` and `causation_id` fill the columns of those names, and the other keys become headers. An event
+    /// whose metadata is not a JSON object parks its stream.
     ///
     /// By default no metadata is stored, as metadata often has personal data. To choose, use
     /// [`decorate`](Self::decorate).
     #[must_use]
     pub fn with_metadata(self) -> Self {
-        self.decorate(|commit, event| {
-            event.metadata.iter().fold(commit, |commit, (key, value)| match key.as_str() {
+        self.try_decorate(|commit, event| {
+            Ok(event.checked_metadata()?.iter().fold(commit, |commit, (key, value)| match key.as_str() {
                 "command_type" => commit.command_type(value),
                 "command_id" => commit.command_id(value),
                 "request_id" => commit.request_id(value),
                 "correlation_id" => commit.correlation_id(value),
                 "causation_id" => commit.causation_id(value),
                 _ => commit.header(key, value),
-            })
+            }))
         })
     }
 
     /// Adds a function that fills in more of each commit, such as its ids or headers.
     #[must_use]
-    pub fn decorate(
+    pub fn decorate(self, decorate: impl Fn(Commit<T>, &RecordedEvent) -> Commit<T> + Send + Sync + 'static) -> Self {
+        self.try_decorate(move |commit, event| Ok(decorate(commit, event)))
+    }
+
+    fn try_decorate(
         mut self,
-        decorate: impl Fn(Commit<T>, &RecordedEvent) -> Commit<T> + Send + Sync + 'static,
+        decorate: impl Fn(Commit<T>, &RecordedEvent) -> Result<Commit<T>> + Send + Sync + 'static,
     ) -> Self {
         let step = self.step;
         self.step = Arc::new(move |state, event, commits| {
-            Ok(step(state, event, commits)?.map(|commit| decorate(commit, event)))
+            step(state, event, commits)?.map(|commit| decorate(commit, event)).transpose()
         });
         self.folder.rules = Rules::new(Arc::clone(&self.step), self.folder.rules.first_version);
         self

@@ -53,7 +53,7 @@ fn assert_no_mistakes(
     check: impl Fn(&str) -> Vec<String>,
 ) {
     let mut json = Vec::new();
-    let mistakes = match writer::write(&mut json, sample, omit) {
+    let mistakes = match writer::write(&mut json, sample, omit, None) {
         Ok(_) => check(&String::from_utf8_lossy(&json)),
         Err(cause) => vec![format!("it cannot be serialized: {cause}")],
     };

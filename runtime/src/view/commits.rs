@@ -5,20 +5,10 @@
 //! `ARRAY JOIN`, the server drops the other values only from a subquery that is inside `view(..)`.
 
 use super::description::View;
-use super::past;
+use super::past::{self, Storage};
 use super::select::{END_OF_TIME, LAST_VERSION};
 use super::source::Origin;
 use crate::sql::writer::{identifier, list};
-
-/// The tables that the views read.
-#[derive(Clone, Debug)]
-pub(crate) struct Storage {
-    pub(crate) database: String,
-    /// The table that has the history's rows on each server.
-    pub(crate) local_history: String,
-    /// Whether the application promises that a commit always has one time.
-    pub(crate) has_fixed_times: bool,
-}
 
 pub(super) struct Commits<'a> {
     view: &'a View,
@@ -69,7 +59,6 @@ impl<'a> Commits<'a> {
     }
 
     fn states_at(&self, table: &str) -> String {
-        let Storage { database, local_history, has_fixed_times } = self.storage;
         let last = |Carried { name, sql, is_list }: &Carried| match is_list {
             // For an array, `argMax` takes several times as long.
             true => format!(", groupArray({sql})[indexOf(groupArray(s.version), max(s.version))] AS {name}"),
@@ -78,14 +67,13 @@ impl<'a> Commits<'a> {
         format!(
             "SELECT {LAST_VERSION}{} FROM {table} WHERE {} <= {} GROUP BY tenant_id, aggregate_id",
             String::from_iter(self.carried.iter().map(last)),
-            if *has_fixed_times { "s.commit_time" } else { "identity(s.commit_time)" },
-            past::time_in_parameter(&self.view.name(), database, local_history)
+            if self.storage.has_fixed_times { "s.commit_time" } else { "identity(s.commit_time)" },
+            past::time_in_parameter(&self.view.name(), self.storage)
         )
     }
 
     /// A window function would say this more briefly, but no filter passes through a window to the table's key.
     fn timeline(&self, table: &str) -> String {
-        let Storage { database, local_history, .. } = self.storage;
         let own = ["commit_time", "version", "commit_id", "deleted", "command_type", "headers"];
         let own = own.map(|name| Carried { name: name.to_owned(), sql: format!("s.{name}"), is_list: false });
         let values = || own.iter().chain(&self.carried);
@@ -95,7 +83,7 @@ impl<'a> Commits<'a> {
              FROM {table} WHERE {} GROUP BY tenant_id, aggregate_id",
             list(values().map(|Carried { name, sql, .. }| format!("groupArray({sql}) AS each_{name}"))),
             ends(),
-            past::has_whole_history(&self.view.name(), database, local_history)
+            past::has_whole_history(&self.view.name(), self.storage)
         );
         let names = || values().map(|value| value.name.as_str());
         let shown = names().map(|name| match name {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::column::layout::columns::Layout;
 use crate::column::node::{Content, Node};
-use crate::model::shape::Tagging;
+use crate::model::shape::{Member, Tagging};
 use crate::sql::writer::same_text;
 
 /// An event, or an enum of events, whose payloads get typed views.
@@ -50,6 +50,8 @@ pub struct EventType {
     pub id: &'static str,
     /// The events, in the order of their scopes in the layout.
     pub events: &'static [Event],
+    /// Describes each event and its fields.
+    pub members: &'static [Member],
     /// The nodes and columns of all the events.
     pub layout: Layout,
     /// The variants with `#[sink(nested)]`.
@@ -75,6 +77,16 @@ impl EventType {
         is_own.then_some(self).or_else(|| self.nested.iter().find_map(|nested| nested.ty.owner_of(name)))
     }
 
+    /// The event of this name, in this type or in a nested type.
+    pub(crate) fn event(&'static self, name: &str) -> Option<&'static Event> {
+        self.owner_of(name)?.events.iter().find(|event| event.names.contains(&name))
+    }
+
+    /// Whether one of the type's own events can take the payload of another.
+    pub(crate) fn has_catch_all(&self) -> bool {
+        self.events.len() > 1 && self.events.iter().any(Event::is_catch_all)
+    }
+
     /// Whether `other` is this type, or is nested in this type.
     pub(crate) const fn includes(&self, other: &Self) -> bool {
         let mut nested = self.nested;
@@ -96,6 +108,15 @@ pub struct Event {
     pub variant: &'static [&'static str],
     /// How a payload marks the variant. A struct is untagged.
     pub tagging: Tagging,
+    /// Whether the variant has `#[serde(other)]`.
+    pub is_other: bool,
+}
+
+impl Event {
+    /// Whether serde can read a payload that does not name this event as this event.
+    pub(crate) fn is_catch_all(&self) -> bool {
+        self.is_other || matches!(self.tagging, Tagging::Untagged)
+    }
 }
 
 /// Whether the event that starts this scope is written as a JSON object. If it is, `{"paid": ..}` is the variant `paid`

@@ -15,9 +15,9 @@ const PREFIX: &str = "WITH 'clickhouse-sink statement/";
 /// a fold.
 fn form_for(missing_keys: MissingKeys) -> u64 {
     match missing_keys {
-        MissingKeys::AsInSerde => 4,
-        MissingKeys::Unknown => 5,
-        MissingKeys::UnknownUntilRefolded => 6,
+        MissingKeys::AsInSerde => 5,
+        MissingKeys::Unknown => 6,
+        MissingKeys::UnknownUntilRefolded => 7,
     }
 }
 
@@ -48,11 +48,6 @@ impl Mark {
             Ordering::Greater => LiveStatement::LaterForm,
         }
     }
-}
-
-/// Whether a live view checks its rows, as every view with a mark does.
-pub(crate) fn has_checks(select: &str) -> bool {
-    form(select) > 1
 }
 
 /// Whether a live view says that a fold fills its table.

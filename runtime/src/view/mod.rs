@@ -1,6 +1,6 @@
 //! One description of a view, and from it the definition, the statement, the fingerprint and the lineage.
 
-pub(crate) mod commits;
+mod commits;
 pub(crate) mod description;
 pub(crate) mod distinct;
 mod elements;
@@ -8,8 +8,9 @@ pub(crate) mod event;
 pub(crate) mod lineage;
 pub(crate) mod list;
 pub(crate) mod mark;
-mod past;
+pub(crate) mod past;
 mod payload;
+pub(crate) mod secrets;
 mod select;
 pub(crate) mod source;
 pub(crate) mod state;

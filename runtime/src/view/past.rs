@@ -13,8 +13,23 @@ const UTC_NAMES: &str = r"^(Etc/)?(UTC|UCT|GMT([+-]?0)?|Greenwich|Universal|Zulu
 /// The seconds from 1970 to 2300. A larger Unix time is in milliseconds.
 const MAX_SECONDS: u64 = 10_413_792_000;
 
-/// A scalar subquery for the time in the parameter `at`. `history` is the table that has the rows.
-pub(super) fn time_in_parameter(view: &str, database: &str, history: &str) -> String {
+/// A view whose statement has this text fails every query.
+pub(crate) const HAS_HOLES: &str = "cannot give a past state, because the history may lack commits";
+
+/// The tables that the views read.
+#[derive(Clone, Debug)]
+pub(crate) struct Storage {
+    pub(crate) database: String,
+    /// The table that has the history's rows on each server.
+    pub(crate) local_history: String,
+    /// Whether the application promises that a commit always has one time.
+    pub(crate) has_fixed_times: bool,
+    /// While the history may lack commits, the name of the view that says so.
+    pub(crate) holes_marker: Option<String>,
+}
+
+/// A scalar subquery for the time in the parameter `at`.
+pub(super) fn time_in_parameter(view: &str, storage: &Storage) -> String {
     let is = |pattern: &str| format!("match(given, {})", literal(pattern));
     let parsed = format!(
         "if({}, fromUnixTimestamp64Milli(toInt64(unix * if(unix < {MAX_SECONDS}, 1000, 1)), 'UTC'), \
@@ -40,17 +55,26 @@ pub(super) fn time_in_parameter(view: &str, database: &str, history: &str) -> St
         "(WITH upper(trimBoth({{at:String}})) AS given, toDecimal128OrZero(given, 3) AS unix, {parsed} AS parsed \
          SELECT identity((parsed, {}, {})).1 {})",
         list(throws),
-        refuse_ttl(view),
-        from_catalog(database, history)
+        refuse_holes(view, storage),
+        from_catalog(storage)
     )
 }
 
-/// A condition that is true, or fails the query if commits expire.
-pub(super) fn has_whole_history(view: &str, database: &str, history: &str) -> String {
-    format!("(SELECT {} {}) = 0", refuse_ttl(view), from_catalog(database, history))
+/// A condition that is true, or fails the query if the history may lack commits.
+pub(super) fn has_whole_history(view: &str, storage: &Storage) -> String {
+    format!("(SELECT {} {}) = 0", refuse_holes(view, storage), from_catalog(storage))
 }
 
-fn refuse_ttl(view: &str) -> String {
+/// A view sees a TTL by itself. It cannot look for the marker, as its reader may lack the grant to see that.
+fn refuse_holes(view: &str, storage: &Storage) -> String {
+    if let Some(marker) = &storage.holes_marker {
+        let message = format!(
+            "{HAS_HOLES}: it has had a TTL, or was turned off or dropped. Without a TTL and with the history on, \
+             restart the follower of a fold, or raise FollowOptions::generation. If you write commits yourself, pass \
+             them all to write_missing, and then drop the view {marker}"
+        );
+        return throw(view, "count() >= 0", &message);
+    }
     let deletes = format!(
         "countIf(notEmpty({} AS rules) AND countMatches(rules, ' (TO|RECOMPRESS) ') <= countSubstrings(rules, ',')) > 0",
         ttl_rules()
@@ -64,8 +88,8 @@ fn throw(view: &str, condition: &str, message: &str) -> String {
     format!("throwIf({condition}, {})", literal(&format!("{view} {message}")))
 }
 
-fn from_catalog(database: &str, table: &str) -> String {
-    format!("FROM system.tables WHERE database = {} AND name = {}", literal(database), literal(table))
+fn from_catalog(Storage { database, local_history, .. }: &Storage) -> String {
+    format!("FROM system.tables WHERE database = {} AND name = {}", literal(database), literal(local_history))
 }
 
 /// The TTL in a row of `system.tables`, without what is in parentheses or quotes. So each comma is between two rules,

@@ -47,6 +47,8 @@ pub(super) struct Additions {
     pub(super) subqueries: Vec<Subquery>,
     /// The table or the subquery that the innermost of `subqueries` reads.
     pub(super) rows: String,
+    /// If the view shows every event but some, the names of those events.
+    pub(super) other_events: Option<String>,
     /// What follows the rows.
     pub(super) end: String,
 }
@@ -168,9 +170,16 @@ impl Select<'_> {
         self.write_table(out);
         // With a `WHERE` in place of these filters, 24.8 does not pass a reader's filter on to the table's key.
         out.text(" ARRAY JOIN ");
-        write_filtered(out, "events.2", "events.1", event, " AS revision, ");
-        write_filtered(out, "events.3", "events.1", event, " AS json, ");
-        write_filtered(out, "arrayEnumerate(events)", "events.1", event, " AS sequence) AS s");
+        self.write_of_event(out, "events.2", event, " AS revision, ");
+        self.write_of_event(out, "events.3", event, " AS json, ");
+        self.write_of_event(out, "arrayEnumerate(events)", event, " AS sequence) AS s");
+    }
+
+    const fn write_of_event(&self, out: &mut SqlWriter<'_>, array: &str, event: &Event, after: &str) {
+        let Some(Additions { other_events: Some(names), .. }) = self.additions else {
+            return write_filtered(out, array, "events.1", event, after);
+        };
+        out.texts(&["arrayFilter((x, name) -> NOT has([", names.as_str(), "], name), ", array, ", events.1)", after]);
     }
 
     const fn write_elements(

@@ -1,11 +1,12 @@
 //! The `SELECT` that a view is created with: its definition, with the database, the checks of old rows, and any stored
 //! columns in place of the JSON.
 
-use super::commits::{Commits, Storage};
+use super::commits::Commits;
 use super::description::View;
 use super::elements::Elements;
-use super::event::is_object;
+use super::event::{Event, is_object};
 use super::mark::Mark;
+use super::past::Storage;
 use super::payload::write_event_content;
 use super::select::{Additions, SETTINGS, Subquery};
 use super::source::{Origin, RowSource};
@@ -19,12 +20,10 @@ use crate::column::check::payload::Payload;
 use crate::column::flat_column::FlatColumn;
 use crate::column::node::{ROOT, json_column, name};
 use crate::column::stored::{flat_value, hash_in};
-use crate::model::ty::Container;
-#[cfg(feature = "client")]
-use crate::model::ty::Scalar;
+use crate::model::ty::{Container, Scalar};
 use crate::sql::condition::FALSE;
 use crate::sql::fingerprint::Fingerprint;
-use crate::sql::writer::render;
+use crate::sql::writer::{list, literal, render};
 
 /// What a user can do about a row that a view cannot read.
 pub(crate) fn fixes(view: &View) -> &'static str {
@@ -54,6 +53,8 @@ pub(crate) struct Statements {
     /// The flat view's fingerprints with and without `stored`. A commit with either was checked against today's
     /// columns.
     pub(crate) flat_fingerprints: [Fingerprint; 2],
+    /// The names of the events that have views, with their aliases.
+    pub(crate) event_names: Vec<String>,
 }
 
 impl Statements {
@@ -65,7 +66,7 @@ impl Statements {
             let field = Elements::of(level).map(|elements| name(level.nodes, elements.field)).unwrap_or_default();
             format!("{} cannot read the field {field} of an old row: {fixes}", view.name())
         };
-        let (rows, subqueries) = match stored {
+        let (rows, subqueries) = match stored.filter(|_| self.names_of_other_events(view).is_none()) {
             _ if source.scope == ROOT => {
                 self.read_states(view, stored, &mut columns, &mut commits);
                 (commits.sql(), Vec::new())
@@ -81,10 +82,10 @@ impl Statements {
             }
         };
         let or_throw = |(column, checked): (&FlatColumn, Checked)| {
-            let rows = if column.ty().scalar().is_time() {
-                "an old row, or a time that this server misreads"
-            } else {
-                "an old row"
+            let rows = match column.ty().scalar() {
+                Scalar::Decimal(_) => "an old row, or digits past its scale (raise scale, or add #[sink(truncate)])",
+                scalar if scalar.is_time() => "an old row, or a time that this server misreads",
+                _ => "an old row",
             };
             checked.or_throw(&format!("the column {} of {} cannot read {rows}: {fixes}", column.name(), view.name()))
         };
@@ -154,7 +155,15 @@ impl Statements {
         };
         let hides_time =
             !self.storage.has_fixed_times && matches!(view.source.origin, Origin::History | Origin::Event(_));
-        view.select_with(&Additions { hides_time, columns, subqueries, rows, end })
+        let other_events = self.names_of_other_events(view);
+        view.select_with(&Additions { hides_time, columns, subqueries, rows, other_events, end })
+    }
+
+    /// For the view of a variant with `#[serde(other)]`, the names of the events that it does not show, as SQL.
+    fn names_of_other_events(&self, view: &View) -> Option<String> {
+        let Origin::Event(event @ Event { is_other: true, .. }) = view.source.origin else { return None };
+        let others = self.event_names.iter().filter(|name| !event.names.contains(&name.as_str()));
+        Some(list(others.map(|name| literal(name))))
     }
 }
 

@@ -89,3 +89,16 @@ async fn a_rebuild_that_would_remove_most_aggregates_stops_and_locks_nobody_out(
     assert_eq!(shown(&db).await, Store::of(2, 1).expected(1));
     assert_mentions(good.caught_up().await.unwrap_err(), &["generation 1"]);
 }
+
+#[tokio::test]
+async fn an_insert_of_an_earlier_release_that_was_killed_before_it_saved_is_mended() {
+    let (db, store) = (Database::new(), Store::of(1, 1));
+    let killed = connect::<Doubled>(&db).await;
+    let (_, follower) = start::<First>(&db, &store).await;
+    go_round(&follower).await.unwrap();
+    follower.reached("", "new", store.pay("new", 5)).await.unwrap();
+    killed.write(store.source().read(Some("1")).await.unwrap().commits()).await.unwrap();
+    assert_ne!(shown(&db).await, store.expected(1));
+    follower.caught_up().await.unwrap();
+    assert_eq!(shown(&db).await, store.expected(1));
+}

@@ -1,6 +1,7 @@
 //! The follower of a fold, across releases of that fold.
 
 mod deployments;
+mod leaks;
 mod parked;
 mod random;
 mod recheck;

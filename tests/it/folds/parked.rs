@@ -118,6 +118,7 @@ async fn an_erased_aggregate_stays_away_although_its_stream_is_parked() {
     let (sink, follower) = start::<First>(&db, &store).await;
     assert_mentions(follower.caught_up().await.unwrap_err(), &["parked"]);
     sink.erase("", "0").await.unwrap();
+    store.append("0", GOOD);
     assert_mentions(follower.caught_up().await.unwrap_err(), &["`Sink::refold`"]);
     assert_eq!(final_counts(&db).await, [0; 3]);
 }

@@ -136,3 +136,21 @@ async fn the_tables_remember_a_fold_whose_state_does_not_implement_the_trait() {
     assert_mentions(error, &["refolds the old rows"]);
     assert!(sink.drift().await.unwrap().is_empty());
 }
+
+#[tokio::test]
+async fn a_round_makes_a_history_whole_that_was_off_for_a_while() {
+    let (db, store) = (Database::new(), Store::of(1, 1));
+    run::<First>(&db, &store).await;
+    store.pay("0", 1);
+    let follower =
+        connect_with::<First>(&db, options(&db).history(false)).await.follow(store.source(), quick()).unwrap();
+    follower.caught_up().await.unwrap();
+    follower.shutdown().await.unwrap();
+
+    let past = "SELECT cents FROM $db.sales_order_state_at(at = 4000000000)";
+    connect::<First>(&db).await;
+    assert_mentions(db.try_query(past, "TSV").await.unwrap_err(), &["may lack commits", "restart the follower"]);
+    let (_, follower) = start::<First>(&db, &store).await;
+    follower.caught_up().await.unwrap();
+    assert_eq!((db.query(past).await, shown(&db).await), ("101".to_owned(), store.expected(1)));
+}

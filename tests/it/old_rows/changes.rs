@@ -36,8 +36,9 @@ macro_rules! assert_reads {
         check::<Today>($columns, &[$((json!($json), $state, $event)),*]).await
     }};
 }
+pub(super) use assert_reads;
 
-async fn check<T: ClickHouseSink>(columns: &str, cases: &[(Value, &str, &str)]) {
+pub(super) async fn check<T: ClickHouseSink>(columns: &str, cases: &[(Value, &str, &str)]) {
     let db = Database::new();
     let commit = |(id, (json, ..)): (usize, &(Value, &str, &str))| {
         let mut keys = json.clone();

@@ -1,6 +1,8 @@
 //! After any change of a type, a view gives the true value or an error.
 
 mod changes;
+mod holes;
+mod own_readers;
 mod plan;
 mod random;
 pub mod statements;

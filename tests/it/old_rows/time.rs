@@ -1,4 +1,4 @@
-//! Questions about a time: the parameter of `_state_at`, a commit that moved, and a history that expires.
+//! Questions about a time: the parameter of `_state_at`, and a commit that moved.
 
 use clickhouse_sink::SinkEvent;
 
@@ -6,17 +6,17 @@ use super::*;
 
 #[derive(Serialize, ClickHouseSink)]
 #[sink(context = "sales", aggregate = "order", history_views, timeline, events = Paid)]
-struct Past {
-    cents: u64,
+pub(super) struct Past {
+    pub(super) cents: u64,
 }
 
 #[derive(Serialize, SinkEvent)]
-struct Paid {
+pub(super) struct Paid {
     cents: u64,
 }
 
 /// Version 1 at 2023-11-14 22:13:20.123, and version 2 an hour later.
-async fn two_versions() -> (Database, Sink<Past>) {
+pub(super) async fn two_versions() -> (Database, Sink<Past>) {
     let db = Database::new();
     let sink = connect(&db).await;
     let commit = |cents: u64| Commit::new("a", cents, time() + DAY / 24 * (cents as u32 - 1), &Past { cents }).unwrap();
@@ -24,7 +24,7 @@ async fn two_versions() -> (Database, Sink<Past>) {
     (db, sink)
 }
 
-async fn at(db: &Database, at: &str, zone: &str) -> String {
+pub(super) async fn at(db: &Database, at: &str, zone: &str) -> String {
     let sql =
         format!("SELECT sum(cents) FROM $db.sales_order_state_at(at = {at}) SETTINGS session_timezone = '{zone}'");
     db.try_query(&sql, "TSVRaw").await.unwrap_or_else(|error| error.to_string())
@@ -90,51 +90,4 @@ async fn a_commit_that_a_replay_moved_is_only_at_its_new_time() {
         Ok(count) => assert_eq!(count, 1),
         Err(error) => assert_mentions(error, &[setting]),
     }
-}
-
-#[tokio::test]
-async fn an_operators_ttl_stays_and_fails_the_past_state() {
-    let (db, _sink) = two_versions().await;
-    let set =
-        async |rules: &str| db.query(&format!("ALTER TABLE $db.sales_order_state_events MODIFY TTL {rules}")).await;
-    let (later, now) = ("toDateTime(commit_time) + toIntervalDay(least(20000, 30000))", "'2024-01-01T00:00:00Z'");
-    set(&format!("{later} RECOMPRESS CODEC(Delta(4), ZSTD(1))")).await;
-    assert_eq!(at(&db, now, "UTC").await, "2", "this TTL deletes nothing");
-
-    for rules in [
-        format!("{later} RECOMPRESS CODEC(ZSTD(1)), {later}"),
-        "toDateTime(commit_time) + INTERVAL 20000 DAY".to_owned(),
-    ] {
-        set(&rules).await;
-        assert_mentions(at(&db, now, "UTC").await, &["a TTL deletes commits"]);
-        let timeline = db.try_query("SELECT count() FROM $db.sales_order_timeline", "TSV").await;
-        assert_mentions(timeline.unwrap_err(), &["sales_order_timeline", "a TTL deletes commits"]);
-        let with_ttl = objects(&db).await;
-        connect::<Past>(&db).await;
-        assert_eq!(objects(&db).await, with_ttl);
-    }
-}
-
-#[tokio::test]
-async fn a_past_state_without_checks_is_dropped_under_a_ttl() {
-    let (db, _sink) = two_versions().await;
-    let released = Past::VIEWS[2].select().replace("FROM `", "FROM $db.`");
-    let lineage = format!("clickhouse-sink lineage/1 0:{}", Past::VIEWS[2].fingerprint());
-    db.query(&format!("CREATE OR REPLACE VIEW $db.sales_order_state_at AS ({released}) COMMENT '{lineage}'")).await;
-    db.query("ALTER TABLE $db.sales_order_state_events MODIFY TTL toDateTime(commit_time) + INTERVAL 20000 DAY").await;
-    connect_with::<Past>(&db, options(&db).history_ttl(20_000 * DAY)).await;
-    assert_eq!(db.query("EXISTS $db.sales_order_state_at").await, "0");
-}
-
-#[tokio::test]
-async fn no_timeline_is_made_under_a_ttl_and_the_plan_drops_an_earlier_one() {
-    let db = Database::new();
-    let expiring = connect_with::<Past>(&db, options(&db).history_ttl(20_000 * DAY)).await;
-    assert_eq!(db.query("EXISTS $db.sales_order_timeline").await, "0");
-    drop(expiring);
-
-    let (db, _sink) = two_versions().await;
-    let expiring = connect_with::<Past>(&db, options(&db).history_ttl(20_000 * DAY)).await;
-    db.query(expiring.plan().await.unwrap().steps()[0].sql()).await;
-    assert_mentions(expiring.plan().await.unwrap(), &["`sales_order_timeline` fails every query"]);
 }

@@ -1,6 +1,7 @@
 //! Whatever serde writes for a field, its column returns.
 
 mod by_hand;
+mod decimals;
 mod declared;
 mod enums;
 mod foreign;

@@ -99,6 +99,14 @@ impl Dice {
         (value, value.round_dp_with_strategy(scale, RoundingStrategy::ToZero).normalize().to_string())
     }
 
+    /// Only zeros follow the scale's last digit.
+    fn exact_decimal(&mut self, scale: u32) -> Case<Decimal> {
+        let (_, text) = self.decimal(scale);
+        let mut value: Decimal = text.parse().unwrap();
+        value.rescale(scale + self.rng.u32(..3));
+        (value, text)
+    }
+
     fn instant_within(&mut self, limits: Range<i64>, digits: usize) -> Case<DateTime<Utc>> {
         let seconds = self.rng.i64(self.seconds.start.max(limits.start)..self.seconds.end.min(limits.end));
         let nanos = if self.rng.u8(..4) == 0 { 0 } else { self.rng.u32(..1_000_000_000) };
@@ -252,11 +260,11 @@ state! { dice;
     status: Status = dice.status(),
     uuid: Uuid = shown(Uuid::from_u128(dice.bits())),
     simple_uuid: uuid::fmt::Simple = map(shown(Uuid::from_u128(dice.bits())), Uuid::simple),
-    #[sink(scale = 0)] whole: Decimal = dice.decimal(0),
-    #[sink(scale = 9)] widest_in_38: Decimal = dice.decimal(9),
-    #[sink(scale = 10)] narrowest_in_76: Decimal = dice.decimal(10),
+    #[sink(scale = 0, truncate)] whole: Decimal = dice.decimal(0),
+    #[sink(scale = 9)] widest_in_38: Decimal = dice.exact_decimal(9),
+    #[sink(scale = 10, truncate)] narrowest_in_76: Decimal = dice.decimal(10),
     #[sink(scale = 28)] finest: Decimal = dice.decimal(28),
-    money: Money = map(dice.decimal(4), Money),
+    money: Money = map(dice.exact_decimal(4), Money),
     system_time: SystemTime = map(dice.instant_within(0..i64::MAX, 6), |instant| {
         UNIX_EPOCH + Duration::new(instant.timestamp() as u64, instant.timestamp_subsec_nanos())
     }),

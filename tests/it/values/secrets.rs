@@ -103,6 +103,7 @@ fn omit_reaches_the_state_inside_an_event() {
         /// Has the state's keys, as columns of its own.
         Hinted {
             name: &'static str,
+            #[sink(not_secret)]
             password: &'static str,
         },
     }
@@ -123,6 +124,43 @@ fn omit_reaches_the_state_inside_an_event() {
             r#"{"Hinted":{"name":"a","password":"hint"}}"#,
             r#"{"before":{"name":"ada"},"rules":{"password":"long"}}"#,
         ]
+    );
+}
+
+#[test]
+fn omit_leaves_another_type_with_the_same_keys_whole() {
+    #[derive(Serialize)]
+    struct Contact {
+        name: &'static str,
+        email: &'static str,
+    }
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "test", aggregate = "user")]
+    struct User {
+        name: &'static str,
+        #[sink(omit)]
+        email: &'static str,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        contacts: Vec<Contact>,
+    }
+
+    #[derive(Serialize)]
+    #[serde(tag = "t")]
+    enum Party {
+        User(User),
+        Contact(Contact),
+    }
+
+    let contact = || Contact { name: "b", email: "kept" };
+    let user = || User { name: "a", email: "hidden", contacts: vec![contact()] };
+    let stored = r#""name":"a","contacts":[{"name":"b","email":"kept"}]"#;
+    assert_eq!(state_of(&user()), format!("{{{stored}}}"));
+    let payload = (Party::Contact(contact()), Party::User(user()), Box::new(user()));
+    let commit = Commit::new("a", 1, time(), &user()).unwrap().event("E", 1, &payload).unwrap();
+    assert_eq!(
+        row(&commit)["events"][0][2],
+        format!(r#"[{{"t":"Contact","name":"b","email":"kept"}},{{"t":"User",{stored}}},{{{stored}}}]"#)
     );
 }
 

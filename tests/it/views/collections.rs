@@ -202,7 +202,7 @@ fn each_element_is_checked_when_the_commit_is_made() {
     }
 
     let refusal = |state: State| Commit::new("a", 1, time(), &state).unwrap_err();
-    assert_mentions(refusal(State { counts: json!([1, 256]), ..State::default() }), &["`counts`", "256"]);
+    assert_mentions(refusal(State { counts: json!([1, 256]), ..State::default() }), &["`counts`", "another number"]);
     assert_mentions(refusal(State { counts: json!({ "a": 1 }), ..State::default() }), &["`counts`", "another form"]);
     assert_mentions(refusal(State { lines: json!([line("a")]), ..State::default() }), &["`rows` field `lines`"]);
     assert_mentions(

@@ -6,6 +6,8 @@ use serde::Serialize;
 struct Order {
     #[sink(scale = 2)]
     total: f64,
+    #[sink(truncate)]
+    rate: f64,
 }
 
 fn main() {}

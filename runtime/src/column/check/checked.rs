@@ -1,5 +1,7 @@
 //! A column's or a `rows` field's expression, together with its check.
 
+use super::decimal::has_digits_past_scale;
+use super::enums::name_or_other;
 use super::quick::quick_read;
 pub(crate) use super::structure::{MissingKeys, StoredRow};
 use super::structure::{Reading, reading};
@@ -7,7 +9,7 @@ use super::time::suits_any_server;
 use super::value::Leaf;
 use crate::column::expression;
 use crate::column::flat_column::FlatColumn;
-use crate::column::node::{Node, Source};
+use crate::column::node::{Node, ROOT, Source};
 use crate::column::path::{Keys, Path};
 use crate::model::shape::{Form, Wrapper};
 use crate::model::ty::{ColumnType, Container, Scalar};
@@ -30,7 +32,8 @@ pub(crate) struct Checked {
     value: String,
     /// Whether serde would fail to read the value from the row.
     is_unreadable: String,
-    /// For a float, whether the value may be a little off.
+    /// For a float, whether the value may be a little off. For a state's decimal, whether digits are cut. Unlike
+    /// `is_unreadable`, this counts in a row of today's definition too.
     is_rounded: Option<String>,
     /// Each condition under which a default stands in for the value, with that default.
     defaults: Vec<(String, String)>,
@@ -38,6 +41,8 @@ pub(crate) struct Checked {
     quick: Option<(String, String)>,
     /// The column's type, or `None` for a `rows` field.
     ty: Option<ColumnType>,
+    /// For an enum with `#[serde(other)]`, the variant that the name `v` reads as.
+    variant: Option<String>,
 }
 
 impl Checked {
@@ -52,12 +57,20 @@ impl Checked {
             }
             Source::Keys(keys) => (reading_by_keys(keys, ty, row), None),
         };
-        Self {
+        let mut checked = Self {
             quick: quick.map(|quick| (quick.condition, quick.value)),
             is_rounded: matches!(ty.scalar, Scalar::Float32 | Scalar::Float64).then(|| ROUNDS_FLOATS.to_owned()),
             ty: Some(column.ty),
+            variant: name_or_other(column).filter(|_| row.missing_keys == MissingKeys::AsInSerde),
             ..Self::new(reading, row, read)
+        };
+        match has_digits_past_scale(column, row.json) {
+            // An earlier release has accepted such digits under today's fingerprint.
+            Some(is_cut) if column.scope() == ROOT => checked.is_rounded = Some(is_cut),
+            Some(is_cut) => checked.is_unreadable = any([checked.is_unreadable, is_cut]),
+            None => {}
         }
+        checked
     }
 
     /// The elements of a `rows` field.
@@ -79,6 +92,7 @@ impl Checked {
             is_rounded: None,
             quick: None,
             ty: None,
+            variant: None,
         }
     }
 
@@ -166,7 +180,8 @@ impl Checked {
     #[cfg(feature = "client")]
     pub(crate) fn fails(&self) -> String {
         let is_quick = self.quick.as_ref().map_or(FALSE, |(is_quick, _)| is_quick);
-        format!("NOT {is_quick} AND {}", self.is_unreadable)
+        let is_cut = self.is_rounded.as_deref().filter(|_| self.is_decimal()).unwrap_or(FALSE);
+        format!("NOT {is_quick} AND {}", any([&self.is_unreadable, is_cut]))
     }
 
     /// The value or its default, whether the row is readable or not.
@@ -180,7 +195,11 @@ impl Checked {
         &self.is_unreadable
     }
 
-    /// Whether the value is a float, which a server may [round](ROUNDS_FLOATS).
+    fn is_decimal(&self) -> bool {
+        self.ty.is_some_and(|ty| matches!(ty.scalar, Scalar::Decimal(_)))
+    }
+
+    /// Whether the value is a float, which a server may [round](ROUNDS_FLOATS), or a state's decimal.
     pub(crate) fn may_be_rounded(&self) -> bool {
         self.is_rounded.is_some()
     }
@@ -189,11 +208,12 @@ impl Checked {
     pub(crate) fn or_throw(&self, message: &str) -> String {
         let rounded = "a float may be inexact, as the server parsed it without simdjson: set allow_simdjson = 1 in the \
                        profiles of the reader and the server, and rebuild the tables if the column is stored";
+        let rounded = if self.is_decimal() { message } else { rounded };
         let faults = self.is_rounded.iter().zip([rounded]).chain([(&self.is_unreadable, message)]);
         let throws = list(faults.map(|(condition, message)| format!("throwIf({condition}, {})", literal(message))));
         // A tuple hands on its element without a copy, and with its type. `identity` keeps the optimizer from removing
         // the other elements.
-        let value = format!("identity(({}, {throws})).1", self.unchecked());
+        let value = format!("identity(({}, {throws})).1", self.with_other_variant(self.unchecked()));
         let value = match &self.quick {
             // With only two branches, the server would give up lazy evaluation for all that both branches depend on.
             Some((is_quick, quick)) => format!("multiIf({is_quick}, {quick}, materialize(1), {value}, {quick})"),
@@ -202,6 +222,16 @@ impl Checked {
         match self.ty.filter(|ty| ty.low_cardinality) {
             Some(ty) => format!("CAST({value}, {})", literal(&ty.to_string())),
             None => value,
+        }
+    }
+
+    /// A variant can be removed without a change of the fingerprint, so this applies to every row.
+    fn with_other_variant(&self, value: String) -> String {
+        let (Some(variant), Some(ty)) = (&self.variant, self.ty) else { return value };
+        match ty.container {
+            Container::None => format!("arrayMap(v -> {variant}, [{value}])[1]"),
+            Container::Array => format!("arrayMap(v -> {variant}, {value})"),
+            Container::Map => format!("mapApply((k, v) -> (k, {variant}), {value})"),
         }
     }
 }

@@ -32,7 +32,7 @@ pub(super) fn default_row(nodes: &[Node], index: usize, target: usize) -> Defaul
     }
     let is_time = nodes[target].column.is_some_and(|(ty, _)| ty.scalar.is_time());
     match &values[..] {
-        [value] if !(is_time && mentions_today(value)) => DefaultRow::Fixed(within_row(nodes, index, value.clone())),
+        [value] if !(is_time && is_near_today(value)) => DefaultRow::Fixed(within_row(nodes, index, value.clone())),
         _ => DefaultRow::Varies,
     }
 }
@@ -70,17 +70,15 @@ fn sorted(json: &str) -> String {
     format!("[{}]", list(elements))
 }
 
-/// Whether the JSON has a date or a Unix time that is today in some time zone. Calls in quick succession agree on such
-/// a reading of the clock.
-fn mentions_today(json: &str) -> bool {
-    let today = UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs() as i64 / SECONDS_PER_DAY);
-    let numbers = json.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<i64>);
-    (today - 1..=today + 1).any(|day| {
-        let (year, month, day_of_month) = date(day);
-        json.contains(&format!("{year}-{month:02}-{day_of_month:02}"))
-            || json.contains(&format!("[{year},{}", day - new_year(year) + 1))
-            || numbers.clone().any(|time| [time, time / 1000].iter().any(|seconds| seconds / SECONDS_PER_DAY == day))
-    })
+/// Whether the JSON has a date or a Unix time from last year to fifty years on. Such a default is most likely counted
+/// from today, as "in 30 days" is, and calls in quick succession agree on it.
+fn is_near_today(json: &str) -> bool {
+    let this_year = date(UNIX_EPOCH.elapsed().map_or(0, |now| now.as_secs() as i64 / SECONDS_PER_DAY)).0;
+    let mut years = this_year - 1..this_year + 50;
+    let seconds = new_year(years.start) * SECONDS_PER_DAY..new_year(years.end) * SECONDS_PER_DAY;
+    let mut numbers = json.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<i64>);
+    years.any(|year| json.contains(&format!("\"{year}-")) || json.contains(&format!("[{year},")))
+        || numbers.any(|time| [time, time / 1000, time / 1_000_000].iter().any(|time| seconds.contains(time)))
 }
 
 /// Puts a node's value under the keys and tags that lead to the node.

@@ -1,13 +1,14 @@
-//! The steps of the [walk](super::structure) that lead through an enum.
+//! The steps of the [walk](super::structure) that lead through an enum, and what an unknown variant reads as.
 
 use super::structure::{MissingKeys, Walk, Within};
 use super::value::is_one_of;
+use crate::column::flat_column::FlatColumn;
 use crate::column::node::{Content, children};
 use crate::column::scalar::JsonValue;
 use crate::model::shape::Form;
 use crate::model::ty::{ColumnType, Container, Scalar};
 use crate::sql::condition::{FALSE, TRUE, all, any, unless};
-use crate::sql::writer::literal;
+use crate::sql::writer::{list, literal};
 
 /// A variant's node, and its name with its aliases.
 type Variant = (usize, &'static [&'static str]);
@@ -25,8 +26,9 @@ impl Walk<'_> {
             children(nodes, index).zip(known.iter().copied()).partition(|(child, _)| self.leads_to_column(*child));
         let name = JsonValue { path: self.path(index), ty: ColumnType { low_cardinality: false, ..ty } }.sql(form);
         let is_among = |variants: &[Variant]| is_one_of(&name, &Vec::from_iter(variants.iter().map(|it| it.1)));
-        let lacks_column = if nodes[index].declared {
-            // The enum in `as` need not list every variant.
+        let takes_any_name = nodes[index].other.is_some() && self.row.missing_keys == MissingKeys::AsInSerde;
+        let lacks_column = if nodes[index].declared || takes_any_name {
+            // The enum in `as` need not list every variant, and `#[serde(other)]` stands for all that are not listed.
             all([self.leaf(index), format!("NOT {}", is_among(&with_column))])
         } else {
             is_among(&without_column)
@@ -74,9 +76,20 @@ impl Walk<'_> {
             _ => return FALSE.to_owned(),
         };
         let may_be_absent = match self.row.missing_keys {
-            MissingKeys::AsInSerde => unless(within.is_optional, self.row.has_known_keys),
+            MissingKeys::AsInSerde if !node.needs_key => unless(within.is_optional, self.row.has_known_keys),
             _ => self.if_left_out(within.is_optional),
         };
         all([is_absent, format!("{} = 'Object'", path.json_type()), may_be_absent])
     }
+}
+
+/// For the column of an enum with `#[serde(other)]`, the SQL for the variant that serde reads for the name `v`.
+pub(super) fn name_or_other(column: &FlatColumn) -> Option<String> {
+    let mut each = column.nodes().map(|node| match node.column? {
+        (_, Form::Tag(_, known) | Form::Variant(known)) => Some((known, node.other?)),
+        _ => None,
+    });
+    let (known, other) = each.next()?.filter(|first| each.all(|next| next == Some(*first)))?;
+    let names = list(known.iter().map(|names| literal(names[0])));
+    Some(format!("if(isNull(v) OR has([{names}], v), v, {})", literal(other)))
 }

@@ -4,6 +4,7 @@
 //! because stored columns compute it on insert. A condition that gives NULL counts as false.
 
 pub(crate) mod checked;
+mod decimal;
 mod default;
 mod enums;
 pub(crate) mod floats;

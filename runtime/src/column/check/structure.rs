@@ -60,7 +60,8 @@ pub(super) fn reading(nodes: &[Node], first: usize, row: StoredRow<'_>, is_blank
     let targets = Vec::from_iter(in_each_variant(nodes, first));
     let is_empty_event = row.payload.map_or(FALSE.to_owned(), Payload::is_empty);
     let is_empty_event = only_if(
-        row.missing_keys == MissingKeys::AsInSerde || targets.iter().any(|&at| is_in_option(nodes, at)),
+        row.missing_keys == MissingKeys::AsInSerde && !nodes[first].needs_key
+            || targets.iter().any(|&at| is_in_option(nodes, at)),
         is_empty_event,
     );
     let within = Within { is_selected: TRUE.to_owned(), is_optional: false, is_empty_event: is_empty_event.clone() };
@@ -196,7 +197,7 @@ impl<'a> Walk<'a> {
     /// Whether the column can read a row that lacks the field.
     fn if_missing(&mut self, index: usize, is_missing: &str, within: &Within) -> String {
         let node = &self.nodes[index];
-        if self.row.missing_keys != MissingKeys::AsInSerde {
+        if self.row.missing_keys != MissingKeys::AsInSerde || node.needs_key {
             return self.if_left_out(node.optional || within.is_optional);
         }
         let target = self.targets.iter().find(|target| (index..node.end).contains(target));
@@ -211,13 +212,13 @@ impl<'a> Walk<'a> {
         unless(node.accepts_null || node.optional || within.is_optional, any([reads_default, was_added_later]))
     }
 
-    /// Whether a fold's row may lack a key, given whether today's type can leave that key out. A state's own column
-    /// checks only the rows of other types. For a `rows` field, an element or an event, nothing tells the types apart,
-    /// so only the end of a refold shows that every row is of today's type.
+    /// Whether a row may lack a key whose absence has no known meaning, given whether today's type can leave that key
+    /// out. A state's own column checks only the rows of other types. For a `rows` field, an element or an event,
+    /// nothing tells the types apart, so a fold's rows count as today's only once a refold has ended.
     pub(super) fn if_left_out(&self, can_be_left_out: bool) -> String {
         let column = &self.nodes[self.targets[0]];
-        let is_todays =
-            self.row.missing_keys == MissingKeys::Unknown && (column.scope != ROOT || column.column.is_none());
+        let is_todays = self.row.missing_keys != MissingKeys::UnknownUntilRefolded
+            && (column.scope != ROOT || column.column.is_none());
         only_if(can_be_left_out && is_todays, TRUE)
     }
 

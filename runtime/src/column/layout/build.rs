@@ -92,6 +92,13 @@ impl<const N: usize> Builder<N> {
             accepts_null: member.shape.is_optional(),
             default: member.default,
             declared: shape.declared,
+            truncates: shape.truncates,
+            has_own_reader: shape.has_own_reader,
+            needs_key: match member.needs_key {
+                Some(needs_key) => needs_key,
+                None => self.nodes[outer.parent].has_own_reader || shape.converts_none && member.default.is_none(),
+            },
+            other: shape.other,
             ..Node::BLANK
         };
         let index = self.add(node, outer, member.rename.is_none());
@@ -129,7 +136,8 @@ impl<const N: usize> Builder<N> {
             let (event, scope) = (&events[index], self.len);
             let outer = Inherited { parent: ROOT, scope, prefix: ROOT, nullable: true, culprit: Some(index) };
             let content = if let Kind::Struct = event.shape.kind { Content::Fields } else { Content::Value };
-            self.add(Node { name: event.key, content, ..Node::BLANK }, outer, false);
+            let has_own_reader = event.shape.has_own_reader;
+            self.add(Node { name: event.key, content, has_own_reader, ..Node::BLANK }, outer, false);
             self.fields(event.members, Inherited { parent: scope, ..outer });
             self.nodes[scope].end = self.len;
             index += 1;
@@ -153,7 +161,9 @@ impl<const N: usize> Builder<N> {
             };
             let culprit = if outer.parent == ROOT { Some(index) } else { outer.culprit };
             let outer = Inherited { culprit, nullable: true, ..outer };
-            let parent = self.add(Node { key, tag, content, optional: true, ..Node::BLANK }, outer, false);
+            let has_own_reader = variant.shape.has_own_reader;
+            let parent =
+                self.add(Node { key, tag, content, optional: true, has_own_reader, ..Node::BLANK }, outer, false);
             self.fields(variant.members, Inherited { parent, ..outer });
             self.nodes[parent].end = self.len;
             index += 1;
@@ -165,9 +175,16 @@ impl<const N: usize> Builder<N> {
 
     const fn add(&mut self, node: Node, outer: Inherited, is_named_by_key: bool) -> usize {
         let index = self.len;
-        let declared = node.declared || self.nodes[outer.parent].declared;
-        self.nodes[index] =
-            Node { parent: outer.parent, end: index + 1, scope: outer.scope, prefix: outer.prefix, declared, ..node };
+        let parent = &self.nodes[outer.parent];
+        self.nodes[index] = Node {
+            parent: outer.parent,
+            end: index + 1,
+            scope: outer.scope,
+            prefix: outer.prefix,
+            declared: node.declared || parent.declared,
+            has_own_reader: node.has_own_reader || parent.has_own_reader,
+            ..node
+        };
         self.len += 1;
         self.clashes.add(&mut self.nodes, index, outer.culprit, is_named_by_key);
         index

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use super::omit::omit_from_copies;
-use super::value::{Rounding, Value, describe_invalid, has_own_form, round_decimal};
+use super::value::{Rounding, Value, describe_invalid, has_digits_past, has_own_form, round_decimal};
 use super::walk::{Absence, Field, Finding, look_alike, walk};
 use crate::column::node::{Content, Node, ROOT, name};
+use crate::commit::json::copies::Copies;
 use crate::commit::json::edit::{self, Edit};
 use crate::commit::json::scanner;
 use crate::model::omit::Omit;
@@ -13,7 +14,7 @@ use crate::model::shape::Form;
 use crate::model::ty::Scalar;
 
 /// What the JSON of a state or an event must be.
-pub(crate) struct Expected {
+pub(crate) struct Expected<'a> {
     pub(crate) nodes: &'static [Node],
     /// The node that stands for the whole JSON.
     pub(crate) root: usize,
@@ -21,15 +22,16 @@ pub(crate) struct Expected {
     pub(crate) refused_absence: Absence,
     /// The fields to remove from nested copies of the state.
     pub(crate) omits: &'static [Omit],
+    pub(crate) copies: &'a Copies,
     /// An omitted field that the serializer did not meet. The JSON may have that field under another key.
     pub(crate) unseen_omit: Option<&'static Omit>,
 }
 
 /// Checks the JSON in `buffer[range]`, and edits it. An error is the reason to refuse the commit.
-pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expected) -> Result<(), String> {
+pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expected<'_>) -> Result<(), String> {
     let start = range.start;
     let json = str::from_utf8(&buffer[range]).map_err(|error| error.to_string())?;
-    let Expected { nodes, root, refused_absence, omits, unseen_omit } = *expected;
+    let Expected { nodes, root, refused_absence, omits, copies, unseen_omit } = *expected;
     let may_hide_omitted = |depth| unseen_omit.filter(|omit| depth <= omit.depth);
     let (mut edits, mut kept, mut refusal) = (Vec::new(), Vec::new(), None);
 
@@ -64,12 +66,13 @@ pub(crate) fn check(buffer: &mut Vec<u8>, range: Range<usize>, expected: &Expect
     if let Some(cause) = refusal {
         return Err(cause);
     }
-    edits.extend(omit_from_copies(json, omits, kept));
+    edits.extend(omit_from_copies(json, omits, copies, kept));
     edit::apply(buffer, start, edits);
     Ok(())
 }
 
-/// `read` is what the column reads from the value. Returns the text to write in the value's place, if it needs correcting.
+/// `read` is what the column reads from the value. Returns the text to write in the value's place, if it needs
+/// correcting.
 #[inline]
 fn check_value(
     nodes: &[Node],
@@ -92,15 +95,26 @@ fn check_value(
         return if is_harmless { Ok(None) } else { Err(describe_invalid(&name(nodes, index), ty, form, value)) };
     }
     let (Scalar::Decimal(scale), Form::Plain) = (ty.scalar, form) else { return Ok(None) };
-    match round_decimal(value, scale) {
-        Rounding::Keep => Ok(None),
-        Rounding::Replace(text) => Ok(Some(text)),
-        Rounding::Refuse => Err(format!(
-            "the column `{}` ({ty}) has more digits than the float {value} can give it: \
-             write the decimal as a string, or lower its `scale`",
+    let rounded = match round_decimal(value, scale) {
+        Rounding::Keep => None,
+        Rounding::Replace(text) => Some(text),
+        Rounding::Refuse => {
+            return Err(format!(
+                "the column `{}` ({ty}) has more digits than its float can give it: \
+                 write the decimal as a string, or lower its `scale`",
+                name(nodes, index)
+            ));
+        }
+    };
+    let may_be_cut = matches!(read, Some(Value::Unusual)) && !node.truncates;
+    if may_be_cut && has_digits_past(scale, rounded.as_deref().unwrap_or(value)) {
+        return Err(format!(
+            "the column `{}` ({ty}) would cut off digits of its value: raise the field's `scale`, round the value, or \
+             add `#[sink(truncate)]` if those digits may go",
             name(nodes, index)
-        )),
+        ));
     }
+    Ok(rounded)
 }
 
 /// Whether the column returns an unexpected value as it is written, which is no reason to refuse a commit. A string

@@ -4,7 +4,8 @@ use super::columns::{Expected, check};
 use super::omit::omit_from_copies;
 use super::walk::Absence;
 use crate::column::node::Node;
-use crate::commit::json::nested::{Passed, inner_payload};
+use crate::commit::json::copies::{Copies, StateType};
+use crate::commit::json::nested::{Passed, inner_payload, swallowed_event};
 use crate::commit::json::{edit, scanner};
 use crate::model::omit::Omit;
 use crate::model::shape::{Form, Tagging, Wrapper};
@@ -21,33 +22,62 @@ pub(crate) struct OfState {
     pub(crate) views: &'static [View],
     pub(crate) event_types: &'static [&'static EventType],
     pub(crate) omits: &'static [Omit],
+    pub(crate) type_name: fn() -> &'static str,
+}
+
+impl OfState {
+    /// The state's type, if its copies have fields to omit.
+    #[inline]
+    pub(crate) fn type_with_omits(&self) -> Option<StateType> {
+        self.omits.first().map(|omit| StateType { type_name: (self.type_name)(), serde_name: omit.serde_name })
+    }
+}
+
+/// Removes the outer enums of a nested event from the payload at `buffer[start..]`, and refuses an event that a
+/// catch-all variant has swallowed. `own_type` is the type of a typed event.
+pub(crate) fn unwrap_event(
+    buffer: &mut Vec<u8>,
+    start: usize,
+    of_state: &OfState,
+    own_type: Option<&'static EventType>,
+    name: &str,
+) -> Result<(), String> {
+    let (types, passed) = match &own_type {
+        Some(ty) => (std::slice::from_ref(ty), Passed::AsThatType),
+        None => (of_state.event_types, Passed::AsAnyType),
+    };
+    for ty in types.iter().filter(|ty| !ty.nested.is_empty() || ty.has_catch_all()) {
+        let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
+        if let Some(named) = swallowed_event(ty, [name].into_iter(), "", payload) {
+            return Err(format!(
+                "the payload names the event {named:?}, and was decoded as a catch-all variant: upcast the payload"
+            ));
+        }
+        if let Some(inner) = inner_payload(ty, name, payload, passed) {
+            buffer.splice(start.., inner.into_bytes());
+            break;
+        }
+    }
+    Ok(())
 }
 
 /// Checks the payload at `buffer[start..]` against the view that reads events of this name, if there is such a view.
-/// Removes the outer enums of a nested event, and the omitted fields of each copy of the state in the payload.
-/// `own_type` is the type of a typed event.
+/// Removes the omitted fields from the `copies` of the state in the payload.
 pub(crate) fn check_event(
     buffer: &mut Vec<u8>,
     start: usize,
-    OfState { views, event_types, omits }: &OfState,
-    own_type: Option<&EventType>,
-    name: &str,
+    OfState { views, omits, .. }: &OfState,
+    (is_typed, name): (bool, &str),
+    copies: &Copies,
 ) -> Result<(), String> {
-    let (types, passed, refused_absence) = match &own_type {
-        Some(ty) => (std::slice::from_ref(ty), Passed::AsThatType, Absence::Unexpected),
-        None => (*event_types, Passed::AsAnyType, Absence::Misplaced),
-    };
-    let inner = |ty: &&EventType| inner_payload(ty, name, str::from_utf8(&buffer[start..]).ok()?, passed);
-    if let Some(inner) = types.iter().filter(|ty| !ty.nested.is_empty()).find_map(inner) {
-        buffer.splice(start.., inner.into_bytes());
-    }
+    let refused_absence = if is_typed { Absence::Unexpected } else { Absence::Misplaced };
     let view = views.iter().find(|view| view.event_names().contains(&name));
     if view.is_none() && omits.is_empty() {
         return Ok(());
     }
     let payload = str::from_utf8(&buffer[start..]).map_err(|error| error.to_string())?;
     let Some(RowSource { origin: Origin::Event(event), nodes, scope, .. }) = view.map(|view| view.source) else {
-        let edits = omit_from_copies(payload, omits, Vec::new());
+        let edits = omit_from_copies(payload, omits, copies, Vec::new());
         edit::apply(buffer, start, edits);
         return Ok(());
     };
@@ -76,7 +106,7 @@ pub(crate) fn check_event(
     }
     let start = start + scanner::offset(payload, content);
     let range = start..start + content.len();
-    check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits, unseen_omit: None })
+    check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits, copies, unseen_omit: None })
 }
 
 /// The event's own JSON, as its view takes it out of the payload. It is `None` if the payload names the event and has

@@ -69,7 +69,9 @@ fn seconds(value: &str, form: Form) -> Option<i64> {
             digits.parse::<f64>().ok().filter(|_| is_number).map(|seconds| seconds.floor() as i64)
         }
         (_, Form::SystemTime) => scanner::member(value, "secs_since_epoch")?.parse().ok(),
-        (Some(text), Form::Zoned) => timestamp(text.split('[').next()?.as_bytes(), form),
+        (Some(text), Form::Zoned) => {
+            timestamp(text.split('[').next()?.as_bytes(), form).filter(|&seconds| has_exact_offset(&text, seconds))
+        }
         (Some(text), _) => timestamp(text.as_bytes(), form),
         (None, Form::TimeCrate) => {
             let parts = serde_json::from_str::<Vec<i64>>(value).ok().filter(|parts| matches!(parts.len(), 6 | 9))?;
@@ -79,6 +81,18 @@ fn seconds(value: &str, form: Form) -> Option<i64> {
         }
         (None, _) => None,
     }
+}
+
+/// `jiff` writes an offset in whole minutes. Until 1972, some zones had other offsets.
+#[cfg(feature = "jiff")]
+fn has_exact_offset(zoned: &str, seconds: i64) -> bool {
+    seconds >= new_year(1973) * SECONDS_PER_DAY
+        || !zoned.parse().is_ok_and(|time: jiff::ZonedDateTime| time.offset().seconds() % 60 != 0)
+}
+
+#[cfg(not(feature = "jiff"))]
+fn has_exact_offset(_: &str, _: i64) -> bool {
+    true
 }
 
 fn integer(digits: &str) -> Option<i64> {

@@ -133,6 +133,7 @@ pub(crate) fn has_own_form(scalar: Scalar, value: &str) -> bool {
 #[cold]
 pub(crate) fn describe_invalid(column: &str, ty: ColumnType, form: Form, value: &str) -> String {
     let wanted = match (ty.scalar, form) {
+        (Scalar::DateTime64(..7), Form::Zoned) => "a time in the years 1 to 9999, with an offset of whole minutes",
         (Scalar::DateTime64(7..), _) => "a timestamp from 1678 to 2261, as its precision is over 6",
         (Scalar::DateTime64(_), Form::UnixSeconds) => "whole seconds since 1970, in the years 1 to 9999",
         (Scalar::DateTime64(_), Form::UnixMillis) => "whole milliseconds since 1970, in the years 1 to 9999",
@@ -143,12 +144,14 @@ pub(crate) fn describe_invalid(column: &str, ty: ColumnType, form: Form, value: 
         (_, Form::Tag(..) | Form::Variant(_) | Form::FlattenedVariant(_)) => "a variant of its enum",
         _ => "a value of that type",
     };
-    // Text stays out of errors, and so out of logs, unless it was meant for a date.
+    // The value stays out of errors, and so out of logs.
     let found = match value.as_bytes().first() {
-        Some(b'"') if !matches!(ty.scalar, Scalar::Date32 | Scalar::DateTime64(_)) => "other text".to_owned(),
-        Some(b'[') => "a list".to_owned(),
-        Some(b'{') => "an object".to_owned(),
-        _ => value.chars().take(64).collect(),
+        Some(b'"') => "other text",
+        Some(b'[') => "a list",
+        Some(b'{') => "an object",
+        Some(b'n') => "null",
+        Some(b't' | b'f') => "a boolean",
+        _ => "another number",
     };
     format!(
         "the column `{column}` ({ty}) reads {wanted}, but the JSON has {found}; \
@@ -183,6 +186,17 @@ pub(crate) fn round_decimal(value: &str, scale: u8) -> Rounding {
         // The float is coarser than the column. A number of 13 digits is seldom this close by chance.
         if_close(format!("{float:.12e}")).map_or(Rounding::Refuse, replace)
     }
+}
+
+/// Whether a valid decimal has a digit other than zero past this scale.
+pub(super) fn has_digits_past(scale: u8, value: &str) -> bool {
+    let string = scanner::string(value);
+    let text = string.as_deref().unwrap_or(value);
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let Some(last) = mantissa.rfind(|digit| matches!(digit, '1'..='9')) else { return false };
+    let point = mantissa.find('.').unwrap_or(mantissa.len());
+    let place = last as i64 - point as i64 + i64::from(last < point);
+    exponent.parse().map_or(true, |exponent| place.saturating_sub(exponent) > scale.into())
 }
 
 fn is_uuid(text: &str) -> bool {

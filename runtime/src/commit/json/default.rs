@@ -29,7 +29,7 @@ impl<T: Serialize + ?Sized> JsonProbe<'_, T> {
     /// The JSON, as a commit would write it.
     pub fn json(self) -> Option<String> {
         let mut json = Vec::new();
-        writer::write(&mut json, self.0, Omit::NOTHING).ok()?;
+        writer::write(&mut json, self.0, Omit::NOTHING, None).ok()?;
         String::from_utf8(json).ok()
     }
 }

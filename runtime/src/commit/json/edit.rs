@@ -37,7 +37,8 @@ pub(crate) struct Member<'a> {
 
 /// The edits that remove members from the objects in `json`, found in one pass.
 ///
-/// `choose` gets each object's members, and returns the positions of the members to remove, in ascending order.
+/// `choose` is called at each closing bracket with the object's members, or with none for a list. It returns the
+/// positions of the members to remove, in ascending order.
 pub(crate) fn remove_members(json: &str, mut choose: impl FnMut(&[Member<'_>]) -> Vec<usize>) -> Vec<Edit> {
     /// An object or a list that is not closed yet.
     struct Open<'a> {

@@ -1,5 +1,6 @@
 //! Writes the JSON of a state or an event, and reads and edits that text.
 
+pub(crate) mod copies;
 pub(crate) mod default;
 pub(crate) mod edit;
 pub(crate) mod nested;

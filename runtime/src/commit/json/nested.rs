@@ -1,9 +1,12 @@
-//! Takes an event out of the enums that it is nested in, so that its payload is the same however it was passed.
+//! Finds an event in the enums around it. The event is taken out of those enums, so that its payload is the same
+//! however it was passed.
+
+use std::borrow::Cow;
 
 use super::scanner;
 use crate::column::node::{ROOT, children};
 use crate::model::shape::Tagging;
-use crate::view::event::{EventType, NestedEvents};
+use crate::view::event::{Event, EventType, NestedEvents};
 
 /// What is known of a payload's Rust type.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +30,47 @@ pub(crate) fn inner_payload(ty: &EventType, name: &str, payload: &str, passed: P
     };
     let inner = content(nested, payload).filter(|content| !is_inner_already(content));
     inner_payload(nested.ty, name, inner.as_deref().unwrap_or(payload), passed).or(inner)
+}
+
+/// The event that a payload was meant to be, if serde could not read it as that event and has fallen back on catch-all
+/// variants. `decoded` has the names of the events that the payload gave, and `stored_name` is the store's name for it.
+pub(crate) fn swallowed_event<'a>(
+    ty: &'static EventType,
+    mut decoded: impl Iterator<Item = &'a str> + Clone,
+    stored_name: &str,
+    payload: &str,
+) -> Option<&'static str> {
+    let first = decoded.clone().next()?;
+    if !decoded.clone().all(|name| ty.event(name).is_some_and(Event::is_catch_all)) {
+        return None;
+    }
+    // An untagged variant may have a field that is named like another variant.
+    let is_own_key = |event: &Event| ty.owner_of(first).is_some_and(|owner| has_own_key(owner, first, event.variant));
+    let in_payload = named_event(ty, payload.trim()).filter(|event| !is_own_key(event));
+    let named = in_payload.or_else(|| ty.event(stored_name))?;
+    decoded.all(|name| !named.names.contains(&name)).then_some(named.names[0])
+}
+
+/// The event whose tag the payload has.
+fn named_event(ty: &'static EventType, payload: &str) -> Option<&'static Event> {
+    let is_named = |event: &&Event| {
+        let is_variant = |name: Option<Cow<'_, str>>| name.is_some_and(|name| event.variant.contains(&&*name));
+        match event.tagging {
+            Tagging::External => {
+                let mut members = scanner::members(payload).into_iter().flatten();
+                is_variant(scanner::string(payload)) || members.any(|(key, _)| is_variant(Some(key)))
+            }
+            Tagging::Internal(tag) | Tagging::Adjacent(tag, _) => {
+                is_variant(scanner::member(payload, tag).and_then(scanner::string))
+            }
+            Tagging::Untagged => false,
+        }
+    };
+    let in_nested = |nested: &NestedEvents| match nested.tagging {
+        Tagging::Untagged => named_event(nested.ty, payload),
+        _ => named_event(nested.ty, &content(nested, payload)?),
+    };
+    ty.events.iter().find(is_named).or_else(|| ty.nested.iter().find_map(in_nested))
 }
 
 /// Whether the event of this name has one of these keys outermost in its payload.

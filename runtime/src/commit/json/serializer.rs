@@ -8,6 +8,7 @@ use std::fmt::{self, Display, Write};
 
 use serde::ser::{self, Error, Serialize, Serializer};
 
+use super::copies::{Object, StateType};
 use super::secret::SECRET;
 use crate::model::omit::Omit;
 
@@ -18,6 +19,8 @@ pub(crate) const TOO_LARGE: &str = "the commit would be larger than the limit of
 /// What the adapters of one value share with each other and with the formatter.
 pub(crate) struct Context {
     omit: &'static Omit,
+    /// It is there if the state has omitted fields.
+    state: Option<StateType>,
     /// How many omitted fields were met.
     pub(crate) omitted: Cell<usize>,
     /// The next `null` stands for a secret member, which the formatter marks for removal.
@@ -27,13 +30,28 @@ pub(crate) struct Context {
     pub(crate) lists: Cell<usize>,
     /// The numbers of the lists that were written in the order of a hash table.
     pub(crate) sets: RefCell<Vec<usize>>,
+    /// How many objects and lists were closed.
+    pub(crate) closed: Cell<usize>,
+    /// For each object that the state's type may have written, how many objects and lists were closed before it.
+    pub(crate) copies: RefCell<Vec<usize>>,
+    /// Whether the error is this crate's, and so quotes no value.
+    pub(crate) has_refused: Cell<bool>,
+    /// The last field of a struct that was begun.
+    pub(crate) field: Cell<Name>,
 }
 
 impl Context {
     #[inline]
-    pub(crate) fn new(omit: &'static Omit) -> Self {
-        let ([omitted, lists], [is_secret_next, has_secrets]) = Default::default();
-        Self { omit, omitted, is_secret_next, has_secrets, lists, sets: RefCell::default() }
+    pub(crate) fn new(omit: &'static Omit, state: Option<StateType>) -> Self {
+        let ([omitted, lists, closed], [is_secret_next, has_secrets, has_refused]) = Default::default();
+        let (sets, copies, field) = Default::default();
+        Self { omit, state, omitted, is_secret_next, has_secrets, lists, sets, closed, copies, has_refused, field }
+    }
+
+    #[cold]
+    fn refuse<E: Error>(&self, cause: impl Display) -> E {
+        self.has_refused.set(true);
+        E::custom(cause)
     }
 }
 
@@ -45,12 +63,17 @@ struct Position<'a> {
     omit_depth: Option<u8>,
     /// The value is a member of an object, and can be removed with its key.
     is_member: bool,
+    /// The name of the value's Rust type.
+    type_name: Name,
+    /// The value is an object that the state's type may have written.
+    may_be_state: bool,
 }
 
 impl Position<'_> {
     #[inline]
     fn member(self) -> Self {
-        Self { omit_depth: self.omit_depth.and_then(|depth| depth.checked_sub(1)), is_member: true, ..self }
+        let omit_depth = self.omit_depth.and_then(|depth| depth.checked_sub(1));
+        Self { omit_depth, is_member: true, may_be_state: false, ..self }
     }
 
     /// The content of `{"Variant": ..}`, whose key must stay.
@@ -61,7 +84,20 @@ impl Position<'_> {
 
     #[inline]
     fn element(self) -> Self {
-        Self { omit_depth: None, is_member: false, ..self }
+        Self { omit_depth: None, is_member: false, may_be_state: false, ..self }
+    }
+
+    #[inline]
+    fn object(self, object: Object) -> Self {
+        Self { may_be_state: self.context.state.is_some_and(|state| state.may_write(self.type_name, object)), ..self }
+    }
+
+    /// Must be called just before the value's closing bracket is written.
+    #[inline]
+    fn end(self) {
+        if self.may_be_state {
+            self.context.copies.borrow_mut().push(self.context.closed.get());
+        }
     }
 
     /// Whether this object's member is omitted. An omitted member is counted.
@@ -85,7 +121,7 @@ impl<'a, T> Adapter<'a, T> {
     #[inline]
     pub(crate) fn root(inner: T, context: &'a Context) -> Self {
         let omit_depth = (!context.omit.keys.is_empty()).then_some(context.omit.depth);
-        Self::new(inner, Position { context, omit_depth, is_member: false })
+        Self::new(inner, Position { context, omit_depth, is_member: false, type_name: "", may_be_state: false })
     }
 
     #[inline]
@@ -97,7 +133,7 @@ impl<'a, T> Adapter<'a, T> {
 impl<T: Serialize + ?Sized> Serialize for Adapter<'_, &T> {
     #[inline]
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.inner.serialize(Adapter::new(serializer, self.at))
+        self.inner.serialize(Adapter::new(serializer, Position { type_name: type_name::<T>(), ..self.at }))
     }
 }
 
@@ -184,7 +220,7 @@ impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<S::Ok, S::Error> {
         // `serde_json` panics if a `Display` fails by itself.
         let mut text = Vec::with_capacity(48);
-        write_text(&mut text, value).map_err(S::Error::custom)?;
+        write_text(&mut text, value).map_err(|cause| self.at.context.refuse(cause))?;
         self.inner.serialize_str(str::from_utf8(&text).map_err(S::Error::custom)?)
     }
 
@@ -253,12 +289,13 @@ impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
     fn serialize_map(self, len: Option<usize>) -> Result<Self::SerializeMap, S::Error> {
         // A real map knows its length and has no key twice; a struct with `flatten` promises neither.
         let seen = (len.is_none() || self.at.omit_depth == Some(0)).then(HashSet::new);
-        Ok(Map { inner: self.inner.serialize_map(len)?, at: self.at, seen, skips_value: false })
+        let at = self.at.object(if len.is_some() { Object::Map } else { Object::Flattened });
+        Ok(Map { inner: self.inner.serialize_map(len)?, at, seen, skips_value: false })
     }
 
     #[inline]
     fn serialize_struct(self, name: Name, len: usize) -> Result<Self::SerializeStruct, S::Error> {
-        Ok(Adapter::new(self.inner.serialize_struct(name, len)?, self.at))
+        Ok(Adapter::new(self.inner.serialize_struct(name, len)?, self.at.object(Object::Named(name))))
     }
 
     #[inline]
@@ -269,7 +306,8 @@ impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
         variant: Name,
         len: usize,
     ) -> Result<Self::SerializeStructVariant, S::Error> {
-        Ok(Adapter::new(self.inner.serialize_struct_variant(name, index, variant, len)?, self.at.variant_content()))
+        let at = self.at.variant_content().object(Object::Named(name));
+        Ok(Adapter::new(self.inner.serialize_struct_variant(name, index, variant, len)?, at))
     }
 }
 
@@ -283,12 +321,14 @@ macro_rules! compounds {
             fn $method<T: Serialize + ?Sized>(&mut self, $($key: Name,)? value: &T) -> Result<(), S::Error> {
                 $(if self.at.omits($key) {
                     return Ok(());
-                })?
+                }
+                self.at.context.field.set($key);)?
                 self.inner.$method($($key,)? &Adapter::new(value, self.at.$position()))
             }
 
             #[inline]
             fn end(self) -> Result<S::Ok, S::Error> {
+                self.at.end();
                 self.inner.end()
             }
         }
@@ -329,9 +369,10 @@ impl<S: ser::SerializeMap> ser::SerializeMap for Map<'_, S> {
                 return Ok(());
             }
             if let Some(text) = seen.replace(text) {
-                return Err(S::Error::custom(format_args!(
-                    "the key {text:?} is written twice, and a column would read either"
-                )));
+                return Err(self
+                    .at
+                    .context
+                    .refuse(format!("the key {text:?} is written twice, and a column would read either")));
             }
         }
         self.inner.serialize_key(key)
@@ -342,6 +383,7 @@ impl<S: ser::SerializeMap> ser::SerializeMap for Map<'_, S> {
     }
 
     fn end(self) -> Result<S::Ok, S::Error> {
+        self.at.end();
         self.inner.end()
     }
 }

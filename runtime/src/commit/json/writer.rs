@@ -3,11 +3,13 @@
 //! One number past 64 bits, or nesting past 1024 levels, can make the server reject a whole document,
 //! and then every column reads zero. So such numbers become strings, and depth has a limit.
 
+use std::any::type_name;
 use std::io::{self, Write};
 
 use serde::Serialize;
 use serde_json::ser::{CompactFormatter, Formatter};
 
+use super::copies::{Copies, StateType};
 use super::secret::WithholdSecrets;
 use super::serializer::{Adapter, Context, MAX_BYTES, TOO_LARGE};
 use super::sets::{self, Place};
@@ -16,12 +18,23 @@ use crate::model::omit::Omit;
 
 const MAX_DEPTH: usize = 512;
 
+/// How serde's own errors start, which name only types.
+const SERDES_OWN: [&str; 6] = [
+    "the enum variant ",
+    "cannot serialize tagged newtype variant ",
+    "can only flatten structs and maps",
+    "path contains invalid UTF-8",
+    "SystemTime must be later than UNIX_EPOCH",
+    "lock poison error",
+];
+
 /// Stands for the value of a secret member until the member is removed. It is not a JSON value.
 const SECRET_MARK: &str = "#";
 
 /// What the serializer met in a value.
 pub(crate) struct Written {
     pub(crate) met_omitted_fields: bool,
+    pub(crate) copies: Copies,
     /// The numbers of the lists that have the order of a hash table.
     sets: Vec<usize>,
 }
@@ -38,20 +51,42 @@ impl Written {
     }
 }
 
-/// Appends the value's JSON.
+/// Appends the value's JSON. `omit` has the value's own omitted fields, and `state` is the type whose copies to note.
 pub(crate) fn write<T: Serialize + ?Sized>(
     out: &mut Vec<u8>,
     value: &T,
     omit: &'static Omit,
-) -> serde_json::Result<Written> {
-    let (start, context) = (out.len(), Context::new(omit));
+    state: Option<StateType>,
+) -> Result<Written, String> {
+    let (start, context) = (out.len(), Context::new(omit, state));
     let formatter = ClickHouseFormatter { context: &context, depth: 0, in_key: false };
     let _withhold = WithholdSecrets::start();
-    Adapter::root(value, &context).serialize(&mut serde_json::Serializer::with_formatter(Limited(out), formatter))?;
+    let mut serializer = serde_json::Serializer::with_formatter(Limited(out), formatter);
+    Adapter::root(value, &context).serialize(&mut serializer).map_err(|error| describe(&error, &context))?;
     if context.has_secrets.get() {
         remove_secrets(out, start);
     }
-    Ok(Written { met_omitted_fields: context.omitted.get() >= omit.keys.len(), sets: context.sets.take() })
+    let is_json = state.is_some()
+        && type_name::<T>()
+            .trim_start_matches('&')
+            .trim_start_matches("alloc::boxed::Box<")
+            .starts_with("serde_json::");
+    let copies = if is_json { Copies::Any } else { Copies::Numbered(context.copies.take()) };
+    Ok(Written { met_omitted_fields: context.omitted.get() >= omit.keys.len(), copies, sets: context.sets.take() })
+}
+
+/// Why a value cannot be serialized. A message of the value's own `Serialize` is left out, as it may quote the value.
+#[cold]
+fn describe(error: &serde_json::Error, context: &Context) -> String {
+    let message = error.to_string();
+    let is_safe = !error.is_data() || context.has_refused.get() || SERDES_OWN.iter().any(|it| message.starts_with(it));
+    match context.field.get() {
+        _ if is_safe => message,
+        "" => "its own `Serialize` has failed: `serde_json::to_string` gives the cause".to_owned(),
+        field => {
+            format!("a `Serialize` has failed at or after the field `{field}`: `serde_json::to_string` gives the cause")
+        }
+    }
 }
 
 fn remove_secrets(out: &mut Vec<u8>, start: usize) {
@@ -110,6 +145,7 @@ impl ClickHouseFormatter<'_> {
     #[inline]
     fn close<W: Write + ?Sized>(&mut self, out: &mut W, bracket: u8) -> io::Result<()> {
         self.depth = self.depth.saturating_sub(1);
+        self.context.closed.update(|closed| closed + 1);
         out.write_all(&[bracket])
     }
 }

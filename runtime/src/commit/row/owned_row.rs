@@ -3,14 +3,11 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use serde::Serialize;
-
 use super::borrowed_row::{Metadata, Row};
 use crate::commit::json::serializer::write_text;
 use crate::commit::json::sets::Place;
-use crate::commit::json::writer::{self, Limited};
+use crate::commit::json::writer::Limited;
 use crate::error::Result;
-use crate::model::omit::Omit;
 use crate::sql::fingerprint::Fingerprint;
 
 /// The owned form of a [`Row`], whose documentation describes the fields.
@@ -65,13 +62,12 @@ impl OwnedRow {
         }
     }
 
-    /// Adds an event. `check` gets the text and where the payload starts in it, and may edit the payload.
-    pub(crate) fn push_event<P: Serialize + ?Sized>(
+    /// Adds an event. `write_payload` appends the payload to the text, and may add places of sets.
+    pub(crate) fn push_event(
         &mut self,
         name: &str,
         revision: impl Display,
-        payload: &P,
-        check: impl FnOnce(&mut Vec<u8>, usize) -> Result<(), String>,
+        write_payload: impl FnOnce(&mut Vec<u8>, &mut Vec<Place>) -> Result<(), String>,
     ) -> Result<()> {
         let push = || {
             let unserializable = |cause: &dyn Display| format!("cannot be serialized: {cause}");
@@ -79,10 +75,7 @@ impl OwnedRow {
             let name_end = self.text.len();
             write_text(&mut self.text, revision).map_err(|cause| unserializable(&cause))?;
             let revision_end = self.text.len();
-            let written = writer::write(&mut self.text, payload, Omit::NOTHING);
-            let written = written.map_err(|cause| unserializable(&cause))?;
-            written.note_sets(&self.text[revision_end..], Place::EVENT, &mut self.sets);
-            check(&mut self.text, revision_end).map_err(|cause| format!("would be misread: {cause}"))?;
+            write_payload(&mut self.text, &mut self.sets)?;
             self.event_ends.push([name_end, revision_end, self.text.len()]);
             Ok(())
         };
@@ -95,5 +88,24 @@ impl OwnedRow {
 
     pub(crate) fn metadata_mut(&mut self) -> &mut Metadata {
         self.metadata.get_or_insert_default()
+    }
+}
+
+/// A borrowed row does not know where its sets are.
+impl From<&Row<'_>> for OwnedRow {
+    fn from(row: &Row<'_>) -> Self {
+        Self {
+            tenant_id: row.tenant_id.to_owned(),
+            aggregate_id: row.aggregate_id.to_owned(),
+            version: row.version,
+            millis: row.millis,
+            deleted: row.deleted,
+            fingerprint: row.fingerprint,
+            metadata: row.metadata.cloned().map(Box::new),
+            text: row.text.to_vec(),
+            state_len: row.state_len,
+            event_ends: row.event_ends.to_vec(),
+            sets: Vec::new(),
+        }
     }
 }

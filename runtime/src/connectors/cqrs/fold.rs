@@ -11,7 +11,7 @@ const FIRST_SEQUENCE: u64 = 1;
 /// [`Fold`](clickhouse_sink::Fold). `upcasters` must be the event store's upcasters.
 ///
 /// The commits are those that a [`SinkQuery`](clickhouse_sink::cqrs::SinkQuery) makes, with the metadata as headers. As
-/// a follower never skips a commit, an `event_type()` that no view reads stops the follower.
+/// a follower never skips a commit, an `event_type()` that no view reads parks its stream.
 pub fn source<A, L>(log: L, upcasters: Vec<Box<dyn EventUpcaster>>) -> FoldSource<A, L>
 where
     A: Aggregate + ClickHouseSink + 'static,
@@ -19,12 +19,13 @@ where
 {
     let refuse = |recorded: &RecordedEvent, cause| Error::new(ErrorKind::EventStore, format!("{recorded:?} {cause}"));
     let apply = move |aggregate: &mut A, recorded: &RecordedEvent| {
-        let event = decode::<A>(recorded, &upcasters)
-            .map_err(|cause| refuse(recorded, format!("does not decode ({cause}): give the source an upcaster")))?;
+        let event = recorded.decode_with(|recorded| decode::<A>(recorded, &upcasters));
+        let event = event.map_err(|error| Error::new(error.kind(), format!("{error}: give the source an upcaster")))?;
         aggregate.apply(event.payload.clone());
         Ok(event)
     };
     let commit = move |aggregate: &A, recorded: &RecordedEvent, event| {
+        recorded.checked_metadata()?;
         check_event_type::<A, A>(&event).map_err(|cause| refuse(recorded, format!("is refused, as {cause}")))?;
         with_event(Commit::new(&recorded.aggregate_id, recorded.version, recorded.time, aggregate)?, &event)
     };
@@ -34,7 +35,7 @@ where
 fn decode<A: Aggregate>(
     recorded: &RecordedEvent,
     upcasters: &[Box<dyn EventUpcaster>],
-) -> Result<EventEnvelope<A>, Box<dyn std::error::Error>> {
+) -> Result<EventEnvelope<A>, Box<dyn std::error::Error + Send + Sync>> {
     let mut event = SerializedEvent {
         aggregate_id: recorded.aggregate_id.clone(),
         sequence: recorded.version.try_into()?,
@@ -49,7 +50,8 @@ fn decode<A: Aggregate>(
             event = upcaster.upcast(event);
         }
     }
-    Ok(event.try_into()?)
+    let (payload, metadata) = (serde_json::from_value(event.payload)?, serde_json::from_value(event.metadata)?);
+    Ok(EventEnvelope { aggregate_id: event.aggregate_id, sequence: event.sequence, payload, metadata })
 }
 
 /// An aggregate that takes each of its events once, in order.

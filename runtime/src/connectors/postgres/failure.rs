@@ -4,7 +4,8 @@ use clickhouse_sink::{Error, ErrorKind};
 
 /// The classes of error codes that no retry mends: an unsupported feature, bad data, a refused login, an unknown
 /// database or schema, and a bad statement or a missing grant.
-const LASTING: [&str; 6] = ["0A", "22", "28", "3D", "3F", "42"];
+const LASTING: [&str; 6] = ["0A", BAD_DATA, "28", "3D", "3F", "42"];
+const BAD_DATA: &str = "22";
 
 pub(super) fn failed(cause: sqlx::Error) -> Error {
     let is_lasting = match &cause {
@@ -13,6 +14,13 @@ pub(super) fn failed(cause: sqlx::Error) -> Error {
         _ => false,
     };
     let kind = if is_lasting { ErrorKind::EventStore } else { ErrorKind::Unavailable };
+    if let Some(error) = cause.as_database_error()
+        && let Some(code) = error.code().filter(|code| code.starts_with(BAD_DATA))
+    {
+        // Such a message goes on to quote the value.
+        let start = error.message().split([':', '"']).next().unwrap_or_default().trim_end();
+        return Error::new(kind, format!("PostgreSQL: {start} (SQLSTATE {code})"));
+    }
     Error::new(kind, format!("PostgreSQL: {cause}")).with_source(cause)
 }
 

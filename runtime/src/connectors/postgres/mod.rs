@@ -3,6 +3,7 @@
 mod catalog;
 mod failure;
 mod log;
+mod metadata;
 mod names;
 mod position;
 mod row;

@@ -1,14 +1,13 @@
 //! From a row of the table to a recorded event.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use clickhouse_sink::{Error, ErrorKind, RecordedEvent, Result};
-use serde_json::Value;
 use sqlx::Row;
 use sqlx::postgres::PgRow;
 
 use super::failure::{failed, refused};
+use super::metadata::metadata;
 use super::names::{Names, Time};
 
 /// The Unix times, in seconds, of the years 2001 to 2105. No number is among them in two units.
@@ -36,11 +35,13 @@ pub(super) fn event(row: &PgRow, names: &Names, has_timestamp: bool) -> Result<R
     event.payload = text(row, 4)?.unwrap_or("null").to_owned();
     event.name = text(row, 6)?.unwrap_or_default().to_owned();
     event.revision = text(row, 7)?.unwrap_or_default().to_owned();
-    // A column that merely has the default's name may hold anything.
-    let if_unnamed = || names.metadata.is_none().then(BTreeMap::new);
-    event.metadata = metadata(text(row, 5)?).or_else(if_unnamed).ok_or_else(|| {
-        refuse(&event, "has metadata that is not a JSON object: name another column with `EventTable::metadata`")
-    })?;
+    let metadata = metadata(text(row, 5)?);
+    (event.has_unreadable_metadata, event.metadata) = (metadata.is_none(), metadata.unwrap_or_default());
+    // A column that merely has the default's name may hold anything, as long as nothing reads it.
+    if event.has_unreadable_metadata && names.metadata.is_some() {
+        let cause = "has metadata that is not a JSON object: name another column with `EventTable::metadata`";
+        return Err(refuse(&event, cause));
+    }
     let (written, place) = match &names.time {
         Time::Column(name) => (text(row, 3)?, ("column", name)),
         Time::Metadata(key) => (event.metadata.get(key).map(String::as_str), ("metadata key", key)),
@@ -65,17 +66,6 @@ fn refuse(event: &RecordedEvent, cause: &str) -> Error {
 
 fn text(row: &PgRow, column: usize) -> Result<Option<&str>> {
     row.try_get(column).map_err(failed)
-}
-
-fn metadata(json: Option<&str>) -> Option<BTreeMap<String, String>> {
-    let json = json.filter(|json| !json.is_empty()).unwrap_or("null");
-    let members: Option<BTreeMap<String, Value>> = serde_json::from_str(json).ok()?;
-    let member = |(key, value)| match value {
-        Value::Null => None,
-        Value::String(text) => Some((key, text)),
-        value => Some((key, value.to_string())),
-    };
-    Some(members.into_iter().flatten().filter_map(member).collect())
 }
 
 /// Reads RFC 3339, or a Unix time in seconds, milliseconds, microseconds or nanoseconds.

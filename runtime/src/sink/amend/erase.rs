@@ -1,6 +1,7 @@
 //! Removes aggregates or a tenant from every table.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tokio::time::sleep;
@@ -10,7 +11,6 @@ use super::{followers, staging};
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::TableKind;
 use crate::sink::checkpoint::row::LAST_INSERT_SENT;
-use crate::sink::checkpoint::table;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::server::change::Reach;
 use crate::sink::server::connection::Connection;
@@ -58,12 +58,9 @@ pub(crate) async fn erase_from_running_replicas(delivery: &Delivery, selection: 
     let selection = Arc::new(selection);
     live.stats.update(|stats| stats.erasures += 1);
     let _running = delivery.erasures.start(&selection).await;
-    let earlier_rows = followers::announce_erasure(live, &selection).await?;
+    let has_followers = followers::announce_erasure(live, &selection).await?;
     let followers_have_seen_it = async {
-        if let Some(condition) = &earlier_rows {
-            live.with_retries(|| table::delete(live, condition)).await?;
-            sleep(LAST_INSERT_SENT).await;
-        }
+        sleep(if has_followers { LAST_INSERT_SENT } else { Duration::ZERO }).await;
         Ok(())
     };
     let (mut reach, ()) = tokio::try_join!(delete_everywhere(live, &conditions, Pass::First), followers_have_seen_it)?;
@@ -71,7 +68,10 @@ pub(crate) async fn erase_from_running_replicas(delivery: &Delivery, selection: 
     for _ in 0..if live.schema.options().topology.ddl_reaches_all_shards() { ROUNDS } else { 2 } {
         live.with_retries(|| wait_for_running_inserts(live)).await?;
         match delete_everywhere(live, &conditions, Pass::Leftovers).await? {
-            None => return Ok(reach.unwrap_or(Reach::AllReplicas)),
+            None => {
+                followers::finish_erasure(live, &selection).await?;
+                return Ok(reach.unwrap_or(Reach::AllReplicas));
+            }
             again => reach = again,
         }
     }

@@ -7,21 +7,28 @@ use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
 use crate::sink::checkpoint::load::{Checkpoints, followers};
 use crate::sink::checkpoint::row::{Contents, Phase};
+use crate::sink::checkpoint::table;
 use crate::sink::compare::wanted::Tables;
 use crate::sink::server::connection::Connection;
 use crate::sink::write::erasures::Selection;
 use crate::sql::writer::literal;
 
-/// Returns a condition for the followers' earlier rows, which may still name the aggregates. It is `None` without
-/// followers.
-pub(super) async fn announce_erasure(live: &Connection, selection: &Selection) -> Result<Option<String>> {
-    interrupt(live, |Contents { checkpoint, samples, .. }| {
+/// Returns whether there are any followers.
+pub(super) async fn announce_erasure(live: &Connection, selection: &Selection) -> Result<bool> {
+    let edit = |Contents { checkpoint, samples, .. }: &mut Contents| {
         samples.forget(|tenant, id| selection.contains(tenant, id));
         while let Some(unproven) = samples.first_unproven() {
             checkpoint.position = samples.rewind_to(unproven);
         }
-    })
-    .await
+    };
+    Ok(interrupt(live, edit).await?.is_some())
+}
+
+/// Removes the erased ids from each follower's row, and deletes the row's earlier versions. It comes once the other
+/// tables have lost those ids, as a recheck could read them there again.
+pub(super) async fn finish_erasure(live: &Connection, selection: &Selection) -> Result<()> {
+    let Some(earlier_rows) = interrupt(live, |contents| contents.erase(selection)).await? else { return Ok(()) };
+    live.with_retries(|| table::delete(live, &earlier_rows)).await
 }
 
 /// The corrections are in the order of their keys.
@@ -36,6 +43,7 @@ pub(super) async fn announce_corrections(live: &Connection, corrections: &[Row<'
     interrupt(live, edit).await.map(drop)
 }
 
+/// Returns a condition for the earlier versions of the rows. It is `None` without followers.
 async fn interrupt(live: &Connection, edit: impl Fn(&mut Contents)) -> Result<Option<String>> {
     let mut earlier_rows = Vec::new();
     for name in live.with_retries(|| followers(live)).await? {

@@ -50,7 +50,7 @@ pub(crate) async fn refold(delivery: Delivery, folder: Folder, streams: BTreeSet
     }
     connection.with_retries(|| refuse_during_rebuild(connection)).await?;
     // After these waits, no follower has a state or a commit from before the call.
-    if announce_erasure(connection, &Selection::of_aggregates(streams.iter().cloned())).await?.is_some() {
+    if announce_erasure(connection, &Selection::of_aggregates(streams.iter().cloned())).await? {
         sleep(LAST_INSERT_SENT).await;
         connection.with_retries(|| wait_for_running_inserts(connection)).await?;
     }

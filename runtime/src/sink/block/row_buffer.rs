@@ -151,7 +151,12 @@ mod tests {
         let mut row = OwnedRow::new("é".repeat(rng.usize(..3)), rng.u64(..), Fingerprint(rng.u64(..)));
         for _ in 0..rng.u8(..3) {
             let len = rng.choice([0, 10, 5000, CHUNK_BYTES - 4, CHUNK_BYTES]).unwrap();
-            row.push_event("e", 1, &rng.alphabetic().to_string().repeat(len), |_, _| Ok(())).unwrap();
+            let payload = format!("{:?}", rng.alphabetic().to_string().repeat(len));
+            row.push_event("e", 1, |text, _| {
+                text.extend(payload.bytes());
+                Ok(())
+            })
+            .unwrap();
         }
         row
     }

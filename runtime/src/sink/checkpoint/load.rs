@@ -30,6 +30,7 @@ struct Columns {
     newest_commit_millis: Option<u64>,
     caught_up_millis: Option<u64>,
     age_millis: i64,
+    last_error: String,
     stopped_at: Option<String>,
     samples: String,
     before_rebuild: String,
@@ -65,8 +66,8 @@ impl Checkpoints<'_> {
         );
         format!(
             "SELECT version, generation, run, phase, position, toUnixTimestamp64Milli(newest_commit_time), \
-             toUnixTimestamp64Milli(caught_up_at), dateDiff('millisecond', seen_at, now64(3)), stopped_at, samples, \
-             before_rebuild, parked, recheck, release, ({table_sizes}) AS table_sizes FROM {} FINAL WHERE name = {}",
+             toUnixTimestamp64Milli(caught_up_at), dateDiff('millisecond', seen_at, now64(3)), last_error, stopped_at, \
+             samples, before_rebuild, parked, recheck, release, ({table_sizes}) AS table_sizes FROM {} FINAL WHERE name = {}",
             table(self.connection),
             literal(self.name)
         )
@@ -82,7 +83,7 @@ impl Columns {
             freshness: Freshness {
                 newest_commit_time: time(self.newest_commit_millis),
                 caught_up_at: time(self.caught_up_millis),
-                last_error: String::new(),
+                last_error: self.last_error,
                 has_stopped: self.stopped_at.is_some(),
             },
             samples: read_samples(&self.samples, self.newest_commit_millis.is_some()),

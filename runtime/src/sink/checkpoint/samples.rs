@@ -156,6 +156,25 @@ impl Samples {
         self.0[..first].iter().rposition(Sample::has_commits).map_or(0, |index| index + 1)
     }
 
+    /// Merges each sample whose position must go into the sample before it.
+    pub(super) fn merge_away(&mut self, must_go: impl Fn(&Option<String>) -> bool) {
+        for index in (1..self.0.len()).rev() {
+            if must_go(&self.0[index].after) {
+                self.merge_with_next(index - 1);
+            }
+        }
+    }
+
+    /// A position from before the newest inserts. `None` is the start of the store.
+    pub(crate) fn earlier_position(&self) -> Option<String> {
+        self.0.get(self.0.len().saturating_sub(NEVER_MERGED))?.after.clone()
+    }
+
+    /// Drops the samples of the newest batch, and returns the position before that batch.
+    pub(super) fn rewind_last(&mut self) -> Option<String> {
+        self.rewind_to(self.0.len().checked_sub(1)?)
+    }
+
     /// Drops the samples from this one on, and returns the position from which the store must be read again.
     pub(crate) fn rewind_to(&mut self, first: usize) -> Option<String> {
         let after = self.0[first].after.clone();

@@ -23,6 +23,9 @@ const INTERRUPTION_ATTEMPTS: usize = 20;
 /// How long to wait for a lagging replica of `_followers`.
 const REPLICA_WAIT: Duration = Duration::from_secs(5);
 
+/// The columns that an interruption may change.
+const EDITABLE: [&str; 6] = ["position", "samples", "last_error", "before_rebuild", "parked", "recheck"];
+
 const NOW: &str = "now64(3, 'UTC')";
 
 /// The SQL for the new value of some columns. The other columns keep their values.
@@ -55,22 +58,21 @@ impl Checkpoints<'_> {
         self.change(from, &assignments, &is_unchanged).await
     }
 
-    /// Makes every instance read its source again from the saved position. `edit` may change that position and the
-    /// samples.
+    /// Makes every instance read its source again from the saved position. `edit` may change that position, the
+    /// samples, the last error, the position before a rebuild and the fold's columns.
     pub(crate) async fn interrupt(&self, edit: impl Fn(&mut Contents)) -> Result<Option<SavedRow>> {
         let mut found = self.load().await?;
         for _ in 0..INTERRUPTION_ATTEMPTS {
             let Some(row) = found else { return Ok(None) };
             let mut edited = row.contents.clone();
             edit(&mut edited);
-            let assignments = vec![
-                ("version", Change::Interruption.version_sql(edited.checkpoint.generation)),
-                ("position", position(&edited.checkpoint)),
-                ("samples", literal(&write_samples(&edited.samples))),
-            ];
+            let mut assignments = assign_all(&edited);
+            assignments.retain(|(name, _)| EDITABLE.contains(name));
+            assignments.push(("version", Change::Interruption.version_sql(edited.checkpoint.generation)));
             found = self.change(&row, &assignments, &format!("version = {}", row.version.0)).await?;
             let is_edited = |new: &SavedRow| {
-                new.version.since(row.version) == Since::Interrupted && new.contents.samples == edited.samples
+                new.version.since(row.version) == Since::Interrupted
+                    && (&new.contents.samples, &new.contents.fold) == (&edited.samples, &edited.fold)
             };
             if found.as_ref().is_some_and(is_edited) {
                 return Ok(found);

@@ -10,12 +10,7 @@ pub(crate) struct Retentions(Vec<(TableKind, Retention)>);
 
 impl Retentions {
     pub(crate) async fn read(connection: &Connection) -> Result<Self> {
-        let catalog = match connection.catalog().await {
-            Err(error) if error.is_transient() => return Err(error),
-            // An account that only writes to a cluster may be unable to read its catalog.
-            catalog => catalog.ok(),
-        };
-        let schema = &connection.schema;
+        let (catalog, schema) = (connection.catalog_if_readable().await?, &connection.schema);
         let retention = |kind: TableKind| {
             let live = catalog.as_ref().and_then(|catalog| catalog.connected.objects.get(&schema.local_name(kind)));
             let live = live.map(|table| Retention::of(&table.engine_full)).filter(|it| *it != Retention::Forever);

@@ -10,6 +10,7 @@ use super::keys::{in_pieces, is_aggregate_among, is_commit_among};
 use super::retentions::Retentions;
 use super::row_hashes::{RowHashes, row_hash};
 use super::wanted::{Tables, Wanted};
+use crate::commit::json::sets::Place;
 use crate::commit::row::borrowed_row::Row;
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
@@ -60,7 +61,15 @@ type Replica<'a> = HashMap<(u8, &'a str, &'a str), &'a [Hashed]>;
 impl Comparison<'_> {
     /// A verdict for each commit. The commits must be in the order of their keys.
     pub(crate) async fn verdicts(&self, commits: &[OwnedRow]) -> Result<Vec<Verdict>> {
-        let rows = Vec::from_iter(commits.iter().map(OwnedRow::as_row));
+        self.verdicts_of(&Vec::from_iter(commits.iter().map(OwnedRow::as_row)), |at| &commits[at].sets).await
+    }
+
+    /// `sets` gives the places of the unordered lists in the commit at an index.
+    pub(crate) async fn verdicts_of<'a>(
+        &self,
+        rows: &[Row<'a>],
+        sets: impl Fn(usize) -> &'a [Place],
+    ) -> Result<Vec<Verdict>> {
         let aggregates = Vec::from_iter(rows.chunk_by(have_same_aggregate));
         let mut verdicts = in_pieces(&aggregates, |rows| (key(&rows[0]), 0), |piece| self.by_hashes(piece)).await?;
 
@@ -70,7 +79,7 @@ impl Comparison<'_> {
         let (sample, others) = unsettled.split_at(unsettled.len().min(SAMPLE));
         for mut places in [sample, others].map(<[_]>::to_vec) {
             places.sort_unstable();
-            let wanted = Vec::from_iter(places.iter().map(|&at| Wanted::content_of(&rows[at], &commits[at].sets)));
+            let wanted = Vec::from_iter(places.iter().map(|&at| Wanted::content_of(&rows[at], sets(at))));
             for (&at, findings) in places.iter().zip(self.compare(&wanted).await?) {
                 if !findings.iter().any(|finding| matches!(finding.worst, Status::Different(_))) {
                     verdicts[at] = Verdict::Equal;

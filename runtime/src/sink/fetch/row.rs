@@ -6,12 +6,15 @@ use serde::forward_to_deserialize_any;
 use super::cell::Fields;
 use super::column_type::{Field, Type, take_length, take_text};
 use super::misfit::Misfit;
+use super::names::{field_for, field_names};
 use crate::error::{Error, ErrorKind, Result};
 
 pub(super) struct Columns {
     fields: Vec<Field>,
     /// Each column's type, as the server spells it.
     types: Vec<String>,
+    /// Whether the Rust type has turned out to be the value of a lone column, and not a row.
+    is_lone: bool,
 }
 
 /// The name and the type of each column.
@@ -29,17 +32,19 @@ pub(super) fn take_header(input: &mut &[u8]) -> Option<Header> {
 }
 
 impl Columns {
-    pub(super) fn new(header: Header) -> Result<Self> {
+    pub(super) fn new<T: DeserializeOwned>(header: Header) -> Result<Self> {
+        let wanted = field_names::<T>();
         let field = |(name, ty): &(String, String)| {
             let unknown = || format!("the column `{name}` has the type {ty}, which cannot be read: use `toString`");
             Ok(Field {
-                name: name.clone(),
+                name: field_for(name, &header, wanted).to_owned(),
                 ty: Type::parse(ty).ok_or_else(|| Error::new(ErrorKind::Decode, unknown()))?,
             })
         };
         Ok(Self {
             fields: header.iter().map(field).collect::<Result<_>>()?,
             types: header.into_iter().map(|(_, ty)| ty).collect(),
+            is_lone: false,
         })
     }
 
@@ -50,9 +55,23 @@ impl Columns {
     }
 
     /// Reads a whole row, which is the result's row of this number.
-    pub(super) fn read<T: DeserializeOwned>(&self, row: &[u8], number: u64) -> Result<T> {
-        T::deserialize(Row(Fields::new(&self.fields, row)))
-            .map_err(|misfit| self.describe(&misfit, number, std::any::type_name::<T>()))
+    ///
+    /// A type such as `Decimal` asks for any value, as a map of columns would. So a lone column's value is the second
+    /// try.
+    pub(super) fn read<T: DeserializeOwned>(&mut self, row: &[u8], number: u64) -> Result<T> {
+        let fields = || Fields::new(&self.fields, row);
+        let lone = || T::deserialize(fields().lone()?).map_err(|misfit| Misfit { column: Some(0), ..misfit });
+        let read = match if self.is_lone { lone() } else { T::deserialize(Row(fields())) } {
+            Err(misfit) if !self.is_lone && self.fields.len() == 1 => match lone() {
+                Ok(value) => {
+                    self.is_lone = true;
+                    Ok(value)
+                }
+                Err(of_value) => Err(if misfit.cause.starts_with("invalid type: map") { of_value } else { misfit }),
+            },
+            read => read,
+        };
+        read.map_err(|misfit| self.describe(&misfit, number, std::any::type_name::<T>()))
     }
 
     fn describe(&self, misfit: &Misfit, row: u64, target: &str) -> Error {

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::reply::Reply;
 use super::row::{Columns, take_header};
 use crate::error::{Error, ErrorKind, Result};
+use crate::sink::server::settings::NO_PARTIAL_RESULT;
 
 /// A profile with this setting changes the header of a result.
 const BINARY_TYPES: &str = "output_format_binary_encode_types_in_binary_format";
@@ -18,9 +19,9 @@ const MAX_HEADER: usize = 16 << 20;
 
 /// Reads a query's rows into a serde type, so that a value which went into a view comes back equal.
 ///
-/// A struct takes the columns by their names, and a tuple takes them in order. A number or a string takes a
-/// lone column. The result does not depend on the
-/// reader's profile or time zone, and the account may have `readonly = 1`.
+/// A struct takes the columns by their names, and a tuple takes them in order. Any other value takes a lone column. The
+/// result does not depend on the reader's time zone or output settings, and the account may have `readonly = 1`. A
+/// query that reaches one of the account's limits fails, and never gives a part of its result.
 ///
 /// ```no_run
 /// #[derive(serde::Deserialize)]
@@ -63,6 +64,7 @@ pub async fn fetch_all<T: DeserializeOwned>(query: Query) -> Result<Vec<T>> {
 ///
 /// If the query fails before its first rows, or has a column of a type that cannot be read.
 pub async fn fetch<T: DeserializeOwned>(query: Query) -> Result<Rows<T>> {
+    let query = NO_PARTIAL_RESULT.iter().fold(query, |query, (name, value)| query.with_setting(*name, *value));
     match Rows::start(query.clone()).await? {
         Ok(rows) => Ok(rows),
         Err(unreadable) => Rows::start(query.with_setting(BINARY_TYPES, "0")).await.unwrap_or(Err(unreadable)),
@@ -96,7 +98,7 @@ impl<T: DeserializeOwned> Rows<T> {
             if let Some(header) = take_header(&mut rest) {
                 reply.advance(reply.bytes().len() - rest.len());
                 let rows = |columns| Self { reply, columns, count: 0, failure: None, row: PhantomData };
-                return Ok(Columns::new(header).map(rows));
+                return Ok(Columns::new::<T>(header).map(rows));
             }
         }
         match reply.error_in_place_of_row() {

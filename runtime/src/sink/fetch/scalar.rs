@@ -5,7 +5,7 @@ use serde::de::{Deserializer, Error as _, IntoDeserializer, Visitor};
 use serde::forward_to_deserialize_any;
 
 use super::misfit::Misfit;
-use super::spelling::Spelling;
+use super::spelling::{Spelling, digits_of_unit};
 use crate::model::instant::Instant;
 
 pub(super) const NANOS_PER_SECOND: i128 = 1_000_000_000;
@@ -129,7 +129,11 @@ pub(super) fn visit_timestamp<'de, V: Visitor<'de>>(
     // The `time` crate's list of numbers, whose offset is zero.
     let parts = |count| time.parts().into_iter().chain([0; 3]).take(count);
     match wanted {
-        Wanted::Integer => visit_integer(ticks, visitor),
+        Wanted::Integer => {
+            let digits = digits_of_unit::<V>().unwrap_or(precision);
+            let nanos = i128::from(time.seconds) * NANOS_PER_SECOND + i128::from(time.nanos);
+            visit_integer(nanos.div_euclid(10_i128.pow(9_u32.saturating_sub(digits.into()))), visitor)
+        }
         Wanted::Float => visitor.visit_f64(ticks as f64 / 10_f64.powi(precision.into())),
         Wanted::Tuple(count @ (6 | 9)) => visit_list(parts(count), visitor),
         Wanted::Struct("SystemTime", _) => visit_list([time.seconds, time.nanos.into()], visitor),

@@ -48,3 +48,10 @@ impl Spelling {
         }
     }
 }
+
+/// For an adapter of `chrono` such as `ts_seconds`, the digits after the point in its unit.
+pub(super) fn digits_of_unit<'de, V: Visitor<'de>>() -> Option<u8> {
+    let visitor = type_name::<V>().strip_prefix("chrono::")?;
+    let units = [("Nano", 9), ("Micro", 6), ("Milli", 3), ("Seconds", 0)];
+    units.into_iter().find(|(unit, _)| visitor.contains(unit)).map(|(_, digits)| digits)
+}

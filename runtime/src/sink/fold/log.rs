@@ -112,6 +112,8 @@ pub struct RecordedEvent {
     pub payload: String,
     /// What the store has beside the event. A value that is not a string is given as its JSON.
     pub metadata: BTreeMap<String, String>,
+    /// Whether the store has metadata for the event that is not a JSON object, and so is not in `metadata`.
+    pub has_unreadable_metadata: bool,
 }
 
 impl RecordedEvent {
@@ -131,7 +133,20 @@ impl RecordedEvent {
             revision: String::new(),
             payload: payload.into(),
             metadata: BTreeMap::new(),
+            has_unreadable_metadata: false,
         }
+    }
+
+    /// The [`metadata`](Self::metadata), for code that must not do without any of it.
+    ///
+    /// # Errors
+    ///
+    /// If the store's metadata is [unreadable](Self::has_unreadable_metadata).
+    pub fn checked_metadata(&self) -> Result<&BTreeMap<String, String>> {
+        if self.has_unreadable_metadata {
+            return Err(self.refuse("has metadata that is not a JSON object: mend it, or read it from another column"));
+        }
+        Ok(&self.metadata)
     }
 
     pub(super) fn stream(&self) -> (&str, &str) {

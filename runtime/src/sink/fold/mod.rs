@@ -1,6 +1,7 @@
 //! Folds recorded events into states, for any store and any type of state.
 
 mod cache;
+mod decoding;
 mod folded;
 pub(crate) mod folder;
 pub(crate) mod log;

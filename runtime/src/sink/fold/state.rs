@@ -1,12 +1,11 @@
 //! What an application implements to have its events folded.
 
-use std::error::Error;
-
 use serde::de::DeserializeOwned;
 
 use super::log::RecordedEvent;
 use crate::commit::builder::Commit;
-use crate::error::Result;
+use crate::commit::json::nested::swallowed_event;
+use crate::error::{Error, Result};
 use crate::view::event::SinkEvent;
 use crate::view::state::{ClickHouseSink, FoldProbe};
 
@@ -57,7 +56,9 @@ pub trait Fold: ClickHouseSink + Default + Send + 'static {
     /// # Errors
     ///
     /// After any error, the follower parks the stream at its last good version, and names the stream and the version.
-    fn decode(recorded: &RecordedEvent) -> Result<Vec<Self::Event>, Box<dyn Error + Send + Sync>> {
+    /// It shows the error's message [without the payload's words](RecordedEvent::decode_with). A payload that names a
+    /// known event, and gives only an untagged or `#[serde(other)]` variant, counts as an error too.
+    fn decode(recorded: &RecordedEvent) -> Result<Vec<Self::Event>, Box<dyn std::error::Error + Send + Sync>> {
         Ok(vec![serde_json::from_str(&recorded.payload)?])
     }
 }
@@ -69,10 +70,17 @@ impl<T: Fold> FoldProbe<T> {
 
 /// Decodes a recorded event, and applies what it gives.
 pub(crate) fn apply<T: Fold>(state: &mut T, recorded: &RecordedEvent) -> Result<Vec<T::Event>> {
-    let events = T::decode(recorded).map_err(|cause| {
+    let undecodable = |error: Error| {
         let advice = "upcast it in `Fold::decode`, or leave other kinds of aggregate out of the source";
-        recorded.refuse(format_args!("does not decode ({cause}): {advice}")).with_source(cause)
-    })?;
+        Error::new(error.kind(), format!("{error}: {advice}"))
+    };
+    let events = recorded.decode_with(T::decode).map_err(undecodable)?;
+    let names = events.iter().map(SinkEvent::event_name);
+    if let Some(name) = swallowed_event(T::Event::__TYPE, names, &recorded.name, &recorded.payload) {
+        let cause =
+            format_args!("does not decode as the event {name:?} that it names, but only as a catch-all variant");
+        return Err(undecodable(recorded.refuse(cause)));
+    }
     events.iter().for_each(|event| state.apply(event));
     Ok(events)
 }

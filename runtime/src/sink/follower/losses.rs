@@ -2,7 +2,6 @@
 
 use super::audits::replica_lags;
 use super::interruption::Interruption;
-use super::read::place;
 use super::tracker::Tracker;
 use crate::error::{Error, ErrorKind};
 use crate::sink::checkpoint::audit::{Audit, audit};
@@ -47,7 +46,8 @@ impl Tracker<'_> {
         if checkpoint.phase == Phase::Swapping || checkpoint.phase == Phase::Rebuilding && is_replicated {
             checkpoint.phase = Phase::RebuildDue;
         }
-        let place = place(checkpoint.position.as_deref());
+        // The message outlasts an erasure, so it must not have the position, which may name an aggregate.
+        let place = if checkpoint.position.is_some() { "from an earlier position" } else { "from its start" };
         let message = format!("the tables have lost commits that were stored: reading the store again {place}");
         contents.freshness.newest_commit_time.take_if(|_| checkpoint.position.is_none());
         contents.freshness.caught_up_at = None;

@@ -12,7 +12,7 @@ use crate::commit::row::borrowed_row::Refusal;
 use crate::error::{Error, ErrorKind};
 
 /// A place in the store, for a message.
-pub(super) fn place(after: Option<&str>) -> String {
+fn place(after: Option<&str>) -> String {
     after.map_or_else(|| "at its start".to_owned(), |position| format!("after the position {position:.200}"))
 }
 

@@ -17,14 +17,18 @@ use crate::sink::checkpoint::row::{Checkpoint, Contents, LAST_INSERT_SENT, Phase
 use crate::sink::checkpoint::samples::Samples;
 use crate::sink::checkpoint::table::wait_for_replicas;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
+use crate::sink::monitor::checks::SchemaMonitor;
+use crate::sink::monitor::live_views::end_holes;
 use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::failure::{BAD_ARGUMENTS, INCOMPATIBLE_COLUMNS, has_code};
+use crate::sink::write::delivery::Delivery;
 
 /// While a rebuild waits for a replica, it looks this often whether the replica's missing rows still exist.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 pub(super) struct Rebuild<'a> {
     live: &'a Connection,
+    monitor: &'a SchemaMonitor,
     options: &'a FollowOptions,
     /// Whether staging tables may be left from an earlier run.
     may_have_leftovers: bool,
@@ -33,8 +37,8 @@ pub(super) struct Rebuild<'a> {
 }
 
 impl<'a> Rebuild<'a> {
-    pub(super) fn new(live: &'a Connection, options: &'a FollowOptions) -> Self {
-        Self { live, options, may_have_leftovers: true, was_refused: false }
+    pub(super) fn new(live: &'a Delivery, options: &'a FollowOptions) -> Self {
+        Self { live: &live.connection, monitor: &live.monitor, options, may_have_leftovers: true, was_refused: false }
     }
 
     fn tables_of(&self, run: &str) -> Result<Connection> {
@@ -66,6 +70,8 @@ impl<'a> Rebuild<'a> {
         let mut abandoned = staging::existing(self.live, Some(&self.options.name)).await?;
         if phase == Phase::Rebuilding {
             staging::create(self.live, &new_tables).await?;
+        } else {
+            end_holes(self.live, self.monitor).await?;
         }
         let saved = tracker.start_over(start).await;
         if saved.is_err() {
@@ -167,6 +173,7 @@ impl<'a> Rebuild<'a> {
         }
         // The drop waits for a swap that another instance is still running, which would undo later commits.
         staging::drop_tables(&staging).await?;
+        end_holes(live, self.monitor).await?;
         (self.may_have_leftovers, self.was_refused) = (true, false);
         tracker.save_phase(Phase::Following).await
     }

@@ -63,6 +63,7 @@ impl Storer {
         let Some(position) = &batch.position else { return Ok(()) };
         let (delivery, mut rows) = (delivery.for_new_commits(), batch.rows.rows());
         let (mut faults, mut own_inserts) = (batch.faults.clone(), None);
+        let before = tracker.checkpoint().position.clone();
         loop {
             if tracker.board.park(faults, &mut rows)? {
                 own_inserts = Some(Vec::from_iter(split(&rows, delivery.connection.format())));
@@ -73,6 +74,9 @@ impl Storer {
                 Some(refused) => return Err(refused.error.into()),
                 None => break tracker.advance(position, &rows, inserts),
             }
+        }
+        if batch.caught_up_with.is_some() {
+            tracker.board.note_stored(before, &rows);
         }
         if tracker.checkpoint().phase == Phase::Following && !delivery.connection.is_replicated() {
             self.waiters.note_stored(&rows);

@@ -77,7 +77,7 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
         recheck: JoinSet::new(),
         storer: Storer::new(waiters),
         stop: stop.clone(),
-        rebuild: Rebuild::new(&live.connection, &options),
+        rebuild: Rebuild::new(&live, &options),
         checks_schema: true,
     };
     let give_up = async {

@@ -77,7 +77,11 @@ impl<'a> Tracker<'a> {
         let asked_at = Instant::now();
         let Some(row) = self.checkpoints.load().await? else { return Ok(false) };
         self.refuse_newer_generation(&row).await?;
-        let last_error = self.own.freshness.last_error.clone();
+        // The last error may name an aggregate that was erased since. An error that lasts is noted again.
+        let may_be_erased =
+            self.saved.as_ref().is_some_and(|saved| row.version.since(saved.version) == Since::Interrupted);
+        let Freshness { last_error, has_stopped, .. } = self.own.freshness.clone();
+        let last_error = if may_be_erased && !has_stopped { String::new() } else { last_error };
         self.own = row.contents.clone();
         self.own.freshness = Freshness { last_error, has_stopped: false, ..self.own.freshness };
         self.own.fold = FoldColumns::default();

@@ -1,10 +1,14 @@
-//! How the live views stand to this writer's, for the follower of a fold.
+//! How the live views stand to this writer's, and how a follower changes them once it has rewritten the rows.
 
+use std::borrow::Cow;
+
+use super::checks::SchemaMonitor;
 use crate::drift::catalog::Catalog;
 use crate::error::Result;
 use crate::schema::ddl;
 use crate::schema::expected_view::ExpectedView;
 use crate::schema::options::DdlMode;
+use crate::schema::sink_schema::SinkSchema;
 use crate::sink::server::connection::{Connection, Extent};
 use crate::view::lineage::{FlatLineage, Occasion, ViewAction};
 use crate::view::mark::awaits_refold;
@@ -18,20 +22,19 @@ pub(crate) struct LiveViews {
     pub(crate) have_changed: bool,
     /// Whether one of the views waits for the end of a refold.
     pub(crate) await_refold: bool,
+    /// Whether the history may lack commits, and would keep them if they were written again.
+    pub(crate) await_whole_history: bool,
 }
 
 impl LiveViews {
     pub(crate) async fn read(connection: &Connection) -> Result<Self> {
-        let catalog = match connection.catalog().await {
-            // An account that only writes to a cluster may be unable to read its catalog.
-            Err(error) if !error.is_transient() => return Ok(Self::default()),
-            catalog => catalog?,
-        };
+        let Some(catalog) = connection.catalog_if_readable().await? else { return Ok(Self::default()) };
         let lineages = || connection.expected().views.iter().map(|view| (view, lineage(&catalog, view)));
         Ok(Self {
             are_newer: lineages().any(|(view, lineage)| is_newer(view, &lineage)),
             have_changed: lineages().any(|(_, lineage)| lineage.definitions().len() > 1),
             await_refold: lineages().any(|(view, _)| is_awaiting_refold(&catalog, view)),
+            await_whole_history: has_old_holes(&catalog, &connection.schema),
         })
     }
 }
@@ -40,7 +43,8 @@ impl LiveViews {
 /// makes. The lineages forget the newer definitions, so that the newer release replaces the views when it returns.
 /// Returns whether it has replaced any view.
 pub(crate) async fn restore_views(connection: &Connection) -> Result<bool> {
-    let (catalog, schema) = (connection.catalog().await?, connection.expected());
+    let catalog = connection.catalog().await?;
+    let schema = expected(connection, &catalog);
     let replace = |view: &ExpectedView| {
         let live = Some(lineage(&catalog, view)).filter(|live| is_newer(view, live))?;
         let earlier = live.definitions().iter().take_while(|definition| **definition != view.definition);
@@ -64,15 +68,36 @@ pub(crate) async fn restore_views(connection: &Connection) -> Result<bool> {
 
 /// Gives the views that have waited for a refold their usual statements.
 pub(crate) async fn end_refold(connection: &Connection) -> Result<()> {
-    let schema = connection.expected();
-    if schema.options().ddl != DdlMode::Auto {
+    if connection.schema.options().ddl != DdlMode::Auto {
         return Ok(());
     }
     let catalog = connection.catalog().await?;
+    let schema = expected(connection, &catalog);
     for view in schema.views.iter().filter(|view| is_awaiting_refold(&catalog, view)) {
         connection.run_ddl(Extent::Schema, &view.replace(schema.options(), &lineage(&catalog, view))).await?;
     }
     Ok(())
+}
+
+/// Once every commit has been stored anew, lets the views of past states answer again.
+pub(crate) async fn end_holes(connection: &Connection, monitor: &SchemaMonitor) -> Result<()> {
+    let schema = &connection.schema;
+    if connection.catalog_if_readable().await?.is_some_and(|catalog| has_old_holes(&catalog, schema)) {
+        connection.run_ddl(Extent::Schema, &ddl::drop_view(schema.options(), &schema.holes_marker())).await?;
+        if schema.options().ddl == DdlMode::Auto {
+            monitor.check_without_waiting().await?;
+        }
+    }
+    Ok(())
+}
+
+fn has_old_holes(catalog: &Catalog, schema: &SinkSchema) -> bool {
+    catalog.has_holes_marker(schema) && catalog.cause_of_holes(schema).is_none() && schema.options().history
+}
+
+fn expected<'a>(connection: &'a Connection, catalog: &Catalog) -> Cow<'a, SinkSchema> {
+    let schema = connection.expected();
+    if catalog.shows_holes(schema) { Cow::Owned(schema.with_holes()) } else { Cow::Borrowed(schema) }
 }
 
 fn is_awaiting_refold(catalog: &Catalog, view: &ExpectedView) -> bool {

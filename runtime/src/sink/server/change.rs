@@ -81,7 +81,7 @@ impl Connection {
     /// replica is done.
     async fn run_on_cluster(&self, client: Client, extent: Extent, sql: &str, cluster: &str) -> Result<Reach> {
         let client = client.with_setting("distributed_ddl_output_mode", "never_throw");
-        let outcome = |reply: &[u8]| cluster_outcome(reply::rows(reply)?);
+        let outcome = |reply: &[u8]| cluster_outcome(reply::rows(reply)?).map_err(|error| extent.safe(error));
         for wait in WAITS_WITH_STOPPED_SERVER {
             if !self.has_stopped_server(cluster).await {
                 tokio::select! {

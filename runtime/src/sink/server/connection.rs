@@ -10,7 +10,7 @@ use clickhouse::Client;
 use serde::de::DeserializeOwned;
 
 use super::facts::{Answer, PROBE, ServerFacts};
-use super::failure::{ACCESS_DENIED, UNKNOWN_SETTING, classify, not_clickhouse};
+use super::failure::{ACCESS_DENIED, UNKNOWN_SETTING, classify, not_clickhouse, without_rows};
 use super::load_balancer::LoadBalancer;
 use super::reply::{self, Lines};
 use super::retry::{SHORT_LIMIT, with_retries};
@@ -44,6 +44,13 @@ pub(crate) enum Extent {
     SomeRows,
     /// Up to a whole table, with the long time-out.
     WholeTable,
+}
+
+impl Extent {
+    /// The error of such a statement, in a form that quotes no row.
+    pub(super) fn safe(self, error: Error) -> Error {
+        if self == Self::Schema { error } else { without_rows(error) }
+    }
 }
 
 /// The user's client, and the tables that its requests are for.
@@ -92,7 +99,7 @@ impl Connection {
         }
         let is_replicated = schema.options().topology.replicated;
         let for_replicas = if is_replicated { settings::REPLICATED } else { &[] };
-        for (name, value) in settings::ALWAYS.iter().chain(for_replicas) {
+        for (name, value) in settings::ALWAYS.iter().chain(settings::NO_PARTIAL_RESULT).chain(for_replicas) {
             client.set_setting(*name, *value);
         }
         Self {
@@ -178,6 +185,14 @@ impl Connection {
 
     pub(crate) async fn catalog(&self) -> Result<Catalog> {
         self.catalog_from(&Catalog::query(&self.schema)).await
+    }
+
+    /// An account that only writes to a cluster may be unable to read its catalog.
+    pub(crate) async fn catalog_if_readable(&self) -> Result<Option<Catalog>> {
+        match self.catalog().await {
+            Err(error) if error.is_transient() => Err(error),
+            catalog => Ok(catalog.ok()),
+        }
     }
 
     /// Runs one of the queries of [`Catalog`], on a replica that has the tables if there is one.
@@ -326,10 +341,11 @@ impl Connection {
         let Ok(outcome) = tokio::time::timeout(timeout, reply).await else {
             return Err(Error::new(ErrorKind::Unavailable, format!("ClickHouse did not answer within {timeout:?}")));
         };
-        outcome.inspect_err(|error| {
+        outcome.map_err(|error| {
             if error.code() == Some(UNKNOWN_SETTING) {
                 *lock(&self.server) = None;
             }
+            extent.safe(error)
         })
     }
 

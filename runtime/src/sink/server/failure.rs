@@ -134,6 +134,23 @@ pub(super) const WRONG_ACCOUNT: &[u32] = &[
     516, // AUTHENTICATION_FAILED
 ];
 
+/// A grant, a setting or a table's structure does not suit the request.
+const ABOUT_REQUEST: &[u32] = &[
+    115, // UNKNOWN_SETTING
+    122, // INCOMPATIBLE_COLUMNS
+    452, // SETTING_CONSTRAINT_VIOLATION
+    497, // ACCESS_DENIED
+    511, // UNKNOWN_ROLE
+    512, // SET_NON_GRANTED_ROLE
+];
+
+/// The transient errors that a failed conversion or mutation can cause too.
+const MAY_QUOTE_ROWS: &[u32] = &[
+    32,  // ATTEMPT_TO_READ_AFTER_EOF
+    33,  // CANNOT_READ_ALL_DATA
+    341, // UNFINISHED
+];
+
 pub(crate) fn has_code(error: &Error, codes: &[u32]) -> bool {
     error.code().is_some_and(|code| codes.contains(&code))
 }
@@ -206,6 +223,27 @@ pub(crate) fn server_error(reply: &str) -> Option<Error> {
     let is_transient = TRANSIENT.contains(&code) && !(code == READONLY && text.contains("in readonly mode"));
     let kind = if is_transient { ErrorKind::Unavailable } else { ErrorKind::Rejected };
     Some(Error::new(kind, message).with_code(Some(code)))
+}
+
+/// For a statement that reads or writes rows. A constraint, a failed conversion or a materialized view of the user's
+/// can quote those rows, so the server's text stays only for the errors that are about the server or the schema.
+pub(super) fn without_rows(error: Error) -> Error {
+    let about_server = [TRANSIENT, RACE, SCHEMA_NOT_THERE, MISSING_OBJECT, TOO_LARGE, WRONG_ACCOUNT, ABOUT_REQUEST];
+    let is_safe = about_server.iter().any(|codes| has_code(&error, codes)) && !has_code(&error, MAY_QUOTE_ROWS);
+    let Some(code) = error.code().filter(|_| !is_safe && !is_for_stopped_replicas(&error)) else { return error };
+    let text = error.to_string();
+    // The server ends its message with the code's name, and starts it with the name of any constraint.
+    let name = text.strip_suffix(')').and_then(|text| text.rsplit_once(" (")).map(|(_, name)| name);
+    let name = name.filter(|name| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_'));
+    let constraint =
+        text.split_once("Exception: ").and_then(|(_, rest)| rest.strip_prefix("Constraint `")?.split_once('`'));
+    let message = format!(
+        "ClickHouse answered with the error code {code}{}{}. Its message may quote a row, so it is left out: see the \
+         server's log, or `system.query_log`",
+        name.map(|name| format!(" ({name})")).unwrap_or_default(),
+        constraint.map(|(name, _)| format!(", for the constraint `{name}`")).unwrap_or_default(),
+    );
+    Error::new(error.kind(), message).with_code(Some(code))
 }
 
 /// The server follows its message with its version, as in ` (version 24.8.4.1`. Text after that, or text without

@@ -9,4 +9,4 @@ mod insert;
 mod load_balancer;
 pub(crate) mod reply;
 pub(crate) mod retry;
-mod settings;
+pub(crate) mod settings;

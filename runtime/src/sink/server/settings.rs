@@ -1,6 +1,6 @@
 //! The settings that the guarantees depend on. Each request sends them, so that no profile weakens them.
 
-pub(super) type Setting = (&'static str, &'static str);
+pub(crate) type Setting = (&'static str, &'static str);
 
 /// For every request. All supported servers know these settings.
 pub(super) const ALWAYS: &[Setting] = &[
@@ -11,23 +11,31 @@ pub(super) const ALWAYS: &[Setting] = &[
     // Replies are JSON, and every number in them is read as a number.
     ("output_format_json_quote_64bit_integers", "0"),
     ("output_format_json_named_tuples_as_objects", "0"),
-    // Reaching a limit is an error, and never gives a partial result.
-    ("timeout_overflow_mode", "throw"),
-    ("read_overflow_mode", "throw"),
-    ("result_overflow_mode", "throw"),
-    ("group_by_overflow_mode", "throw"),
-    ("set_overflow_mode", "throw"),
-    ("transfer_overflow_mode", "throw"),
+    // An aggregate over no rows gives its row, and no result is paged or cached.
     ("empty_result_for_aggregation_by_empty_set", "0"),
     ("limit", "0"),
     ("offset", "0"),
-    ("distinct_overflow_mode", "throw"),
-    ("sort_overflow_mode", "throw"),
     ("use_query_cache", "0"),
     // `FINAL` counts a commit once, even if it was written in two months.
     ("do_not_merge_across_partitions_select_final", "0"),
     // Without simdjson the server rounds floats wrongly, and stored columns would keep those values.
     ("allow_simdjson", "1"),
+];
+
+/// For every request, and for a user's query: reaching a limit is an error, and never gives a partial result. These are
+/// the defaults, so an account with `readonly = 1` may send them unless its profile has other values.
+pub(crate) const NO_PARTIAL_RESULT: &[Setting] = &[
+    ("timeout_overflow_mode", "throw"),
+    ("timeout_overflow_mode_leaf", "throw"),
+    ("read_overflow_mode", "throw"),
+    ("read_overflow_mode_leaf", "throw"),
+    ("result_overflow_mode", "throw"),
+    ("group_by_overflow_mode", "throw"),
+    ("set_overflow_mode", "throw"),
+    ("join_overflow_mode", "throw"),
+    ("transfer_overflow_mode", "throw"),
+    ("distinct_overflow_mode", "throw"),
+    ("sort_overflow_mode", "throw"),
 ];
 
 /// For every request to replicated tables.

@@ -24,6 +24,16 @@ impl Selection {
         Self::Aggregates(tenants)
     }
 
+    /// The tenant or the aggregates' ids, but none that is empty.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        let (tenant, tenants) = match self {
+            Self::Tenant(tenant) => (Some(tenant), None),
+            Self::Aggregates(tenants) => (None, Some(tenants)),
+        };
+        let ids = tenants.into_iter().flat_map(BTreeMap::values).flatten();
+        tenant.into_iter().chain(ids).map(String::as_str).filter(|name| !name.is_empty())
+    }
+
     pub(crate) fn contains(&self, tenant_id: &str, aggregate_id: &str) -> bool {
         match self {
             Self::Tenant(tenant) => tenant == tenant_id,

@@ -5,10 +5,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::parked::{EXAMPLES, News, Parked};
-use super::record::{Position, Record};
+use super::recent::Recent;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sink::checkpoint::parked::{EXAMPLES, News, Parked};
+use crate::sink::checkpoint::record::{Position, Record};
 use crate::sink::fold::rules::Fault;
 use crate::sink::follower::status::FollowerStatus;
 use crate::sql::writer::list;
@@ -59,8 +60,11 @@ pub(in crate::sink::follower) struct State {
     pub(super) heartbeat: Duration,
     /// Until when the commits of the log's tail are compared.
     pub(super) tail_until: Option<Instant>,
+    pub(super) recent: Recent,
     /// Whether the parked and the named streams must be tried again at once.
     pub(super) is_retry_due: bool,
+    /// Whether the round makes a history whole that had holes.
+    pub(super) fills_holes: bool,
     /// The error that keeps the recheck from going on.
     pub(super) failure: Option<Error>,
     /// How many calls of `caught_up` have asked the recheck, and how many it has answered.
@@ -92,6 +96,14 @@ impl Board {
             state.parked.hold_back(rows)
         });
         self.read(State::refuse_too_many_parked).map(|()| has_removed)
+    }
+
+    /// Notes the newest commits of the store, which this instance has just stored. `before` is the position before
+    /// them.
+    pub(in crate::sink::follower) fn note_stored(&self, before: Option<String>, rows: &[Row<'_>]) {
+        if !rows.is_empty() && self.read(|state| state.judge == Judge::ThisInstance && state.record.tail.is_none()) {
+            self.update(|state| state.recent.push(Position { after: before }, rows));
+        }
     }
 
     /// Whether the tables equal the fold, or `None` if that is not known yet. `first_look` keeps what the first of one

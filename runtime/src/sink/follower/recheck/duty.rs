@@ -6,11 +6,12 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::board::{Board, Judge, State};
-use super::parked::Parked;
-use super::record::{Lease, Place, Position, Rank, Record, now};
+use super::recent::Recent;
 use super::seen::{DEPLOYMENT, QUICK_RENEWAL, SHORT_LEASE, Seen, is_short};
 use crate::error::{Error, ErrorKind};
 use crate::schema::sink_schema::SinkSchema;
+use crate::sink::checkpoint::parked::Parked;
+use crate::sink::checkpoint::record::{Lease, Place, Position, Rank, Record, now};
 use crate::sink::checkpoint::row::{Contents, FoldColumns, SavedRow};
 use crate::sink::checkpoint::version::{Change, Since, Version};
 use crate::sink::monitor::live_views::LiveViews;
@@ -107,6 +108,18 @@ impl Duty {
         let is_same_run = self.seen.as_ref().is_some_and(|seen| seen.run == row.contents.checkpoint.run);
         let was_interrupted =
             self.seen.as_ref().is_none_or(|seen| row.version.since(seen.version) != Since::OnlyPositions);
+        let erasures = self.seen.as_ref().map(|seen| seen.record.erasures);
+        if let Some(saved) =
+            Record::of(&row.contents.fold).filter(|saved| erasures.is_some_and(|it| it != saved.erasures))
+        {
+            let settled = Position { after: row.contents.samples.earlier_position() };
+            self.next_settled.0 = settled.clone();
+            self.board.update(|state| {
+                state.record.adopt_erasure(saved, &settled);
+                (state.settled, state.failure, state.news, state.recent) =
+                    (settled, None, Vec::new(), Recent::default());
+            });
+        }
         self.board.update(|state| {
             let known = state.parked.0.len();
             if !is_same_run || !row.contents.fold.parked.is_empty() {
@@ -190,7 +203,7 @@ impl Duty {
     /// Gives up any role, as during a rebuild.
     pub(in crate::sink::follower) fn resign(&mut self) {
         self.role = None;
-        self.board.update(|state| state.judge = Judge::Vacant);
+        self.board.update(|state| (state.judge, state.recent) = (Judge::Vacant, Recent::default()));
     }
 
     pub(in crate::sink::follower) fn is_standing_by(&self) -> bool {
@@ -205,12 +218,14 @@ impl Duty {
             "" => !self.start.is_first_load && self.views.as_ref().is_some_and(|views| views.have_changed),
             views => views != self.own_views,
         };
+        let fills_holes = self.views.as_mut().is_some_and(|views| take(&mut views.await_whole_history));
         match &last.place {
+            _ if fills_holes => record.start_round(None),
             Some(_) if is_same_release && last.is_urgent => {}
             Some(Place::Tables { after, .. } | Place::FirstKeys { after, .. }) => record.start_round(after.clone()),
             Some(Place::Store(_)) | None => record.start_round(None),
         }
-        record.is_urgent |= self.views.as_mut().is_some_and(|views| take(&mut views.await_refold));
+        record.is_urgent |= fills_holes | self.views.as_mut().is_some_and(|views| take(&mut views.await_refold));
         record.is_urgent |= take(&mut self.needs_round) || have_views_changed || last.has_mended && !is_same_release;
         record.failure = None;
         record.has_mended &= is_same_release && last.is_urgent;
@@ -225,6 +240,7 @@ impl Duty {
         }
         self.board.update(|state| {
             (state.record, state.failure, state.is_retry_due) = (record, None, true);
+            state.fills_holes |= fills_holes;
             if is_mixed {
                 state.record.is_mixed = true;
                 state.watch_tail();
@@ -324,7 +340,8 @@ impl Duty {
         self.sent.0.clone()
     }
 
-    /// `version` is what the save has made the row's version. `has_applied` says whether the row still has the fold's columns as they were prepared.
+    /// `version` is what the save has made the row's version. `has_applied` says whether the row still has the fold's
+    /// columns as they were prepared.
     pub(in crate::sink::follower) fn note_save(&mut self, has_applied: bool, change: Change, version: Version) {
         if let (Some(seen), Change::Claim) = (&mut self.seen, change) {
             (seen.record, seen.version) = (self.sent.0.clone(), version);

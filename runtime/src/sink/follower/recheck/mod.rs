@@ -6,9 +6,8 @@
 
 pub(super) mod board;
 pub(super) mod duty;
-mod parked;
+mod recent;
 pub(super) mod reconcile;
-mod record;
 mod round;
 mod seen;
 mod tail;

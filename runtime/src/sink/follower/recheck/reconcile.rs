@@ -7,8 +7,6 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::board::{Board, MAX_PARKED, State};
-use super::parked::{News, Parked};
-use super::record::Record;
 use crate::commit::row::borrowed_row::Row;
 use crate::commit::row::digest::Digest;
 use crate::commit::row::owned_row::OwnedRow;
@@ -17,6 +15,8 @@ use crate::sink::amend::erase::erase_from_running_replicas;
 use crate::sink::amend::replace::replace;
 use crate::sink::block::insert::{compare_aggregates, have_same_aggregate, key};
 use crate::sink::checkpoint::load::Checkpoints;
+use crate::sink::checkpoint::parked::{News, Parked};
+use crate::sink::checkpoint::record::Record;
 use crate::sink::checkpoint::row::LAST_INSERT_SENT;
 use crate::sink::checkpoint::version::{Since, Version};
 use crate::sink::compare::comparison::Comparison;
@@ -59,6 +59,8 @@ pub(in crate::sink::follower) struct Reconciler {
     version: Version,
     /// The aggregates whose mend may have reached the tables after an erasure had ended.
     late: HashSet<StreamId>,
+    /// The record's count of erasures when the work in hand began.
+    erasures: u64,
 }
 
 /// One call of [`Reconciler::reconcile`].
@@ -85,7 +87,19 @@ impl Reconciler {
         name: &str,
         version: Version,
     ) -> Self {
-        Self { live, folder, board, wake_ups, name: name.to_owned(), version, late: HashSet::new() }
+        Self { live, folder, board, wake_ups, name: name.to_owned(), version, late: HashSet::new(), erasures: 0 }
+    }
+
+    /// Begins a piece of work. Returns whether an erasure has come since the last piece.
+    pub(super) fn begin(&mut self) -> bool {
+        let erasures = self.board.read(|state| state.record.erasures);
+        std::mem::replace(&mut self.erasures, erasures) != erasures
+    }
+
+    /// Notes the result of the work in hand, unless it may name an aggregate that was erased meanwhile.
+    pub(super) fn note(&self, result: impl FnOnce(&mut State)) -> Result<(), Interruption> {
+        let noted = self.board.update(|state| (state.record.erasures == self.erasures).then(|| result(state)));
+        noted.ok_or(Interruption::PossibleErasure)
     }
 
     /// The versions that the tables have of these streams.
@@ -125,7 +139,7 @@ impl Reconciler {
         outcome?;
         self.undo_late_mends(&pass.ended).await?;
         let commits = pass.commits;
-        self.board.update(|state| pass.report(state, &stored, &held_back));
+        self.note(|state| pass.report(state, &stored, &held_back))?;
         self.board.read(State::refuse_too_many_parked)?;
         Ok(commits)
     }

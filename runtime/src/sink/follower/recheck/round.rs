@@ -6,15 +6,14 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::reconcile::{Cause, Reconciler, Stored};
-use super::record::{Place, Position};
 use crate::error::Error;
 use crate::sink::amend::delete::wait_for_replicas;
+use crate::sink::checkpoint::record::{Place, Position};
 use crate::sink::compare::state_table::versions_after;
 use crate::sink::fold::folder::Read;
 use crate::sink::fold::log::StreamId;
 use crate::sink::follower::interruption::Interruption;
-use crate::sink::monitor::live_views::end_refold;
-use crate::sink::server::connection::Connection;
+use crate::sink::monitor::live_views::{end_holes, end_refold};
 
 /// About how long a step takes. A call of `caught_up` may have to wait for one.
 const STEP: Duration = Duration::from_millis(400);
@@ -53,9 +52,9 @@ impl Round {
             Place::Store(position) => look_for_missing(reconciler, position).await?.map(Place::Store),
         };
         if next.is_none() {
-            finish(&reconciler.live.connection, reconciler.board.read(|state| state.record.mended_commits > 0)).await?;
+            finish(reconciler).await?;
         }
-        reconciler.board.update(|state| match next {
+        reconciler.note(|state| match next {
             Some(_) => state.record.place = next,
             None => {
                 state.record.end_round();
@@ -63,8 +62,7 @@ impl Round {
                 let record = &state.record;
                 tracing::info!(record.rechecked_commits, record.mended_commits, "the recheck has gone round");
             }
-        });
-        Ok(())
+        })
     }
 
     /// Reconciles the tables' next aggregates. Returns the last of those, unless there were none.
@@ -97,9 +95,16 @@ fn step(reconciler: &Reconciler) -> Duration {
     if reconciler.board.read(|state| state.record.is_urgent) { URGENT_STEP } else { STEP }
 }
 
-async fn finish(connection: &Connection, has_mended: bool) -> Result<(), Error> {
+/// Lets the views that have waited for the round answer.
+async fn finish(Reconciler { live, board, .. }: &Reconciler) -> Result<(), Error> {
+    let connection = &live.connection;
+    let (has_mended, fills_holes) = board.read(|state| (state.record.mended_commits > 0, state.fills_holes));
     for &kind in connection.schema.table_kinds().iter().filter(|_| has_mended) {
         wait_for_replicas(connection, kind).await?;
+    }
+    if fills_holes {
+        end_holes(connection, &live.monitor).await?;
+        board.update(|state| state.fills_holes = false);
     }
     end_refold(connection).await
 }

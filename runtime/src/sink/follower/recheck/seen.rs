@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::record::{Lease, Record};
+use crate::sink::checkpoint::record::{Lease, Record};
 use crate::sink::checkpoint::row::{Contents, SavedRow};
 use crate::sink::checkpoint::version::Version;
 

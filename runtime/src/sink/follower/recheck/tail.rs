@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until};
 
 use super::reconcile::{Cause, Reconciler};
-use super::record::Position;
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
 use crate::sink::block::insert::compare_keys;
+use crate::sink::checkpoint::record::Position;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::verdicts::Verdict;
 use crate::sink::fold::folder::{Folder, Read};
@@ -98,7 +98,7 @@ impl Tail {
             reconciler.reconcile(reconciler.stored(suspects).await?, Cause::Suspicion).await?;
         }
         while self.batches.front().is_some_and(|batch| batch.stored_at + SETTLED <= started) {
-            reconciler.board.update(|state| state.record.tail = self.batches.pop_front().map(|batch| batch.end));
+            reconciler.note(|state| state.record.tail = self.batches.pop_front().map(|batch| batch.end))?;
         }
         Ok(())
     }

@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::board::State;
 use super::duty::Start;
+use super::recent::Recent;
 use super::reconcile::{Cause, Reconciler};
-use super::record::now;
 use super::round::Round;
 use super::tail::Tail;
+use crate::sink::checkpoint::record::now;
 use crate::sink::checkpoint::row::LAST_INSERT_SENT;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::follower::interruption::Interruption;
@@ -88,6 +89,9 @@ impl Recheck {
     /// Does what is due, answers the calls up to the one with the number `ask` if it can, and returns the next pause.
     async fn work(&mut self, ask: u64) -> Result<Duration, Interruption> {
         let board = self.reconciler.board.clone();
+        if self.reconciler.begin() {
+            self.tail = None;
+        }
         if self.start.may_meet_mend {
             sleep(LAST_INSERT_SENT).await;
             wait_for_running_inserts(&self.reconciler.live.connection).await?;
@@ -95,6 +99,7 @@ impl Recheck {
         }
         let is_held_back = || board.read(|state| state.record.holds_back() || state.failure.is_some());
         let may_answer = !is_held_back() && board.read(|state| ask > state.answered);
+        self.look_at_recent(may_answer).await?;
         self.look_at_tail(may_answer).await?;
         self.retry_streams(may_answer).await?;
         if may_answer && !is_held_back() {
@@ -127,6 +132,22 @@ impl Recheck {
             board.update(|state| state.is_save_due |= take(&mut state.record.is_starting));
         }
         Ok(())
+    }
+
+    /// Starts to compare the tail if another release has written over the holder's commits without a trace in the row.
+    async fn look_at_recent(&mut self, is_awaited: bool) -> Result<(), Interruption> {
+        let (started, due) = (Instant::now(), self.reconciler.board.read(|state| state.recent.due(is_awaited)));
+        if due.is_empty() {
+            return Ok(());
+        }
+        let Some(position) = due.find_other_text(&self.reconciler.live.connection).await? else {
+            return self.reconciler.note(|state| state.recent.drop_settled(started));
+        };
+        self.tail = None;
+        self.reconciler.note(|state| {
+            (state.record.tail, state.record.is_mixed, state.recent) = (Some(position), true, Recent::default());
+            state.watch_tail();
+        })
     }
 
     async fn look_at_tail(&mut self, is_awaited: bool) -> Result<(), Interruption> {

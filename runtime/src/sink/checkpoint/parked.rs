@@ -1,6 +1,5 @@
 //! The streams that stay at their last good versions. The text of the column `parked` is a stored format: a JSON list
-//! of
-//! `[tenant, id, first version without a commit, last version that was read, cause]`.
+//! of `[tenant, id, first version without a commit, last version that was read, cause]`.
 
 use std::collections::BTreeMap;
 
@@ -13,21 +12,21 @@ use crate::sink::fold::log::StreamId;
 use crate::sink::fold::rules::Fault;
 
 /// How many streams an error names. Only their causes are saved.
-pub(super) const EXAMPLES: usize = 5;
+pub(crate) const EXAMPLES: usize = 5;
 
 #[derive(Clone, Default)]
-pub(in crate::sink::follower) struct Parked(pub(super) BTreeMap<StreamId, Fault>);
+pub(crate) struct Parked(pub(crate) BTreeMap<StreamId, Fault>);
 
 /// What the recheck has found out about a stream.
 #[derive(Clone)]
-pub(super) enum News {
+pub(crate) enum News {
     Parked(Fault),
     /// The tables have all of the stream up to this version.
     Cured(StreamId, u64),
 }
 
 impl Parked {
-    pub(super) fn parse(text: &str) -> Self {
+    pub(crate) fn parse(text: &str) -> Self {
         let entries: Vec<(String, String, u64, u64, String)> = serde_json::from_str(text).unwrap_or_default();
         let fault = |(tenant, id, version, last_version, cause): (String, String, u64, u64, String)| {
             let cause = if cause.is_empty() { format!("version {version} of {id:?} cannot be stored") } else { cause };
@@ -38,7 +37,7 @@ impl Parked {
         Self(entries.into_iter().map(fault).collect())
     }
 
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         let entry = |(at, Fault { stream, version, last_version, error, .. }): (usize, &Fault)| {
             let cause = if at < EXAMPLES { format!("{:.2000}", error.to_string()) } else { String::new() };
             json!([stream.0, stream.1, version, last_version, cause])
@@ -47,7 +46,7 @@ impl Parked {
     }
 
     /// Returns whether the news parks a stream, moves it or frees it.
-    pub(super) fn apply(&mut self, news: &News) -> bool {
+    pub(crate) fn apply(&mut self, news: &News) -> bool {
         match news {
             News::Parked(fault) => {
                 let mut fault = fault.clone();
@@ -66,7 +65,7 @@ impl Parked {
     }
 
     /// Removes the commits that parked streams must not get. Returns whether there were any.
-    pub(super) fn hold_back(&mut self, rows: &mut Vec<Row<'_>>) -> bool {
+    pub(crate) fn hold_back(&mut self, rows: &mut Vec<Row<'_>>) -> bool {
         let count = rows.len();
         if !self.0.is_empty() {
             rows.retain(|row| {
@@ -78,18 +77,18 @@ impl Parked {
     }
 
     /// The fault of this aggregate's stream. In a store without tenants, the fold may have given the tenant.
-    pub(super) fn of(&self, tenant: &str, id: &str) -> Option<&Fault> {
+    pub(crate) fn of(&self, tenant: &str, id: &str) -> Option<&Fault> {
         [tenant, ""].into_iter().find_map(|tenant| self.0.get(&(tenant.to_owned(), id.to_owned())))
     }
 
     /// Fails if this commit's stream is parked before the commit.
-    pub(in crate::sink::follower) fn refuse(&self, (tenant, id, version): Key<'_>) -> Result<()> {
+    pub(crate) fn refuse(&self, (tenant, id, version): Key<'_>) -> Result<()> {
         let fault = self.of(tenant, id).filter(|fault| fault.version <= version);
         fault.map_or(Ok(()), |fault| Err(describe("the stream is parked at its last good version", [fault])))
     }
 
     /// The error that names the first few streams, after this summary.
-    pub(super) fn error(&self, summary: &str) -> Option<Error> {
+    pub(crate) fn error(&self, summary: &str) -> Option<Error> {
         (!self.0.is_empty()).then(|| describe(summary, self.0.values().take(EXAMPLES)))
     }
 }
