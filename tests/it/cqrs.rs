@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use clickhouse_sink::cqrs::SinkQuery;
-use clickhouse_sink::{ClickHouseSink, DdlMode, Error, ErrorKind, SinkEvent};
+use clickhouse_sink::{ClickHouseSink, DdlMode, Error, ErrorKind, RecordedEvent, SinkEvent, Source};
 use cqrs_es::event_sink::EventSink;
 use cqrs_es::persist::{PersistedEventRepository, PersistedEventStore, PersistenceError};
 use cqrs_es::persist::{QueryReplay, ReplayStream, SerializedEvent, SerializedSnapshot};
@@ -408,11 +408,13 @@ async fn a_catch_up_does_not_restore_an_aggregate_that_is_erased_after_its_load(
 }
 
 #[tokio::test]
-async fn a_nested_event_reaches_its_own_view() {
+async fn a_nested_event_reaches_its_own_view_and_a_catch_all_does_not_take_it() {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, SinkEvent)]
     enum Outer {
         #[sink(nested)]
         Cart(Added),
+        #[serde(untagged)]
+        Unknown {},
     }
 
     impl DomainEvent for Outer {
@@ -449,4 +451,9 @@ async fn a_nested_event_reaches_its_own_view() {
         SinkQuery::new(connect::<Shop>(&db).await, store.clone(), |_| Some(time()), |_, error| panic!("{error}"));
     CqrsFramework::new(store, vec![Box::new(query)], ()).execute("a", 7).await.unwrap();
     assert_eq!(db.query("SELECT cents FROM $db.sales_order_event_added").await, "7");
+
+    let mut bad = RecordedEvent::new("a", 1, time(), r#"{"Cart": {"cents": "7"}}"#);
+    bad.name = "Added".into();
+    let error = clickhouse_sink::cqrs::source::<Shop, _>(vec![bad], Vec::new()).read(None).await.unwrap_err();
+    assert_mentions(error, &[r#"does not decode as "Added""#, "catch-all"]);
 }

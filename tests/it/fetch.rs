@@ -124,6 +124,8 @@ async fn a_field_takes_a_column_that_a_join_has_named_after_its_table() {
     struct Flattened {
         #[serde(flatten)]
         rated: Rated,
+        #[serde(rename = "e.rate")]
+        again: Option<f64>,
     }
 
     let join = |columns| {
@@ -133,7 +135,10 @@ async fn a_field_takes_a_column_that_a_join_has_named_after_its_table() {
     };
     let rated = |rate| Rated { id: 1, rate: Some(rate) };
     assert_eq!(try_rows::<Rated>(&join("id, e.rate")).await.unwrap(), [rated(0.5)]);
-    assert_eq!(try_rows::<Flattened>(&join("id, e.rate")).await.unwrap(), [Flattened { rated: rated(0.5) }]);
+    assert_eq!(
+        try_rows::<Flattened>(&join("id, e.rate")).await.unwrap(),
+        [Flattened { rated: rated(0.5), again: Some(0.5) }]
+    );
     assert_eq!(try_rows::<Rated>(&join("id, rate, e.rate")).await.unwrap(), [rated(9.5)]);
     assert_mentions(
         misfit::<Rated>("1 AS id, 1.5 AS `a.rate`, 2.5 AS `b.rate`").await,

@@ -111,6 +111,29 @@ async fn dropped_columns_are_named_and_only_a_view_that_stays_right_is_left() {
 }
 
 #[tokio::test]
+async fn at_one_revision_the_later_start_decides_whether_a_view_of_rows_stays() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order")]
+    struct WithLines {
+        customer: String,
+        total_cents: u64,
+        #[sink(rows)]
+        lines: Vec<Line>,
+    }
+
+    let db = Database::new();
+    let (earlier, with_lines) = (connect::<Order>(&db).await, connect::<WithLines>(&db).await);
+    earlier.check().await.unwrap();
+    assert_eq!(views(&db).await, "state_flat state_flat__lines");
+
+    let later = connect::<Order>(&db).await;
+    assert_eq!(views(&db).await, "state_flat");
+    with_lines.check().await.unwrap();
+    later.check().await.unwrap();
+    assert_eq!(views(&db).await, "state_flat");
+}
+
+#[tokio::test]
 async fn a_comment_reaches_the_view_and_so_does_an_edit() {
     #[derive(Serialize, ClickHouseSink)]
     #[sink(context = "sales", aggregate = "order", revision = 1, history_views, events = Event, comments)]

@@ -150,6 +150,13 @@ async fn a_round_makes_a_history_whole_that_was_off_for_a_while() {
     let past = "SELECT cents FROM $db.sales_order_state_at(at = 4000000000)";
     connect::<First>(&db).await;
     assert_mentions(db.try_query(past, "TSV").await.unwrap_err(), &["may lack commits", "restart the follower"]);
+    store.edit("0", 2, |event| event.payload = "{}".into());
+    let (_, follower) = start::<First>(&db, &store).await;
+    assert_mentions(follower.caught_up().await.unwrap_err(), &["parked"]);
+    assert_mentions(db.try_query(past, "TSV").await.unwrap_err(), &["may lack commits"]);
+    follower.shutdown().await.unwrap();
+
+    store.edit("0", 2, |event| event.payload = r#"{"cents":1}"#.into());
     let (_, follower) = start::<First>(&db, &store).await;
     follower.caught_up().await.unwrap();
     assert_eq!((db.query(past).await, shown(&db).await), ("101".to_owned(), store.expected(1)));

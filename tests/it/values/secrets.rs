@@ -165,6 +165,31 @@ fn omit_leaves_another_type_with_the_same_keys_whole() {
 }
 
 #[test]
+fn omit_reaches_a_copy_that_was_turned_into_json_and_spares_a_type_of_the_same_name() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "test", aggregate = "user")]
+    struct User {
+        name: &'static str,
+        #[sink(omit)]
+        email: &'static str,
+    }
+
+    mod crm {
+        #[derive(serde::Serialize)]
+        pub struct User {
+            pub name: &'static str,
+            pub email: &'static str,
+        }
+    }
+
+    let user = User { name: "a", email: "hidden" };
+    let (raw, none) = (serde_json::value::to_raw_value(&[&user]).unwrap(), BTreeMap::<u8, User>::new());
+    let payload = (Some(json!(user)), raw, none, crm::User { name: "b", email: "kept" });
+    let commit = Commit::new("a", 1, time(), &user).unwrap().event("E", 1, &payload).unwrap();
+    assert_eq!(row(&commit)["events"][0][2], r#"[{"name":"a"},[{"name":"a"}],{},{"name":"b","email":"kept"}]"#);
+}
+
+#[test]
 fn omit_refuses_a_serialize_that_spells_the_key_otherwise() {
     #[derive(ClickHouseSink)]
     #[sink(context = "test", aggregate = "user")]

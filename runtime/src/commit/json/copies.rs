@@ -18,35 +18,38 @@ pub(super) enum Object {
     Flattened,
 }
 
-/// The objects that may be copies of the state.
-pub(crate) enum Copies {
-    /// For each object, how many objects and lists close before it. The numbers are in order.
-    Numbered(Vec<usize>),
-    /// The whole value was passed as JSON, and so has no types to go by.
-    Any,
-}
+/// For each object that may be a copy of the state, how many objects and lists close before it. The numbers are in
+/// order.
+#[derive(Default)]
+pub(crate) struct Copies(Vec<usize>);
 
 impl StateType {
     /// Whether the state may be what writes this object, for a value of the Rust type `of_value`.
     ///
     /// That type is the state's or a pointer to it, unless serde puts a tag before the state's fields. Only the
-    /// struct's name shows the state then.
+    /// struct's name shows the state then. A `serde_json::Value` may have been made from any type.
     pub(super) fn may_write(self, of_value: &str, object: Object) -> bool {
-        let is_in_path = |c: char| c.is_alphanumeric() || c == '_';
-        let is_whole = |(at, name): (usize, &str)| !of_value[at + name.len()..].starts_with(is_in_path);
+        let names = |path: &str| {
+            let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
+            let is_whole = |(at, _): (usize, &str)| {
+                !of_value[..at].ends_with(is_in_name) && !of_value[at + path.len()..].starts_with(is_in_name)
+            };
+            of_value.contains(path) && of_value.match_indices(path).any(is_whole)
+        };
         match object {
             Object::Flattened => true,
-            Object::Named(name) if name == self.serde_name => true,
-            _ => of_value.contains(self.type_name) && of_value.match_indices(self.type_name).any(is_whole),
+            Object::Map => names(self.type_name) || names("serde_json"),
+            Object::Named(name) => names(self.type_name) || name == self.serde_name && !names(name),
         }
     }
 }
 
 impl Copies {
+    pub(super) fn push(&mut self, number: usize) {
+        self.0.push(number);
+    }
+
     pub(crate) fn has(&self, number: usize) -> bool {
-        match self {
-            Self::Numbered(numbers) => numbers.binary_search(&number).is_ok(),
-            Self::Any => true,
-        }
+        self.0.binary_search(&number).is_ok()
     }
 }

@@ -8,7 +8,7 @@ use std::fmt::{self, Display, Write};
 
 use serde::ser::{self, Error, Serialize, Serializer};
 
-use super::copies::{Object, StateType};
+use super::copies::{Copies, Object, StateType};
 use super::secret::SECRET;
 use crate::model::omit::Omit;
 
@@ -20,7 +20,7 @@ pub(crate) const TOO_LARGE: &str = "the commit would be larger than the limit of
 pub(crate) struct Context {
     omit: &'static Omit,
     /// It is there if the state has omitted fields.
-    state: Option<StateType>,
+    pub(super) state: Option<StateType>,
     /// How many omitted fields were met.
     pub(crate) omitted: Cell<usize>,
     /// The next `null` stands for a secret member, which the formatter marks for removal.
@@ -32,8 +32,7 @@ pub(crate) struct Context {
     pub(crate) sets: RefCell<Vec<usize>>,
     /// How many objects and lists were closed.
     pub(crate) closed: Cell<usize>,
-    /// For each object that the state's type may have written, how many objects and lists were closed before it.
-    pub(crate) copies: RefCell<Vec<usize>>,
+    pub(crate) copies: RefCell<Copies>,
     /// Whether the error is this crate's, and so quotes no value.
     pub(crate) has_refused: Cell<bool>,
     /// The last field of a struct that was begun.
@@ -46,6 +45,11 @@ impl Context {
         let ([omitted, lists, closed], [is_secret_next, has_secrets, has_refused]) = Default::default();
         let (sets, copies, field) = Default::default();
         Self { omit, state, omitted, is_secret_next, has_secrets, lists, sets, closed, copies, has_refused, field }
+    }
+
+    /// Notes that the object which is closed next may be a copy of the state.
+    pub(super) fn note_copy(&self) {
+        self.copies.borrow_mut().push(self.closed.get());
     }
 
     #[cold]
@@ -96,7 +100,7 @@ impl Position<'_> {
     #[inline]
     fn end(self) {
         if self.may_be_state {
-            self.context.copies.borrow_mut().push(self.context.closed.get());
+            self.context.note_copy();
         }
     }
 
@@ -289,7 +293,12 @@ impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
     fn serialize_map(self, len: Option<usize>) -> Result<Self::SerializeMap, S::Error> {
         // A real map knows its length and has no key twice; a struct with `flatten` promises neither.
         let seen = (len.is_none() || self.at.omit_depth == Some(0)).then(HashSet::new);
-        let at = self.at.object(if len.is_some() { Object::Map } else { Object::Flattened });
+        let at = match len {
+            // `serde_json` closes an empty map as it opens it.
+            Some(0) => self.at,
+            Some(_) => self.at.object(Object::Map),
+            None => self.at.object(Object::Flattened),
+        };
         Ok(Map { inner: self.inner.serialize_map(len)?, at, seen, skips_value: false })
     }
 

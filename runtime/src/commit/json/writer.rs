@@ -3,7 +3,6 @@
 //! One number past 64 bits, or nesting past 1024 levels, can make the server reject a whole document,
 //! and then every column reads zero. So such numbers become strings, and depth has a limit.
 
-use std::any::type_name;
 use std::io::{self, Write};
 
 use serde::Serialize;
@@ -66,12 +65,7 @@ pub(crate) fn write<T: Serialize + ?Sized>(
     if context.has_secrets.get() {
         remove_secrets(out, start);
     }
-    let is_json = state.is_some()
-        && type_name::<T>()
-            .trim_start_matches('&')
-            .trim_start_matches("alloc::boxed::Box<")
-            .starts_with("serde_json::");
-    let copies = if is_json { Copies::Any } else { Copies::Numbered(context.copies.take()) };
+    let copies = context.copies.take();
     Ok(Written { met_omitted_fields: context.omitted.get() >= omit.keys.len(), copies, sets: context.sets.take() })
 }
 
@@ -199,7 +193,11 @@ impl Formatter for ClickHouseFormatter<'_> {
             written = start + token.len();
             match token.as_bytes()[0] {
                 bracket @ (b'[' | b'{') => self.open(out, bracket)?,
-                bracket @ (b']' | b'}') => self.close(out, bracket)?,
+                b']' => self.close(out, b']')?,
+                b'}' => {
+                    self.context.state.inspect(|_| self.context.note_copy());
+                    self.close(out, b'}')?;
+                }
                 b'-' | b'0'..=b'9' => self.write_number_str(out, token)?,
                 _ => {
                     // Parsing a string refuses half a surrogate pair, as ClickHouse would.

@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use tracing::Instrument;
 
 use super::fold::Folded;
-use super::query::{SinkQuery, store_failed};
+use super::query::{SinkQuery, store_failed, unreadable};
 
 /// How many commits are gathered before they are passed to the sink.
 const COMMITS_PER_WRITE: usize = 10_000;
@@ -82,7 +82,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         let (mut outcome, mut broke_off) = (Outcome::default(), None);
         for scan in 0..MAX_SCANS {
             let mut on_error = |error| match error {
-                PersistenceError::DeserializationError(_) => outcome.unreadable = Some(store_failed(error)),
+                PersistenceError::DeserializationError(_) => outcome.unreadable = Some(unreadable()),
                 error => broke_off = Some(store_failed(error)),
             };
             let streamed = last_sequences::<A>(repository, upcasters, &mut on_error).await?;

@@ -1,6 +1,6 @@
 //! A `cqrs-es` aggregate's own `apply`, for a source and for a query.
 
-use clickhouse_sink::{ClickHouseSink, Commit, Error, ErrorKind, EventLog, FoldSource, RecordedEvent, Result};
+use clickhouse_sink::{ClickHouseSink, Commit, Error, ErrorKind, EventLog, FoldSource, RecordedEvent, Result, View};
 use cqrs_es::persist::{EventUpcaster, SerializedEvent};
 use cqrs_es::{Aggregate, DomainEvent, EventEnvelope};
 use serde_json::Value;
@@ -32,7 +32,7 @@ where
     FoldSource::from_fns(log, apply, commit).first_version(FIRST_SEQUENCE)
 }
 
-fn decode<A: Aggregate>(
+fn decode<A: Aggregate + ClickHouseSink>(
     recorded: &RecordedEvent,
     upcasters: &[Box<dyn EventUpcaster>],
 ) -> Result<EventEnvelope<A>, Box<dyn std::error::Error + Send + Sync>> {
@@ -45,12 +45,18 @@ fn decode<A: Aggregate>(
         payload: serde_json::from_str(&recorded.payload)?,
         metadata: Value::from_iter(recorded.metadata.clone()),
     };
+    let mut names = A::VIEWS.iter().map(View::event_names).find(|names| names.contains(&recorded.name.as_str()));
     for upcaster in upcasters {
         if upcaster.can_upcast(&event.event_type, &event.event_version) {
-            event = upcaster.upcast(event);
+            // An upcaster may give another event, and leave the name as it is.
+            (event, names) = (upcaster.upcast(event), None);
         }
     }
-    let (payload, metadata) = (serde_json::from_value(event.payload)?, serde_json::from_value(event.metadata)?);
+    let payload: A::Event = serde_json::from_value(event.payload)?;
+    if names.is_some_and(|names| !names.contains(&payload.event_type().as_str())) {
+        return Err("it gives only another event, such as a catch-all variant".into());
+    }
+    let metadata = serde_json::from_value(event.metadata)?;
     Ok(EventEnvelope { aggregate_id: event.aggregate_id, sequence: event.sequence, payload, metadata })
 }
 

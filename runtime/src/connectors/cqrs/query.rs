@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use clickhouse_sink::{BatchOptions, Batcher, ClickHouseSink, Commit, Error, ErrorKind, Result, Sink};
-use cqrs_es::{Aggregate, EventEnvelope, EventStore, Query};
+use cqrs_es::{Aggregate, AggregateError, EventEnvelope, EventStore, Query};
 use hashlink::LruCache;
 use tracing::Instrument;
 
@@ -106,7 +106,10 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
     }
 
     pub(super) async fn load(&self, id: &str) -> Result<Vec<EventEnvelope<A>>> {
-        self.store.load_events(id).await.map_err(store_failed)
+        self.store.load_events(id).await.map_err(|error| match error {
+            AggregateError::DeserializationError(_) => unreadable(),
+            error => store_failed(error),
+        })
     }
 
     /// Makes the event's commit, or reports why it cannot. An event never changes, so an event that cannot be made into
@@ -176,6 +179,13 @@ fn no_commit<A: Aggregate>(event: &EventEnvelope<A>, what: &str) -> Error {
 
 pub(super) fn store_failed(cause: impl std::error::Error) -> Error {
     Error::new(ErrorKind::EventStore, format!("the event store failed: {cause}"))
+}
+
+/// The store's own message is left out, as it may quote the event.
+pub(super) fn unreadable() -> Error {
+    let message = "the event store has an event that does not deserialize: give the store an upcaster. Loading the \
+                   aggregate from the store shows the cause";
+    Error::new(ErrorKind::EventStore, message)
 }
 
 /// Clones share the cache, so you can give one clone to the framework and write the missing events with another.

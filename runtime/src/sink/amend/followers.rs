@@ -3,11 +3,12 @@
 
 use std::collections::BTreeSet;
 
+use super::delete::mutate;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
+use crate::schema::table::TableKind;
 use crate::sink::checkpoint::load::{Checkpoints, followers};
 use crate::sink::checkpoint::row::{Contents, Phase};
-use crate::sink::checkpoint::table;
 use crate::sink::compare::wanted::Tables;
 use crate::sink::server::connection::Connection;
 use crate::sink::write::erasures::Selection;
@@ -28,7 +29,7 @@ pub(super) async fn announce_erasure(live: &Connection, selection: &Selection) -
 /// tables have lost those ids, as a recheck could read them there again.
 pub(super) async fn finish_erasure(live: &Connection, selection: &Selection) -> Result<()> {
     let Some(earlier_rows) = interrupt(live, |contents| contents.erase(selection)).await? else { return Ok(()) };
-    live.with_retries(|| table::delete(live, &earlier_rows)).await
+    mutate(live, TableKind::Followers, &format!("DELETE WHERE {earlier_rows}")).await.map(drop)
 }
 
 /// The corrections are in the order of their keys.

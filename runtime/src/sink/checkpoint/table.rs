@@ -66,13 +66,14 @@ impl Checkpoints<'_> {
             let Some(row) = found else { return Ok(None) };
             let mut edited = row.contents.clone();
             edit(&mut edited);
-            let mut assignments = assign_all(&edited);
-            assignments.retain(|(name, _)| EDITABLE.contains(name));
+            let mut edits = assign_all(&edited);
+            edits.retain(|(name, _)| EDITABLE.contains(name));
+            let mut assignments = edits.clone();
             assignments.push(("version", Change::Interruption.version_sql(edited.checkpoint.generation)));
             found = self.change(&row, &assignments, &format!("version = {}", row.version.0)).await?;
             let is_edited = |new: &SavedRow| {
-                new.version.since(row.version) == Since::Interrupted
-                    && (&new.contents.samples, &new.contents.fold) == (&edited.samples, &edited.fold)
+                let new_values = assign_all(&new.contents);
+                new.version.since(row.version) == Since::Interrupted && edits.iter().all(|it| new_values.contains(it))
             };
             if found.as_ref().is_some_and(is_edited) {
                 return Ok(found);
@@ -127,13 +128,10 @@ impl Checkpoints<'_> {
 
 /// Waits briefly until every running replica has the table's rows. A replica that lags for longer is not waited for.
 pub(crate) async fn wait_for_replicas(connection: &Connection) -> Result<()> {
-    if connection.is_replicated() { delete(connection, "0").await } else { Ok(()) }
-}
-
-/// Deletes the rows that match from the disk, and waits briefly for every running replica.
-pub(crate) async fn delete(connection: &Connection, condition: &str) -> Result<()> {
-    let change = format!("DELETE WHERE {condition}");
-    let mutation = connection.alter_rows(Extent::SomeRows, TableKind::Followers, &change);
+    if !connection.is_replicated() {
+        return Ok(());
+    }
+    let mutation = connection.alter_rows(Extent::SomeRows, TableKind::Followers, "DELETE WHERE 0");
     // After the wait, the mutation goes on in the background.
     tokio::time::timeout(REPLICA_WAIT, mutation).await.map_or(Ok(()), |done| done.map(drop))
 }

@@ -217,11 +217,13 @@ pub(super) struct Fields<'a> {
     all: &'a [Field],
     next: usize,
     bytes: &'a [u8],
+    /// Whether the last key was the next field's alias, so that its value is given once more.
+    is_at_alias: bool,
 }
 
 impl<'a> Fields<'a> {
     pub(super) fn new(all: &'a [Field], bytes: &'a [u8]) -> Self {
-        Self { all, next: 0, bytes }
+        Self { all, next: 0, bytes, is_at_alias: false }
     }
 
     /// The value, if there is only one.
@@ -258,14 +260,21 @@ impl<'de> MapAccess<'de> for Fields<'_> {
 
     #[inline]
     fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, Misfit> {
-        self.all.get(self.next).map(|field| seed.deserialize(field.name.as_str().into_deserializer())).transpose()
+        let Some(Field { name, alias, .. }) = self.all.get(self.next) else { return Ok(None) };
+        let alias = alias.as_ref().filter(|_| !self.is_at_alias);
+        self.is_at_alias = alias.is_some();
+        seed.deserialize(alias.unwrap_or(name).as_str().into_deserializer()).map(Some)
     }
 
     #[inline]
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, Misfit> {
         let column = Some(self.next);
         let ty = &self.all.get(self.next).ok_or_else(|| Misfit::custom("the row has no further column"))?.ty;
-        self.next += 1;
-        seed.deserialize(Cell::take(ty, &mut self.bytes)).map_err(|misfit| Misfit { column, ..misfit })
+        let mut rest = self.bytes;
+        let cell = Cell::take(ty, &mut rest);
+        if !self.is_at_alias {
+            (self.next, self.bytes) = (self.next + 1, rest);
+        }
+        seed.deserialize(cell).map_err(|misfit| Misfit { column, ..misfit })
     }
 }

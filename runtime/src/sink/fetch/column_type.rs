@@ -49,6 +49,8 @@ pub(super) enum Type {
 /// A column, or an element of a tuple. An element's name may be empty.
 pub(super) struct Field {
     pub(super) name: String,
+    /// A second name under which the value is given.
+    pub(super) alias: Option<String>,
     pub(super) ty: Type,
 }
 
@@ -72,9 +74,9 @@ impl Type {
         let inner = |tokens: &[Token]| Self::of(tokens, depth + 1);
         let field = |tokens: &&[Token]| match tokens {
             [Token::Word(name) | Token::Quoted(name), ty @ ..] if matches!(ty.first(), Some(Token::Word(_))) => {
-                Some(Field { name: name.clone(), ty: inner(ty)? })
+                Some(Field { name: name.clone(), alias: None, ty: inner(ty)? })
             }
-            _ => Some(Field { name: String::new(), ty: inner(tokens)? }),
+            _ => Some(Field { name: String::new(), alias: None, ty: inner(tokens)? }),
         };
         Some(match (name.as_str(), &arguments[..]) {
             ("Nothing", []) => Self::Nothing,

@@ -18,16 +18,27 @@ pub(super) enum FieldNames {
     None,
 }
 
-/// The name to give serde for this column: `rate` for `e.rate`, unless the type or another column has a better claim.
-pub(super) fn field_for<'a>(column: &'a str, header: &[(String, String)], fields: FieldNames) -> &'a str {
-    let is_identifier = |name: &str| name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.'));
-    let Some((_, bare)) = column.rsplit_once('.').filter(|(table, _)| is_identifier(table)) else { return column };
-    let is_wanted = match fields {
-        FieldNames::Listed(names) => names.contains(&bare) && !names.contains(&column),
-        FieldNames::Unlisted => true,
-        FieldNames::None => false,
-    };
-    if is_wanted && header.iter().all(|(name, _)| name != bare) { bare } else { column }
+/// The name to give serde for this column, and any second name. `e.rate` gives `rate`, unless the type or another
+/// column has a better claim.
+pub(super) fn field_for<'a>(
+    column: &'a str,
+    header: &[(String, String)],
+    fields: FieldNames,
+) -> (&'a str, Option<&'a str>) {
+    let is_free = |bare: &&str| header.iter().all(|(name, _)| name != bare);
+    match (without_table(column).filter(is_free), fields) {
+        (Some(bare), FieldNames::Listed(names)) if names.contains(&bare) && !names.contains(&column) => (bare, None),
+        (Some(bare), FieldNames::Unlisted) => {
+            let is_alone = header.iter().filter(|(name, _)| without_table(name) == Some(bare)).count() == 1;
+            (column, is_alone.then_some(bare))
+        }
+        _ => (column, None),
+    }
+}
+
+fn without_table(column: &str) -> Option<&str> {
+    let (table, bare) = column.rsplit_once('.')?;
+    table.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.')).then_some(bare)
 }
 
 /// Starts to read the type, only to hear what it asks for.

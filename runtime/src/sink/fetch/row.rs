@@ -36,8 +36,10 @@ impl Columns {
         let wanted = field_names::<T>();
         let field = |(name, ty): &(String, String)| {
             let unknown = || format!("the column `{name}` has the type {ty}, which cannot be read: use `toString`");
+            let (field, alias) = field_for(name, &header, wanted);
             Ok(Field {
-                name: field_for(name, &header, wanted).to_owned(),
+                name: field.to_owned(),
+                alias: alias.map(str::to_owned),
                 ty: Type::parse(ty).ok_or_else(|| Error::new(ErrorKind::Decode, unknown()))?,
             })
         };

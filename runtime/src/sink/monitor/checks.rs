@@ -1,5 +1,6 @@
 //! When the schema is checked, and who waits for a check and for its catch-up.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -39,6 +40,9 @@ pub(crate) struct SchemaMonitor {
 struct State {
     gaps: Gaps,
     sound: SoundSchema,
+    /// The views that this writer does not have, and that were there at its start. A view that appears later is a newer
+    /// release's, and dropping it at each check would take it from that release.
+    leftover_views: BTreeSet<String>,
 }
 
 impl SchemaMonitor {
@@ -79,7 +83,7 @@ impl SchemaMonitor {
     }
 
     async fn reconcile_with_retries(&self, occasion: Occasion) -> Result<Drift> {
-        let attempt = || async { self.reconcile(&mut self.state.lock().await.gaps, occasion).await };
+        let attempt = || async { self.reconcile(&mut *self.state.lock().await, occasion).await };
         self.connection.with_short_retries(attempt).await
     }
 
@@ -100,7 +104,7 @@ impl SchemaMonitor {
         if self.last_pass.is_valid() {
             return Ok(());
         }
-        fail_on_drift(self.reconcile(&mut state.gaps, Occasion::Recheck).await?, Severity::BreaksWrites)?;
+        fail_on_drift(self.reconcile(&mut state, Occasion::Recheck).await?, Severity::BreaksWrites)?;
         drop(state);
         self.resume_catch_up().await;
         Ok(())
@@ -137,22 +141,22 @@ impl SchemaMonitor {
             return Ok(Drift::default());
         }
         state.sound = SoundSchema::default();
-        let drift = self.reconcile(&mut state.gaps, Occasion::Recheck).await?;
+        let drift = self.reconcile(state, Occasion::Recheck).await?;
         state.sound = SoundSchema::new(signature.filter(|_| drift.is_empty()));
         Ok(drift)
     }
 
     /// Applies the fixes that the mode allows, and returns the drift that is left.
-    async fn reconcile(&self, gaps: &mut Gaps, occasion: Occasion) -> Result<Drift> {
+    async fn reconcile(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
         let span = tracing::info_span!("clickhouse_sink.check", table = self.connection.schema.target(), ?occasion);
         let check = async {
             self.connection.refresh().await?;
-            let drift = self.fix_until_stable(gaps, occasion).await?;
+            let drift = self.fix_until_stable(state, occasion).await?;
             if !drift.is_empty() {
                 tracing::warn!(%drift, "the schema has drifted");
             }
             if !drift.reaches(Severity::BreaksWrites) {
-                if gaps.take_catch_up() {
+                if state.gaps.take_catch_up() {
                     self.catch_up.request(Action::Fill);
                 }
                 self.last_pass.record(Instant::now());
@@ -163,15 +167,21 @@ impl SchemaMonitor {
     }
 
     /// Reads the catalog and applies fixes until nothing changes.
-    async fn fix_until_stable(&self, gaps: &mut Gaps, occasion: Occasion) -> Result<Drift> {
+    async fn fix_until_stable(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
         let (schema, mut rounds) = (self.connection.expected(), Rounds::default());
         for _ in 0..ROUNDS {
-            let catalog = match self.connection.catalog().await {
+            let mut catalog = match self.connection.catalog().await {
                 Err(error) if has_code(&error, RACE) => self.connection.catalog().await?,
                 catalog => catalog?,
             };
+            for server in [&mut catalog.connected].into_iter().chain(&mut catalog.cluster) {
+                match occasion {
+                    Occasion::StartUp => state.leftover_views.extend(server.other_views.keys().cloned()),
+                    Occasion::Recheck => server.other_views.retain(|name, _| state.leftover_views.contains(name)),
+                }
+            }
             let findings = detect(schema, &catalog, occasion);
-            gaps.note(schema, &catalog, &findings.fixes);
+            state.gaps.note(schema, &catalog, &findings.fixes);
             if catalog.servers().any(|server| server.objects.contains_key(&schema.catch_up_marker())) {
                 self.catch_up.note_marker();
             }

@@ -108,18 +108,7 @@ impl Duty {
         let is_same_run = self.seen.as_ref().is_some_and(|seen| seen.run == row.contents.checkpoint.run);
         let was_interrupted =
             self.seen.as_ref().is_none_or(|seen| row.version.since(seen.version) != Since::OnlyPositions);
-        let erasures = self.seen.as_ref().map(|seen| seen.record.erasures);
-        if let Some(saved) =
-            Record::of(&row.contents.fold).filter(|saved| erasures.is_some_and(|it| it != saved.erasures))
-        {
-            let settled = Position { after: row.contents.samples.earlier_position() };
-            self.next_settled.0 = settled.clone();
-            self.board.update(|state| {
-                state.record.adopt_erasure(saved, &settled);
-                (state.settled, state.failure, state.news, state.recent) =
-                    (settled, None, Vec::new(), Recent::default());
-            });
-        }
+        self.adopt_erasure(row);
         self.board.update(|state| {
             let known = state.parked.0.len();
             if !is_same_run || !row.contents.fold.parked.is_empty() {
@@ -132,8 +121,22 @@ impl Duty {
         });
     }
 
+    /// If the row shows an erasure since it was last seen, drops whatever may name the erased aggregates.
+    fn adopt_erasure(&mut self, row: &SavedRow) {
+        let is_newer = |saved: &Record| self.seen.as_ref().is_some_and(|seen| seen.record.erasures != saved.erasures);
+        let Some(saved) = Record::of(&row.contents.fold).filter(is_newer) else { return };
+        let settled = Position { after: row.contents.samples.earlier_position() };
+        self.next_settled.0 = settled.clone();
+        self.board.update(|state| {
+            state.record.adopt_erasure(saved, &settled);
+            (state.settled, state.failure, state.news, state.recent) = (settled, None, Vec::new(), Recent::default());
+        });
+    }
+
     /// Notes what a row says about the lease and about other releases.
     pub(in crate::sink::follower) fn observe(&mut self, row: &SavedRow) {
+        // An erasure's change of the row can pass for this instance's own save.
+        self.adopt_erasure(row);
         let Contents { checkpoint, fold, .. } = &row.contents;
         let position = Position { after: checkpoint.position.clone() };
         if self.seen.as_ref().is_none_or(|seen| seen.run != checkpoint.run) {

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::reconcile::{Cause, Reconciler, Stored};
 use crate::error::Error;
+use crate::schema::options::DdlMode;
 use crate::sink::amend::delete::wait_for_replicas;
 use crate::sink::checkpoint::record::{Place, Position};
 use crate::sink::compare::state_table::versions_after;
@@ -98,12 +99,19 @@ fn step(reconciler: &Reconciler) -> Duration {
 /// Lets the views that have waited for the round answer.
 async fn finish(Reconciler { live, board, .. }: &Reconciler) -> Result<(), Error> {
     let connection = &live.connection;
-    let (has_mended, fills_holes) = board.read(|state| (state.record.mended_commits > 0, state.fills_holes));
+    let has_mended = board.read(|state| state.record.mended_commits > 0);
     for &kind in connection.schema.table_kinds().iter().filter(|_| has_mended) {
         wait_for_replicas(connection, kind).await?;
     }
-    if fills_holes {
-        end_holes(connection, &live.monitor).await?;
+    // A parked or an extra aggregate keeps its holes.
+    if board.read(|state| state.fills_holes && state.parked.0.is_empty() && state.record.extra.count() == 0) {
+        match connection.schema.options().ddl {
+            DdlMode::Auto => end_holes(connection, &live.monitor).await?,
+            _ => tracing::warn!(
+                marker = connection.schema.holes_marker(),
+                "the history is whole again: drop the view that marks its holes, and then run the plan"
+            ),
+        }
         board.update(|state| state.fills_holes = false);
     }
     end_refold(connection).await
