@@ -4,6 +4,7 @@
 #![doc = include_str!("../docs/folds.md")]
 #![doc = include_str!("../docs/following.md")]
 #![doc = include_str!("../docs/integrations.md")]
+#![doc = include_str!("../docs/postgres.md")]
 #![doc = include_str!("../docs/tables.md")]
 #![doc = include_str!("../docs/types.md")]
 #![doc = include_str!("../docs/upgrades.md")]

@@ -33,4 +33,7 @@ jobs:
       - name: Run the property, race and fault tests at full length
         if: github.event_name == 'schedule'
         run: echo FULL_LENGTH=1 >> "$GITHUB_ENV"
+      - name: Get the installer of PostgreSQL 13 and 18
+        if: github.event_name == 'schedule' && matrix.job == 'services'
+        uses: mamba-org/setup-micromamba@v2
       - run: .ci/run ${{ matrix.job }}

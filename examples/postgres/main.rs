@@ -28,11 +28,12 @@ impl Fold for Account {
     }
 }
 
-/// The application's table, as it is before the migration.
+/// The application's table, which stays as it is.
 const TABLE: &str = r#"
     CREATE SCHEMA $schema;
     CREATE TABLE $schema.events (
-        account text, version int, data jsonb, created_at timestamptz DEFAULT now(), PRIMARY KEY (account, version)
+        account text, version int, data jsonb, created_at timestamptz DEFAULT now(), id bigserial PRIMARY KEY,
+        UNIQUE (account, version)
     );
     INSERT INTO $schema.events VALUES ('savings', 1, '{"cents": 10000}'), ('checking', 1, '{"cents": 2500}')"#;
 
@@ -47,10 +48,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
     };
     run(TABLE).await?;
 
-    let table = EventTable::new(pool.clone(), "events").schema(database.name());
+    let table = EventTable::new(pool.clone(), "events").schema(database.name()).position("id");
     let table = table.aggregate_id("account").version("version").payload("data").time("created_at");
-    println!("{}", table.migration());
-    run(&table.migration()).await?;
 
     let sink = Sink::<Account>::connect(database.client(), SinkOptions::new(database.name())).await?;
     let follower = sink.follow(table.source(), FollowOptions::new("accounts"))?;

@@ -76,7 +76,7 @@ fn description(input: &Input<'_>, describe: &Describer<'_>, variant: &Variant<'_
 /// The `Event` expression, with the event's names and tagging.
 fn event(input: &Input<'_>, variant: &Variant<'_>) -> TokenStream {
     let tagging = tagging(input, variant);
-    let Variant { name, aliases, .. } = variant;
+    let Variant { name, aliases, is_unit, .. } = variant;
     let event_name = variant.event_name();
     let old_names = aliases.iter().filter(|alias| **alias != event_name);
     let is_other = input.other.as_ref() == Some(name);
@@ -86,6 +86,7 @@ fn event(input: &Input<'_>, variant: &Variant<'_>) -> TokenStream {
             variant: &[#name #(, #aliases)*],
             tagging: #tagging,
             is_other: #is_other,
+            is_unit: #is_unit,
         }
     }
 }

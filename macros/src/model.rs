@@ -73,6 +73,7 @@ pub struct Variant<'a> {
     pub name: String,
     pub aliases: Vec<String>,
     pub is_untagged: bool,
+    pub is_unit: bool,
     /// Whether a function reads the variant.
     pub has_own_reader: bool,
     /// `None` where the content is a tuple, or is written by a function.
@@ -396,7 +397,8 @@ fn read_variant<'a>(cx: &Ctxt, variant: &ast::Variant<'a>, tagging: &Tagging, de
         None => refuse_attrs(cx, &variant.original.fields, "this variant has no columns"),
     }
     let (aliases, has_own_reader) = (values(variant.attrs.aliases()), variant.attrs.deserialize_with().is_some());
-    Variant { ident, attrs, name, aliases, is_untagged, has_own_reader, fields }
+    let is_unit = matches!(variant.style, Style::Unit);
+    Variant { ident, attrs, name, aliases, is_untagged, is_unit, has_own_reader, fields }
 }
 
 fn read_event_struct<'a>(
@@ -425,7 +427,16 @@ fn read_event_struct<'a>(
     };
     let old_name = Some(container.attrs.name().deserialize_name().value.clone()).filter(|old_name| *old_name != name);
     let (ident, attrs) = (&container.original.ident, attrs.clone());
-    Variant { ident, attrs, name, aliases: Vec::from_iter(old_name), is_untagged: false, has_own_reader: false, fields }
+    Variant {
+        ident,
+        attrs,
+        name,
+        aliases: Vec::from_iter(old_name),
+        is_untagged: false,
+        is_unit: false,
+        has_own_reader: false,
+        fields,
+    }
 }
 
 /// The fields of a tuple in an event.

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 
 use crate::measure::{Goal, medians, report, timed};
 
-const EVENTS: u64 = 1_000_000;
+pub const EVENTS: u64 = 1_000_000;
 
 /// How many events were applied.
 static FOLDED: AtomicU64 = AtomicU64::new(0);
@@ -27,7 +27,7 @@ static FEE: AtomicU64 = AtomicU64::new(0);
 /// Its JSON has about 360 bytes.
 #[derive(Clone, Default, Serialize, ClickHouseSink)]
 #[sink(context = "shop", aggregate = "order", events = OrderEvent)]
-struct Order {
+pub struct Order {
     customer_id: String,
     email: String,
     country: String,
@@ -37,14 +37,14 @@ struct Order {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Line {
+pub struct Line {
     sku: String,
     quantity: u64,
     unit_cents: u64,
 }
 
 #[derive(Serialize, Deserialize, SinkEvent)]
-enum OrderEvent {
+pub enum OrderEvent {
     Placed { customer_id: String, email: String, country: String, lines: Vec<Line> },
     LineSet { sku: String, quantity: u64, unit_cents: u64 },
 }
@@ -68,12 +68,12 @@ impl Fold for Order {
     }
 }
 
-fn table(url: &str, name: &str) -> EventTable {
+pub fn table(url: &str, name: &str) -> EventTable {
     EventTable::new(PgPool::connect_lazy(url).unwrap(), name).time("created_at").only("aggregate_type", "order")
 }
 
 /// The aggregates take turns, in transactions of a hundred events. The migration comes before the events or after them.
-fn fill(postgres: &Postgres, name: &str, aggregates: u64, events: u64, is_migrated_first: bool) {
+pub fn fill(postgres: &Postgres, name: &str, aggregates: u64, events: u64, is_migrated_first: bool) {
     let line = "jsonb_build_object('sku', 'sku-' || 100000 + (random() * 50000)::int, \
                 'quantity', 1 + (random() * 8)::int, 'unit_cents', (random() * 20000)::int)";
     let placed = format!(
@@ -93,7 +93,7 @@ fn fill(postgres: &Postgres, name: &str, aggregates: u64, events: u64, is_migrat
     let (first, second) = if is_migrated_first { (migration, inserts) } else { (inserts, migration) };
     postgres.psql(&format!(
         "CREATE TABLE {name} (aggregate_type text, aggregate_id text, sequence int8, payload jsonb, \
-         created_at timestamptz, PRIMARY KEY (aggregate_type, aggregate_id, sequence)); \
+         created_at timestamptz, id bigserial UNIQUE, PRIMARY KEY (aggregate_type, aggregate_id, sequence)); \
          {first} {second} VACUUM ANALYZE {name}; CHECKPOINT"
     ));
 }
@@ -131,7 +131,7 @@ impl Source<Order> for InMemory {
     }
 }
 
-async fn load(sink: &Sink<Order>, source: impl Source<Order>) {
+pub async fn load(sink: &Sink<Order>, source: impl Source<Order>) {
     let follower = sink.follow(source, FollowOptions::new("orders")).unwrap();
     follower.caught_up().await.unwrap();
     follower.shutdown().await.unwrap();

@@ -16,6 +16,7 @@ mod measure;
 mod memory;
 mod orders;
 mod past;
+mod positions;
 mod query;
 mod server;
 mod stored;
@@ -67,6 +68,12 @@ async fn main() {
     }
     if is_chosen("fold") {
         fold::rates().await;
+    }
+    if is_chosen("positions") {
+        positions::loads().await;
+    }
+    if is_chosen("poll") {
+        positions::idle_polls().await;
     }
     if is_chosen("recheck") {
         fold::rechecks().await;

@@ -29,6 +29,7 @@ mod stored;
 mod stored_all;
 mod support;
 mod tables;
+mod tags;
 mod values;
 mod verify;
 mod view_upgrades;

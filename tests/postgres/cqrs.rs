@@ -7,8 +7,8 @@ mod bank;
 use clickhouse_sink::cqrs::{self, SinkQuery};
 use clickhouse_sink::postgres::EventTable;
 use clickhouse_sink::{ErrorKind, FollowOptions, Sink, SinkOptions, Source};
-use cqrs_es::CqrsFramework;
 use cqrs_es::persist::{EventUpcaster, PersistedEventStore, SemanticVersionEventUpcaster};
+use cqrs_es::{CqrsFramework, EventStore};
 use postgres_es::PostgresEventRepository;
 use test_server::Database;
 
@@ -85,4 +85,32 @@ async fn a_query_in_the_background_sweeps_the_store_and_then_follows_commands() 
     // This store's streaming task panics, and its stream then ends as if it were complete.
     store.pool.close().await;
     assert_eq!(query.catch_up_all(&repository(), &[]).await.unwrap_err().kind(), ErrorKind::EventStore);
+}
+
+/// The command has applied its events to the aggregate, and the store applies them again to make the snapshot.
+#[tokio::test]
+async fn a_snapshot_store_counts_events_twice_and_the_view_does_not() {
+    let (store, db) = (Store::without_tables(), Database::new());
+    store.postgres.psql(TABLE);
+    store.postgres.psql(
+        "CREATE TABLE snapshots (aggregate_type text, aggregate_id text, last_sequence bigint, current_snapshot bigint,
+                                 payload json, PRIMARY KEY (aggregate_type, aggregate_id))",
+    );
+    let with_snapshots = || {
+        PersistedEventStore::<_, bank::Account>::new_snapshot_store(PostgresEventRepository::new(store.pool.clone()), 2)
+    };
+    let application = CqrsFramework::new(with_snapshots(), Vec::new(), ());
+    for _ in 0..4 {
+        application.execute("a", 100).await.unwrap();
+    }
+    let held = with_snapshots().load_aggregate("a").await.unwrap().aggregate;
+    assert_eq!(serde_json::to_string(&held).unwrap(), r#"{"balance_cents":600}"#);
+
+    store.postgres.psql("ALTER TABLE events ADD COLUMN created_at timestamptz NOT NULL DEFAULT now()");
+    let table = EventTable::new(store.pool.clone(), "events").only("aggregate_type", "account").time("created_at");
+    table.migrate().await.unwrap();
+    let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
+    let follower = sink.follow(cqrs::source::<bank::Account, _>(table, Vec::new()), FollowOptions::new("accounts"));
+    follower.unwrap().caught_up().await.unwrap();
+    assert_eq!(balances(&db).await, "a=400");
 }

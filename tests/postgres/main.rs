@@ -3,7 +3,11 @@
 mod account;
 mod chaos;
 mod cqrs;
+mod layouts;
+mod migration;
 mod order;
+mod pooler;
 mod restores;
+mod serial;
 mod support;
 mod tables;

@@ -1,6 +1,7 @@
 //! A store that is restarted, restored or erased from, while the tables keep its follower's position.
 
-use clickhouse_sink::Sink;
+use clickhouse_sink::postgres::sqlx::PgPool;
+use clickhouse_sink::{FollowOptions, Sink};
 use test_server::Database;
 
 use crate::account::Account;
@@ -82,7 +83,7 @@ async fn a_restart_a_vacuum_and_an_erasure_are_no_restore() {
     let follower = store.follow(&sink, 0);
     follower.caught_up().await.unwrap();
     store.postgres.restart();
-    eventually("the pool is back", async || store.pool.acquire().await.is_ok()).await;
+    store.reconnect().await;
     follower.caught_up().await.unwrap();
     // The id begins again, and must not get its erased state.
     for version in [1, 2, 3] {
@@ -107,4 +108,107 @@ async fn a_late_event_of_an_erased_stream_does_not_bring_its_state_back() {
     book(&store.pool, "erased", 2, 100).await;
     assert_mentions(follower.caught_up().await.unwrap_err(), &["lacks version 1"]);
     assert_eq!(db.query("SELECT aggregate_id FROM $db.bank_account_state_flat").await, "kept");
+}
+
+const REBUILD: &[&str] = &["raise `FollowOptions::generation`"];
+
+#[tokio::test]
+async fn a_stream_that_was_deleted_before_a_restart_or_a_vacuum_is_no_loss() {
+    for (store, db, sink) in Store::each_kind().await {
+        for (version, change) in [(1, "a restart"), (2, "VACUUM FULL events")] {
+            book(&store.pool, "kept", version, 5).await;
+            book(&store.pool, change, 1, 5).await;
+            store.load(&sink, 0).await.unwrap();
+            store.postgres.psql("DELETE FROM events WHERE stream != 'kept'");
+            if version == 1 {
+                store.postgres.restart()
+            } else {
+                _ = store.postgres.psql(change)
+            }
+            store.reconnect().await;
+            store.load(&sink, 0).await.unwrap();
+            sink.erase("acme", change).await.unwrap();
+        }
+        store.assert_copied(&db, &sink).await;
+    }
+}
+
+#[tokio::test]
+async fn a_truncated_table_needs_a_rebuild() {
+    for (store, db, sink) in Store::each_kind().await {
+        for (generation, streams) in [["a", "b"], ["a", "b"], ["a", "c"]].into_iter().enumerate() {
+            store.postgres.psql("TRUNCATE events RESTART IDENTITY");
+            for stream in streams {
+                book(&store.pool, stream, 1, generation as i64).await;
+            }
+            if let Some(earlier) = (generation as u32).checked_sub(1) {
+                assert_mentions(store.load(&sink, earlier).await.unwrap_err(), REBUILD);
+            }
+            store.load(&sink, generation as u32).await.unwrap();
+        }
+        store.assert_copied(&db, &sink).await;
+    }
+}
+
+#[tokio::test]
+async fn commits_that_a_crash_of_one_process_has_lost_need_a_rebuild() {
+    for (store, db, sink) in Store::each_kind().await {
+        book(&store.pool, "kept", 1, 5).await;
+        let lost = async {
+            let insert =
+                "INSERT INTO events (stream, seq, data) SELECT 'lost', generate_series(1, 3), '{\"cents\": 1}'";
+            store.postgres.psql(&format!("SET synchronous_commit = off; {insert}"));
+            store.load(&sink, 0).await.unwrap();
+        };
+        store.postgres.crash_after(lost).await;
+        store.reconnect().await;
+        for version in [1, 2] {
+            book(&store.pool, "new", version, 20).await;
+        }
+        assert_eq!(store.postgres.psql("SELECT count(*) FROM events"), "3");
+        assert_mentions(store.load(&sink, 0).await.unwrap_err(), REBUILD);
+        store.load(&sink, 1).await.unwrap();
+        store.assert_copied(&db, &sink).await;
+    }
+}
+
+#[tokio::test]
+async fn a_partition_that_was_loaded_first_is_read_and_a_new_empty_one_costs_nothing() {
+    for (store, db, sink) in Store::each_kind().await {
+        let (run, follower) = (|sql: &str| store.postgres.psql(sql), async || store.load(&sink, 0).await.unwrap());
+        run("ALTER TABLE events RENAME TO late;
+             CREATE TABLE events (LIKE late INCLUDING ALL) PARTITION BY LIST (stream);
+             CREATE TABLE a PARTITION OF events FOR VALUES IN ('a');
+             INSERT INTO late (stream, seq, data) VALUES ('late', 1, '{\"cents\": 1}')");
+        book(&store.pool, "a", 1, 20).await;
+        follower().await;
+        run("CREATE TABLE b PARTITION OF events FOR VALUES IN ('b')");
+        book(&store.pool, "b", 1, 300).await;
+        follower().await;
+        assert_eq!(sink.stats().commits, 2);
+
+        let running = store.follow(&sink, 0);
+        running.caught_up().await.unwrap();
+        run("ALTER TABLE events ATTACH PARTITION late FOR VALUES IN ('late')");
+        running.caught_up().await.unwrap();
+        store.assert_copied(&db, &sink).await;
+    }
+}
+
+#[tokio::test]
+async fn a_standby_that_lags_behind_the_position_is_waited_for() {
+    let (store, db) = (Store::new(), Database::new());
+    let (sink, standby) = (connect(&db).await, store.postgres.standby());
+    standby.psql("SELECT pg_wal_replay_pause()");
+    book(&store.pool, "a", 1, 1).await;
+    store.load(&sink, 0).await.unwrap();
+
+    let on_standby = store.table_in(PgPool::connect_lazy(&standby.url()).unwrap());
+    let follower = sink.follow(on_standby.source(), FollowOptions::new("accounts")).unwrap();
+    eventually("the status says so", async || follower.status().last_error.is_some()).await;
+    assert_mentions(follower.status().last_error.unwrap(), &["standby has not come as far"]);
+    book(&store.pool, "a", 2, 20).await;
+    standby.psql("SELECT pg_wal_replay_resume()");
+    follower.reached("acme", "a", 2).await.unwrap();
+    store.assert_copied(&db, &sink).await;
 }

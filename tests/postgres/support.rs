@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clickhouse_sink::postgres::EventTable;
 use clickhouse_sink::postgres::sqlx::{self, PgExecutor, PgPool};
-use clickhouse_sink::{FollowOptions, Follower, Sink, SinkOptions};
+use clickhouse_sink::{FollowOptions, Follower, Sink, SinkOptions, Source};
 use test_server::{Database, Postgres};
 pub use test_server::{assert_mentions, eventually};
 
@@ -18,12 +18,14 @@ const TABLE: &str = "
 pub struct Store {
     pub postgres: Postgres,
     pub pool: PgPool,
+    /// The serial column, if the table is followed without a migration.
+    pub position: Option<&'static str>,
 }
 
 impl Store {
     pub fn without_tables() -> Self {
         let postgres = Postgres::start();
-        Self { pool: PgPool::connect_lazy(&postgres.url()).unwrap(), postgres }
+        Self { pool: PgPool::connect_lazy(&postgres.url()).unwrap(), postgres, position: None }
     }
 
     pub fn unmigrated() -> Self {
@@ -38,8 +40,32 @@ impl Store {
         store
     }
 
+    pub fn serial() -> Self {
+        let store = Self { position: Some("id"), ..Self::unmigrated() };
+        store.postgres.psql("ALTER TABLE events ADD id bigserial; CREATE INDEX ON events (id)");
+        store
+    }
+
+    /// A store with each kind of position, and a sink for it.
+    pub async fn each_kind() -> [(Self, Database, Sink<Account>); 2] {
+        let with_sink = async |store, db| {
+            let sink = connect(&db).await;
+            (store, db, sink)
+        };
+        [with_sink(Self::new(), Database::new()).await, with_sink(Self::serial(), Database::new()).await]
+    }
+
     pub fn table(&self) -> EventTable {
-        accounts(self.pool.clone())
+        self.table_in(self.pool.clone())
+    }
+
+    pub fn table_in(&self, pool: PgPool) -> EventTable {
+        self.position.into_iter().fold(accounts(pool), EventTable::position)
+    }
+
+    /// Waits until the pool has dropped its connections to a server that has ended.
+    pub async fn reconnect(&self) {
+        eventually("the pool is back", async || self.pool.acquire().await.is_ok()).await;
     }
 
     pub fn follow(&self, sink: &Sink<Account>, generation: u32) -> Follower {
@@ -88,4 +114,16 @@ pub async fn try_book(database: impl PgExecutor<'_>, stream: &str, version: i32,
 
 pub async fn book(database: impl PgExecutor<'_>, stream: &str, version: i32, cents: i64) {
     try_book(database, stream, version, cents).await.unwrap();
+}
+
+/// The lasting error that reading the table ends in.
+pub async fn first_error(table: EventTable) -> String {
+    let (mut source, mut position) = (table.source::<Account>(), None::<String>);
+    loop {
+        match source.read(position.as_deref()).await {
+            Ok(page) => position = Some(page.position().expect("an error before the end").to_owned()),
+            Err(error) if source.is_permanent(&error) => return error.to_string(),
+            Err(error) => panic!("{error}"),
+        }
+    }
 }

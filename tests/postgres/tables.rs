@@ -5,11 +5,11 @@ use std::time::{Duration, UNIX_EPOCH};
 use clickhouse_sink::postgres::EventTable;
 use clickhouse_sink::postgres::sqlx::{self, PgPool};
 use clickhouse_sink::testing::assert_source;
-use clickhouse_sink::{Commit, Source};
+use clickhouse_sink::{Commit, EventLog, EventPage, Source};
 use test_server::Database;
 
 use crate::account::Account;
-use crate::support::{Store, assert_mentions, book, connect};
+use crate::support::{Store, assert_mentions, book, connect, first_error};
 
 const UUID: &str = "('00000000-0000-0000-0000-00000000000' || id)::uuid";
 const TIME: &str = "'2026-01-01 01:00:00.123999+01'";
@@ -103,17 +103,6 @@ async fn names_and_values_stay_text_in_a_partitioned_table_of_another_schema() {
     assert_eq!(follow(&store, table, name, values).await.headers()["'"], "1767225600.123");
 }
 
-async fn first_error(table: EventTable) -> String {
-    let (mut source, mut position) = (table.source::<Account>(), None::<String>);
-    loop {
-        match source.read(position.as_deref()).await {
-            Ok(page) => position = Some(page.position().expect("an error before the end").to_owned()),
-            Err(error) if source.is_permanent(&error) => return error.to_string(),
-            Err(error) => panic!("{error}"),
-        }
-    }
-}
-
 #[tokio::test]
 async fn a_table_that_cannot_be_followed_gives_an_error_that_names_the_fix() {
     let store = Store::unmigrated();
@@ -122,19 +111,22 @@ async fn a_table_that_cannot_be_followed_gives_an_error_that_names_the_fix() {
     assert_mentions(first_error(table()).await, &["lacks the column", &table().migration()]);
     run(table().migration().split("--").next().unwrap());
     assert_mentions(first_error(table()).await, &["lacks a valid index"]);
-    run(&table().migration());
+    run(&(table().migration() + &table().query("").migration()));
 
     let plain = EventTable::new(store.pool.clone(), "public.events");
     for (table, parts) in [
         (EventTable::new(store.pool.clone(), "Events"), ["no table \"Events\"", "`schema.table`"]),
         (plain, ["no column \"aggregate_id\"", "`EventTable::aggregate_id` one of [\"created_at\", \"data\""]),
         (table().time("at"), ["no column \"at\"", "`EventTable::time`"]),
+        (table().only("kind", "a\0"), ["NUL", "EventTable"]),
         (table().metadata("meta"), ["no column \"meta\"", "`EventTable::metadata`"]),
-        (table().metadata("stream"), ["not a JSON object", "`EventTable::metadata`"]),
-        (table().tenant("kind"), ["lacks a valid index", "REINDEX"]),
+        (table().tenant("kind"), ["lacks a valid index", "`EventTable::migrate`"]),
         (table().version("stream"), ["has the type text", "a column of integers"]),
         (table().time("seq"), ["version 1 of \"a\" in the tenant \"acme\" has no time", "column \"seq\""]),
-        (table().time_in_metadata("time"), ["has no time", "`EventTable::time`"]),
+        (table().time_in_metadata("time"), ["has no time", "ADD COLUMN created_at"]),
+        (table().query("SELECT stream FROM events"), ["the query has no column \"org\"", "`EventTable::tenant`"]),
+        (table().query("SELECT kind, org, stream, seq FROM events"), ["the query must give", "sink_xid"]),
+        (table().query("SELECT * FROM evnets"), ["PostgreSQL", "evnets"]),
         (table().payload("stream"), ["version 1 of \"a\"", "does not decode"]),
         (table().only("seq", "one"), ["PostgreSQL", "invalid input syntax for type integer"]),
     ] {
@@ -149,7 +141,7 @@ async fn a_table_that_cannot_be_followed_gives_an_error_that_names_the_fix() {
     run("ALTER TABLE events ENABLE ROW LEVEL SECURITY");
     assert_mentions(first_error(as_reader).await, &["BYPASSRLS"]);
 
-    run("INSERT INTO pg_subscription_rel VALUES (1, 'events'::regclass, 'r')");
+    run("CREATE TABLE part () INHERITS (events); INSERT INTO pg_subscription_rel VALUES (1, 'part'::regclass, 'r')");
     assert_mentions(first_error(table()).await, &["logical replica"]);
     run("DELETE FROM pg_subscription_rel; ALTER TABLE events ADD metadata text DEFAULT 'no JSON, and not needed'");
 
@@ -216,4 +208,34 @@ async fn an_erased_id_leaves_the_position() {
     book(&store.pool, "a", 2, 1).await;
     follower.caught_up().await.unwrap();
     store.assert_copied(&db, &sink).await;
+}
+
+#[tokio::test]
+async fn a_filter_that_matches_nothing_is_the_last_error_until_an_event_comes() {
+    for (store, _db, sink) in Store::each_kind().await {
+        let follower = store.follow(&sink, 0);
+        follower.caught_up().await.unwrap();
+        assert!(follower.status().last_error.is_none(), "an empty table is no fault");
+        store.postgres.psql("INSERT INTO events (kind, stream, seq) VALUES ('Account', 'a', 1)");
+        follower.caught_up().await.unwrap();
+        assert_mentions(follower.status().last_error.unwrap(), &["has rows", "`EventTable::only` matches none"]);
+        book(&store.pool, "a", 1, 5).await;
+        follower.caught_up().await.unwrap();
+        assert!(follower.status().last_error.is_none());
+    }
+}
+
+#[tokio::test]
+async fn bytes_that_are_not_utf_8_reach_the_fold_and_stop_nothing_as_metadata() {
+    let store = Store::without_tables();
+    store.postgres.psql(
+        r"CREATE TABLE t (id serial, aggregate_id text, sequence int, payload bytea, metadata bytea, at date);
+          INSERT INTO t VALUES (DEFAULT, 'a', 1, '\x08ff', '\xff', now())",
+    );
+    let table = EventTable::new(store.pool.clone(), "t").position("id").time("at");
+    for mut table in [table.clone(), table.clone().metadata("metadata")] {
+        let Ok(EventPage::Last(events, _)) = table.read(None, 10).await else { panic!("no page") };
+        assert_eq!((events[0].payload_bytes(), events[0].has_unreadable_metadata), (&[8, 255][..], true));
+    }
+    assert_mentions(first_error(table).await, &[r#"version 1 of "a""#, "not UTF-8", "`payload_bytes`"]);
 }

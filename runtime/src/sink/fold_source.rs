@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::fold::folder::Folder;
 use super::fold::log::{EventLog, RecordedEvent};
 use super::fold::rules::{Rules, Step};
-use super::fold::state::{Fold, apply, commit};
+use super::fold::state::{Fold, commit, decode};
 use super::follower::source::{Page, Source};
 use crate::commit::builder::Commit;
 use crate::error::{Error, Result};
@@ -50,7 +50,11 @@ pub struct FoldSource<T, L> {
 impl<T: Fold, L: EventLog> FoldSource<T, L> {
     /// Folds the log's events with `T`'s [`Fold`].
     pub fn new(log: L) -> Self {
-        Self::from_fns(log, apply, commit)
+        Self::from_step(log, |state, recorded, commits| {
+            let events = decode::<T>(recorded)?;
+            events.iter().for_each(|event| state.get_or_insert_default().apply(event));
+            state.as_ref().filter(|_| commits).map(|state| commit(state, recorded, &events)).transpose()
+        })
     }
 }
 
@@ -64,10 +68,18 @@ impl<T: Default + Send + 'static, L: EventLog> FoldSource<T, L> {
         apply: impl Fn(&mut T, &RecordedEvent) -> Result<E> + Send + Sync + 'static,
         commit: impl Fn(&T, &RecordedEvent, E) -> Result<Commit<T>> + Send + Sync + 'static,
     ) -> Self {
-        let step: Arc<Step<T>> = Arc::new(move |state: &mut T, recorded: &RecordedEvent, commits: bool| {
+        Self::from_step(log, move |state, recorded, commits| {
+            let state = state.get_or_insert_default();
             let decoded = apply(state, recorded)?;
             commits.then(|| commit(state, recorded, decoded)).transpose()
-        });
+        })
+    }
+
+    fn from_step(
+        log: L,
+        step: impl Fn(&mut Option<T>, &RecordedEvent, bool) -> Result<Option<Commit<T>>> + Send + Sync + 'static,
+    ) -> Self {
+        let step: Arc<Step<T>> = Arc::new(step);
         Self { folder: Folder::new(log, Rules::new(Arc::clone(&step), None)), step, log: PhantomData }
     }
 

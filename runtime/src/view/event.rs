@@ -110,6 +110,8 @@ pub struct Event {
     pub tagging: Tagging,
     /// Whether the variant has `#[serde(other)]`.
     pub is_other: bool,
+    /// Whether the variant has no content.
+    pub is_unit: bool,
 }
 
 impl Event {

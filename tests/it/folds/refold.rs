@@ -63,3 +63,34 @@ async fn reached_needs_no_poll_and_also_answers_for_a_commit_that_is_stored_alre
     follower.shutdown().await.unwrap();
     assert_mentions(follower.reached("", "0", 3).await.unwrap_err(), &["shut down"]);
 }
+
+#[tokio::test]
+async fn a_stream_is_an_aggregate_only_from_its_first_event_on() {
+    #[derive(Default, Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", history_views, events = Paid)]
+    struct Choosy {
+        cents: u64,
+    }
+
+    impl Fold for Choosy {
+        type Event = Paid;
+
+        fn apply(&mut self, event: &Paid) {
+            self.cents += event.cents;
+        }
+
+        fn decode(recorded: &RecordedEvent) -> Result<Vec<Paid>, Box<dyn std::error::Error + Send + Sync>> {
+            Ok(Vec::from_iter(serde_json::from_str(&recorded.payload)))
+        }
+    }
+
+    let (db, store) = (Database::new(), Store::default());
+    for (id, payload) in [("foreign", "{}"), ("foreign", "{}"), ("a", "{}"), ("a", r#"{"cents":5}"#), ("a", "{}")] {
+        store.append(id, payload);
+    }
+    let (sink, follower) = start::<Choosy>(&db, &store).await;
+    go_round(&follower).await.unwrap();
+    sink.refold(store.source(), [("", "foreign"), ("", "a")]).await.unwrap();
+    assert_eq!(shown(&db).await, ["a\t2\t5\t5\na\t3\t5\t\\N", "a\t3\t5"]);
+    assert!(sink.verify(store.source()).await.unwrap().is_intact());
+}

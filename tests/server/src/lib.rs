@@ -23,6 +23,6 @@ pub use crate::cluster::start_cluster;
 pub use crate::database::Database;
 pub use crate::engine::engine_version;
 pub use crate::port::free_port;
-pub use crate::postgres::Postgres;
+pub use crate::postgres::{Pooler, Postgres};
 pub use crate::proxy::{Fault, Proxy, Request};
 pub use crate::server::{Config, Server};

@@ -52,7 +52,7 @@ pub(crate) fn swallowed_event<'a>(
 }
 
 /// The event whose tag the payload has.
-fn named_event(ty: &'static EventType, payload: &str) -> Option<&'static Event> {
+pub(crate) fn named_event(ty: &'static EventType, payload: &str) -> Option<&'static Event> {
     let is_named = |event: &&Event| {
         let is_variant = |name: Option<Cow<'_, str>>| name.is_some_and(|name| event.variant.contains(&&*name));
         match event.tagging {
@@ -84,7 +84,7 @@ fn has_own_key(ty: &EventType, name: &str, keys: &[&str]) -> bool {
 }
 
 /// What the variant holds, if the payload is that variant.
-fn content(NestedEvents { variant, tagging, .. }: &NestedEvents, payload: &str) -> Option<String> {
+pub(crate) fn content(NestedEvents { variant, tagging, .. }: &NestedEvents, payload: &str) -> Option<String> {
     let mut members = Vec::from_iter(scanner::members(payload)?);
     let find = |wanted: &str| members.iter().position(|(key, _)| key == wanted);
     let find_tag =

@@ -21,6 +21,11 @@ pub(super) fn failed(cause: sqlx::Error) -> Error {
         let start = error.message().split([':', '"']).next().unwrap_or_default().trim_end();
         return Error::new(kind, format!("PostgreSQL: {start} (SQLSTATE {code})"));
     }
+    if cause.as_database_error().is_some_and(|error| error.message().contains("parameter: extra_float_digits")) {
+        let message = "the pooler refuses a setting that `sqlx` sends: use `EventTable::connect`, or give the pool's \
+                       options `extra_float_digits(None)`";
+        return refused(message.to_owned());
+    }
     Error::new(kind, format!("PostgreSQL: {cause}")).with_source(cause)
 }
 

@@ -1,210 +1,206 @@
 //! Reads pages and ranges of events.
-//!
-//! A sequence number is handed out before its transaction commits, so event 8 can appear after event 9. A transaction's
-//! id is too, but the server knows which transactions are running. So a page has only the events of transactions that
-//! are older than every running one.
 
-use std::time::Duration;
-
-use clickhouse_sink::{Error, ErrorKind, EventPage, EventRange, RecordedEvent, Result};
+use clickhouse_sink::{EventPage, EventRange, RecordedEvent, Result};
 use futures_util::TryStreamExt;
-use sqlx::postgres::PgRow;
-use sqlx::{PgConnection, PgPool};
-use tokio::time::{Instant, sleep};
+use sqlx::{Executor, PgPool};
 
-use super::failure::{failed, refused};
-use super::names::{Names, XID};
-use super::position::{Position, Resume, START, Status};
+use super::failure::failed;
+use super::horizon;
+use super::position::{Position, START, Stamp};
+use super::request::{SETTINGS, has_rows};
+use super::resume::{Resume, resume};
 use super::row;
-use super::statements::Statements;
-
-/// How long a read waits for running transactions, before it says which one it waits for.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// The first and the longest pause between looks at the running transactions.
-const PAUSES: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(200)];
-
-const BLOCKER: &str = "
-    SELECT concat(' (process ', pid, ', open since ' || date_trunc('second', xact_start), ')')
-    FROM pg_stat_activity WHERE backend_xid::text = ($1 % 4294967296)::text LIMIT 1";
+use super::session::{Found, Session};
+use super::statements::{Events, Statements};
 
 pub(super) struct Log<'a> {
     pub(super) pool: &'a PgPool,
-    pub(super) names: &'a Names,
     pub(super) statements: &'a Statements,
+    pub(super) memory: &'a mut Memory,
 }
 
-impl Log<'_> {
-    pub(super) async fn read(&self, after: Option<&str>, limit: usize) -> Result<EventPage> {
-        let position = match after.filter(|text| *text != START).map(Position::parse) {
+/// What earlier reads have found out. It spares later reads a wait and a search, for as long as its stamp holds.
+#[derive(Clone, Default)]
+pub(super) struct Memory {
+    stamp: Stamp,
+    /// No further event can appear up to this ordinal.
+    settled: Option<i64>,
+    /// After the position with this text, the rows up to this ordinal have no event, as a filter leaves them out.
+    passed: Option<(String, i64)>,
+}
+
+/// What a caller wants of a page.
+#[derive(Clone, Copy)]
+pub(super) struct Wanted {
+    pub(super) limit: usize,
+    /// The events above this version may be left out.
+    pub(super) last_version: Option<u64>,
+}
+
+/// Some events, and the position after them, where `None` is the start.
+type Page = (Vec<RecordedEvent>, Option<Position>);
+
+impl<'a> Log<'a> {
+    pub(super) async fn read(&mut self, after: Option<&str>, wanted: Wanted) -> Result<EventPage> {
+        let position = match after.filter(|text| *text != START && !text.is_empty()).map(Position::parse) {
             Some(None) => return Ok(EventPage::UnknownPosition),
             position => position.flatten(),
         };
-        // The newest transaction that had an event when this read began. The last page must reach it.
-        let mut goal = None;
+        // The newest ordinal when this read began. The last page must reach it.
+        let mut goal = i64::MAX;
         loop {
-            // One connection, so that the status and the page are of one server.
-            let mut connection = self.pool.acquire().await.map_err(failed)?;
-            let status = self.status(&mut connection).await?;
-            let Some((events, end)) = self.page(&mut connection, &status, position.as_ref(), limit).await? else {
+            let mut session = self.session().await?;
+            goal = goal.min(session.status.newest.unwrap_or(i64::MIN));
+            let resume = match &position {
+                Some(position) => resume(&mut session, position).await?,
+                None => Resume::AtStart,
+            };
+            let from = match resume {
+                Resume::Never => return Ok(EventPage::UnknownPosition),
+                Resume::AtStart => None,
+                Resume::Unchanged | Resume::AtPosition => position.as_ref(),
+            };
+            let known = self.memory.settled.max(from.map(|from| from.ordinal));
+            let settled = horizon::settled(&mut session.connection, self.statements, &session.status, known).await?;
+            self.memory.settled = Some(settled);
+            let Some((events, end)) = self.page(&mut session, from, settled, wanted).await? else {
                 return Ok(EventPage::UnknownPosition);
             };
-            drop(connection);
-            let end = end.as_ref().map_or_else(|| START.to_owned(), Position::to_string);
-            let goal = *goal.get_or_insert(status.newest_xid.unwrap_or(0));
-            if events.len() >= limit {
+            let end = Position::text(end.as_ref());
+            if events.len() >= wanted.limit {
                 return Ok(EventPage::More(events, end));
-            } else if goal < status.horizon {
-                let has_moved = end != after.unwrap_or(START);
-                return Ok(if has_moved { EventPage::Last(events, end) } else { EventPage::CaughtUp });
+            } else if wanted.last_version.is_none() {
+                self.memory.passed = Some((end.clone(), settled.min(session.status.newest.unwrap_or(i64::MIN))));
             }
-            match self.wait_until_ended(goal).await {
+            if goal <= settled {
+                return match end == after.unwrap_or(START) {
+                    false => Ok(EventPage::Last(events, end)),
+                    true if end == START && wanted.last_version.is_none() => empty_page(&mut session).await,
+                    true => Ok(EventPage::CaughtUp),
+                };
+            }
+            match self.wait(&mut session, goal).await {
                 Err(_) if !events.is_empty() => return Ok(EventPage::More(events, end)),
                 waited => waited?,
             }
         }
     }
 
-    async fn status(&self, connection: &mut PgConnection) -> Result<Status> {
-        let status = sqlx::query_as(&self.statements.status).fetch_one(connection).await.map_err(failed)?;
-        let (horizon, next_xid, newest_xid, run, column) = status;
-        match newest_xid {
-            Some(newest) if newest >= next_xid => Err(refused(format!(
-                "the transaction ids have gone back, as after a restore from a dump: {table} has the id {newest}, and \
-                 the server is at {next_xid}, so new events would sort before old ones. Run this SQL, and the next \
-                 follower reads the table again:\nALTER TABLE {table} DROP COLUMN {XID};\n{migration}",
-                table = self.names.table(),
-                migration = self.names.migration()
-            ))),
-            _ => Ok(Status { horizon, next_xid, newest_xid, run, column }),
+    async fn session(&mut self) -> Result<Session<'a>> {
+        let session = Session::start(self.pool, self.statements).await?;
+        // `setval` can set a sequence back, and leaves no other trace.
+        let has_gone_back = self.memory.passed.as_ref().map(|(_, passed)| *passed) > session.status.newest;
+        if has_gone_back || !self.memory.stamp.holds_for(&session.status.stamp) {
+            *self.memory = Memory { stamp: session.status.stamp.clone(), ..Memory::default() };
         }
+        Ok(session)
     }
 
-    /// The events after a position and below the horizon, and the position after those. `None` if events are lost.
+    /// Waits until no further event can appear up to this ordinal, which is at most the session's newest.
+    async fn wait(&mut self, session: &mut Session<'_>, ordinal: i64) -> Result<()> {
+        match session.status.sequence {
+            Some(sequence) => horizon::wait_for_holders(&mut session.connection, sequence).await?,
+            None => horizon::wait_until_ended(&mut session.connection, ordinal).await?,
+        }
+        self.memory.settled = Some(ordinal);
+        Ok(())
+    }
+
+    /// The events after a position, up to the ordinal `settled`. It is `None` if events are lost.
     async fn page(
         &self,
-        connection: &mut PgConnection,
-        status: &Status,
-        mut after: Option<&Position>,
-        limit: usize,
-    ) -> Result<Option<(Vec<RecordedEvent>, Option<Position>)>> {
-        if let Some(position) = after.filter(|position| !position.is_current(status)) {
-            match position.resume(self.find(connection, status, position, position.version).await?.as_ref()) {
-                Resume::AtPosition => {}
-                Resume::AtStart => after = None,
-                Resume::Never => return Ok(None),
-            }
-        }
-        let Some(after) = after else {
-            let query = sqlx::query(&self.statements.first_page).bind(status.horizon.to_string()).bind(limit as i64);
-            let rows = query.fetch_all(&mut *connection).await.map_err(failed)?;
-            let end = self.position_after(rows.last(), status)?;
-            self.refuse_null_keys(connection, end.as_ref().filter(|_| rows.len() == limit)).await?;
-            return Ok(Some((self.events(&rows)?, end)));
-        };
+        session: &mut Session<'_>,
+        from: Option<&Position>,
+        settled: i64,
+        Wanted { limit, last_version }: Wanted,
+    ) -> Result<Option<Page>> {
+        let query = |events, limit| self.statements.events(events, limit, last_version);
+        let passed = self.memory.passed.as_ref().filter(|(text, _)| *text == Position::text(from)).map(|it| it.1);
+        let has_xids = session.status.sequence.is_none();
 
         // The position's own event is read too, so that the position always describes a row as that row is now.
-        let mut rows = self.rows(connection, &self.statements.page, status, after, limit + 1).await?;
-        let is_there = self.position_after(rows.first(), status)?.is_some_and(|first| first.is_same_place(after));
+        let mut found = match (from, passed) {
+            (Some(from), Some(_)) => session.events(&query(Events::At(from), 1)).await?,
+            (Some(from), None) => session.events(&query(Events::From(from), limit + 1)).await?,
+            (None, None) if has_xids => session.events(&query(Events::Unnumbered, limit)).await?,
+            (None, _) => Vec::new(),
+        };
+        let is_there = from.zip(found.first()).is_some_and(|(from, first)| from.is_after(&first.event, first.ordinal));
+        let own = is_there.then(|| found.remove(0));
+        found.truncate(limit);
         // An erasure takes a whole stream. If the stream's start is still there, its end was lost.
-        if !is_there && self.find(connection, status, after, 0).await?.is_some_and(|first| first.xid <= after.xid) {
+        if let Some(from) = from.filter(|_| !is_there)
+            && session.find(from, 0).await?.is_some_and(|first| first.ordinal <= from.ordinal)
+        {
             return Ok(None);
         }
-        rows.truncate(limit + usize::from(is_there));
-        let events = self.events(&rows[usize::from(is_there)..])?;
-        if rows.is_empty() {
-            rows = self.rows(connection, &self.statements.before, status, after, 1).await?;
+
+        let lowest = if has_xids { 0 } else { i64::MIN };
+        let above = passed.max(from.map(|from| from.ordinal)).unwrap_or(lowest).max(lowest);
+        if found.len() < limit && above < settled && Some(above) < session.status.newest {
+            found.extend(session.events(&query(Events::Between(above, settled), limit - found.len())).await?);
         }
-        let end = self.position_after(rows.last(), status)?;
-        self.refuse_null_keys(connection, end.as_ref().filter(|end| events.len() == limit && end.xid != after.xid))
-            .await?;
-        Ok(Some((events, end)))
+        // The next page would skip the rows that have this page's last ordinal and a NULL in their key.
+        let cut = found.get(limit - 1).map(|last| last.ordinal).filter(|cut| from.is_none_or(|it| it.ordinal != *cut));
+        if let Some(sql) = cut.and_then(|cut| self.statements.null_key(cut)) {
+            session.events(&sql).await?;
+        }
+
+        let stamp = session.status.stamp.clone();
+        let end = match (found.last(), own, from) {
+            (Some(last), ..) => Some(session.position_after(last, stamp).await?),
+            // The position of an idle table keeps its text, so that no follower saves it again.
+            (None, Some(own), Some(from)) => {
+                let stamp = if from.stamp.holds_for(&stamp) { from.stamp.clone() } else { stamp };
+                Some(session.position_after(&own, stamp).await?)
+            }
+            (None, None, Some(erased)) => match session.events(&query(Events::Before(erased), 1)).await?.first() {
+                Some(before) => Some(session.position_after(before, stamp).await?),
+                None => None,
+            },
+            (None, _, None) => None,
+        };
+        Ok(Some((found.into_iter().map(|Found { event, .. }| event).collect(), end)))
     }
 
-    /// The position after the first event of this position's stream, from this version up to the position's.
-    async fn find(
-        &self,
-        connection: &mut PgConnection,
-        status: &Status,
-        position: &Position,
-        first_version: i64,
-    ) -> Result<Option<Position>> {
-        let query = sqlx::query(&self.statements.ranges).bind([&position.tenant_id]).bind([&position.aggregate_id]);
-        let row = query.bind([first_version]).bind([position.version]).fetch_optional(connection).await;
-        self.position_after(row.map_err(failed)?.as_ref(), status)
-    }
-
-    async fn rows(
-        &self,
-        connection: &mut PgConnection,
-        sql: &str,
-        status: &Status,
-        place: &Position,
-        limit: usize,
-    ) -> Result<Vec<PgRow>> {
-        let query = sqlx::query(sql).bind(status.horizon.to_string()).bind(limit as i64).bind(place.xid.to_string());
-        let query = query.bind(&place.tenant_id).bind(&place.aggregate_id).bind(place.version);
-        query.fetch_all(connection).await.map_err(failed)
-    }
-
-    /// If a page ends within a transaction, the next page would skip that transaction's rows with a NULL in their key.
-    async fn refuse_null_keys(&self, connection: &mut PgConnection, cut: Option<&Position>) -> Result<()> {
-        let (Some(sql), Some(cut)) = (&self.statements.null_key, cut) else { return Ok(()) };
-        self.events(&sqlx::query(sql).bind(cut.xid.to_string()).fetch_all(connection).await.map_err(failed)?).map(drop)
-    }
-
-    pub(super) async fn load(&self, ranges: &[EventRange], mut each: impl FnMut(RecordedEvent)) -> Result<()> {
-        let texts = |of: fn(&EventRange) -> &str| Vec::from_iter(ranges.iter().map(of));
-        let number = |version: &u64| i64::try_from(*version).unwrap_or(i64::MAX);
-        let mut rows = sqlx::query(&self.statements.ranges)
-            .bind(texts(|range| &range.tenant_id))
-            .bind(texts(|range| &range.aggregate_id))
-            .bind(Vec::from_iter(ranges.iter().map(|range| number(range.versions.start()))))
-            .bind(Vec::from_iter(ranges.iter().map(|range| number(range.versions.end()))))
-            .fetch(self.pool);
+    pub(super) async fn load(&mut self, ranges: &[EventRange], mut each: impl FnMut(RecordedEvent)) -> Result<()> {
+        let Statements { names, forms, .. } = self.statements;
+        let mut settled = i64::MAX;
+        if names.counts_versions() && ranges.iter().any(|range| *range.versions.end() == u64::MAX) {
+            // An event that is yet to commit would shift the later versions.
+            let mut session = self.session().await?;
+            settled = session.status.newest.unwrap_or(i64::MIN);
+            self.wait(&mut session, settled).await?;
+        }
+        let can_exist = |range: &&EventRange| !range.tenant_id.contains('\0') && !range.aggregate_id.contains('\0');
+        let sql =
+            SETTINGS.to_owned() + &self.statements.ranges(&Vec::from_iter(ranges.iter().filter(can_exist)), settled);
+        let mut rows = self.pool.fetch(sql.as_str());
         while let Some(row) = rows.try_next().await.map_err(failed)? {
-            each(self.event(&row)?);
+            each(row::event(&row, names, forms)?);
         }
         Ok(())
     }
 
-    pub(super) async fn wait_for_writers(&self) -> Result<()> {
-        // A snapshot does not show a running transaction whose id is higher than any that has ended. A new id is higher
-        // than all. A standby hands out no ids.
-        let sql = "SELECT (CASE WHEN pg_is_in_recovery() THEN pg_snapshot_xmax(pg_current_snapshot()) \
-                   ELSE pg_current_xact_id() END)::text::int8 - 1";
-        self.wait_until_ended(sqlx::query_scalar(sql).fetch_one(self.pool).await.map_err(failed)?).await
-    }
-
-    /// Waits until every transaction up to this one has ended.
-    async fn wait_until_ended(&self, xid: i64) -> Result<()> {
-        let (start, mut pause) = (Instant::now(), PAUSES[0]);
-        loop {
-            let sql = "SELECT pg_snapshot_xmin(pg_current_snapshot())::text::int8";
-            let oldest: i64 = sqlx::query_scalar(sql).fetch_one(self.pool).await.map_err(failed)?;
-            if oldest > xid {
-                return Ok(());
-            } else if start.elapsed() > PATIENCE {
-                let about = sqlx::query_scalar(BLOCKER).bind(oldest).fetch_optional(self.pool).await.map_err(failed)?;
-                let message = format!(
-                    "the open transaction {oldest}{} holds reading back, as it may yet add events: commit it or end it",
-                    about.unwrap_or_else(|| " (see `pg_prepared_xacts`, or the primary server)".to_owned())
-                );
-                return Err(Error::new(ErrorKind::Unavailable, message));
+    pub(super) async fn wait_for_writers(&mut self) -> Result<()> {
+        let Session { mut connection, status, .. } = self.session().await?;
+        match status.sequence {
+            Some(sequence) => horizon::wait_for_holders(&mut connection, sequence).await,
+            None => {
+                let newest = horizon::newest_xid(&mut connection).await?;
+                horizon::wait_until_ended(&mut connection, newest - 1).await
             }
-            sleep(pause).await;
-            pause = PAUSES[1].min(pause * 2);
         }
     }
+}
 
-    fn event(&self, row: &PgRow) -> Result<RecordedEvent> {
-        row::event(row, self.names, self.statements.has_timestamp)
+/// The page of a table that has no event.
+async fn empty_page(session: &mut Session<'_>) -> Result<EventPage> {
+    let names = &session.statements.names;
+    let (table, is_filtered) = (names.table(), names.query.is_some() || !names.only.is_empty());
+    if !is_filtered || !has_rows(&mut session.connection, &format!("SELECT FROM {table}")).await? {
+        return Ok(EventPage::CaughtUp);
     }
-
-    fn events(&self, rows: &[PgRow]) -> Result<Vec<RecordedEvent>> {
-        rows.iter().map(|row| self.event(row)).collect()
-    }
-
-    fn position_after(&self, row: Option<&PgRow>, status: &Status) -> Result<Option<Position>> {
-        row.map(|row| Ok(Position::after(&self.event(row)?, row::transactions(row)?, status))).transpose()
-    }
+    let method = if names.query.is_some() { "query" } else { "only" };
+    Ok(EventPage::NothingMatches(format!("{table} has rows, and `EventTable::{method}` matches none of them")))
 }

@@ -2,12 +2,18 @@
 
 mod catalog;
 mod failure;
+mod horizon;
 mod log;
 mod metadata;
+mod migration;
 mod names;
 mod position;
+mod request;
+mod resume;
 mod row;
+mod session;
 mod statements;
+mod status;
 mod table;
 
 /// The driver, in the version that [`EventTable`] takes.

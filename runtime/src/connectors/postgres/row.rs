@@ -1,71 +1,98 @@
 //! From a row of the table to a recorded event.
 
+use std::borrow::Cow;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use clickhouse_sink::{Error, ErrorKind, RecordedEvent, Result};
-use sqlx::Row;
+use clickhouse_sink::{Error, RecordedEvent, Result};
 use sqlx::postgres::PgRow;
 
-use super::failure::{failed, refused};
+use super::failure::refused;
 use super::metadata::metadata;
 use super::names::{Names, Time};
+use super::request::{text, value};
 
 /// The Unix times, in seconds, of the years 2001 to 2105. No number is among them in two units.
 const LIKELY_SECONDS: std::ops::Range<u128> = 978_307_200..4_291_747_200;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
-/// Where a row is in the order of reading, and which transaction last wrote the row.
-pub(super) fn transactions(row: &PgRow) -> Result<(i64, i64)> {
-    let id = |column| text(row, column).map(|id| id.and_then(|id| id.parse().ok()).unwrap_or_default());
-    Ok((id(8)?, id(9)?))
+// The places of a row's columns.
+pub(super) const TENANT: usize = 0;
+pub(super) const ID: usize = 1;
+pub(super) const VERSION: usize = 2;
+pub(super) const TIME: usize = 3;
+pub(super) const PAYLOAD: usize = 4;
+pub(super) const METADATA: usize = 5;
+pub(super) const NAME: usize = 6;
+pub(super) const REVISION: usize = 7;
+pub(super) const ORDINAL: usize = 8;
+pub(super) const XMIN: usize = 9;
+pub(super) const COLUMNS: usize = 10;
+
+/// How a row spells its values.
+#[derive(Clone, Default)]
+pub(super) struct Forms {
+    /// Whether the time is given in microseconds, as a timestamp's is.
+    pub(super) has_timestamp: bool,
+    /// For each column, whether it has bytes as hex digits.
+    pub(super) is_hex: [bool; COLUMNS],
 }
 
-pub(super) fn event(row: &PgRow, names: &Names, has_timestamp: bool) -> Result<RecordedEvent> {
-    let version = row.try_get::<Option<i64>, _>(2).map_err(failed)?;
-    let key = (text(row, 0)?, text(row, 1)?, version.and_then(|version| version.try_into().ok()));
+pub(super) fn event(row: &PgRow, names: &Names, forms: &Forms) -> Result<RecordedEvent> {
+    let version = value::<i64>(row, VERSION)?;
+    let key = (text(row, TENANT)?, text(row, ID)?, version.and_then(|version| version.try_into().ok()));
     let (Some(tenant_id), Some(aggregate_id), Some(version)) = key else {
         let (table, columns, (tenant_id, aggregate_id, _)) = (names.table(), Vec::from_iter(names.key()), key);
         return Err(refused(format!(
-            "an event of {table} has a NULL or a negative version in {columns:?}, at {:?}: give it a value",
+            "an event of {table} has a NULL or a negative version in {columns:?}, at {:?}: give it a value, or leave it \
+             out with `EventTable::query`",
             (tenant_id, aggregate_id, version)
         )));
     };
+    // The error has the bytes of a value that is not UTF-8.
+    let content = |column: usize| {
+        let decode = |hex| String::from_utf8(hex::decode(hex).unwrap_or_default()).map_err(|it| it.into_bytes());
+        let content = |text| if forms.is_hex[column] { decode(text).map(Cow::Owned) } else { Ok(Cow::Borrowed(text)) };
+        text(row, column).map(|text| text.map(content).transpose())
+    };
     let mut event = RecordedEvent::new(aggregate_id, version, UNIX_EPOCH, "");
     event.tenant_id = tenant_id.to_owned();
-    event.payload = text(row, 4)?.unwrap_or("null").to_owned();
-    event.name = text(row, 6)?.unwrap_or_default().to_owned();
-    event.revision = text(row, 7)?.unwrap_or_default().to_owned();
-    let metadata = metadata(text(row, 5)?);
-    (event.has_unreadable_metadata, event.metadata) = (metadata.is_none(), metadata.unwrap_or_default());
-    // A column that merely has the default's name may hold anything, as long as nothing reads it.
-    if event.has_unreadable_metadata && names.metadata.is_some() {
-        let cause = "has metadata that is not a JSON object: name another column with `EventTable::metadata`";
-        return Err(refuse(&event, cause));
+    match content(PAYLOAD)? {
+        Ok(payload) => event.payload = payload.map_or_else(|| "null".to_owned(), Cow::into_owned),
+        Err(bytes) => event.set_payload_bytes(bytes),
     }
-    let (written, place) = match &names.time {
-        Time::Column(name) => (text(row, 3)?, ("column", name)),
-        Time::Metadata(key) => (event.metadata.get(key).map(String::as_str), ("metadata key", key)),
+    for (column, field) in [(NAME, &mut event.name), (REVISION, &mut event.revision)] {
+        *field = content(column)?.unwrap_or_default().unwrap_or_default().into_owned();
+    }
+    let metadata = content(METADATA)?.ok().and_then(|json| metadata(json.as_deref()));
+    (event.has_unreadable_metadata, event.metadata) = (metadata.is_none(), metadata.unwrap_or_default());
+
+    let in_column = content(TIME)?.unwrap_or_default();
+    let written = match &names.time {
+        Time::Column(_) => in_column.as_deref(),
+        Time::Metadata(key) => event.metadata.get(key).map(String::as_str),
     };
     let micros = |text: &str| Some(UNIX_EPOCH + Duration::from_micros(text.parse().ok()?));
-    event.time = written.and_then(if has_timestamp { micros } else { time }).ok_or_else(|| {
-        refuse(
-            &event,
-            &format!(
-                "has no time from 1970 on in its {} {:?}: with `EventTable::time` or `time_in_metadata`, name a \
-             timestamp, RFC 3339 text with an offset, or a Unix time from 2001 on",
-                place.0, place.1
-            ),
-        )
-    })?;
+    event.time =
+        written.and_then(if forms.has_timestamp { micros } else { time }).ok_or_else(|| no_time(&event, names))?;
     Ok(event)
 }
 
-fn refuse(event: &RecordedEvent, cause: &str) -> Error {
-    Error::new(ErrorKind::EventStore, format!("{event:?} {cause}"))
-}
-
-fn text(row: &PgRow, column: usize) -> Result<Option<&str>> {
-    row.try_get(column).map_err(failed)
+fn no_time(event: &RecordedEvent, names: &Names) -> Error {
+    let (place, otherwise) = match &names.time {
+        Time::Column(name) => (format!("column {name:?}"), String::new()),
+        Time::Metadata(key) => (
+            format!("metadata key {key:?}"),
+            format!(
+                ". If the store keeps no time, run `ALTER TABLE {} ADD COLUMN created_at timestamptz NOT NULL DEFAULT \
+                 now()`, which gives all earlier events the time of that statement, and call `time(\"created_at\")`",
+                names.table()
+            ),
+        ),
+    };
+    refused(format!(
+        "{event:?} has no time from 1970 on in its {place}: with `EventTable::time` or `time_in_metadata`, name a \
+         timestamp, RFC 3339 text with an offset, or a Unix time from 2001 on{otherwise}"
+    ))
 }
 
 /// Reads RFC 3339, or a Unix time in seconds, milliseconds, microseconds or nanoseconds.

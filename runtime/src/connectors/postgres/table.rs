@@ -3,29 +3,30 @@
 use std::fmt;
 
 use clickhouse_sink::{Error, EventLog, EventPage, EventRange, Fold, FoldSource, RecordedEvent, Result};
-use sqlx::PgPool;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{ConnectOptions, Connection, PgPool};
 
 use super::catalog::Catalog;
 use super::failure::failed;
-use super::log::Log;
+use super::log::{Log, Memory, Wanted};
+use super::migration::migrate;
 use super::names::{Names, Time};
 use super::statements::Statements;
 
 /// A table with a row for each event, which the application goes on writing as before.
 ///
 /// Each setter takes a column's name as PostgreSQL has stored it, without quotes. The defaults are those of
-/// `postgres-es`. Run the [`migration`](Self::migration) once, and give the [`source`](Self::source) to a follower.
-/// The source needs only `SELECT` on the table.
+/// `postgres-es`. Name a serial column as the [`position`](Self::position), or else call [`migrate`](Self::migrate)
+/// once. Then give the [`source`](Self::source) to a follower. The source needs only `SELECT`.
 ///
 /// ```no_run
 /// use clickhouse_sink::postgres::{EventTable, sqlx::PgPool};
 /// use clickhouse_sink::{Fold, FollowOptions, Sink};
 ///
 /// async fn follow<Order: Fold>(pool: PgPool, sink: Sink<Order>) -> clickhouse_sink::Result<()> {
-///     let table = EventTable::new(pool, "events")
+///     let table = EventTable::new(pool, "events").position("id")
 ///         .tenant("org").aggregate_id("stream").version("seq").time("created_at").payload("data")
 ///         .only("kind", "order");
-///     println!("{}", table.migration());
 ///     let follower = sink.follow(table.source::<Order>(), FollowOptions::new("orders"))?;
 ///     follower.caught_up().await
 /// }
@@ -34,16 +35,47 @@ use super::statements::Statements;
 pub struct EventTable {
     pool: PgPool,
     names: Names,
-    /// Pages leave out the versions above this.
-    last_version: Option<u64>,
     /// Made at the first read, and again after a failure.
-    statements: Option<Statements>,
+    prepared: Option<(Statements, Memory)>,
 }
 
 impl EventTable {
     /// The table of this name. `schema.table` names a table that is not on the search path. Nothing is read yet.
     pub fn new(pool: PgPool, table: impl Into<String>) -> Self {
-        Self { pool, names: Names::of_postgres_es(table.into()), last_version: None, statements: None }
+        Self { pool, names: Names::of_postgres_es(table.into()), prepared: None }
+    }
+
+    /// Like [`new`](Self::new), with a pool of its own, for an application that has no pool of `sqlx` 0.8. TLS needs
+    /// the feature `rustls-tls` or `native-tls`.
+    ///
+    /// # Errors
+    ///
+    /// If the URL is invalid, or the server does not take a connection.
+    pub async fn connect(url: &str, table: impl Into<String>) -> Result<Self> {
+        // PgBouncer refuses that setting.
+        let options = url.parse::<PgConnectOptions>().map_err(failed)?.extra_float_digits(None);
+        // A pool would try for half a minute, and then hide the cause.
+        options.connect().await.map_err(failed)?.close().await.map_err(failed)?;
+        Ok(Self::new(PgPool::connect_lazy_with(options), table))
+    }
+
+    /// A serial or identity column of the table, in whose order the events are read. The table then needs no migration.
+    ///
+    /// Each value must be drawn by the transaction that inserts its row, as the column's default does. A read fails on
+    /// a standby, and for a sequence with a cache.
+    #[must_use]
+    pub fn position(self, column: impl Into<String>) -> Self {
+        self.with(|names| names.position = Some(column.into()))
+    }
+
+    /// A `SELECT` that gives the events, for filters, joins and expressions. The other setters then name its columns.
+    ///
+    /// It must also give the table's [`position`](Self::position) under that name, or else `sink_xid`. It is sent as it
+    /// is, so build it from no user's text.
+    #[must_use]
+    pub fn query(self, sql: impl Into<String>) -> Self {
+        let sql = sql.into().trim_end_matches(|c: char| c == ';' || c.is_whitespace()).to_owned();
+        self.with(|names| names.query = Some(sql))
     }
 
     /// The table's schema. With this, a dot in either name is part of that name.
@@ -65,12 +97,14 @@ impl EventTable {
     }
 
     /// The event's place in its stream, which counts up from 0 or 1 without a gap. The default is `sequence`.
+    ///
+    /// If the store has no such column, name the [`position`](Self::position). Each stream's events then count from 1.
     #[must_use]
     pub fn version(self, column: impl Into<String>) -> Self {
         self.with(|names| names.version = column.into())
     }
 
-    /// The event's JSON, as `json`, `jsonb`, text or `bytea`. The default is `payload`.
+    /// The event's JSON, as `json`, `jsonb`, text, `bytea` or a large object. The default is `payload`.
     #[must_use]
     pub fn payload(self, column: impl Into<String>) -> Self {
         self.with(|names| names.payload = column.into())
@@ -116,8 +150,26 @@ impl EventTable {
         self.with(|names| names.only.push((column.into(), value.to_string())))
     }
 
-    /// The SQL that prepares the table, for `psql` or a migration tool. It adds the column `sink_xid`, which fills
-    /// itself with each insert's transaction id, and an index. It rewrites no row, and running it again is safe.
+    /// Prepares a table that has no [`position`](Self::position). It adds the column `sink_xid`, which fills itself
+    /// with each insert's transaction id, and an index. It rewrites no row, and holds up reads and writes only for a
+    /// moment.
+    ///
+    /// It needs the table's owner. Calling it again is safe, and does nothing once the table is ready or has a
+    /// position.
+    ///
+    /// # Errors
+    ///
+    /// With a transient error, if another transaction keeps a lock on the table. It refuses a table whose logical
+    /// subscribers would stop at the new column.
+    pub async fn migrate(&self) -> Result<()> {
+        if self.names.position.is_some() {
+            return Ok(());
+        }
+        migrate(&mut *self.pool.acquire().await.map_err(failed)?, &self.names).await
+    }
+
+    /// The same change as SQL, for a migration tool. It holds up writes until the index is built, and within one
+    /// transaction also reads. So prefer [`migrate`](Self::migrate) for a table in use.
     pub fn migration(&self) -> String {
         self.names.migration()
     }
@@ -130,27 +182,31 @@ impl EventTable {
 
     fn with(mut self, change: impl FnOnce(&mut Names)) -> Self {
         change(&mut self.names);
-        Self { statements: None, ..self }
+        Self { prepared: None, ..self }
     }
 
     async fn log(&mut self) -> Result<Log<'_>> {
-        let statements = match self.statements.take() {
-            Some(statements) => statements,
+        let prepared = match self.prepared.take() {
+            Some(prepared) => prepared,
             None => {
                 let catalog = Catalog::read(&mut *self.pool.acquire().await.map_err(failed)?, &self.names).await?;
-                if !catalog.has_stream_index() {
-                    let (table, columns) = (self.names.table(), Vec::from_iter(self.names.key()));
-                    tracing::warn!(table, ?columns, "no index finds a stream's events: add one, or call `only`");
-                }
-                Statements::new(&catalog, self.last_version)?
+                (Statements::new(&catalog)?, Memory::default())
             }
         };
-        Ok(Log { pool: &self.pool, names: &self.names, statements: self.statements.insert(statements) })
+        let (statements, memory) = self.prepared.insert(prepared);
+        Ok(Log { pool: &self.pool, statements, memory })
+    }
+
+    async fn read_page(&mut self, after: Option<&str>, limit: usize, last_version: Option<u64>) -> Result<EventPage> {
+        match self.log().await?.read(after, Wanted { limit: limit.clamp(1, i32::MAX as usize), last_version }).await {
+            Err(error) => Err(self.explain(error).await),
+            page => page,
+        }
     }
 
     /// The table may have changed since it was checked, and a new check names the fix.
     async fn explain(&mut self, error: Error) -> Error {
-        if error.is_transient() || self.statements.take().is_none() {
+        if error.is_transient() || self.prepared.take().is_none() {
             return error;
         }
         self.log().await.err().unwrap_or(error)
@@ -159,14 +215,11 @@ impl EventTable {
 
 impl EventLog for EventTable {
     async fn read(&mut self, after: Option<&str>, limit: usize) -> Result<EventPage> {
-        match self.log().await?.read(after, limit.clamp(1, i32::MAX as usize)).await {
-            Err(error) => Err(self.explain(error).await),
-            page => page,
-        }
+        self.read_page(after, limit, None).await
     }
 
     async fn read_up_to_version(&mut self, version: u64, after: Option<&str>, limit: usize) -> Result<EventPage> {
-        Self { last_version: Some(version), statements: None, ..self.clone() }.read(after, limit).await
+        self.read_page(after, limit, Some(version)).await
     }
 
     async fn load(&mut self, ranges: &[EventRange], each: impl FnMut(RecordedEvent) + Send) -> Result<()> {

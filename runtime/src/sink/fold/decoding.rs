@@ -112,7 +112,8 @@ impl RecordedEvent {
             return shown;
         }
         let unescaped = scanner::tokens(&self.payload).filter(|token| token.contains('\\')).filter_map(scanner::string);
-        let payload = (self.payload.clone() + &String::from_iter(unescaped)).to_lowercase();
+        let payload =
+            (String::from_utf8_lossy(self.payload_bytes()).into_owned() + &String::from_iter(unescaped)).to_lowercase();
         let is_separator = |c: char| !c.is_alphanumeric();
         // A short word is part of most texts, so it counts only as a whole word.
         let is_in_payload = |word: &str| match word.len() {
@@ -129,7 +130,7 @@ impl RecordedEvent {
 }
 
 /// Takes the " at line 1 column 7" of `serde_json` off a message, and gives that place as an index into the payload.
-fn split_position<'a>(message: &'a str, payload: &str) -> (&'a str, Option<usize>) {
+pub(super) fn split_position<'a>(message: &'a str, payload: &str) -> (&'a str, Option<usize>) {
     let split = || {
         let (text, position) = message.rsplit_once(" at line ")?;
         let (line, column) = position.split_once(" column ")?;

@@ -32,8 +32,13 @@ pub struct Folder {
 
 /// What one read gives, where `C` stands for the events.
 pub(crate) enum Read<C> {
-    Page { content: C, position: String, is_last: bool },
-    CaughtUp,
+    Page {
+        content: C,
+        position: String,
+        is_last: bool,
+    },
+    /// With any message of a filter that matches nothing.
+    CaughtUp(Option<String>),
     UnknownPosition,
 }
 
@@ -99,7 +104,7 @@ impl Folder {
             let (page, limit) = self.log.read(after, self.page_events).await?;
             let (events, position, is_last) = match Read::of(page) {
                 Read::Page { content, position, is_last } => (content, position, is_last),
-                Read::CaughtUp => return Ok(Read::CaughtUp),
+                Read::CaughtUp(notice) => return Ok(Read::CaughtUp(notice)),
                 Read::UnknownPosition => return Ok(Read::UnknownPosition),
             };
             let next = (!is_last).then_some(&*position);
@@ -165,7 +170,8 @@ impl Read<Vec<RecordedEvent>> {
         match page {
             EventPage::More(content, position) => Self::Page { content, position, is_last: false },
             EventPage::Last(content, position) => Self::Page { content, position, is_last: true },
-            EventPage::CaughtUp => Self::CaughtUp,
+            EventPage::CaughtUp => Self::CaughtUp(None),
+            EventPage::NothingMatches(notice) => Self::CaughtUp(Some(notice)),
             EventPage::UnknownPosition => Self::UnknownPosition,
         }
     }

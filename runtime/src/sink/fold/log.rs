@@ -76,6 +76,9 @@ pub enum EventPage {
     Last(Vec<RecordedEvent>, String),
     /// The store has nothing after that position yet.
     CaughtUp,
+    /// The same, for a store that has events, of which a filter lets none through. A follower logs this message, and
+    /// shows it as its last error until an event comes.
+    NothingMatches(String),
     /// The store has not come as far as that position, as after a restore from a backup.
     UnknownPosition,
 }
@@ -92,6 +95,13 @@ pub struct EventRange {
     pub versions: RangeInclusive<u64>,
 }
 
+impl EventRange {
+    /// These versions of the stream with this tenant and id.
+    pub fn new(tenant_id: impl Into<String>, aggregate_id: impl Into<String>, versions: RangeInclusive<u64>) -> Self {
+        Self { tenant_id: tenant_id.into(), aggregate_id: aggregate_id.into(), versions }
+    }
+}
+
 /// An event as a store has it. It becomes one commit.
 #[derive(Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -104,12 +114,14 @@ pub struct RecordedEvent {
     pub version: u64,
     /// When the store recorded the event.
     pub time: SystemTime,
-    /// The store's name for the event's type, or empty. It is there for upcasting.
+    /// The store's name for the event's type, or empty. It stands for the tag of a payload that has none.
     pub name: String,
     /// The store's version of that type, or empty. It is there for upcasting.
     pub revision: String,
-    /// The event's JSON.
+    /// The event's JSON. It is empty if the payload is not UTF-8: see [`payload_bytes`](Self::payload_bytes).
     pub payload: String,
+    /// The payload, if it is not UTF-8.
+    binary_payload: Option<Box<[u8]>>,
     /// What the store has beside the event. A value that is not a string is given as its JSON.
     pub metadata: BTreeMap<String, String>,
     /// Whether the store has metadata for the event that is not a JSON object, and so is not in `metadata`.
@@ -132,9 +144,23 @@ impl RecordedEvent {
             name: String::new(),
             revision: String::new(),
             payload: payload.into(),
+            binary_payload: None,
             metadata: BTreeMap::new(),
             has_unreadable_metadata: false,
         }
+    }
+
+    /// The payload as the store has it, for a format such as Protobuf or MessagePack.
+    pub fn payload_bytes(&self) -> &[u8] {
+        self.binary_payload.as_deref().filter(|_| self.payload.is_empty()).unwrap_or(self.payload.as_bytes())
+    }
+
+    /// Sets a payload that need not be UTF-8.
+    pub fn set_payload_bytes(&mut self, bytes: Vec<u8>) {
+        (self.payload, self.binary_payload) = match String::from_utf8(bytes) {
+            Ok(text) => (text, None),
+            Err(binary) => (String::new(), Some(binary.into_bytes().into())),
+        };
     }
 
     /// The [`metadata`](Self::metadata), for code that must not do without any of it.

@@ -10,3 +10,4 @@ pub(crate) mod rules;
 mod shared_log;
 pub(crate) mod state;
 pub(crate) mod streams;
+mod tags;

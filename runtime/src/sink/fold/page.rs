@@ -90,9 +90,7 @@ impl<'a> PageFold<'a> {
             }
             let (versions, (tenant_id, aggregate_id)) =
                 (stream.folded.as_ref().ok()?.next_version()..=last, &stream.id);
-            let range =
-                |versions| EventRange { tenant_id: tenant_id.clone(), aggregate_id: aggregate_id.clone(), versions };
-            (!versions.is_empty()).then(|| range(versions))
+            (!versions.is_empty()).then(|| EventRange::new(tenant_id, aggregate_id, versions))
         };
         self.streams.iter().filter_map(range).collect()
     }

@@ -7,8 +7,9 @@ use super::log::{RecordedEvent, StreamId};
 use crate::commit::builder::Commit;
 use crate::error::{Error, Result};
 
-/// Applies a recorded event to the state. If the flag is set, it also makes the commit.
-pub(crate) type Step<T> = dyn Fn(&mut T, &RecordedEvent, bool) -> Result<Option<Commit<T>>> + Send + Sync;
+/// Applies a recorded event to the state, which is `None` until the stream's first event. If the flag is set and there
+/// is a state, it also makes the commit.
+pub(crate) type Step<T> = dyn Fn(&mut Option<T>, &RecordedEvent, bool) -> Result<Option<Commit<T>>> + Send + Sync;
 
 /// One stream's state, inside the function that takes the stream's next [`Step`].
 pub(super) type State = Box<dyn FnMut(&RecordedEvent, bool) -> Result<Option<Commit<()>>> + Send>;
@@ -41,9 +42,9 @@ impl Fault {
 }
 
 impl Rules {
-    pub(crate) fn new<T: Default + Send + 'static>(step: Arc<Step<T>>, first_version: Option<u64>) -> Self {
+    pub(crate) fn new<T: Send + 'static>(step: Arc<Step<T>>, first_version: Option<u64>) -> Self {
         let new_state = move || -> State {
-            let (step, mut state) = (Arc::clone(&step), T::default());
+            let (step, mut state) = (Arc::clone(&step), None);
             Box::new(move |event, commits| {
                 let outcome = catch_unwind(AssertUnwindSafe(|| step(&mut state, event, commits)));
                 let commit = outcome.map_err(|_| event.refuse("made the fold panic: see the panic's message"))??;

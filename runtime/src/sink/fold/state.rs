@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use super::log::RecordedEvent;
+use super::tags;
 use crate::commit::builder::Commit;
 use crate::commit::json::nested::swallowed_event;
 use crate::error::{Error, Result};
@@ -50,8 +51,11 @@ pub trait Fold: ClickHouseSink + Default + Send + 'static {
         false
     }
 
-    /// Turns a recorded event into today's events. By default, the payload is the JSON of one event. To upcast, return
-    /// any number of events. With none, the version still gets its commit.
+    /// Turns a recorded event into today's events. By default, the payload is the JSON of one event. If that
+    /// JSON has no tag, the [name](RecordedEvent::name) says which variant it is.
+    ///
+    /// To upcast, return any number of events. With none, the version still gets its commit, unless the stream has had
+    /// no event so far. So a stream in which nothing decodes to an event is no aggregate.
     ///
     /// # Errors
     ///
@@ -59,7 +63,7 @@ pub trait Fold: ClickHouseSink + Default + Send + 'static {
     /// It shows the error's message [without the payload's words](RecordedEvent::decode_with). A payload that names a
     /// known event, and gives only an untagged or `#[serde(other)]` variant, counts as an error too.
     fn decode(recorded: &RecordedEvent) -> Result<Vec<Self::Event>, Box<dyn std::error::Error + Send + Sync>> {
-        Ok(vec![serde_json::from_str(&recorded.payload)?])
+        Ok(vec![tags::decode(recorded)?])
     }
 }
 
@@ -68,10 +72,10 @@ impl<T: Fold> FoldProbe<T> {
     pub const IS_FOLD: bool = true;
 }
 
-/// Decodes a recorded event, and applies what it gives.
-pub(crate) fn apply<T: Fold>(state: &mut T, recorded: &RecordedEvent) -> Result<Vec<T::Event>> {
+pub(crate) fn decode<T: Fold>(recorded: &RecordedEvent) -> Result<Vec<T::Event>> {
     let undecodable = |error: Error| {
-        let advice = "upcast it in `Fold::decode`, or leave other kinds of aggregate out of the source";
+        let advice = "if the stream is of another kind of aggregate, leave it out of the source, as with \
+                      `EventTable::only` or `query`. Otherwise upcast the event in `Fold::decode`";
         Error::new(error.kind(), format!("{error}: {advice}"))
     };
     let events = recorded.decode_with(T::decode).map_err(undecodable)?;
@@ -81,11 +85,10 @@ pub(crate) fn apply<T: Fold>(state: &mut T, recorded: &RecordedEvent) -> Result<
             format_args!("does not decode as the event {name:?} that it names, but only as a catch-all variant");
         return Err(undecodable(recorded.refuse(cause)));
     }
-    events.iter().for_each(|event| state.apply(event));
     Ok(events)
 }
 
-pub(crate) fn commit<T: Fold>(state: &T, recorded: &RecordedEvent, events: Vec<T::Event>) -> Result<Commit<T>> {
+pub(crate) fn commit<T: Fold>(state: &T, recorded: &RecordedEvent, events: &[T::Event]) -> Result<Commit<T>> {
     let commit = Commit::new(&recorded.aggregate_id, recorded.version, recorded.time, state)?;
     events.iter().try_fold(commit.deleted(state.is_deleted()), Commit::typed_event)
 }

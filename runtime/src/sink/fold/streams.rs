@@ -135,7 +135,7 @@ impl Streams {
                 EventPage::More(events, _) | EventPage::Last(events, _) => {
                     events.iter().all(|event| !event.tenant_id.is_empty())
                 }
-                EventPage::CaughtUp | EventPage::UnknownPosition => true,
+                EventPage::CaughtUp | EventPage::NothingMatches(_) | EventPage::UnknownPosition => true,
             });
         }
         Ok(self.has_tenants == Some(true))
@@ -155,8 +155,7 @@ impl Streams {
             let first = cursor.next_version(&self.rules);
             let expected = cursor.known_version.saturating_sub(first).saturating_add(1);
             let last = if expected > room { first.saturating_add(room) } else { u64::MAX };
-            let (tenant_id, aggregate_id) = cursor.id.clone();
-            ranges.push(EventRange { tenant_id, aggregate_id, versions: first..=last });
+            ranges.push(EventRange::new(&cursor.id.0, &cursor.id.1, first..=last));
             cursors.push(Cursor { is_cut: false, ..cursor });
             room = room.saturating_sub(expected);
         }

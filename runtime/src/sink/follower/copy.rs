@@ -91,7 +91,7 @@ impl<'a, 'b> Copying<'a, 'b> {
         if self.progress.note_batch(batch.caught_up_with) {
             self.tracker.pace.make_save_due();
         }
-        self.note_read(batch.error)?;
+        self.note_read(batch.error, batch.notice)?;
         if self.progress.is_at_end && self.tracker.checkpoint().phase != Phase::Rebuilding {
             batches.pool.free(usize::MAX);
             self.tracker.note_caught_up();
@@ -100,11 +100,12 @@ impl<'a, 'b> Copying<'a, 'b> {
         Ok(())
     }
 
-    fn note_read(&mut self, error: Option<Error>) -> Result<(), Error> {
-        match error {
-            Some(error) if error.is_transient() => self.tracker.note_retry(&error),
-            Some(error) => return Err(error),
-            None => self.tracker.clear_last_error(),
+    fn note_read(&mut self, error: Option<Error>, notice: Option<String>) -> Result<(), Error> {
+        match (error, notice) {
+            (Some(error), _) if error.is_transient() => self.tracker.note_retry(&error),
+            (Some(error), _) => return Err(error),
+            (None, Some(notice)) => self.tracker.note_empty_source(notice),
+            (None, None) => self.tracker.clear_last_error(),
         }
         Ok(())
     }

@@ -42,6 +42,8 @@ pub(super) struct Batch {
     pub(super) caught_up_with: Option<u64>,
     /// The next read has failed, or is slow. Unless the error is transient, this is the last batch.
     pub(super) error: Option<Error>,
+    /// What the last read says about a source that is empty.
+    pub(super) notice: Option<String>,
     bytes: usize,
     /// When the batch stops waiting for further pages. It is `None` until the first page.
     due: Option<Instant>,
@@ -114,7 +116,7 @@ impl<S> Pass<S> {
                 limit = limit.saturating_mul(2);
             }
             match page {
-                Ok(Page { commits, faults, position, is_last, .. }) => {
+                Ok(Page { commits, faults, position, is_last, notice, .. }) => {
                     let has_moved = position.is_some() && position != after;
                     if has_moved {
                         found_commits = true;
@@ -126,7 +128,7 @@ impl<S> Pass<S> {
                         }
                         (self.batch.position, self.position) = (position.clone(), position);
                     }
-                    (self.batch.error, backoff) = (None, Backoff::new());
+                    (self.batch.error, self.batch.notice, backoff) = (None, notice, Backoff::new());
                     if is_last || !has_moved {
                         (self.batch.caught_up_with, limit) = (Some(wait), self.reader.timeout);
                         self.send_batch().await?;

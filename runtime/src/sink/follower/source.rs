@@ -67,7 +67,7 @@ impl Source<()> for Folder {
             Read::Page { content: (commits, faults), position, is_last } => {
                 Page { faults, is_last, ..Page::new(commits, position) }
             }
-            Read::CaughtUp => Page::caught_up(),
+            Read::CaughtUp(notice) => Page { notice, ..Page::caught_up() },
             Read::UnknownPosition => Page::unknown_position(),
         })
     }
@@ -91,6 +91,8 @@ pub struct Page<T> {
     pub(super) position: Option<String>,
     pub(super) is_last: bool,
     pub(super) knows_position: bool,
+    /// Says why the source is empty although its store is not.
+    pub(super) notice: Option<String>,
 }
 
 impl<T> Page<T> {
@@ -108,7 +110,14 @@ impl<T> Page<T> {
 
     /// The store has nothing after that position yet.
     pub fn caught_up() -> Self {
-        Self { commits: Vec::new(), faults: Vec::new(), position: None, is_last: true, knows_position: true }
+        Self {
+            commits: Vec::new(),
+            faults: Vec::new(),
+            position: None,
+            is_last: true,
+            knows_position: true,
+            notice: None,
+        }
     }
 
     /// The store has not come as far as that position, as after a restore from a backup. The tables may then have
@@ -139,8 +148,15 @@ impl<T> Page<T> {
     }
 
     pub(crate) fn cast<U>(self) -> Page<U> {
-        let Self { commits, faults, position, is_last, knows_position } = self;
-        Page { commits: commits.into_iter().map(Commit::cast).collect(), faults, position, is_last, knows_position }
+        let Self { commits, faults, position, is_last, knows_position, notice } = self;
+        Page {
+            commits: commits.into_iter().map(Commit::cast).collect(),
+            faults,
+            position,
+            is_last,
+            knows_position,
+            notice,
+        }
     }
 }
 

@@ -262,6 +262,14 @@ impl Tracker<'_> {
         self.set_last_error(Some(error));
     }
 
+    /// A kind of aggregate may have no events yet, so the follower is up to date all the same.
+    pub(super) fn note_empty_source(&mut self, notice: String) {
+        if notice != self.own.freshness.last_error {
+            tracing::warn!(notice, "the source is empty");
+        }
+        self.set_last_error(Some(&Error::new(ErrorKind::EventStore, notice)));
+    }
+
     /// Notes that the follower has got further. A replica's lag or a loss stays the last error while it lasts.
     pub(super) fn clear_last_error(&mut self) {
         self.set_last_error(self.audits.lasting_error().as_ref());

@@ -136,7 +136,7 @@ async fn look_for_missing(reconciler: &mut Reconciler, from: Position) -> Result
                 }
                 // The saved place is in a store that was restored since.
                 Read::UnknownPosition if after.is_some() => Some(Position::default()),
-                Read::UnknownPosition | Read::CaughtUp => None,
+                Read::UnknownPosition | Read::CaughtUp(_) => None,
             };
     }
     let mut stored = reconciler.stored(streams).await?;

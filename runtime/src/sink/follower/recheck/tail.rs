@@ -72,7 +72,7 @@ impl Tail {
                 }
                 // The saved tail is in a store that was restored since.
                 Read::UnknownPosition if end.after.is_some() => end.after = None,
-                Read::UnknownPosition | Read::CaughtUp => is_at_end = true,
+                Read::UnknownPosition | Read::CaughtUp(_) => is_at_end = true,
             }
         }
         if end != self.position {

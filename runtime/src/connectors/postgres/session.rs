@@ -1,0 +1,64 @@
+//! The requests of one read, on one connection, so that the status and the events are of one server.
+
+use clickhouse_sink::{EventRange, RecordedEvent, Result};
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::PgRow;
+use sqlx::{PgPool, Postgres};
+
+use super::failure::failed;
+use super::position::{Position, Stamp};
+use super::request::{rows, value, values};
+use super::row;
+use super::statements::Statements;
+use super::status::Status;
+
+pub(super) struct Session<'a> {
+    pub(super) connection: PoolConnection<Postgres>,
+    pub(super) statements: &'a Statements,
+    pub(super) status: Status,
+}
+
+/// An event, and where it is in the table.
+pub(super) struct Found {
+    pub(super) event: RecordedEvent,
+    pub(super) ordinal: i64,
+    /// A query does not show which transaction has written the row.
+    xmin: Option<i64>,
+}
+
+impl<'a> Session<'a> {
+    pub(super) async fn start(pool: &PgPool, statements: &'a Statements) -> Result<Self> {
+        let mut connection = pool.acquire().await.map_err(failed)?;
+        let status = Status::read(&mut connection, &statements.names, &statements.status).await?;
+        Ok(Self { connection, statements, status })
+    }
+
+    pub(super) async fn events(&mut self, sql: &str) -> Result<Vec<Found>> {
+        let Statements { names, forms, .. } = self.statements;
+        let found = |row: &PgRow| {
+            let (ordinal, xmin) = (value(row, row::ORDINAL)?.unwrap_or_default(), value(row, row::XMIN)?);
+            Ok(Found { event: row::event(row, names, forms)?, ordinal, xmin })
+        };
+        rows(&mut self.connection, sql).await?.iter().map(found).collect()
+    }
+
+    /// The first event of this position's stream, from this version up to the position's.
+    pub(super) async fn find(&mut self, position: &Position, first_version: i64) -> Result<Option<Found>> {
+        let versions = first_version as u64..=position.version as u64;
+        let range = EventRange::new(&position.tenant_id, &position.aggregate_id, versions);
+        Ok(self.events(&(self.statements.ranges(&[&range], i64::MAX) + " LIMIT 1")).await?.pop())
+    }
+
+    pub(super) async fn position_after(&mut self, found: &Found, stamp: Stamp) -> Result<Position> {
+        let xmin = match found.xmin {
+            Some(xmin) => xmin,
+            // The rows from before the migration are of many transactions, and no new event can sort before them.
+            None if found.ordinal == 0 => 0,
+            None => {
+                let sql = format!("SELECT e.xmin {} LIMIT 1", self.statements.table_rows("=", found.ordinal));
+                values(&mut self.connection, &sql).await?.pop().unwrap_or_default()
+            }
+        };
+        Ok(Position::after(&found.event, found.ordinal, xmin, stamp))
+    }
+}
