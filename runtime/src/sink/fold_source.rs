@@ -53,7 +53,10 @@ impl<T: Fold, L: EventLog> FoldSource<T, L> {
         Self::from_step(log, |state, recorded, commits| {
             let events = decode::<T>(recorded)?;
             events.iter().for_each(|event| state.get_or_insert_default().apply(event));
-            state.as_ref().filter(|_| commits).map(|state| commit(state, recorded, &events)).transpose()
+            match state {
+                Some(state) => commits.then(|| commit(state, recorded, &events)).transpose(),
+                None => commit(&T::default(), recorded, &events).map(Some),
+            }
         })
     }
 }

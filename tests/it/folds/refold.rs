@@ -65,7 +65,7 @@ async fn reached_needs_no_poll_and_also_answers_for_a_commit_that_is_stored_alre
 }
 
 #[tokio::test]
-async fn a_stream_is_an_aggregate_only_from_its_first_event_on() {
+async fn a_stream_is_an_aggregate_only_once_it_has_an_event() {
     #[derive(Default, Serialize, ClickHouseSink)]
     #[sink(context = "sales", aggregate = "order", history_views, events = Paid)]
     struct Choosy {
@@ -91,6 +91,6 @@ async fn a_stream_is_an_aggregate_only_from_its_first_event_on() {
     let (sink, follower) = start::<Choosy>(&db, &store).await;
     go_round(&follower).await.unwrap();
     sink.refold(store.source(), [("", "foreign"), ("", "a")]).await.unwrap();
-    assert_eq!(shown(&db).await, ["a\t2\t5\t5\na\t3\t5\t\\N", "a\t3\t5"]);
+    assert_eq!(shown(&db).await, ["a\t1\t0\t\\N\na\t2\t5\t5\na\t3\t5\t\\N", "a\t3\t5"]);
     assert!(sink.verify(store.source()).await.unwrap().is_intact());
 }

@@ -83,8 +83,8 @@ async fn holders(
 
 /// An id that is higher than that of any running transaction.
 pub(super) async fn newest_xid(connection: &mut PgConnection) -> Result<i64> {
-    // A snapshot does not show a running transaction whose id is higher than any that has ended. A new id is higher than
-    // all. A standby hands out no ids.
+    // A snapshot does not show a running transaction whose id is higher than any that has ended. A new id is higher
+    // than all. A standby hands out no ids.
     let sql = "SELECT CASE WHEN pg_is_in_recovery() THEN pg_snapshot_xmax(pg_current_snapshot()) \
                ELSE pg_current_xact_id() END";
     Ok(values(connection, sql).await?.pop().unwrap_or_default())

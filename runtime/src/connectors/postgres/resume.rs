@@ -90,7 +90,8 @@ async fn has_late_partition(session: &mut Session<'_>, position: &Position) -> R
     Ok(false)
 }
 
-/// Whether a row's transaction may have ended after a stamp. A row has only the lower half of the id, which wraps around.
+/// Whether a row's transaction may have ended after a stamp. A row has only the lower half of the id, which wraps
+/// around.
 fn is_since(xmin: u32, History { oldest_xid, .. }: History) -> bool {
     xmin.wrapping_sub(oldest_xid as u32).cast_signed() >= 0
 }

@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::log::RecordedEvent;
-use super::rules::{Fault, Rules, State};
+use super::rules::{Fault, Rules, State, Stepped};
 use crate::commit::builder::Commit;
 
 /// A stream's state, and the version that must come next.
@@ -15,13 +15,16 @@ pub(super) struct Folded {
     may_start_at_one: bool,
     /// Whether the stream was taken to have no version 0.
     pub(super) has_skipped_zero: bool,
+    /// The commits of the versions before the stream's first event. They are stored only along with that event's
+    /// commit, so that a stream without events is no aggregate.
+    pub(super) early: Vec<Commit<()>>,
 }
 
 impl Folded {
     /// The state before the first event.
     pub(super) fn new(rules: &Rules) -> Self {
         let (next, may_start_at_one) = (rules.first_version.unwrap_or(0), rules.first_version.is_none());
-        Self { state: (rules.new_state)().into(), next, may_start_at_one, has_skipped_zero: false }
+        Self { state: (rules.new_state)().into(), next, may_start_at_one, has_skipped_zero: false, early: Vec::new() }
     }
 
     /// The lowest version that the state can take.
@@ -39,7 +42,14 @@ impl Folded {
         self.has_skipped_zero |= event.version > self.next;
         (self.next, self.may_start_at_one) = (event.version.saturating_add(1), false);
         let step = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
-        step(event, commits).map_err(|error| Fault::new(event.stream_id(), event.version, error))
+        let Stepped { mut commit, is_aggregate } =
+            step(event, commits).map_err(|error| Fault::new(event.stream_id(), event.version, error))?;
+        if !is_aggregate {
+            self.early.extend(commit.take());
+        } else if !commits {
+            self.early.clear();
+        }
+        Ok(commit)
     }
 }
 

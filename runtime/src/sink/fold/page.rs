@@ -25,6 +25,8 @@ pub(super) struct PageFold<'a> {
     streams: Vec<Stream>,
     /// The commit of each event of the page.
     commits: Vec<Option<Commit<()>>>,
+    /// The commits that have waited for their streams' first events.
+    early: Vec<Commit<()>>,
     /// The bytes of the commits' JSON, and how many there may be.
     bytes: usize,
     max_bytes: usize,
@@ -77,7 +79,7 @@ impl<'a> PageFold<'a> {
         };
         let streams = order.chunk_by(|&one, &other| by_stream(one, other).is_eq()).map(stream);
         let commits = events.iter().map(|_| None).collect();
-        Self { events, streams: streams.collect(), commits, bytes: 0, max_bytes }
+        Self { events, streams: streams.collect(), commits, early: Vec::new(), bytes: 0, max_bytes }
     }
 
     /// The versions that neither the cache nor the page has.
@@ -112,7 +114,10 @@ impl<'a> PageFold<'a> {
         for Stream { id, folded, bytes, .. } in self.streams {
             let weight = ENTRY_BYTES + rules.state_size + id.0.len() + id.1.len() + bytes;
             match folded {
-                Ok(folded) => cache.put(id, folded, weight),
+                Ok(folded) => {
+                    let early: usize = folded.early.iter().map(|it| size_of_val(it) + it.row.as_row().size()).sum();
+                    cache.put(id, folded, weight + early);
+                }
                 Err(fault) => faults.push(fault),
             }
         }
@@ -122,7 +127,8 @@ impl<'a> PageFold<'a> {
             !fault.is_ok_and(|at| faults[at].version <= event.version)
         };
         let commits = self.commits.into_iter().zip(self.events).filter(|(_, event)| is_sound(event));
-        Ok(Outcome { commits: commits.filter_map(|(commit, _)| commit).collect(), faults, bytes: self.bytes })
+        self.early.extend(commits.filter_map(|(commit, _)| commit));
+        Ok(Outcome { commits: self.early, faults, bytes: self.bytes })
     }
 
     fn apply(&mut self, stream: usize, event: &RecordedEvent) -> Result<(), Stop> {
@@ -141,6 +147,7 @@ impl<'a> PageFold<'a> {
                 *bytes = commit.state_json().len();
                 self.bytes += *bytes + event.payload.len();
                 self.commits[at] = Some(commit);
+                self.early.append(&mut state.early);
             }
             (Ok(_), _) => {}
             (Err(fault), _) => *folded = Err(fault),

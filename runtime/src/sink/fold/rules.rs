@@ -7,12 +7,18 @@ use super::log::{RecordedEvent, StreamId};
 use crate::commit::builder::Commit;
 use crate::error::{Error, Result};
 
-/// Applies a recorded event to the state, which is `None` until the stream's first event. If the flag is set and there
-/// is a state, it also makes the commit.
+/// Applies a recorded event to the state, which is `None` until something in the stream decodes to an event. It makes
+/// the commit if the flag is set, or if there is no state yet.
 pub(crate) type Step<T> = dyn Fn(&mut Option<T>, &RecordedEvent, bool) -> Result<Option<Commit<T>>> + Send + Sync;
 
 /// One stream's state, inside the function that takes the stream's next [`Step`].
-pub(super) type State = Box<dyn FnMut(&RecordedEvent, bool) -> Result<Option<Commit<()>>> + Send>;
+pub(super) type State = Box<dyn FnMut(&RecordedEvent, bool) -> Result<Stepped> + Send>;
+
+pub(super) struct Stepped {
+    pub(super) commit: Option<Commit<()>>,
+    /// Whether the stream has had an event.
+    pub(super) is_aggregate: bool,
+}
 
 #[derive(Clone)]
 pub(crate) struct Rules {
@@ -48,7 +54,8 @@ impl Rules {
             Box::new(move |event, commits| {
                 let outcome = catch_unwind(AssertUnwindSafe(|| step(&mut state, event, commits)));
                 let commit = outcome.map_err(|_| event.refuse("made the fold panic: see the panic's message"))??;
-                commit.map(|commit| in_stores_tenant(commit.cast(), event)).transpose()
+                let commit = commit.map(|commit| in_stores_tenant(commit.cast(), event)).transpose()?;
+                Ok(Stepped { commit, is_aggregate: state.is_some() })
             })
         };
         Self { new_state: Arc::new(new_state), state_size: size_of::<T>(), first_version }

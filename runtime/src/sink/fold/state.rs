@@ -54,8 +54,8 @@ pub trait Fold: ClickHouseSink + Default + Send + 'static {
     /// Turns a recorded event into today's events. By default, the payload is the JSON of one event. If that
     /// JSON has no tag, the [name](RecordedEvent::name) says which variant it is.
     ///
-    /// To upcast, return any number of events. With none, the version still gets its commit, unless the stream has had
-    /// no event so far. So a stream in which nothing decodes to an event is no aggregate.
+    /// To upcast, return any number of events. With none, the version still gets its commit. But a stream in which
+    /// nothing decodes to an event is no aggregate, and gets no commits.
     ///
     /// # Errors
     ///

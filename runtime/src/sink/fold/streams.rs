@@ -7,6 +7,7 @@ use super::folded::Folded;
 use super::log::{EventPage, EventRange, RecordedEvent, StreamId};
 use super::rules::{Fault, Rules};
 use super::shared_log::SharedLog;
+use crate::commit::builder::Commit;
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
 use crate::sink::block::insert::{compare_aggregates, compare_keys};
@@ -189,12 +190,16 @@ impl Cursor {
         if self.fault.is_some() || self.is_cut {
             return;
         }
-        match self.folded.get_or_insert_with(|| Folded::new(rules)).apply(event, true) {
+        let folded = self.folded.get_or_insert_with(|| Folded::new(rules));
+        match folded.apply(event, true) {
             Ok(Some(commit)) if self.key.0.len() == self.id.0.len() || commit.row.tenant_id == self.key.0 => {
-                self.versions = Some(self.versions.as_ref().map_or(event.version, |it| *it.start())..=event.version);
+                let first = event.version - folded.early.len() as u64;
+                self.versions = Some(self.versions.as_ref().map_or(first, |it| *it.start())..=event.version);
                 self.aggregate.get_or_insert_with(|| commit.row.as_row().aggregate());
-                piece.bytes += commit.row.as_row().size();
-                piece.rows.push(commit.row);
+                for Commit { row, .. } in folded.early.drain(..).chain([commit]) {
+                    piece.bytes += row.as_row().size();
+                    piece.rows.push(row);
+                }
             }
             Ok(_) => {}
             Err(fault) => {
