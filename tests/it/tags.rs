@@ -29,7 +29,7 @@ async fn decode<T: Fold>(name: &str, payload: &str) -> String {
 }
 
 macro_rules! each_tagging {
-    ($($test:ident: [$($tagging:tt)*] $tagged:literal,)*) => {$(
+    ($($test:ident: [$($tagging:tt)*] $tagged:literal $own_field:literal $unknown:literal,)*) => {$(
         #[tokio::test]
         async fn $test() {
             #[derive(Debug, Serialize, Deserialize, SinkEvent)]
@@ -69,6 +69,7 @@ macro_rules! each_tagging {
                 ("settled", r#"{"cents": 5}"#, "Paid { cents: 5 }"),
                 ("text", r#"{"text": "a"}"#, "Text(Note { text: Some(a) })"),
                 ("renamed", r#"{"text": {"text": "a"}}"#, "Renamed { text: Note { text: Some(a) } }"),
+                ("text", $own_field, "Text(Note { text: Some(a) })"),
                 ("Sent", r#"{"parcels": 2}"#, "Shipping(Sent { parcels: 2 })"),
                 ("Sent", r#"{"step": "Sent", "parcels": 2}"#, "Shipping(Sent { parcels: 2 })"),
                 ("OrderPaid", $tagged, "Paid { cents: 7 }"),
@@ -78,13 +79,19 @@ macro_rules! each_tagging {
                 assert_eq!(decode::<State>(name, payload).await, format!("{event:?}"), "{name} {payload}");
             }
             assert_mentions(decode::<State>("paid", r#"{"cents": "5"}"#).await, &[r#"as "paid" at `cents`"#, "u64"]);
+            for (name, payload) in [("opened", r#""frozen""#), ("opened", "no JSON"), ("text", $unknown)] {
+                assert_mentions(decode::<State>(name, payload).await, &["does not decode"]);
+            }
             assert_mentions(decode::<State>("Refunded", r#"{"cents": 5}"#).await, &[r#"as "Refunded""#, "`query`"]);
         }
     )*};
 }
 
 each_tagging! {
-    the_name_stands_for_an_external_tag: [] r#"{"paid": {"cents": 7}}"#,
-    the_name_stands_for_an_internal_tag: [tag = "t"] r#"{"cents": 7, "t": "paid"}"#,
-    the_name_stands_for_an_adjacent_tag: [tag = "t", content = "c"] r#"{"t": "paid", "c": {"cents": 7}}"#,
+    the_name_stands_for_an_external_tag: []
+        r#"{"paid": {"cents": 7}}"# r#"{"text": {"text": "a"}}"# r#"{"text_v1": {"text": "a"}}"#,
+    the_name_stands_for_an_internal_tag: [tag = "t"]
+        r#"{"cents": 7, "t": "paid"}"# r#"{"t": "text", "text": "a"}"# r#"{"t": "text_v1"}"#,
+    the_name_stands_for_an_adjacent_tag: [tag = "t", content = "c"]
+        r#"{"t": "paid", "c": {"cents": 7}}"# r#"{"t": "text", "c": {"text": "a"}}"# r#"{"t": "text_v1", "c": {}}"#,
 }

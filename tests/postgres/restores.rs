@@ -1,8 +1,8 @@
 //! A store that is restarted, restored or erased from, while the tables keep its follower's position.
 
 use clickhouse_sink::postgres::sqlx::PgPool;
-use clickhouse_sink::{FollowOptions, Sink};
-use test_server::Database;
+use clickhouse_sink::{EventLog, EventPage, FollowOptions, Sink};
+use test_server::{Database, Postgres};
 
 use crate::account::Account;
 use crate::support::{Store, assert_mentions, book, connect, eventually};
@@ -192,6 +192,8 @@ async fn a_partition_that_was_loaded_first_is_read_and_a_new_empty_one_costs_not
         run("ALTER TABLE events ATTACH PARTITION late FOR VALUES IN ('late')");
         running.caught_up().await.unwrap();
         store.assert_copied(&db, &sink).await;
+        run("TRUNCATE b");
+        assert_mentions(running.caught_up().await.unwrap_err(), REBUILD);
     }
 }
 
@@ -211,4 +213,27 @@ async fn a_standby_that_lags_behind_the_position_is_waited_for() {
     standby.psql("SELECT pg_wal_replay_resume()");
     follower.reached("acme", "a", 2).await.unwrap();
     store.assert_copied(&db, &sink).await;
+}
+
+#[tokio::test]
+async fn after_a_clean_stop_a_stream_is_erased_if_the_log_is_whole_and_lost_if_not() {
+    let (store, db) = (Store::new(), Database::new());
+    let sink = connect(&db).await;
+    store.postgres.psql("CREATE ROLE reader LOGIN; GRANT SELECT ON events TO reader");
+    book(&store.pool, "kept", 1, 5).await;
+    let backup = store.postgres.cold_copy();
+    store.postgres.restart();
+    store.reconnect().await;
+    book(&store.pool, "gone", 1, 5).await;
+    store.load(&sink, 0).await.unwrap();
+    let position = db.query("SELECT position FROM $db.bank_account_followers FINAL").await;
+    let read = async |postgres: &Postgres| {
+        let pool = PgPool::connect_lazy(&postgres.url().replace("postgres@", "reader@")).unwrap();
+        store.table_in(pool).read(Some(&position), 10).await.unwrap()
+    };
+
+    backup.psql("CREATE TABLE busy AS SELECT generate_series(1, 50000); DROP TABLE busy; SELECT txid_current()");
+    assert!(matches!(read(&backup).await, EventPage::UnknownPosition));
+    store.postgres.psql("DELETE FROM events WHERE stream = 'gone'");
+    assert!(matches!(read(&store.postgres.cold_copy()).await, EventPage::Last(events, _) if events.len() == 1));
 }

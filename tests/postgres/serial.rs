@@ -94,6 +94,19 @@ async fn a_transaction_that_has_drawn_a_value_holds_reading_back_also_once_it_is
 }
 
 #[tokio::test]
+async fn a_gap_is_passed_although_some_writer_is_always_open() {
+    let store = Store::serial();
+    let (mut table, mut first, mut second) =
+        (store.table(), store.pool.begin().await.unwrap(), store.pool.begin().await.unwrap());
+    book(&mut *first, "rolled back", 1, 1).await;
+    book(&store.pool, "a", 1, 1).await;
+    assert!(table.read(None, 1).await.unwrap_err().is_transient());
+    book(&mut *second, "slow", 1, 1).await;
+    first.rollback().await.unwrap();
+    assert!(matches!(table.read(None, 1).await.unwrap(), EventPage::More(events, _) if events.len() == 1));
+}
+
+#[tokio::test]
 async fn a_position_that_could_skip_events_is_refused() {
     let store = Store::serial();
     let run = |sql: &str| store.postgres.psql(sql);
@@ -122,6 +135,10 @@ async fn a_position_that_could_skip_events_is_refused() {
         run(&format!("ALTER {undo}"));
     }
     running.read(None, 1).await.unwrap();
+    run(
+        "CREATE TABLE part () INHERITS (events); CREATE SEQUENCE own; ALTER TABLE part ALTER id SET DEFAULT nextval('own')",
+    );
+    assert_mentions(first_error(store.table()).await, &["a partition has a default of its own"]);
     run("ALTER TABLE events ADD other int; CREATE SEQUENCE s; ALTER TABLE events ALTER other SET DEFAULT nextval('s')");
     assert_mentions(first_error(store.table().position("other")).await, &["NULL in some rows"]);
 }

@@ -219,6 +219,9 @@ async fn a_filter_that_matches_nothing_is_the_last_error_until_an_event_comes() 
         store.postgres.psql("INSERT INTO events (kind, stream, seq) VALUES ('Account', 'a', 1)");
         follower.caught_up().await.unwrap();
         assert_mentions(follower.status().last_error.unwrap(), &["has rows", "`EventTable::only` matches none"]);
+        follower.shutdown().await.unwrap();
+        let follower = store.follow(&sink, 0);
+        follower.caught_up().await.unwrap();
         book(&store.pool, "a", 1, 5).await;
         follower.caught_up().await.unwrap();
         assert!(follower.status().last_error.is_none());

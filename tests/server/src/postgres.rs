@@ -82,6 +82,15 @@ impl Postgres {
         .await;
     }
 
+    /// Stops the server cleanly, and starts a server on a copy of its files. This server stays stopped.
+    pub fn cold_copy(&self) -> Self {
+        let copy = Self::without_data();
+        run(self.on_folder("pg_ctl").args(["stop", "--mode", "fast"]), "");
+        run(Command::new("cp").arg("-a").args([&self.folder, &copy.folder]), "");
+        copy.restart();
+        copy
+    }
+
     /// Kills the server if it runs, and starts it on the same data and port.
     pub fn restart(&self) {
         self.kill();

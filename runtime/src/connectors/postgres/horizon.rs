@@ -47,23 +47,37 @@ pub(super) async fn settled(
     Ok(values(connection, &sql).await?.pop().unwrap_or(known).min(newest))
 }
 
-/// Waits until every transaction has ended that has drawn a value from the sequence so far.
-pub(super) async fn wait_for_holders(connection: &mut PgConnection, sequence: Sequence) -> Result<()> {
-    let mut patience = Patience::new();
-    // A transaction that is prepared meanwhile may go on under another name, and has no process then.
-    for condition in ["true", "pid IS NULL"] {
-        let mut awaited = holders(connection, sequence, condition).await?;
-        while !awaited.is_empty() {
-            let is_awaited = format!("virtualtransaction = ANY ({})", array(awaited.iter().map(|(name, _)| name)));
-            if let Some((_, process)) = awaited.first().filter(|_| patience.is_over()) {
-                let sql = format!("SELECT {SESSION} FROM pg_stat_activity WHERE pid = {}", process.unwrap_or(0));
-                return Err(holds_back("an open transaction", values(connection, &sql).await?.pop()));
+/// A wait until every transaction has ended that had drawn a value from the sequence when the wait began. After an
+/// error it can go on, so that writers which overlap do not keep it from ending.
+#[derive(Clone, Default)]
+pub(super) struct Holders {
+    /// The transactions that were running at the last look. It is `None` before the first look.
+    awaited: Option<Vec<(String, Option<i32>)>>,
+    /// A transaction that is prepared meanwhile may go on under another name. So the wait ends with those that are
+    /// prepared.
+    awaits_prepared: bool,
+}
+
+impl Holders {
+    pub(super) async fn wait(&mut self, connection: &mut PgConnection, sequence: Sequence) -> Result<()> {
+        let mut patience = Patience::new();
+        loop {
+            let condition = match &self.awaited {
+                Some(awaited) => format!("virtualtransaction = ANY ({})", array(awaited.iter().map(|(name, _)| name))),
+                None if self.awaits_prepared => "pid IS NULL".to_owned(),
+                None => "true".to_owned(),
+            };
+            match self.awaited.insert(holders(connection, sequence, &condition).await?).first() {
+                None if self.awaits_prepared => return Ok(()),
+                None => *self = Self { awaited: None, awaits_prepared: true },
+                Some((_, process)) if patience.is_over() => {
+                    let sql = format!("SELECT {SESSION} FROM pg_stat_activity WHERE pid = {}", process.unwrap_or(0));
+                    return Err(holds_back("an open transaction", values(connection, &sql).await?.pop()));
+                }
+                Some(_) => patience.pause().await,
             }
-            patience.pause().await;
-            awaited = holders(connection, sequence, &is_awaited).await?;
         }
     }
-    Ok(())
 }
 
 /// The name and the process of each transaction that has drawn from the sequence.

@@ -5,8 +5,8 @@ use futures_util::TryStreamExt;
 use sqlx::{Executor, PgPool};
 
 use super::failure::failed;
-use super::horizon;
-use super::position::{Position, START, Stamp};
+use super::horizon::{self, Holders};
+use super::position::{Position, START, Stamp, digest};
 use super::request::{SETTINGS, has_rows};
 use super::resume::{Resume, resume};
 use super::row;
@@ -25,6 +25,8 @@ pub(super) struct Memory {
     stamp: Stamp,
     /// No further event can appear up to this ordinal.
     settled: Option<i64>,
+    /// A wait that has not ended, and the ordinal that its end settles.
+    waiting: Option<(i64, Holders)>,
     /// After the position with this text, the rows up to this ordinal have no event, as a filter leaves them out.
     passed: Option<(String, i64)>,
 }
@@ -37,8 +39,14 @@ pub(super) struct Wanted {
     pub(super) last_version: Option<u64>,
 }
 
-/// Some events, and the position after them, where `None` is the start.
-type Page = (Vec<RecordedEvent>, Option<Position>);
+enum Page {
+    /// These events, and the position after them, where `None` is the start.
+    Events(Vec<RecordedEvent>, Option<Position>),
+    /// The table has lost events that were read.
+    Lost,
+    /// The table has changed since the session's status.
+    Outdated,
+}
 
 impl<'a> Log<'a> {
     pub(super) async fn read(&mut self, after: Option<&str>, wanted: Wanted) -> Result<EventPage> {
@@ -63,10 +71,11 @@ impl<'a> Log<'a> {
             let known = self.memory.settled.max(from.map(|from| from.ordinal));
             let settled = horizon::settled(&mut session.connection, self.statements, &session.status, known).await?;
             self.memory.settled = Some(settled);
-            let Some((events, end)) = self.page(&mut session, from, settled, wanted).await? else {
-                return Ok(EventPage::UnknownPosition);
+            let (events, end) = match self.page(&mut session, from, settled, wanted).await? {
+                Page::Events(events, end) => (events, Position::text(end.as_ref())),
+                Page::Lost => return Ok(EventPage::UnknownPosition),
+                Page::Outdated => continue,
             };
-            let end = Position::text(end.as_ref());
             if events.len() >= wanted.limit {
                 return Ok(EventPage::More(events, end));
             } else if wanted.last_version.is_none() {
@@ -96,24 +105,27 @@ impl<'a> Log<'a> {
         Ok(session)
     }
 
-    /// Waits until no further event can appear up to this ordinal, which is at most the session's newest.
+    /// Waits until no further event can appear up to this ordinal, which is at most the session's newest. An earlier
+    /// wait goes on first, and may settle only a lower ordinal.
     async fn wait(&mut self, session: &mut Session<'_>, ordinal: i64) -> Result<()> {
-        match session.status.sequence {
-            Some(sequence) => horizon::wait_for_holders(&mut session.connection, sequence).await?,
-            None => horizon::wait_until_ended(&mut session.connection, ordinal).await?,
-        }
-        self.memory.settled = Some(ordinal);
+        let Some(sequence) = session.status.sequence else {
+            return horizon::wait_until_ended(&mut session.connection, ordinal).await;
+        };
+        let (ordinal, holders) = self.memory.waiting.get_or_insert_with(|| (ordinal, Holders::default()));
+        holders.wait(&mut session.connection, sequence).await?;
+        self.memory.settled = self.memory.settled.max(Some(*ordinal));
+        self.memory.waiting = None;
         Ok(())
     }
 
-    /// The events after a position, up to the ordinal `settled`. It is `None` if events are lost.
+    /// The events after a position, up to the ordinal `settled`.
     async fn page(
         &self,
         session: &mut Session<'_>,
         from: Option<&Position>,
         settled: i64,
         Wanted { limit, last_version }: Wanted,
-    ) -> Result<Option<Page>> {
+    ) -> Result<Page> {
         let query = |events, limit| self.statements.events(events, limit, last_version);
         let passed = self.memory.passed.as_ref().filter(|(text, _)| *text == Position::text(from)).map(|it| it.1);
         let has_xids = session.status.sequence.is_none();
@@ -125,14 +137,18 @@ impl<'a> Log<'a> {
             (None, None) if has_xids => session.events(&query(Events::Unnumbered, limit)).await?,
             (None, _) => Vec::new(),
         };
-        let is_there = from.zip(found.first()).is_some_and(|(from, first)| from.is_after(&first.event, first.ordinal));
+        let is_there = from.zip(found.first()).is_some_and(|(from, first)| session.is_at(from, first));
         let own = is_there.then(|| found.remove(0));
         found.truncate(limit);
+        let is_as_it_was = |from: &Position| own.as_ref().is_some_and(|own| digest(&own.event) == from.digest);
+        if from.is_some_and(|from| !is_as_it_was(from)) && session.has_changed().await? {
+            return Ok(Page::Outdated);
+        }
         // An erasure takes a whole stream. If the stream's start is still there, its end was lost.
         if let Some(from) = from.filter(|_| !is_there)
             && session.find(from, 0).await?.is_some_and(|first| first.ordinal <= from.ordinal)
         {
-            return Ok(None);
+            return Ok(Page::Lost);
         }
 
         let lowest = if has_xids { 0 } else { i64::MIN };
@@ -151,7 +167,11 @@ impl<'a> Log<'a> {
             (Some(last), ..) => Some(session.position_after(last, stamp).await?),
             // The position of an idle table keeps its text, so that no follower saves it again.
             (None, Some(own), Some(from)) => {
-                let stamp = if from.stamp.holds_for(&stamp) { from.stamp.clone() } else { stamp };
+                let stamp = if from.stamp.history.is_some() && from.stamp.holds_for(&stamp) {
+                    from.stamp.clone()
+                } else {
+                    stamp
+                };
                 Some(session.position_after(&own, stamp).await?)
             }
             (None, None, Some(erased)) => match session.events(&query(Events::Before(erased), 1)).await?.first() {
@@ -160,7 +180,7 @@ impl<'a> Log<'a> {
             },
             (None, _, None) => None,
         };
-        Ok(Some((found.into_iter().map(|Found { event, .. }| event).collect(), end)))
+        Ok(Page::Events(found.into_iter().map(|Found { event, .. }| event).collect(), end))
     }
 
     pub(super) async fn load(&mut self, ranges: &[EventRange], mut each: impl FnMut(RecordedEvent)) -> Result<()> {
@@ -168,9 +188,7 @@ impl<'a> Log<'a> {
         let mut settled = i64::MAX;
         if names.counts_versions() && ranges.iter().any(|range| *range.versions.end() == u64::MAX) {
             // An event that is yet to commit would shift the later versions.
-            let mut session = self.session().await?;
-            settled = session.status.newest.unwrap_or(i64::MIN);
-            self.wait(&mut session, settled).await?;
+            settled = self.wait_for_writers().await?;
         }
         let can_exist = |range: &&EventRange| !range.tenant_id.contains('\0') && !range.aggregate_id.contains('\0');
         let sql =
@@ -182,15 +200,17 @@ impl<'a> Log<'a> {
         Ok(())
     }
 
-    pub(super) async fn wait_for_writers(&mut self) -> Result<()> {
+    /// Returns the newest ordinal before the wait.
+    pub(super) async fn wait_for_writers(&mut self) -> Result<i64> {
         let Session { mut connection, status, .. } = self.session().await?;
         match status.sequence {
-            Some(sequence) => horizon::wait_for_holders(&mut connection, sequence).await,
+            Some(sequence) => Holders::default().wait(&mut connection, sequence).await?,
             None => {
                 let newest = horizon::newest_xid(&mut connection).await?;
-                horizon::wait_until_ended(&mut connection, newest - 1).await
+                horizon::wait_until_ended(&mut connection, newest - 1).await?;
             }
         }
+        Ok(status.newest.unwrap_or(i64::MIN))
     }
 }
 

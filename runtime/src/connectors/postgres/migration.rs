@@ -38,7 +38,7 @@ async fn refuse_publications(connection: &mut PgConnection, names: &Names) -> Re
     let sql = format!(
         "{} SELECT DISTINCT pubname FROM pg_publication_tables JOIN pg_publication p USING (pubname) \
          JOIN pg_namespace n ON nspname = schemaname JOIN pg_class c ON (relnamespace, relname) = (n.oid, tablename) \
-         JOIN tree ON relation = c.oid WHERE NOT EXISTS (SELECT FROM pg_publication_rel r \
+         JOIN sink_tree ON relation = c.oid WHERE NOT EXISTS (SELECT FROM pg_publication_rel r \
              WHERE (prpubid, prrelid) = (p.oid, c.oid) AND to_jsonb(r) ->> 'prattrs' IS NOT NULL)",
         names.with_tree()
     );
@@ -65,7 +65,7 @@ async fn build_index(connection: &mut PgConnection, names: &Names) -> Result<()>
         "{} SELECT relation::regclass, CASE WHEN attached IS NOT NULL THEN '_' || relation END, relkind = 'r', \
          (SELECT indexrelid::regclass FROM pg_index JOIN pg_class i ON i.oid = indexrelid \
              WHERE indrelid = relation AND NOT indisvalid AND starts_with(i.relname, {}) LIMIT 1) \
-         FROM tree JOIN pg_class c ON c.oid = relation",
+         FROM sink_tree JOIN pg_class c ON c.oid = relation",
         names.with_tree(),
         literal(&index)
     );

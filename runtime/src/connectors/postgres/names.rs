@@ -69,12 +69,12 @@ impl Names {
         format!("to_regclass({})::oid", literal(&self.table()))
     }
 
-    /// Starts a query that has the `tree` of the table and its partitions: each `relation`, and the transaction that
-    /// has `attached` it.
+    /// Starts a query that has the `sink_tree` of the table and its partitions: each `relation`, and the transaction
+    /// that has `attached` it.
     pub(super) fn with_tree(&self) -> String {
         format!(
-            "WITH RECURSIVE tree(relation, attached) AS (SELECT {}, NULL::int8 UNION \
-             SELECT inhrelid, i.xmin::text::int8 FROM pg_inherits i JOIN tree ON inhparent = relation)",
+            "WITH RECURSIVE sink_tree(relation, attached) AS (SELECT {}, NULL::int8 UNION \
+             SELECT inhrelid, i.xmin::text::int8 FROM pg_inherits i JOIN sink_tree ON inhparent = relation)",
             self.oid()
         )
     }

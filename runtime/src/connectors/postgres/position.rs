@@ -53,6 +53,8 @@ pub(super) struct History {
     pub(super) wal: i64,
     /// Every transaction with a lower id had ended.
     pub(super) oldest_xid: i64,
+    /// No transaction with this id or a higher one had ended.
+    pub(super) next_xid: i64,
 }
 
 impl Stamp {
@@ -68,7 +70,9 @@ impl Stamp {
         let (started, numbers) = text.split_once('/')?;
         let numbers = numbers.split('/').map(|number| number.parse().ok()).collect::<Option<Vec<_>>>()?;
         let history = match numbers[1..] {
-            [recovered_to, files, wal, oldest_xid, ..] => Some(History { recovered_to, files, wal, oldest_xid }),
+            [recovered_to, files, wal, oldest_xid, next_xid, ..] => {
+                Some(History { recovered_to, files, wal, oldest_xid, next_xid })
+            }
             _ => None,
         };
         Some(Self { started: started.to_owned(), table: numbers[0], column, history })
@@ -78,21 +82,19 @@ impl Stamp {
 impl fmt::Display for Stamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.started, self.table)?;
-        let Some(History { recovered_to, files, wal, oldest_xid }) = self.history else { return Ok(()) };
-        write!(f, "/{recovered_to}/{files}/{wal}/{oldest_xid}")
+        let Some(History { recovered_to, files, wal, oldest_xid, next_xid }) = self.history else { return Ok(()) };
+        write!(f, "/{recovered_to}/{files}/{wal}/{oldest_xid}/{next_xid}")
     }
 }
 
 impl Position {
     pub(super) fn after(event: &RecordedEvent, ordinal: i64, xmin: i64, stamp: Stamp) -> Self {
-        let nanos = event.time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos();
-        let hash = Sha256::new().chain_update(nanos.to_be_bytes()).chain_update(event.payload_bytes()).finalize();
         Self {
             ordinal,
             tenant_id: event.tenant_id.clone(),
             aggregate_id: event.aggregate_id.clone(),
             version: event.version as i64,
-            digest: u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]]),
+            digest: digest(event),
             xmin,
             stamp,
         }
@@ -112,11 +114,12 @@ impl Position {
         serde_json::json!([ordinal, tenant_id, aggregate_id, version, digest, xmin, stamp.to_string(), stamp.column])
             .to_string()
     }
+}
 
-    pub(super) fn is_after(&self, event: &RecordedEvent, ordinal: i64) -> bool {
-        (self.ordinal, &self.tenant_id, &self.aggregate_id, self.version)
-            == (ordinal, &event.tenant_id, &event.aggregate_id, event.version as i64)
-    }
+pub(super) fn digest(event: &RecordedEvent) -> u32 {
+    let nanos = event.time.duration_since(std::time::UNIX_EPOCH).unwrap_or_default().as_nanos();
+    let hash = Sha256::new().chain_update(nanos.to_be_bytes()).chain_update(event.payload_bytes()).finalize();
+    u32::from_be_bytes([hash[0], hash[1], hash[2], hash[3]])
 }
 
 #[cfg(test)]
@@ -125,10 +128,10 @@ mod tests {
 
     #[test]
     fn the_text_is_frozen_and_reads_back() {
-        let history = History { recovered_to: 1, files: -2, wal: 3, oldest_xid: 4 };
+        let history = History { recovered_to: 1, files: -2, wal: 3, oldest_xid: 4, next_xid: 5 };
         for (history, text) in [
             (None, r#"[7,"","a\"",3,859509759,6,"1.5/16385",8]"#),
-            (Some(history), r#"[7,"","a\"",3,859509759,6,"1.5/16385/1/-2/3/4",8]"#),
+            (Some(history), r#"[7,"","a\"",3,859509759,6,"1.5/16385/1/-2/3/4/5",8]"#),
         ] {
             let stamp = Stamp { started: "1.5".to_owned(), table: 16385, column: 8, history };
             let position = Position::after(&RecordedEvent::new("a\"", 3, std::time::UNIX_EPOCH, "{}"), 7, 6, stamp);

@@ -5,7 +5,7 @@ use clickhouse_sink::{Error, ErrorKind, Result};
 use super::position::{History, Position};
 use super::request::{has_rows, values};
 use super::session::Session;
-use super::statements::column;
+use super::status::hash_of_files;
 
 /// Where reading goes on.
 #[derive(Clone, Copy, PartialEq)]
@@ -53,17 +53,35 @@ fn histories(session: &Session<'_>, position: &Position) -> Option<(History, His
 /// Whether the position's stream can be gone for another cause than a restore, a crash or `TRUNCATE`.
 async fn can_be_erased(session: &mut Session<'_>, position: &Position) -> Result<bool> {
     let Some((then, now)) = histories(session, position) else { return Ok(false) };
-    let has_lost_wal =
-        now.wal < then.wal || now.recovered_to != then.recovered_to && (1..then.wal).contains(&now.recovered_to);
-    if has_lost_wal || now.files == then.files {
-        return Ok(!has_lost_wal);
+    let (statements, status, connection) = (session.statements, &session.status, &mut *session.connection);
+    let has_restarted = position.stamp.started != status.stamp.started || now.recovered_to != then.recovered_to;
+    let resumed_at = match now.recovered_to {
+        // After a clean stop, the last checkpoint is where the log has ended, until the next checkpoint.
+        0 if has_restarted && now.wal > 0 && !status.is_standby => {
+            values(connection, "SELECT checkpoint_lsn - '0/0' FROM pg_control_checkpoint()").await?.pop().unwrap_or(0)
+        }
+        recovered_to if has_restarted && recovered_to > 0 => recovered_to,
+        _ => now.wal,
+    };
+    // A query can leave out a row that is still there, as when its stream was archived.
+    let is_whole_row = status.sequence.is_some() && statements.names.query.is_none();
+    let is_value_reused = format!("SELECT {}", statements.table_rows("=", position.ordinal));
+    if resumed_at < then.wal || has_restarted && is_whole_row && has_rows(connection, &is_value_reused).await? {
+        return Ok(false);
     }
-    // `VACUUM FULL` makes new files too, but keeps each row's transaction.
-    let statements = session.statements;
-    let (earlier, ordinal) = (statements.table_rows("<=", position.ordinal), column(statements.names.ordinal()));
-    let xmin =
-        values(&mut session.connection, &format!("SELECT e.xmin {earlier} ORDER BY {ordinal} DESC LIMIT 1")).await?;
-    Ok(xmin.into_iter().any(|xmin| !is_since(xmin, then)))
+
+    let (tree, sequence) = (statements.names.with_tree(), status.sequence.map_or(0, |sequence| sequence.oid));
+    let (files, is_new) = (hash_of_files(&sequence.to_string()), is_since("attached", then.oldest_xid));
+    let of_old_partitions = format!("{tree} SELECT {files} FROM sink_tree WHERE {is_new} IS NOT TRUE");
+    if now.files == then.files || values::<i64>(connection, &of_old_partitions).await? == [then.files] {
+        return Ok(true);
+    }
+    // `VACUUM FULL` makes new files too, but keeps each row's transaction. Of partitions, any one may have lost its
+    // rows.
+    let (earlier, is_new) =
+        (statements.table_rows("<=", position.ordinal), is_since("e.xmin::text::int8", then.next_xid));
+    let has_old_row = format!("{tree} SELECT {earlier} AND NOT {is_new} AND (SELECT count(*) FROM sink_tree) = 1");
+    has_rows(connection, &has_old_row).await
 }
 
 /// Whether a partition was attached with rows that sort before the position.
@@ -71,27 +89,22 @@ async fn has_late_partition(session: &mut Session<'_>, position: &Position) -> R
     let Some((then, _)) = histories(session, position).filter(|(then, now)| then.files != now.files) else {
         return Ok(false);
     };
-    let (names, connection) = (&session.statements.names, &mut *session.connection);
-    let attached = values(connection, &format!("{} SELECT attached FROM tree", names.with_tree())).await?;
-    let new = Vec::from_iter(attached.into_iter().filter(|&xid| is_since(xid, then)).map(|xid| xid.to_string()));
     // The role may read only the root. With a partition's own constraint, the server looks only into that partition.
     let constraints = format!(
-        "{} SELECT coalesce(pg_get_partition_constraintdef(relation), 'tableoid = ' || relation) FROM tree \
-         WHERE attached = ANY ('{{{}}}')",
-        names.with_tree(),
-        new.join(",")
+        "{} SELECT coalesce(pg_get_partition_constraintdef(relation), 'tableoid = ' || relation) FROM sink_tree WHERE {}",
+        session.statements.names.with_tree(),
+        is_since("attached", then.oldest_xid)
     );
     let earlier = session.statements.table_rows("<=", position.ordinal);
-    for constraint in values::<String>(connection, &constraints).await? {
-        if has_rows(connection, &format!("SELECT {earlier} AND ({constraint})")).await? {
+    for constraint in values::<String>(&mut session.connection, &constraints).await? {
+        if has_rows(&mut session.connection, &format!("SELECT {earlier} AND ({constraint})")).await? {
             return Ok(true);
         }
     }
     Ok(false)
 }
 
-/// Whether a row's transaction may have ended after a stamp. A row has only the lower half of the id, which wraps
-/// around.
-fn is_since(xmin: u32, History { oldest_xid, .. }: History) -> bool {
-    xmin.wrapping_sub(oldest_xid as u32).cast_signed() >= 0
+/// The SQL for whether a row's transaction is this one or a later one. A row has only the id's lower half, which wraps.
+fn is_since(xmin: &str, xid: i64) -> String {
+    format!("(({xmin} - {xid}) & {} = 0)", 1_u32 << 31)
 }

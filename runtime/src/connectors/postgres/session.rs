@@ -9,7 +9,7 @@ use super::failure::failed;
 use super::position::{Position, Stamp};
 use super::request::{rows, value, values};
 use super::row;
-use super::statements::Statements;
+use super::statements::{Statements, column};
 use super::status::Status;
 
 pub(super) struct Session<'a> {
@@ -31,6 +31,19 @@ impl<'a> Session<'a> {
         let mut connection = pool.acquire().await.map_err(failed)?;
         let status = Status::read(&mut connection, &statements.names, &statements.status).await?;
         Ok(Self { connection, statements, status })
+    }
+
+    /// Whether the status is out of date, as after a `TRUNCATE` since the session began.
+    pub(super) async fn has_changed(&mut self) -> Result<bool> {
+        let now = Status::read(&mut self.connection, &self.statements.names, &self.statements.status).await?;
+        Ok(!self.status.stamp.holds_for(&now.stamp))
+    }
+
+    /// Whether this is the position's own event. A counted version may have shifted.
+    pub(super) fn is_at(&self, position: &Position, Found { event, ordinal, .. }: &Found) -> bool {
+        (position.ordinal, &position.tenant_id, &position.aggregate_id)
+            == (*ordinal, &event.tenant_id, &event.aggregate_id)
+            && (self.statements.names.counts_versions() || position.version as u64 == event.version)
     }
 
     pub(super) async fn events(&mut self, sql: &str) -> Result<Vec<Found>> {
@@ -55,7 +68,10 @@ impl<'a> Session<'a> {
             // The rows from before the migration are of many transactions, and no new event can sort before them.
             None if found.ordinal == 0 => 0,
             None => {
-                let sql = format!("SELECT e.xmin {} LIMIT 1", self.statements.table_rows("=", found.ordinal));
+                // For an ordinal with many rows, the planner would answer `=` by scanning the table.
+                let (rows, ordinal) =
+                    (self.statements.table_rows(">=", found.ordinal), self.statements.names.ordinal());
+                let sql = format!("SELECT e.xmin {rows} ORDER BY {} LIMIT 1", column(ordinal));
                 values(&mut self.connection, &sql).await?.pop().unwrap_or_default()
             }
         };

@@ -88,6 +88,8 @@ impl Statements {
             format!("{}{} AND {condition} ORDER BY {order} LIMIT {limit}", self.from, versions.unwrap_or_default());
         if !self.names.counts_versions() {
             return format!("SELECT {} {rows}", self.select(&version));
+        } else if let Events::At(place) = events {
+            return format!("SELECT {} {rows}", self.select(&place.version.to_string()));
         }
 
         // Each stream's earlier events are counted once, at its first event among these.

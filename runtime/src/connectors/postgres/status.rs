@@ -45,9 +45,11 @@ pub(super) fn query(catalog: &Catalog<'_>, filters: &str) -> String {
         "{} SELECT pg_snapshot_xmin(snapshot) AS oldest_xid, pg_snapshot_xmax(snapshot) AS next_xid, \
          (SELECT {ordinal} FROM {table} e WHERE {ordinal} IS NOT NULL{filters} ORDER BY 1 DESC LIMIT 1) AS newest, \
          extract(epoch FROM pg_postmaster_start_time()) AS started, {oid} AS oid, attnum, is_standby, {wal}, \
-         (SELECT sum(hashtext(concat_ws('/', relation, attached, pg_relation_filenode(relation), \
-             pg_relation_filenode(seqrelid)))) FROM tree) AS files, \
-         EXISTS (SELECT FROM pg_subscription_rel JOIN tree ON srrelid = relation) AS is_subscribed, \
+         (SELECT {} FROM sink_tree) AS files, \
+         EXISTS (SELECT FROM sink_tree JOIN pg_attribute a ON a.attrelid = relation AND a.attname = pg_attribute.attname \
+             JOIN pg_attrdef o ON (o.adrelid, o.adnum) = (a.attrelid, a.attnum) \
+             WHERE pg_get_expr(o.adbin, o.adrelid) IS DISTINCT FROM pg_get_expr(d.adbin, d.adrelid)) AS has_other_default, \
+         EXISTS (SELECT FROM pg_subscription_rel JOIN sink_tree ON srrelid = relation) AS is_subscribed, \
          seqrelid, seqrelid::regclass AS sequence, seqmin, seqcache > 1 AS is_cached, \
          seqcycle OR seqincrement < 0 AS goes_back \
          FROM pg_current_snapshot() snapshot CROSS JOIN pg_is_in_recovery() is_standby \
@@ -57,8 +59,16 @@ pub(super) fn query(catalog: &Catalog<'_>, filters: &str) -> String {
              SELECT refobjid FROM pg_depend WHERE classid = 'pg_attrdef'::regclass AND objid = d.oid \
              UNION ALL SELECT pg_get_serial_sequence({}, attname)::regclass::oid WHERE attidentity <> ''))",
         names.with_tree(),
+        hash_of_files("seqrelid"),
         literal(names.ordinal()),
         literal(&table),
+    )
+}
+
+/// The SQL for [`History::files`], over some rows of the tree. `sequence` is the SQL for the sequence's oid.
+pub(super) fn hash_of_files(sequence: &str) -> String {
+    format!(
+        "sum(hashtext(concat_ws('/', relation, attached, pg_relation_filenode(relation), pg_relation_filenode({sequence}))))"
     )
 }
 
@@ -68,12 +78,17 @@ impl Status {
         let rows = rows(connection, query).await?;
         let row = rows.first().ok_or_else(|| refused("PostgreSQL has sent no status".into()))?;
         let number = |column| value::<i64>(row, column).map(Option::unwrap_or_default);
-        let (oldest_xid, lowest) = (number("oldest_xid")?, number("seqmin")?);
-        let history =
-            History { recovered_to: number("recovered_to")?, files: number("files")?, wal: number("wal")?, oldest_xid };
+        let (oldest_xid, next_xid, lowest) = (number("oldest_xid")?, number("next_xid")?, number("seqmin")?);
+        let history = History {
+            recovered_to: number("recovered_to")?,
+            files: number("files")?,
+            wal: number("wal")?,
+            oldest_xid,
+            next_xid,
+        };
         let status = Self {
             oldest_xid,
-            next_xid: number("next_xid")?,
+            next_xid,
             newest: value(row, "newest")?,
             is_standby: is_true(row, "is_standby")?,
             sequence: value(row, "seqrelid")?.map(|oid| Sequence { oid, lowest }),
@@ -96,6 +111,10 @@ impl Status {
             "it has no sequence as its default. Give it one".to_owned()
         } else if status.is_standby {
             "a standby does not show which transactions have drawn values. Connect to the primary".to_owned()
+        } else if is_true(row, "has_other_default")? {
+            format!(
+                "a partition has a default of its own. Give it `nextval('{sequence}')`, and `setval` past all values"
+            )
         } else if is_true(row, "is_cached")? {
             format!("each session keeps values of its sequence for later. Run `ALTER SEQUENCE {sequence} CACHE 1`")
         } else if is_true(row, "goes_back")? {

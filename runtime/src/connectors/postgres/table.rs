@@ -227,7 +227,7 @@ impl EventLog for EventTable {
     }
 
     async fn wait_for_writers(&mut self) -> Result<()> {
-        self.log().await?.wait_for_writers().await
+        self.log().await?.wait_for_writers().await.map(drop)
     }
 }
 
