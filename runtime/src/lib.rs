@@ -1,9 +1,9 @@
-// The README's code needs this feature.
-#![cfg_attr(feature = "postgres", doc = include_str!(concat!("../", env!("CARGO_PKG_README"))))]
+// The README's code needs these features.
+#![cfg_attr(all(feature = "cli", feature = "postgres"), doc = include_str!(concat!("../", env!("CARGO_PKG_README"))))]
 #![cfg_attr(
-    not(feature = "postgres"),
+    not(all(feature = "cli", feature = "postgres")),
     doc = "Typed, queryable ClickHouse tables from the serde state of an event-sourced aggregate. \
-           Start at [the derive](macro@ClickHouseSink); the feature `client` adds `Sink`, and `postgres` \
+           Start at [the derive](macro@ClickHouseSink); the feature `client` adds `Pipeline`, and `postgres` \
            adds `EventTable`."
 )]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -170,6 +170,8 @@ pub use crate::model::ty::{ColumnType, Scalar};
 pub use crate::schema::options::{DdlMode, SinkOptions};
 pub use crate::schema::sink_schema::{ExpectedObject, ObjectKind, SinkSchema};
 pub use crate::schema::topology::Topology;
+#[cfg(feature = "cli")]
+pub use crate::sink::cli::arguments::Command;
 #[cfg(feature = "client")]
 pub use crate::sink::{
     batcher::handle::{Batcher, Lane, Receipt},
@@ -184,6 +186,9 @@ pub use crate::sink::{
     follower::status::FollowerStatus,
     guard::ErasureGuard,
     handle::Sink,
+    pipeline::builder::Pipeline,
+    pipeline::running::RunningPipeline,
+    pipeline::status::{AggregateStatus, PipelineStatus},
     stats::Stats,
     verify::report::Verification,
 };

@@ -84,7 +84,8 @@ pub fn fill(postgres: &Postgres, name: &str, aggregates: u64, events: u64, is_mi
         "DO $$ BEGIN FOR low IN 0..{events} - 1 BY 100 LOOP
              INSERT INTO {name} SELECT 'order', 'order-' || left(md5((n % {aggregates})::text), 12), n / {aggregates} + 1,
                  CASE WHEN n < {aggregates} THEN jsonb_build_object('Placed', {placed})
-                 ELSE jsonb_build_object('LineSet', {line}) END, to_timestamp(1767225600 + n * 0.997)
+                 ELSE jsonb_build_object('LineSet', {line}) END, to_timestamp(1767225600 + n * 0.997),
+                 n % {aggregates}
              FROM generate_series(low, low + 99) n;
              COMMIT;
          END LOOP; END $$;"
@@ -93,7 +94,8 @@ pub fn fill(postgres: &Postgres, name: &str, aggregates: u64, events: u64, is_mi
     let (first, second) = if is_migrated_first { (migration, inserts) } else { (inserts, migration) };
     postgres.psql(&format!(
         "CREATE TABLE {name} (aggregate_type text, aggregate_id text, sequence int8, payload jsonb, \
-         created_at timestamptz, id bigserial UNIQUE, PRIMARY KEY (aggregate_type, aggregate_id, sequence)); \
+         created_at timestamptz, stream_id int, id bigserial UNIQUE, \
+         PRIMARY KEY (aggregate_type, aggregate_id, sequence)); \
          {first} {second} VACUUM ANALYZE {name}; CHECKPOINT"
     ));
 }

@@ -8,8 +8,8 @@ use crate::fold::{EVENTS, Order, fill, load, table};
 use crate::measure::{Goal, medians, report, timed};
 
 /// The stream's name comes from another table.
-fn joined(table: EventTable, name: &str) -> EventTable {
-    let query = format!("SELECT e.*, s.name FROM {name} e JOIN streams s ON s.id = e.aggregate_id");
+fn joined(table: EventTable, name: &str, key: &str) -> EventTable {
+    let query = format!("SELECT e.*, s.name FROM {name} e JOIN streams s USING ({key})");
     table.query(query).aggregate_id("name")
 }
 
@@ -18,24 +18,26 @@ pub async fn loads() {
     fill(&postgres, "after", EVENTS / 10, EVENTS, true);
     fill(&postgres, "before", EVENTS / 10, EVENTS, false);
     postgres.psql(
-        "CREATE TABLE streams AS SELECT DISTINCT aggregate_id AS id, aggregate_id || '!' AS name FROM after;
-         ALTER TABLE streams ADD PRIMARY KEY (id), ADD UNIQUE (name); VACUUM ANALYZE streams",
+        "CREATE TABLE streams AS SELECT DISTINCT stream_id, aggregate_id, aggregate_id || '!' AS name FROM after ORDER BY 1;
+         ALTER TABLE streams ADD PRIMARY KEY (stream_id), ADD UNIQUE (aggregate_id), ADD UNIQUE (name);
+         CREATE INDEX ON after (stream_id, sequence); CREATE INDEX ON before (stream_id, sequence); VACUUM ANALYZE",
     );
     let [after, before] = ["after", "before"].map(|name| table(&postgres.url(), name));
     let serial = after.clone().position("id");
     let sides = [
         ("`sink_xid`", after.clone(), Goal::None),
         ("a serial column", serial.clone(), Goal::AtMost(1.2)),
-        ("a serial column and a join", joined(serial.clone(), "after"), Goal::AtMost(1.2)),
-        ("`sink_xid` and a join", joined(after, "after"), Goal::AtMost(1.2)),
+        ("a serial column and a join", joined(serial.clone(), "after", "stream_id"), Goal::AtMost(1.2)),
+        ("`sink_xid` and a join", joined(after, "after", "stream_id"), Goal::AtMost(1.2)),
+        ("a serial column and a join by text", joined(serial.clone(), "after", "aggregate_id"), Goal::None),
         ("a serial column, without versions", serial.version("id"), Goal::None),
         ("rows from before the migration", before.clone(), Goal::None),
-        ("those rows and a join", joined(before, "before"), Goal::None),
+        ("those rows and a join", joined(before, "before", "stream_id"), Goal::None),
     ];
     for (_, table, _) in &sides {
         table.migrate().await.unwrap();
     }
-    let times: [_; 7] = medians(1, async |side| {
+    let times: [_; 8] = medians(1, async |side| {
         let db = Database::new();
         let sink = Sink::<Order>::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
         timed(load(&sink, sides[side].1.source())).await

@@ -32,6 +32,12 @@ enum OrderEvent {
     Paid { cents: u64 },
 }
 
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "billing", aggregate = "invoice")]
+struct Invoice {
+    order_id: uuid::Uuid,
+}
+
 /// The first version is from 2026-01-01.
 fn commit(id: &'static str, version: u32, status: &'static str, total_cents: u64) -> Commit<Order> {
     let lines = [Line { sku: "tea", quantity: 2 }, Line { sku: id, quantity: 1 }];
@@ -57,6 +63,8 @@ pub fn statements(page: &str, verb: &str) -> Vec<String> {
 async fn each_query_gives_the_right_answer() {
     let db = Database::new();
     write_orders(&connect_with_views(&db).await).await;
+    let order_id = uuid::Uuid::from_u128(7);
+    write(&connect(&db).await, "invoice", &Invoice { order_id }).await;
 
     let mut answers = Vec::new();
     for sql in [include_str!("../../README.md"), include_str!("../../docs/tables.md")]
@@ -68,12 +76,15 @@ async fn each_query_gives_the_right_answer() {
     assert_eq!(
         answers,
         [
-            "Paid\t300\t1\nPlaced\t40\t0",
+            "shop\t340",
             "300",
             "120",
             "shop\t300",
             "2026-01-02\t300",
             "tea\t2\na\t1",
+            "300\t\tPaid",
+            "1",
+            "0",
             "a\t100\nb\t20",
             "2026-01-01\t300\n2026-02-01\t300\n2026-03-01\t300",
             "Paid\t83520\nPlaced\t2880",
@@ -83,6 +94,10 @@ async fn each_query_gives_the_right_answer() {
             "Paid\t1\nPlaced\t3",
         ]
     );
+    connect(&db).await.write(&[commit(order_id.to_string().leak(), 1, "Placed", 1)]).await.unwrap();
+    let join =
+        statements(include_str!("../../docs/tables.md"), "SELECT").into_iter().find(|sql| sql.contains("invoice"));
+    assert_eq!(db.query(&join.unwrap()).await, "1");
 }
 
 #[tokio::test]

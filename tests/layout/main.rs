@@ -27,6 +27,7 @@ const PLACES: &[&str] = &[
     "column",
     "view",
     "schema",
+    "dbt",
     "commit/json",
     "commit/row",
     "commit/check",
@@ -54,9 +55,10 @@ const PLACES: &[&str] = &[
     "sink/verify",
     "sink/guard",
     "sink/handle",
+    "sink/pipeline",
+    "sink/cli",
     "sink",
     "connectors",
-    "dbt",
     "testing",
 ];
 

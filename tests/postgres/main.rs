@@ -2,6 +2,7 @@
 
 mod account;
 mod chaos;
+mod cli;
 mod cqrs;
 mod layouts;
 mod migration;

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use clickhouse_sink::postgres::EventTable;
 use clickhouse_sink::postgres::sqlx::{self, PgPool};
 use clickhouse_sink::testing::assert_source;
-use clickhouse_sink::{Commit, EventLog, EventPage, Source};
+use clickhouse_sink::{Commit, EventLog, EventPage, EventRange, Source};
 use test_server::Database;
 
 use crate::account::Account;
@@ -241,4 +241,19 @@ async fn bytes_that_are_not_utf_8_reach_the_fold_and_stop_nothing_as_metadata() 
         assert_eq!((events[0].payload_bytes(), events[0].has_unreadable_metadata), (&[8, 255][..], true));
     }
     assert_mentions(first_error(table).await, &[r#"version 1 of "a""#, "not UTF-8", "`payload_bytes`"]);
+}
+
+#[tokio::test]
+async fn many_streams_are_loaded_through_a_query_with_or_without_an_index() {
+    let store = Store::serial();
+    let rows =
+        "SELECT stream::text, seq, '{\"cents\": 1}' FROM generate_series(1, 2) seq, generate_series(1, 2000) stream";
+    store.postgres.psql(&format!("INSERT INTO events (stream, seq, data) {rows}; ANALYZE events"));
+    let ranges = Vec::from_iter((1..=300).map(|stream| EventRange::new("acme", stream.to_string(), 2..=9)));
+    for id in ["stream", "stream || ''"] {
+        let (query, mut loaded) = (format!("SELECT *, {id} AS name FROM events"), Vec::new());
+        let mut table = store.table().query(query).aggregate_id("name");
+        table.load(&ranges, |event| loaded.push((event.aggregate_id, event.version))).await.unwrap();
+        assert_eq!(loaded, Vec::from_iter((1..=300).map(|stream| (stream.to_string(), 2))));
+    }
 }

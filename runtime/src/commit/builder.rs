@@ -39,6 +39,31 @@ const PAYLOAD_ADVICE: &str = "The payload must be the type that derives `SinkEve
 /// - a value that its column would misread: a date outside the years 1 to 9999, a decimal with digits past its
 ///   `scale`, or JSON that is not what the derive saw, because of `#[sink(as = ..)]` or a hand-written `Serialize`.
 ///
+/// | The JSON has | The commit is |
+/// |---|---|
+/// | A value of the wrong kind for the column, or out of the column's range | Refused. `"7"` and `5.0` count as integers, and 0 and 1 count as `Bool`s. |
+/// | Any value but `null` for a `String` column | Accepted, and the value is read as it is written |
+/// | Any variant name for an enum's column | Accepted, and the name is read as it is written |
+/// | No key for a column that is not Nullable | Refused |
+/// | No key for a Nullable column | Accepted, unless an unknown key may be the missing key. That is any unknown key if serde requires the field, and otherwise a key that differs only in case and punctuation. `typed_event` accepts a missing key only if serde may skip the field. |
+/// | A decimal with a digit other than zero past its `scale` | Refused, unless the field has `truncate` |
+/// | A `jiff::ZonedDateTime` whose offset is not in whole minutes, as in some zones before 1972 | Refused, as `jiff` rounds the offset that it writes |
+/// | A decimal as a float of over 15 digits, too coarse for the column's `scale` | Refused, unless the float is within rounding error of a number of up to 13 digits |
+/// | A key that no field has | Accepted |
+///
+/// In an element of `rows` and in an event, a field without `as` must have exactly the form that serde reads, because
+/// the view checks each such row. There a commit also refuses `"7"` and `5.0` for an integer, a number for a `String`,
+/// `null` for a field that is no `Option`, an unknown variant of an expanded enum, and an element that lacks a required
+/// key.
+///
+/// [`event`](Self::event) checks a payload only if a view reads events of that name. It accepts a payload that lacks
+/// fields which were added later. It refuses JSON that is passed as text, an event that is wrapped in an outer enum,
+/// and a bare struct with a field that is named like the event's variant and holds an object. Pass stored JSON as a
+/// `serde_json::Value` or a `RawValue`.
+///
+/// The setters of ids and headers cannot fail. If a setter takes a commit past the size limit, `write` refuses the
+/// whole call before it sends anything, and a batcher refuses only that commit.
+///
 /// ```
 /// # use clickhouse_sink::{ClickHouseSink, Commit};
 /// # #[derive(serde::Serialize, ClickHouseSink)]

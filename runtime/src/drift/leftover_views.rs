@@ -6,6 +6,7 @@ use super::difference::{DifferenceKind, Severity};
 use super::findings::ServerCheck;
 use super::fix::{Fix, Phase, Risk};
 use crate::schema::ddl;
+use crate::schema::sink_schema::SinkSchema;
 use crate::view::lineage::FlatLineage;
 use crate::view::past::HAS_HOLES;
 use crate::view::source::TIMELINE;
@@ -14,7 +15,7 @@ use crate::view::source::TIMELINE;
 /// someone may still query it, and the plan offers to drop it.
 pub(super) fn check(cx: &mut ServerCheck<'_>) {
     for (name, live) in &cx.server.other_views {
-        if !is_ours(cx, live) || !cx.is_reached_by_ddl() || drop_if_it_trusts_holes(cx, name, live) {
+        if !live.is_view_of(cx.schema) || !cx.is_reached_by_ddl() || drop_if_it_trusts_holes(cx, name, live) {
             continue;
         }
         // An outdated writer cannot tell which views the newer writer wants.
@@ -38,8 +39,10 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
 pub(super) fn drop_if_it_trusts_holes(cx: &mut ServerCheck<'_>, name: &str, live: &Object) -> bool {
     let suffix = name.strip_prefix(&cx.schema.aggregate_type().name(TIMELINE));
     let is_of_past = live.has_parameter() || suffix.is_some_and(|suffix| suffix.is_empty() || suffix.starts_with("__"));
-    let is_wrong =
-        is_of_past && !live.select.contains(HAS_HOLES) && cx.catalog.shows_holes(cx.schema) && is_ours(cx, live);
+    let is_wrong = is_of_past
+        && !live.select.contains(HAS_HOLES)
+        && cx.catalog.shows_holes(cx.schema)
+        && live.is_view_of(cx.schema);
     if is_wrong {
         let fix = drop(cx, name, Phase::View, Risk::AutomaticDestructive);
         let detail = "gives wrong answers, since the history may lack commits";
@@ -63,10 +66,11 @@ fn drop(cx: &ServerCheck<'_>, name: &str, phase: Phase, risk: Risk) -> Fix {
     Fix::new(phase, risk, [ddl::drop_view(cx.schema.options(), name)])
 }
 
-/// Whether a sink made this view, for this aggregate's tables.
-fn is_ours(cx: &ServerCheck<'_>, live: &Object) -> bool {
-    let reads_ours =
-        |table: &String| [cx.schema.state_table(), cx.schema.state_events_table()].contains(&table.as_str());
-    Clauses::of(&live.select).source().last().is_some_and(reads_ours)
-        && !FlatLineage::parse(&live.comment).definitions().is_empty()
+impl Object {
+    /// Whether a sink made this view, for this aggregate's tables.
+    pub(crate) fn is_view_of(&self, schema: &SinkSchema) -> bool {
+        let reads_ours = |table: &String| [schema.state_table(), schema.state_events_table()].contains(&table.as_str());
+        Clauses::of(&self.select).source().last().is_some_and(reads_ours)
+            && !FlatLineage::parse(&self.comment).definitions().is_empty()
+    }
 }

@@ -1,6 +1,8 @@
 //! From a catalog to differences and a plan. None of this does I/O.
 
 pub(crate) mod catalog;
+#[cfg(feature = "cli")]
+pub(crate) mod changes;
 mod clauses;
 pub(crate) mod detect;
 pub(crate) mod difference;

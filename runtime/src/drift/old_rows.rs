@@ -115,7 +115,7 @@ pub(super) fn has_rows(cx: &ServerCheck<'_>) -> bool {
 
 /// Whether a live column reads the same keys in the same forms: it has the hash of the column's stored value in a name,
 /// or the same strings. The server prints all other SQL in its own way.
-fn reads_as(column: &FlatColumn, stored: &TableColumn, live: &[Token]) -> bool {
+pub(super) fn reads_as(column: &FlatColumn, stored: &TableColumn, live: &[Token]) -> bool {
     live.iter().any(|token| matches!(token, Token::Word(name) if name.contains(hash_in(&stored.name))))
         || literals(column).into_iter().all(|text| live.contains(&Token::Literal(text)))
 }

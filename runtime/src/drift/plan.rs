@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::catalog::Catalog;
 use super::detect::detect;
-use super::fix::{Fix, Risk};
+use super::fix::{Fix, Phase, Risk};
 use crate::schema::sink_schema::SinkSchema;
 use crate::view::lineage::Occasion;
 
@@ -26,9 +26,9 @@ use crate::view::lineage::Occasion;
 pub struct Plan {
     steps: Vec<Step>,
     /// The differences that no SQL should fix.
-    remarks: Vec<String>,
+    pub(crate) remarks: Vec<String>,
     /// Whether a fold has filled the tables, whose results may change although the schema does not.
-    will_refold: bool,
+    pub(crate) will_refold: bool,
 }
 
 /// One statement of a [`Plan`].
@@ -37,6 +37,10 @@ pub struct Step {
     sql: String,
     reason: String,
     destructive: bool,
+    /// Whether it is destructive, and no sink would run it by itself.
+    pub(crate) needs_consent: bool,
+    /// Whether it creates, replaces or drops a typed view.
+    pub(crate) is_of_view: bool,
 }
 
 impl Plan {
@@ -44,9 +48,16 @@ impl Plan {
     /// a column that may fail on old rows for destructive.
     pub fn new(schema: &SinkSchema, catalog: &Catalog) -> Self {
         let findings = detect(schema, catalog, Occasion::StartUp);
-        let steps = findings.fixes.into_iter().flat_map(|Fix { statements, reason, risk, .. }| {
+        let steps = findings.fixes.into_iter().flat_map(|Fix { statements, reason, risk, phase }| {
             let destructive = risk.left_to_operator() == Risk::Destructive;
-            statements.into_iter().map(move |sql| Step { sql, reason: reason.clone(), destructive })
+            let (needs_consent, is_of_view) = (risk == Risk::Destructive, phase == Phase::View);
+            statements.into_iter().map(move |sql| Step {
+                sql,
+                reason: reason.clone(),
+                destructive,
+                needs_consent,
+                is_of_view,
+            })
         });
         let state = catalog.connected.objects.get(schema.state_table());
         let will_refold = state.is_some() && (schema.is_folded() || catalog.shows_a_fold(schema));
@@ -80,6 +91,12 @@ impl Step {
     /// itself only on its own views, as when a new definition lacks a column, or fails on old rows.
     pub fn is_destructive(&self) -> bool {
         self.destructive
+    }
+
+    /// Any other step changes the schema, on every server of a cluster.
+    #[cfg(feature = "cli")]
+    pub(crate) fn copies_rows(&self) -> bool {
+        self.sql.starts_with("INSERT")
     }
 }
 

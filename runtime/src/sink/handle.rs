@@ -51,7 +51,7 @@ use crate::view::state::ClickHouseSink;
 /// # Ok(()) }
 /// ```
 pub struct Sink<T> {
-    delivery: Arc<Delivery>,
+    pub(super) delivery: Arc<Delivery>,
     state: PhantomData<fn() -> T>,
 }
 
@@ -65,9 +65,7 @@ impl<T: ClickHouseSink> Sink<T> {
     /// If the options are invalid, the server refuses or cannot be reached, or the schema has drift that the
     /// mode does not fix.
     pub async fn connect(client: Client, options: SinkOptions) -> Result<Self> {
-        let delivery = Delivery::new(Connection::new(client, SinkSchema::of::<T>(&options)?), Arc::default());
-        delivery.monitor.start().await?;
-        Ok(Self { delivery: Arc::new(delivery), state: PhantomData })
+        Self::start(Connection::new(client, SinkSchema::of::<T>(&options)?)).await
     }
 
     /// The SQL that would bring the live schema to this state: for a review before a release, and for when drift makes
@@ -85,6 +83,18 @@ impl<T: ClickHouseSink> Sink<T> {
 }
 
 impl<T> Sink<T> {
+    /// Checks and fixes the schema, as the mode says.
+    pub(super) async fn start(connection: Connection) -> Result<Self> {
+        let sink = Self::unchecked(connection);
+        sink.delivery.monitor.start().await?;
+        Ok(sink)
+    }
+
+    /// It checks the schema only before its first write.
+    pub(super) fn unchecked(connection: Connection) -> Self {
+        Self { delivery: Arc::new(Delivery::new(connection, Arc::default())), state: PhantomData }
+    }
+
     /// Stores the commits, in as many inserts as their number, size and months need.
     ///
     /// Temporary faults are retried for [`retry_for`](SinkOptions::retry_for), and a retry is stored once. After an
@@ -110,6 +120,9 @@ impl<T> Sink<T> {
     /// moves to another month, it waits for a mutation. With `fixed_commit_times`, it waits for any change of the time.
     /// Calling it again is safe. The earlier text stays on disk until the server merges its part, so use
     /// [`erase`](Self::erase) for text that must be gone.
+    ///
+    /// On replicas, it always waits until every running replica has the correction. If two calls race to correct one
+    /// commit in different ways, either can fail, and the commit stays stored.
     ///
     /// # Errors
     ///
@@ -163,7 +176,7 @@ impl<T> Sink<T> {
         T: 'static,
     {
         self.delivery.connection.expect_followers();
-        Follower::start(Arc::clone(&self.delivery), source, options)
+        Follower::start(Arc::clone(&self.delivery), source, options, std::any::type_name::<T>())
     }
 
     /// Reads the whole source, and compares each commit with the history, the events table and the state table. It
@@ -171,6 +184,15 @@ impl<T> Sink<T> {
     ///
     /// Its memory does not grow with the store. For a large store it needs a temporary file, with about 250 bytes for
     /// each commit, which has ids and hashes but no state.
+    ///
+    /// - A follower counts as running if it has not stopped, and has written its row in the last two minutes. During a
+    ///   rebuild, `verify` waits for up to `retry_for`, and then fails.
+    /// - An aggregate that is erased during the call can show as missing or extra. Call `verify` again.
+    /// - The order of an object's keys does not count, nor that of a `HashSet`. Such commits are read in full, which is
+    ///   slower.
+    /// - On replicas, it scans each running replica, and reports a fault that any of them still has after three
+    ///   seconds.
+    /// - It compares 64-bit hashes, which show accidents and not forgery.
     ///
     /// ```no_run
     /// # use clickhouse_sink::{Sink, Source};
@@ -227,6 +249,16 @@ impl<T> Sink<T> {
     /// Erase the aggregate from the event store first. Once this call has returned, no commit that a follower or this
     /// sink had in hand brings the aggregate back. Backups, inactive parts, the server's logs and your own tables are
     /// out of the call's reach.
+    ///
+    /// - This sink, its clones and its batchers leave the aggregates out of every insert and retry that they had in
+    ///   hand.
+    /// - Every follower, in any process, drops the pages that it had read, and reads the store again from its saved
+    ///   position. If that position or all samples of its newest inserts name an erased aggregate, it also reads those
+    ///   inserts' commits again.
+    /// - If a follower's insert was so slow that it may have arrived after the erasure, that follower reads those
+    ///   commits again, and erases the aggregates that the store no longer has. It needs the grant `ALTER DELETE` for
+    ///   that, and its process must live that long.
+    /// - No catch-up restores the rows.
     ///
     /// # Errors
     ///
@@ -312,6 +344,20 @@ impl<T> Sink<T> {
 
     /// Copies from the history, under `FINAL`, every row that the state and events tables lack. It works in
     /// pieces of bounded size, and no write waits for it.
+    ///
+    /// It cannot find a commit that the TTL has removed from the history.
+    ///
+    /// - A catch-up works through 50,000 commits at a time, or fewer if the account's limits on memory or rows require
+    ///   that.
+    /// - Writes go on during a catch-up. Only the `connect` or the write whose schema check started the catch-up waits,
+    ///   for up to five seconds.
+    /// - A catch-up that fails goes on from the same place at the next check. After a crash, the view
+    ///   `<prefix>_catch_up` tells the next writer that a catch-up is unfinished.
+    /// - A catch-up waits for running inserts to end, so that it does not store their rows twice. It cannot see the
+    ///   inserts on other servers of a cluster, nor any insert without `SELECT` on `system.processes`. Where it cannot
+    ///   see inserts, it waits for one second.
+    /// - If a catch-up copies an insert's rows before that insert is retried, `_state` and `_events` can get the rows
+    ///   twice. `FINAL` counts those rows once.
     ///
     /// # Errors
     ///

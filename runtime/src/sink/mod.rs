@@ -4,6 +4,8 @@ mod amend;
 pub(crate) mod batcher;
 mod block;
 mod checkpoint;
+#[cfg(feature = "cli")]
+pub(crate) mod cli;
 mod compare;
 pub(crate) mod fetch;
 mod fill;
@@ -16,6 +18,7 @@ mod lock;
 #[cfg(feature = "metrics")]
 mod meters;
 mod monitor;
+pub(crate) mod pipeline;
 mod plan;
 mod random;
 mod server;

@@ -8,6 +8,10 @@ use crate::error::Result;
 use crate::sql::writer::list;
 
 pub(super) async fn plan(connection: &Connection) -> Result<Plan> {
+    Ok(Plan::new(connection.expected(), &catalog_with_failures(connection).await?))
+}
+
+pub(super) async fn catalog_with_failures(connection: &Connection) -> Result<Catalog> {
     let read_catalog = || async {
         match connection.catalog_from(&Catalog::query_with_parts(&connection.schema)).await {
             Err(error) if error.code() == Some(ACCESS_DENIED) => connection.catalog().await,
@@ -20,7 +24,7 @@ pub(super) async fn plan(connection: &Connection) -> Result<Plan> {
         .await
         .inspect_err(|error| tracing::warn!(%error, "the plan could not read the stored rows"))
         .ok();
-    Ok(Plan::new(connection.expected(), &catalog))
+    Ok(catalog)
 }
 
 /// Counts the rows that each column of each view cannot read.

@@ -58,6 +58,9 @@ impl<'a> Commits<'a> {
         format!("{}({select}) AS s", if self.carried.iter().any(|value| value.is_list) { "view" } else { "" })
     }
 
+    /// `ORDER BY .. LIMIT 1 BY` is faster on 26.11 if each aggregate's commits are in one month. But it merges the
+    /// months in one thread, so it is slower for aggregates that live longer. And on 24.8 and 25.8, no filter passes
+    /// through it to the table's key.
     fn states_at(&self, table: &str) -> String {
         let last = |Carried { name, sql, is_list }: &Carried| match is_list {
             // For an array, `argMax` takes several times as long.

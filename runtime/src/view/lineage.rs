@@ -65,6 +65,15 @@ pub enum ViewAction {
 
 /// The last 16 definitions that the flat view has had, as its comment keeps them.
 ///
+/// | If the view | Then a writer |
+/// |---|---|
+/// | is missing | creates the view |
+/// | has a lower revision than the writer | replaces the view |
+/// | has a higher revision than the writer, or a comment in a later release's format | leaves the view, and keeps writing |
+/// | has the writer's revision, and its lineage has the writer's definition | leaves the view |
+/// | has the writer's revision, and its lineage lacks the writer's definition | replaces the view, at start-up only |
+/// | has no lineage, because someone wrote it by hand | leaves the view, and fails with an error that says how to hand the view over to the sink |
+///
 /// ```
 /// use clickhouse_sink::{Definition, Fingerprint, FlatLineage, Occasion, ViewAction};
 ///

@@ -3,6 +3,7 @@
 mod deployments;
 mod leaks;
 mod parked;
+mod pipeline;
 mod random;
 mod recheck;
 mod refold;

@@ -31,6 +31,8 @@ impl<A: Aggregate + 'static, E: EventStore<A> + 'static, S: ClickHouseSink + 'st
     /// The recorded ids are lost in a crash, so a task also sweeps the whole event store once at start-up, with
     /// [`catch_up_all`](Self::catch_up_all). The sweep needs the store's `repository` and `upcasters`.
     ///
+    /// An aggregate that cannot be loaded, folded or stored is retried on its own, and delays no other aggregate.
+    ///
     /// # Panics
     ///
     /// Outside a Tokio runtime.

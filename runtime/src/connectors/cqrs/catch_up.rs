@@ -61,6 +61,11 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
     /// Sweeps the repository: runs [`catch_up`](Self::catch_up) for every aggregate in it. `upcasters` must be the
     /// event store's upcasters.
     ///
+    /// A repository's stream of all events ends without an error when its task dies, or when it stops after one page.
+    /// So `catch_up_all` reads the stream again, and fails if the stream lacks an event that was loaded from the store.
+    /// It cannot notice a stream that always stops exactly between two aggregates. With such a store, list the ids
+    /// yourself and pass them to `catch_up`.
+    ///
     /// # Errors
     ///
     /// As for [`catch_up`](Self::catch_up), and if the repository's stream is found to end early.

@@ -2,16 +2,20 @@
 
 use clickhouse_sink::{EventPage, EventRange, RecordedEvent, Result};
 use futures_util::TryStreamExt;
+use serde_json::Value;
 use sqlx::{Executor, PgPool};
 
 use super::failure::failed;
 use super::horizon::{self, Holders};
 use super::position::{Position, START, Stamp, digest};
-use super::request::{SETTINGS, has_rows};
+use super::request::{SETTINGS, has_rows, values};
 use super::resume::{Resume, resume};
 use super::row;
 use super::session::{Found, Session};
 use super::statements::{Events, Statements};
+
+/// A plan is chosen by so many ranges. Fewer are quick in any plan.
+const PLANNED_RANGES: usize = 128;
 
 pub(super) struct Log<'a> {
     pub(super) pool: &'a PgPool,
@@ -84,7 +88,7 @@ impl<'a> Log<'a> {
             if goal <= settled {
                 return match end == after.unwrap_or(START) {
                     false => Ok(EventPage::Last(events, end)),
-                    true if end == START && wanted.last_version.is_none() => empty_page(&mut session).await,
+                    true if end == START && wanted.last_version.is_none() => empty_page(&mut session, settled).await,
                     true => Ok(EventPage::CaughtUp),
                 };
             }
@@ -191,13 +195,26 @@ impl<'a> Log<'a> {
             settled = self.wait_for_writers().await?;
         }
         let can_exist = |range: &&EventRange| !range.tenant_id.contains('\0') && !range.aggregate_id.contains('\0');
-        let sql =
-            SETTINGS.to_owned() + &self.statements.ranges(&Vec::from_iter(ranges.iter().filter(can_exist)), settled);
+        let ranges = Vec::from_iter(ranges.iter().filter(can_exist));
+        let one_by_one = self.statements.has_stream_index || self.is_served_by_index(&ranges).await?;
+        let sql = SETTINGS.to_owned() + &self.statements.ranges(&ranges, settled, one_by_one);
         let mut rows = self.pool.fetch(sql.as_str());
         while let Some(row) = rows.try_next().await.map_err(failed)? {
             each(row::event(&row, names, forms)?);
         }
         Ok(())
+    }
+
+    /// Whether an index finds these streams' events, as the planner's estimates show. The planner takes each look-up
+    /// for a read from the disk, and by itself would choose a plan that is ten times slower.
+    async fn is_served_by_index(&self, ranges: &[&EventRange]) -> Result<bool> {
+        let Some(sample) = ranges.get(..PLANNED_RANGES) else { return Ok(false) };
+        let explain =
+            |one_by_one| format!("EXPLAIN (FORMAT JSON) {};", self.statements.ranges(sample, i64::MAX, one_by_one));
+        let mut connection = self.pool.acquire().await.map_err(failed)?;
+        let plans = values::<Value>(&mut connection, &[true, false].map(explain).concat()).await?;
+        let cost = |at: usize| plans.get(at).and_then(|plan| plan[0]["Plan"]["Total Cost"].as_f64());
+        Ok(cost(0).zip(cost(1)).is_some_and(|(one_by_one, free)| one_by_one <= 10.0 * free))
     }
 
     /// Returns the newest ordinal before the wait.
@@ -214,11 +231,12 @@ impl<'a> Log<'a> {
     }
 }
 
-/// The page of a table that has no event.
-async fn empty_page(session: &mut Session<'_>) -> Result<EventPage> {
+/// The page of a table that has no event up to the ordinal `settled`.
+async fn empty_page(session: &mut Session<'_>, settled: i64) -> Result<EventPage> {
     let names = &session.statements.names;
     let (table, is_filtered) = (names.table(), names.query.is_some() || !names.only.is_empty());
-    if !is_filtered || !has_rows(&mut session.connection, &format!("SELECT FROM {table}")).await? {
+    let searched = format!("SELECT {}", session.statements.table_rows("<=", settled));
+    if !is_filtered || !has_rows(&mut session.connection, &searched).await? {
         return Ok(EventPage::CaughtUp);
     }
     let method = if names.query.is_some() { "query" } else { "only" };

@@ -59,7 +59,7 @@ impl<'a> Session<'a> {
     pub(super) async fn find(&mut self, position: &Position, first_version: i64) -> Result<Option<Found>> {
         let versions = first_version as u64..=position.version as u64;
         let range = EventRange::new(&position.tenant_id, &position.aggregate_id, versions);
-        Ok(self.events(&(self.statements.ranges(&[&range], i64::MAX) + " LIMIT 1")).await?.pop())
+        Ok(self.events(&(self.statements.ranges(&[&range], i64::MAX, true) + " LIMIT 1")).await?.pop())
     }
 
     pub(super) async fn position_after(&mut self, found: &Found, stamp: Stamp) -> Result<Position> {

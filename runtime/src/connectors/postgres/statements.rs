@@ -22,7 +22,7 @@ pub(super) struct Statements {
     stream: Vec<(String, String)>,
     /// Whether a row's key has a NULL, if it can have one.
     has_null_key: Option<String>,
-    has_stream_index: bool,
+    pub(super) has_stream_index: bool,
 }
 
 /// Which events a query gives.
@@ -112,7 +112,7 @@ impl Statements {
 
     /// The events of some ranges, one range after the other. Where versions are counted, only the events up to the
     /// ordinal `settled` count.
-    pub(super) fn ranges(&self, ranges: &[&EventRange], settled: i64) -> String {
+    pub(super) fn ranges(&self, ranges: &[&EventRange], settled: i64, one_by_one: bool) -> String {
         let values = if self.stream.len() == 2 { &["r.tenant", "r.id"][..] } else { &["r.id"] };
         let is_in_stream =
             self.stream.iter().zip(values).map(|((column, ty), text)| format!(" AND {column} = {text}::{ty}"));
@@ -134,8 +134,8 @@ impl Statements {
             self.select(&version),
             self.from,
             String::from_iter(is_in_stream),
-            // With an index, `OFFSET` keeps the planner from reading the whole table for each page.
-            if self.has_stream_index { " OFFSET 0" } else { "" },
+            // `OFFSET` keeps the planner from joining the ranges with the whole table.
+            if one_by_one { " OFFSET 0" } else { "" },
         )
     }
 

@@ -23,6 +23,8 @@ use crate::sink::write::delivery::Delivery;
 /// Call [`shutdown`](Self::shutdown) before the program ends. Dropping the last clone also flushes, but
 /// nothing waits for that flush.
 ///
+/// The batcher keeps nothing on disk, so save your position in the store only once the batcher has answered.
+///
 /// ```no_run
 /// # use clickhouse_sink::{BatchOptions, Commit, Sink};
 /// # async fn run<T>(sink: Sink<T>, commit: Commit<T>) -> clickhouse_sink::Result<()> {

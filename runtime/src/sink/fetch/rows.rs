@@ -23,6 +23,27 @@ const MAX_HEADER: usize = 16 << 20;
 /// result does not depend on the reader's time zone or output settings, and the account may have `readonly = 1`. A
 /// query that reaches one of the account's limits fails, and never gives a part of its result.
 ///
+/// | The column | Reads into |
+/// |---|---|
+/// | An integer | Any integer type that holds the value, a float, or a `String`. `bool` takes 0 and 1. |
+/// | `Decimal` | `rust_decimal::Decimal`, `BigDecimal`, a float or a `String`; an integer, if the value is whole |
+/// | `String`, `Enum` | Any type that serde reads from a string, and an enum's variant that has no fields |
+/// | `Date`, `DateTime`, `DateTime64` | The types of `chrono`, `jiff` and `time`, `SystemTime`, or RFC 3339 text. A time is in UTC. |
+/// | `DateTime64` | Also an integer, which gets the column's own unit, as `UnixMillis` and the like store it; or a float, which gets seconds |
+/// | `Nullable` | An `Option`; the inner type, if no row is NULL |
+/// | `Array`, `Map`, `Tuple` | Lists, sets, maps, tuples and structs |
+/// | `JSON`, `Variant` and other types that no view has | Nothing: select `toString` of the value |
+///
+/// Serde does not tell a reader everything about a type:
+///
+/// - A view has only the name of an enum's variant. Read a variant that has fields into a `String`, or into an enum of
+///   names. In an internally tagged enum, serde gives such fields their defaults if all of them have one.
+/// - An adapter of `chrono`, such as `ts_seconds`, gets a time in its own unit. Other adapters ask for an integer and
+///   do not name its unit, so use those only on a column of that unit.
+/// - A type of your own that reads text gets a timestamp as RFC 3339 text in UTC, and a `UUID` with hyphens.
+/// - Inside `#[serde(flatten)]` or an untagged enum, a timestamp comes as RFC 3339 text, an integer has at most 64
+///   bits, and an error does not name the column.
+///
 /// ```no_run
 /// #[derive(serde::Deserialize)]
 /// struct Total {

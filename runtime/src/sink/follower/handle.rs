@@ -1,6 +1,5 @@
 //! The follower's public handle.
 
-use std::any::type_name;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,6 +26,10 @@ const ASK_AGAIN: Duration = Duration::from_millis(250);
 /// and only once the commits before it are stored. If the tables lose commits, it reads the store again. The follower
 /// of a [`FoldSource`](crate::FoldSource) also rechecks the tables, and rewrites the commits that differ from its fold.
 ///
+/// It gathers whole pages into a batch, until the batch has 10,000 commits or 8 MiB, or has waited half a second for
+/// more. It reads on while a batch is being stored, and holds at most three batches. It saves its position in the table
+/// `<prefix>_followers`, and only once the commits before that position are stored.
+///
 /// ```no_run
 /// # use clickhouse_sink::{FollowOptions, Sink, Source};
 /// # async fn run<T: 'static>(sink: Sink<T>, store: impl Source<T>) -> clickhouse_sink::Result<()> {
@@ -46,14 +49,14 @@ pub struct Follower {
 }
 
 impl Follower {
+    /// `state_name` tells two folds in one program apart.
     pub(in crate::sink) fn start<T: 'static>(
         delivery: Arc<Delivery>,
         source: impl Source<T>,
         options: FollowOptions,
+        state_name: &'static str,
     ) -> Result<Self> {
-        if let Some(problem) = options.problem() {
-            return Err(Error::new(ErrorKind::Options, problem));
-        }
+        options.check()?;
         let (connection, shared, stop) =
             (Arc::clone(&delivery.connection), Shared::default(), watch::Sender::new(false));
         let (reporter, progress) = watch::channel(Progress::default());
@@ -63,7 +66,7 @@ impl Follower {
         let task = match source.__folder() {
             Some(folder) => {
                 connection.expect_fold();
-                let sources = (folder.fork(), Some((folder, type_name::<T>())));
+                let sources = (folder.fork(), Some((folder, state_name)));
                 task::run(delivery, sources, options, shared.clone(), stop.subscribe(), reporter).boxed()
             }
             None => task::run(delivery, (source, None), options, shared.clone(), stop.subscribe(), reporter).boxed(),
@@ -143,13 +146,14 @@ impl Follower {
         tokio::select! {
             biased;
             outcome = work => outcome,
-            () = self.ended() => Err(self.status().last_error.unwrap_or_else(shut_down)),
+            error = self.ended() => Err(error.unwrap_or_else(shut_down)),
         }
     }
 
-    /// Returns when the task drops its end of the channel.
-    async fn ended(&self) {
+    /// Returns when the task drops its end of the channel, with the error that has stopped the task.
+    pub(in crate::sink) async fn ended(&self) -> Option<Error> {
         let _ = self.progress.clone().wait_for(|_| false).await;
+        self.status().last_error
     }
 
     /// The follower's position, freshness and last error, and how far a fold's recheck has come.
@@ -169,8 +173,7 @@ impl Follower {
     /// Also the error that had already stopped the follower, if any.
     pub async fn shutdown(&self) -> Result<()> {
         self.stop.send_replace(true);
-        self.ended().await;
-        self.status().last_error.map_or(Ok(()), Err)
+        self.ended().await.map_or(Ok(()), Err)
     }
 }
 

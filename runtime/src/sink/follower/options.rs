@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::error::{Error, ErrorKind, Result};
+
 /// Which position a [`Follower`](crate::Follower) keeps, and how often it polls and reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
@@ -33,6 +35,24 @@ impl FollowOptions {
     /// A fold needs this only if its store has lost events, as its follower rechecks the tables by itself.
     ///
     /// A rebuild replaces every row of the aggregate's tables, also the rows that other code wrote.
+    ///
+    /// - Readers see the old rows until the swap, which replaces one partition at a time. Commits that are made during
+    ///   the rebuild also appear only with the swap.
+    /// - A rebuild needs the disk space of a second copy. After a crash, it goes on from its saved position.
+    /// - The staging tables are copies of the live tables, with their indexes, projections, TTL and settings. If you
+    ///   change a column, an index or the TTL during a rebuild, the rebuild starts again.
+    /// - The swap waits until every running replica has the staging tables' rows. The staging tables are dropped only
+    ///   once the live tables are shown to have those rows.
+    /// - A rebuild that would leave fewer than half of the aggregates stops before its swap, as the usual cause is a
+    ///   wrong filter. If the removal is meant, set `FollowOptions::allow_removal`.
+    /// - Until the swap, a follower of the live tables' generation stands by. If the rebuild's follower stops, or is
+    ///   silent for a third more than a heartbeat, the old follower gives that rebuild up and goes on. So a rollback
+    ///   needs no step.
+    /// - After the swap, a follower of a lower generation stops with an error. If that old follower's last insert may
+    ///   have arrived after the swap, the newer follower rebuilds again.
+    /// - Other followers of the same tables then read their stores again.
+    /// - Your own materialized views do not see a rebuild. Refresh or refill them afterwards.
+    /// - A rebuild runs DDL in every `DdlMode`, and needs more grants. On shards it needs `on_cluster`.
     pub fn generation(mut self, generation: u32) -> Self {
         self.generation = generation;
         self
@@ -98,15 +118,16 @@ impl FollowOptions {
         self.recheck_interval
     }
 
-    pub(super) fn problem(&self) -> Option<&'static str> {
-        if self.name.is_empty() {
-            Some("the follower's name is empty: give the follower a name, as its position is saved under that name")
+    pub(in crate::sink) fn check(&self) -> Result<()> {
+        let problem = if self.name.is_empty() {
+            "the follower's name is empty: give the follower a name, as its position is saved under that name"
         } else if self.poll_interval.is_zero() {
-            Some("`poll_interval` is zero: give some time between polls, and call `wake` to read at once")
+            "`poll_interval` is zero: give some time between polls, and call `wake` to read at once"
         } else if self.heartbeat.is_zero() {
-            Some("`heartbeat` is zero: give some time between heartbeats")
+            "`heartbeat` is zero: give some time between heartbeats"
         } else {
-            None
-        }
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Options, problem))
     }
 }

@@ -45,7 +45,8 @@ pub(crate) async fn read<T, S: Source<T>>(source: &mut S, after: Option<&str>) -
         Ok(page) if !page.knows_position => {
             let message = format!(
                 "the event store has not come as far as the follower's position, {:.200}, so the tables may have \
-                 commits that the store has lost: raise `FollowOptions::generation` to rebuild them from the store",
+                 commits that the store has lost: raise `FollowOptions::generation` to rebuild them from the store, or \
+                 run a pipeline's `refold --all`",
                 after.unwrap_or_default()
             );
             return Err(Error::new(ErrorKind::EventStore, message));

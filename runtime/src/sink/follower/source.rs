@@ -9,6 +9,10 @@ use crate::sink::fold::rules::Fault;
 
 /// An event store, as a [`Follower`](crate::Follower) reads it.
 ///
+/// The follower is up to date when a read returns `Page::caught_up()` or `Page::last(..)`. If your store is so busy
+/// that no read comes back empty, return `Page::last` for the page that reaches the end of the store. `caught_up()` and
+/// a rebuild both wait for such a read.
+///
 /// ```
 /// use clickhouse_sink::{Commit, Page, Source};
 ///

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::Serialize;
+
 use crate::error::Error;
 
 /// How many commits are named for each kind of fault.
@@ -23,7 +25,7 @@ pub(super) enum Fault {
 /// How the tables differ from a source, in numbers of commits: the result of [`Sink::verify`](crate::Sink::verify).
 ///
 /// Its `Display` gives the numbers, names the first few commits, and says how to mend the tables.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[must_use]
 pub struct Verification {
     pub(super) commits: u64,
