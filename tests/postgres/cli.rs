@@ -139,6 +139,10 @@ async fn a_first_deployment_is_planned_run_watched_and_stopped() {
     assert_mentions(bank.call("plan --sql", 0), &["CREATE TABLE", "bank_customer_followers"]);
     bank.call("apply", 0);
     assert_eq!(bank.json("plan", 0)["aggregates"][0]["steps"], json!([]));
+    bank.db.query("CREATE OR REPLACE VIEW $db.bank_account_event_booked AS SELECT 1").await;
+    assert_mentions(bank.call("plan", 0), &["bank_account_event_booked", "by hand"]);
+    assert_mentions(bank.call("apply", 1), &["--yes"]);
+    bank.call("apply --yes", 0);
     assert_mentions(
         bank.json("dbt", 0)["yaml"].as_str().unwrap(),
         &["bank_account_state_flat", "bank_customer_event_named"],
@@ -175,7 +179,9 @@ async fn aggregates_are_refolded_and_erased_beside_the_running_program() {
     for command in ["erase account b --tenant acme", "refold account b --tenant acme", "refold account --all"] {
         assert_mentions(bank.call(command, 1), &["--yes"]);
     }
-    assert_mentions(bank.call("erase account b --yes", 1), &["--tenant"]);
+    for command in ["erase account b --yes", "erase account b --tenant acmee --yes"] {
+        assert_mentions(bank.call(command, 1), &["--tenant"]);
+    }
     assert_mentions(bank.call("erase account --yes", 2), &["no id"]);
     assert_mentions(bank.typed("erase account b --tenant acme", "n\n", 1), &["Go on? [y/N]", "nothing was changed"]);
     assert_eq!(bank.balances().await, "a 520 b 3");
@@ -224,8 +230,11 @@ async fn a_release_that_renames_a_field_and_an_aggregate() {
     bank.store.postgres.psql("DELETE FROM events WHERE kind = 'person'");
     let erase = format!("erase buyer {ANN} --tenant acme --yes");
     assert_mentions(bank.call(&erase, 1), &["not complete", "bank_customer_state"]);
+    assert_mentions(bank.call(&erase.replace(" --tenant acme", ""), 1), &["not complete"]);
+    bank.db.query("CREATE TABLE $db.backup AS $db.bank_customer_state").await;
     assert_mentions(bank.call("retire customer", 1), &["4 tables and 4 views", "--yes"]);
     bank.call("retire customer --yes", 0);
+    bank.db.query("DROP TABLE $db.backup").await;
     assert!(!bank.everything().await.contains("customer"));
     bank.call(&erase, 0);
 }

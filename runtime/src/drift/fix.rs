@@ -10,7 +10,7 @@ pub(crate) struct Fix {
 }
 
 /// Fixes run in this order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Phase {
     /// Creates the catch-up marker. It comes before any fix that would hide the need for a catch-up, so that an
     /// interrupted catch-up is not forgotten.

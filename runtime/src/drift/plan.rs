@@ -39,8 +39,7 @@ pub struct Step {
     destructive: bool,
     /// Whether it is destructive, and no sink would run it by itself.
     pub(crate) needs_consent: bool,
-    /// Whether it creates, replaces or drops a typed view.
-    pub(crate) is_of_view: bool,
+    pub(crate) phase: Phase,
 }
 
 impl Plan {
@@ -50,13 +49,13 @@ impl Plan {
         let findings = detect(schema, catalog, Occasion::StartUp);
         let steps = findings.fixes.into_iter().flat_map(|Fix { statements, reason, risk, phase }| {
             let destructive = risk.left_to_operator() == Risk::Destructive;
-            let (needs_consent, is_of_view) = (risk == Risk::Destructive, phase == Phase::View);
+            let needs_consent = risk == Risk::Destructive;
             statements.into_iter().map(move |sql| Step {
                 sql,
                 reason: reason.clone(),
                 destructive,
                 needs_consent,
-                is_of_view,
+                phase,
             })
         });
         let state = catalog.connected.objects.get(schema.state_table());

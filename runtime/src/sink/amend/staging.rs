@@ -141,7 +141,7 @@ fn connect(live: &Connection, aggregate: &str) -> Result<Connection> {
     Ok(live.with_schema(SinkSchema::new(AggregateType::new(context(live), aggregate), &options, [], 0, false)?))
 }
 
-fn context(live: &Connection) -> String {
+pub(crate) fn context(live: &Connection) -> String {
     format!("rebuild_{}", short_hash(live.schema.state_table()))
 }
 

@@ -59,11 +59,11 @@ pub(super) async fn refold(pipeline: &Pipeline, arguments: &Refold) -> Outcomes<
 
 /// A follower that is running stands by, and its pipeline starts it again in the new generation.
 async fn rebuild(member: &Member, arguments: &Refold) -> Outcomes<Report> {
-    let sink = member.connect().await?;
     if !arguments.aggregates.consent.yes {
         let extra = compare(member).await?.extra() as usize;
         confirm(extra == 0, &format!("remove {} that the store does not have", count(extra, "commit")))?;
     }
+    let sink = member.connect().await?;
     let (options, _) = member.follower_row(&sink.delivery.connection).await?;
     let generation = options.get_generation().saturating_add(1);
     let follower = member.follow(&sink, options.generation(generation).allow_removal(arguments.allow_removal))?;
@@ -94,22 +94,30 @@ pub(super) async fn erase(pipeline: &Pipeline, arguments: &Aggregates) -> Outcom
     let stored =
         Streams::from_iter(versions_of(connection, &Vec::from_iter(streams.iter().cloned())).await?.into_keys());
     let absent = Vec::from_iter(streams.difference(&stored));
-    if arguments.tenant.is_none()
-        && has_any(connection, connection.schema.state_table(), "tenant_id != ''", &absent).await?
-    {
+    // A tenant that is forgotten or mistyped has no rows.
+    let in_tenant = format!("tenant_id = {}", literal(arguments.tenant.as_deref().unwrap_or("")));
+    let state = connection.schema.state_table();
+    let is_unknown_tenant =
+        format!("(SELECT count() FROM {} WHERE {in_tenant}) = 0", connection.schema.qualified(state));
+    let is_in_doubt = if arguments.tenant.is_some() { &is_unknown_tenant } else { "1" };
+    if has_any(connection, state, is_in_doubt, &absent).await? {
         return Err(Stop(
             Outcome::No,
-            "the tables have such an id only in a tenant: name it with `--tenant`".to_owned(),
+            "the tables have such an id only in another tenant: check `--tenant`".to_owned(),
         ));
     }
     confirm(arguments.consent.yes, &format!("erase {} of {ty}", some_of(&streams)))?;
     with_progress((ty, ""), || (0, 0), sink.erase_many(streams.iter().cloned())).await?;
 
-    let (in_tenant, mut others) =
-        (format!("tenant_id = {}", literal(arguments.tenant.as_deref().unwrap_or(""))), Vec::new());
+    let (in_tenant, mut others) = (if arguments.tenant.is_some() { &in_tenant } else { "1" }, Vec::new());
     let strays = strays(pipeline).await?;
     for table in strays.iter().filter(|stray| stray.owner.context() == ty.context()).flat_map(|stray| &stray.tables) {
-        match has_any(connection, table, &in_tenant, &Vec::from_iter(&streams)).await {
+        // No `Distributed` table leads to such a table on the other shards.
+        if connection.schema.options().topology.shards.is_some() && table.contains("_local_replaced_") {
+            others.push(table.as_str());
+            continue;
+        }
+        match has_any(connection, table, in_tenant, &Vec::from_iter(&streams)).await {
             // A table of followers has no such columns.
             Err(error) if error.code() == Some(UNKNOWN_IDENTIFIER) => {}
             has_id => others.extend(has_id?.then_some(table.as_str())),

@@ -5,10 +5,12 @@ use serde_json::{Value, json};
 use super::arguments;
 use super::console::{Outcome, Outcomes, Report, confirm, count, with_progress};
 use super::readers::{Reader, readers};
+use super::strays::refuse_live_followers;
 use crate::drift::catalog::Failure;
 use crate::drift::changes::{ChangedViews, Changes, Column};
+use crate::drift::fix::Phase;
 use crate::drift::plan::{Plan, Step};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sink::pipeline::builder::Pipeline;
 use crate::sink::pipeline::member::Member;
 use crate::sink::plan::catalog_with_failures;
@@ -38,6 +40,11 @@ pub(super) async fn apply(
 ) -> Outcomes<Report> {
     let summaries = summaries(pipeline).await?;
     let steps = || summaries.iter().flat_map(|summary| summary.plan.steps());
+    for Summary { connection, plan, .. } in &summaries {
+        if plan.steps().iter().any(|step| step.phase == Phase::Recreate) {
+            refuse_live_followers(connection, "would write to a table that is being replaced").await?;
+        }
+    }
     let mut losses =
         Vec::from_iter(steps().filter(|step| step.needs_consent).map(|step| format!("\n- {}", step.reason())));
     losses.dedup();
@@ -87,11 +94,17 @@ impl Summary {
     }
 
     async fn run_steps(&self) -> Result<()> {
-        for step in self.plan.steps() {
-            match step.copies_rows() {
-                true => self.connection.insert_select(Extent::WholeTable, step.sql()).await?,
-                false => self.connection.run_ddl(Extent::Schema, step.sql()).await?,
-            }
+        let steps = self.plan.steps();
+        for (at, step) in steps.iter().enumerate() {
+            let outcome = match step.copies_rows() {
+                true => self.connection.insert_select(Extent::WholeTable, step.sql()).await,
+                false => self.connection.run_ddl(Extent::Schema, step.sql()).await,
+            };
+            // A new plan cannot tell that a table which was created again still lacks its rows.
+            let unfinished = steps[at..].iter().take_while(|step| step.phase == Phase::Recreate);
+            let rest = String::from_iter(unfinished.map(|step| format!("\n{};", step.sql())));
+            let advice = if rest.is_empty() { "" } else { "\nRun these statements before any other:" };
+            outcome.map_err(|error| Error::new(error.kind(), format!("{error}{advice}{rest}")))?;
         }
         Ok(())
     }
@@ -101,9 +114,11 @@ impl Summary {
         self.plan.will_refold && !self.changes.is_empty()
     }
 
-    /// The reasons for the steps that change no reader's columns.
+    /// The reasons for the steps that the changes of the views do not explain.
     fn other_reasons(&self) -> Vec<&str> {
-        let mut reasons = Vec::from_iter(self.plan.steps().iter().filter(|step| !step.is_of_view).map(Step::reason));
+        let mut reasons = Vec::from_iter(
+            self.plan.steps().iter().filter(|step| step.phase != Phase::View || step.needs_consent).map(Step::reason),
+        );
         reasons.dedup();
         reasons
     }

@@ -74,7 +74,7 @@ pub(super) async fn status(pipeline: &Pipeline) -> Outcomes<Report> {
         }
     }
     for stray in &strays {
-        let advice = if stray.is_followed { "a plan has left them" } else { "`retire` drops them" };
+        let advice = if stray.is_followed { "drop them when you are done" } else { "`retire` drops them" };
         report.text.push('\n');
         report.line(0, format!("These tables of {} belong to no aggregate of the pipeline; {advice}:", stray.owner));
         report.line(2, stray.tables.join(", "));

@@ -27,8 +27,7 @@ const ASK_AGAIN: Duration = Duration::from_millis(250);
 /// of a [`FoldSource`](crate::FoldSource) also rechecks the tables, and rewrites the commits that differ from its fold.
 ///
 /// It gathers whole pages into a batch, until the batch has 10,000 commits or 8 MiB, or has waited half a second for
-/// more. It reads on while a batch is being stored, and holds at most three batches. It saves its position in the table
-/// `<prefix>_followers`, and only once the commits before that position are stored.
+/// more. It reads on while a batch is being stored, and holds at most three batches.
 ///
 /// ```no_run
 /// # use clickhouse_sink::{FollowOptions, Sink, Source};

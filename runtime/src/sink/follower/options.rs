@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::sink::checkpoint::record::now;
 
 /// Which position a [`Follower`](crate::Follower) keeps, and how often it polls and reports.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,6 +15,24 @@ pub struct FollowOptions {
     pub(super) heartbeat: Duration,
     pub(super) recheck_interval: Duration,
     pub(super) allow_removal: bool,
+    /// Set by a pipeline, which may start the follower more than once.
+    pub(in crate::sink) instance: Option<Instance>,
+}
+
+/// A running instance of an application. Of a fold's instances, the last to start gets the lease. So a follower that is
+/// started again keeps its instance, or an old release would take the lease back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::sink) struct Instance {
+    /// In milliseconds since 1970.
+    pub(super) started_at: u64,
+    pub(super) random: u32,
+    pub(in crate::sink) is_first_start: bool,
+}
+
+impl Instance {
+    pub(in crate::sink) fn new() -> Self {
+        Self { started_at: now(), random: fastrand::u32(..), is_first_start: true }
+    }
 }
 
 impl FollowOptions {
@@ -26,6 +45,7 @@ impl FollowOptions {
             heartbeat: Duration::from_secs(45),
             recheck_interval: Duration::from_secs(24 * 60 * 60),
             allow_removal: false,
+            instance: None,
         }
     }
 

@@ -67,7 +67,7 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
         wake_ups,
     };
     let mut tracker = Tracker::new(&live.connection, &options, Reporter(progress), board.clone());
-    tracker.duty = fold.as_ref().map(|(_, state)| Duty::new(&live.connection.schema, state, options.heartbeat, board));
+    tracker.duty = fold.as_ref().map(|(_, state)| Duty::new(&live.connection.schema, state, &options, board));
     let mut task = Task {
         live: &live,
         options: &options,

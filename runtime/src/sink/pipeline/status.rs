@@ -46,8 +46,18 @@ impl PipelineStatus {
 
 impl AggregateStatus {
     fn of(Supervisor { member, state, .. }: &Supervisor) -> Self {
-        let (follower, stats, poll_interval) = match &*state.borrow() {
-            State::Following(sink, follower, options) => (follower.status(), sink.stats(), options.get_poll_interval()),
+        let (follower, stats, interval) = match &*state.borrow() {
+            State::Following(sink, follower, options) => {
+                // An instance that stands by knows only what the row says, which an idle follower saves at its
+                // heartbeat.
+                let status = follower.status();
+                let interval = if status.is_standing_by {
+                    options.get_heartbeat().saturating_mul(2)
+                } else {
+                    options.get_poll_interval()
+                };
+                (status, sink.stats(), interval)
+            }
             State::Failed(error) => {
                 let failed =
                     FollowerStatus { has_stopped: true, last_error: Some(error.clone()), ..Default::default() };
@@ -62,7 +72,7 @@ impl AggregateStatus {
             aggregate: member.aggregate_type.aggregate().to_owned(),
             is_current: is_whole
                 && !follower.has_stopped
-                && age.is_some_and(|age| age < poll_interval.saturating_add(GRACE)),
+                && age.is_some_and(|age| age < interval.saturating_add(GRACE)),
             follower,
             stats,
         }

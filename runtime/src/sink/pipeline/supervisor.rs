@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::member::Member;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::follower::handle::Follower;
-use crate::sink::follower::options::FollowOptions;
+use crate::sink::follower::options::{FollowOptions, Instance};
 use crate::sink::handle::Sink;
 
 /// The first and the longest pause before another start. Most causes need an operator, such as a missing grant.
@@ -50,7 +50,7 @@ impl Supervisor {
         if let State::Failed(error) = &*state { Some(error.clone()) } else { None }
     }
 
-    /// The running follower. If there is none, another start is tried at once, and an outage is waited out.
+    /// The running follower. If there is none, another start is tried within a second, and an outage is waited out.
     pub(super) async fn follower(&self) -> Result<Follower> {
         let (mut states, mut has_asked) = (self.state.clone(), false);
         loop {
@@ -81,10 +81,10 @@ impl Supervisor {
 }
 
 async fn keep_running(member: &Member, states: &watch::Sender<State>, start_now: &Notify) {
-    let (mut sink, mut pause) = (None, PAUSES[0]);
+    let (mut sink, mut instance, mut pause) = (None, Instance::new(), PAUSES[0]);
     loop {
         let started = Instant::now();
-        let state = start(member, &mut sink).await.unwrap_or_else(State::Failed);
+        let state = start(member, &mut sink, &mut instance).await.unwrap_or_else(State::Failed);
         states.send_replace(state.clone());
         let error = match state {
             State::Following(_, follower, _) => follower.ended().await,
@@ -94,17 +94,21 @@ async fn keep_running(member: &Member, states: &watch::Sender<State>, start_now:
         pause = if started.elapsed() > PAUSES[1] { PAUSES[0] } else { pause };
         let (aggregate, error) = (member.aggregate_type.to_string(), error.map(|error| error.to_string()));
         tracing::error!(aggregate, error, ?pause, "the follower is not running, and is started again after a pause");
-        let _ = timeout(pause, start_now.notified()).await;
+        // Callers can shorten the pause, but cannot make the starts follow each other at once.
+        sleep(PAUSES[0]).await;
+        let _ = timeout(pause - PAUSES[0], start_now.notified()).await;
         pause = PAUSES[1].min(pause * 2);
     }
 }
 
 /// The sink connects only once. A second start-up could take the views from a release that has started since.
-async fn start(member: &Member, sink: &mut Option<Sink<()>>) -> Result<State> {
+async fn start(member: &Member, sink: &mut Option<Sink<()>>, instance: &mut Instance) -> Result<State> {
     let sink = match sink {
         Some(sink) => sink,
         None => sink.insert(member.connect().await?),
     };
-    let (options, _) = member.follower_row(&sink.delivery.connection).await?;
+    let (mut options, _) = member.follower_row(&sink.delivery.connection).await?;
+    options.instance = Some(*instance);
+    instance.is_first_start = false;
     Ok(State::Following(sink.clone(), member.follow(sink, options.clone())?, options))
 }

@@ -11,9 +11,10 @@ use super::seen::{DEPLOYMENT, QUICK_RENEWAL, SHORT_LEASE, Seen, is_short};
 use crate::error::{Error, ErrorKind};
 use crate::schema::sink_schema::SinkSchema;
 use crate::sink::checkpoint::parked::Parked;
-use crate::sink::checkpoint::record::{Lease, Place, Position, Rank, Record, now};
+use crate::sink::checkpoint::record::{Lease, Place, Position, Rank, Record};
 use crate::sink::checkpoint::row::{Contents, FoldColumns, SavedRow};
 use crate::sink::checkpoint::version::{Change, Since, Version};
+use crate::sink::follower::options::{FollowOptions, Instance};
 use crate::sink::monitor::live_views::LiveViews;
 use crate::sink::random::random_hex;
 use crate::sql::fingerprint::Fingerprint;
@@ -45,6 +46,7 @@ pub(in crate::sink::follower) struct Start {
 pub(in crate::sink::follower) struct Duty {
     board: Board,
     rank: Rank,
+    is_first_start: bool,
     /// Tells this build from others.
     build: String,
     /// The build, unless this instance has found that it folds differently from another instance of that build.
@@ -73,7 +75,14 @@ pub(in crate::sink::follower) struct Duty {
 
 impl Duty {
     /// `state` is the name of the state's type.
-    pub(in crate::sink::follower) fn new(schema: &SinkSchema, state: &str, heartbeat: Duration, board: Board) -> Self {
+    pub(in crate::sink::follower) fn new(
+        schema: &SinkSchema,
+        state: &str,
+        options: &FollowOptions,
+        board: Board,
+    ) -> Self {
+        let heartbeat = options.heartbeat;
+        let Instance { started_at, random, is_first_start } = options.instance.unwrap_or_else(Instance::new);
         let hash = |text: String| Fingerprint::of(&text).to_string();
         let own_views =
             hash(schema.views.iter().map(|view| format!("{} {}", view.name, view.definition.fingerprint)).collect());
@@ -83,7 +92,8 @@ impl Duty {
         board.update(|state| (state.judge, state.heartbeat) = (Judge::Vacant, heartbeat));
         Self {
             board,
-            rank: Rank { revision: schema.revision(), had_views: true, started_at: now(), random: fastrand::u32(..) },
+            rank: Rank { revision: schema.revision(), had_views: true, started_at, random },
+            is_first_start,
             release: build.clone(),
             build,
             own_views,
@@ -141,6 +151,7 @@ impl Duty {
         let position = Position { after: checkpoint.position.clone() };
         if self.seen.as_ref().is_none_or(|seen| seen.run != checkpoint.run) {
             let holder = self.seen.insert(Seen::new(row, self.heartbeat)).record.lease.map(|lease| lease.holder);
+            let holder = holder.filter(|_| self.is_first_start);
             self.rank.started_at = self.rank.started_at.max(holder.map_or(0, |holder| holder.started_at + 1));
             self.board.update(|state| state.settled = position.clone());
             self.next_settled = (position.clone(), Instant::now());
