@@ -167,7 +167,7 @@ async fn a_first_deployment_is_planned_run_watched_and_stopped() {
 #[tokio::test]
 async fn aggregates_are_refolded_and_erased_beside_the_running_program() {
     let bank = Bank::new().await;
-    let (_running, psql) = (bank.run().await, |sql: &str| bank.store.postgres.psql(sql));
+    let (running, psql) = (bank.run().await, |sql: &str| bank.store.postgres.psql(sql));
     psql(r#"UPDATE events SET data = '{"cents": 500}' WHERE stream = 'a' AND seq = 1"#);
     assert_mentions(bank.call("verify", 1), &["bank/account: differs", "acme/a@1", "bank/customer: intact"]);
     assert_mentions(bank.call("refold account a", 1), &["neither the store nor the tables", "--tenant"]);
@@ -196,8 +196,10 @@ async fn aggregates_are_refolded_and_erased_beside_the_running_program() {
     assert_mentions(bank.call("refold customer --all --yes", 1), &["--allow-removal"]);
     bank.call("refold customer --all --yes --allow-removal", 0);
     book(&bank.store.pool, "c", 3001, 1).await;
+    psql(r#"INSERT INTO events VALUES ('person', 'acme', 'bob', 1, '{"name": "Bob"}')"#);
     bank.await_current().await;
     bank.store.assert_copied(&bank.db, &connect(&bank.db).await).await;
+    assert_mentions(running.terminate(), &["is started again"]);
 }
 
 #[tokio::test]

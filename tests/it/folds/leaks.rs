@@ -58,6 +58,7 @@ async fn followers_on_disk(db: &Database) -> String {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn no_error_log_or_row_quotes_a_payload() {
     let (db, store) = (Database::new(), Store::default());
     let sink = connect::<Careless>(&db).await;

@@ -24,6 +24,7 @@ fn pipeline(db: &Database) -> Pipeline {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn one_aggregates_failure_stops_no_other_and_its_follower_is_started_again() {
     let (db, store, journal) = (Database::new(), Store::of(2, 1), Journal::of(commits(0..2)));
     connect::<Order>(&db).await;

@@ -138,6 +138,7 @@ async fn the_tables_remember_a_fold_whose_state_does_not_implement_the_trait() {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn a_round_makes_a_history_whole_that_was_off_for_a_while() {
     let (db, store) = (Database::new(), Store::of(1, 1));
     run::<First>(&db, &store).await;
