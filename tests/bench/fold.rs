@@ -19,7 +19,7 @@ use crate::measure::{Goal, medians, report, timed};
 pub const EVENTS: u64 = 1_000_000;
 
 /// How many events were applied.
-static FOLDED: AtomicU64 = AtomicU64::new(0);
+pub static FOLDED: AtomicU64 = AtomicU64::new(0);
 
 /// What a changed release adds to each total.
 static FEE: AtomicU64 = AtomicU64::new(0);
@@ -72,20 +72,26 @@ pub fn table(url: &str, name: &str) -> EventTable {
     EventTable::new(PgPool::connect_lazy(url).unwrap(), name).time("created_at").only("aggregate_type", "order")
 }
 
-/// The aggregates take turns, in transactions of a hundred events. The migration comes before the events or after them.
-pub fn fill(postgres: &Postgres, name: &str, aggregates: u64, events: u64, is_migrated_first: bool) {
+/// The SQL for an event of an [`Order`]. `is_first` and `number` are SQL too.
+pub fn order_event(is_first: &str, number: &str) -> String {
     let line = "jsonb_build_object('sku', 'sku-' || 100000 + (random() * 50000)::int, \
                 'quantity', 1 + (random() * 8)::int, 'unit_cents', (random() * 20000)::int)";
     let placed = format!(
-        "jsonb_build_object('customer_id', gen_random_uuid(), 'email', 'customer-' || n || '@mail.example.com', \
+        "jsonb_build_object('customer_id', gen_random_uuid(), 'email', 'customer-' || {number} || '@mail.example.com', \
          'country', 'DE', 'lines', jsonb_build_array({line}, {line}, {line}, {line}))"
     );
+    format!(
+        "CASE WHEN {is_first} THEN jsonb_build_object('Placed', {placed}) ELSE jsonb_build_object('LineSet', {line}) END"
+    )
+}
+
+/// The aggregates take turns, in transactions of a hundred events. The migration comes before the events or after them.
+pub fn fill(postgres: &Postgres, name: &str, aggregates: u64, events: u64, is_migrated_first: bool) {
+    let event = order_event(&format!("n < {aggregates}"), "n");
     let inserts = format!(
         "DO $$ BEGIN FOR low IN 0..{events} - 1 BY 100 LOOP
              INSERT INTO {name} SELECT 'order', 'order-' || left(md5((n % {aggregates})::text), 12), n / {aggregates} + 1,
-                 CASE WHEN n < {aggregates} THEN jsonb_build_object('Placed', {placed})
-                 ELSE jsonb_build_object('LineSet', {line}) END, to_timestamp(1767225600 + n * 0.997),
-                 n % {aggregates}
+                 {event}, to_timestamp(1767225600 + n * 0.997), n % {aggregates}
              FROM generate_series(low, low + 99) n;
              COMMIT;
          END LOOP; END $$;"
@@ -133,7 +139,7 @@ impl Source<Order> for InMemory {
     }
 }
 
-pub async fn load(sink: &Sink<Order>, source: impl Source<Order>) {
+pub async fn load<T: 'static>(sink: &Sink<T>, source: impl Source<T>) {
     let follower = sink.follow(source, FollowOptions::new("orders")).unwrap();
     follower.caught_up().await.unwrap();
     follower.shutdown().await.unwrap();
@@ -153,7 +159,7 @@ pub async fn rates() {
         let (mut folded, mut verification) = (0, Duration::ZERO);
         let [from_memory, from_postgres] = medians(1, async |side| {
             let db = Database::new();
-            let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
+            let sink = Sink::<Order>::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
             if side == 0 {
                 return timed(load(&sink, in_memory.clone())).await;
             }
@@ -200,7 +206,7 @@ async fn place_order(pool: &PgPool) -> String {
 pub async fn rechecks() {
     let (postgres, db) = (Postgres::start(), Database::new());
     fill(&postgres, "events", EVENTS / 10, EVENTS, true);
-    let sink = Sink::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
+    let sink = Sink::<Order>::connect(db.client(), SinkOptions::new(db.name())).await.unwrap();
     let first_load = timed(load(&sink, table(&postgres.url(), "events").source())).await;
     println!("A recheck of 1,000,000 events of 100,000 aggregates");
     let [round, _] = restart(&db, &postgres, true).await;

@@ -10,6 +10,7 @@ mod compile;
 mod erase;
 mod eventful;
 mod fetch;
+mod first_load;
 mod fold;
 mod guest;
 mod measure;
@@ -19,8 +20,10 @@ mod past;
 mod positions;
 mod query;
 mod server;
+mod shop;
 mod stored;
 mod views;
+mod wide;
 mod write;
 
 #[tokio::main]
@@ -41,6 +44,9 @@ async fn main() {
     }
     if is_chosen("stored") {
         stored::run().await;
+    }
+    if is_chosen("wide") {
+        wide::run().await;
     }
     if is_chosen("fetch") {
         fetch::run().await;
@@ -65,6 +71,9 @@ async fn main() {
     }
     if is_chosen("erase") {
         erase::run().await;
+    }
+    if is_chosen("first-load") {
+        first_load::run().await;
     }
     if is_chosen("fold") {
         fold::rates().await;

@@ -28,10 +28,16 @@ fn the_ddl_is_unchanged() {
     let lineage = FlatLineage::default().followed_by(SinkSchema::of::<Order>(&options).unwrap().definition());
     let script = String::from_iter(schema.ddl().into_iter().map(|sql| sql + ";\n\n"));
     let (frozen, frozen_view) = include_str!("golden/storage-1.sql").split_once("CREATE OR REPLACE VIEW").unwrap();
-    // The stored checks and the view's statement are no stored formats.
-    let without_checks =
-        script.lines().filter(|line| !line.contains(" check_")).map(|line| line.trim_end_matches([',', ';']));
-    assert!(without_checks.eq(frozen.lines().map(|line| line.trim_end_matches([',', ';']))), "{script}");
+    // Of a stored value, the name and the type are a stored format. Its expression, its check and the parse are none.
+    let formats = |script: &str| {
+        let lines = script.lines().filter(|line| !line.contains(" check_") && !line.contains("EXISTS parse_"));
+        let formats = lines.map(|line| match line.split_once(" MATERIALIZED ") {
+            Some((column, _)) if column.contains("ADD COLUMN") => column,
+            _ => line.trim_end_matches([',', ';']),
+        });
+        Vec::from_iter(formats.map(str::to_owned))
+    };
+    assert_eq!(formats(&script), formats(frozen));
     assert!(frozen_view.replace("`analytics`.", "").contains(&format!("(\n{}\n)", schema.flat_select())));
     assert_eq!(schema.flat_view(&lineage).lines().last(), frozen_view.trim_end_matches([';', '\n']).lines().last());
 }

@@ -117,8 +117,8 @@ pub async fn run_script(db: &Database, plan: &Plan) {
 /// The result of the work, and what the work has logged.
 pub async fn logged<T>(work: impl Future<Output = T>) -> (T, String) {
     let path = format!("{}/{:016x}.log", env!("CARGO_TARGET_TMPDIR"), fastrand::u64(..));
-    let log =
-        tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_writer(fs::File::create(&path).unwrap());
+    let log = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG).with_ansi(false);
+    let log = log.with_writer(fs::File::create(&path).unwrap());
     // While `tracing` knows only one subscriber, it lets any other test's thread turn an event off for all.
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let result = work.with_subscriber(log.finish()).await;

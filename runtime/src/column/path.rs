@@ -17,6 +17,8 @@ pub(super) enum Keys<'a> {
     /// The keys from the start of the node's scope down to the node.
     ToNode(&'a [Node], usize),
     Given(&'a [String]),
+    /// `json` is no JSON text, but the value as [one parse](super::state_parse) has given it.
+    Parsed,
 }
 
 impl<'a> Path<'a> {
@@ -42,6 +44,7 @@ impl<'a> Path<'a> {
     pub(super) const fn write(&self, out: &mut SqlWriter<'_>) {
         match self.keys {
             Keys::ToNode(nodes, index) => write_to_node(out, nodes, index, self.json),
+            Keys::Parsed => out.text(self.json),
             Keys::Given(mut keys) => {
                 out.text(self.json);
                 while let [key, rest @ ..] = keys {

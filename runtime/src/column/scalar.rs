@@ -1,9 +1,12 @@
 //! The SQL that reads one JSON value as a scalar.
 
-use super::path::Path;
+use super::path::{Keys, Path};
 use crate::model::shape::{Form, Variants};
 use crate::model::ty::{ColumnType, Scalar, is_wide};
 use crate::sql::writer::{SqlWriter, render};
+
+/// Ends a call of `extract` for the first string in a variant's JSON.
+const FIRST_STRING: &str = r#", '^[{]*("([^"\\\\]|\\\\.)*")'), "#;
 
 /// One value in the JSON, to be read as `ty`.
 #[derive(Clone, Copy)]
@@ -26,6 +29,26 @@ impl JsonValue<'_> {
     /// The same value, read as NULL where the server cannot convert it.
     pub(super) fn nullable(self) -> Self {
         Self { ty: self.ty.nullable(), ..self }
+    }
+
+    /// The type that [`write`](Self::write) expects of a [parsed](Keys::Parsed) value. It is `None` for a form that
+    /// looks at its JSON in more than one way.
+    pub(super) fn parsed_as(ty: ColumnType, form: Form) -> Option<ColumnType> {
+        match (ty.scalar, form) {
+            (_, Form::Tag(_, variants)) => Some(ColumnType { nullable: ty.nullable && !has_aliases(variants), ..ty }),
+            (_, Form::Variant(variants)) => {
+                let is_like_an_object = variants.iter().copied().flatten().any(|name| name.starts_with('{'));
+                (!is_like_an_object).then_some(ColumnType { nullable: ty.nullable && !has_aliases(variants), ..ty })
+            }
+            (_, Form::FlattenedVariant(_) | Form::TimeDelta | Form::TimeOfDay | Form::SystemTime | Form::TimeCrate) => {
+                None
+            }
+            (Scalar::DateTime64(_), Form::UnixSeconds | Form::UnixMillis | Form::UnixMicros) => {
+                Some(ColumnType { scalar: Scalar::Int64, ..ty })
+            }
+            (Scalar::DateTime64(_) | Scalar::Date32 | Scalar::Decimal(_), _) => Some(ColumnType::new(Scalar::String)),
+            _ => Some(ty),
+        }
     }
 
     pub(super) const fn write(&self, out: &mut SqlWriter<'_>, form: Form) {
@@ -195,8 +218,16 @@ impl JsonValue<'_> {
             // Takes the first string in `"Paid"` or `{"Failed":..}`. An enum of unit variants is read this way too, in
             // case a newer writer adds a variant with data. The variant's data is not parsed again, because older
             // servers print a large float as an integer, which they then refuse to parse.
+            _ if self.is_parsed() => {
+                // As a `String`, an object is its JSON, and a string is without its quotes.
+                name.call(out, "if(startsWith(", ", '{'), ");
+                name.call(out, "JSONExtract(extract(", FIRST_STRING);
+                name.type_name(out);
+                name.call(out, "), ", ")");
+            }
             _ => {
-                name.call(out, "JSONExtract(extract(JSONExtractRaw(", r#"), '^[{]*("([^"\\\\]|\\\\.)*")'), "#);
+                name.call(out, "JSONExtract(extract(JSONExtractRaw(", ")");
+                out.text(FIRST_STRING);
                 name.type_name(out);
                 out.text(")");
             }
@@ -212,6 +243,9 @@ impl JsonValue<'_> {
 
     /// The value, or its member `key`, as the column's type.
     pub(super) const fn extract(&self, out: &mut SqlWriter<'_>, key: Option<&str>) {
+        if self.is_parsed() {
+            return self.path.write(out);
+        }
         self.call(out, "JSONExtract(", ", ");
         if let Some(key) = key {
             out.literal(key);
@@ -223,7 +257,11 @@ impl JsonValue<'_> {
 
     /// The value as a `String`, which is empty if the JSON has no such value.
     const fn string(&self, out: &mut SqlWriter<'_>) {
-        self.call(out, "JSONExtract(", ", 'String')");
+        if self.is_parsed() { self.path.write(out) } else { self.call(out, "JSONExtract(", ", 'String')") }
+    }
+
+    const fn is_parsed(&self) -> bool {
+        matches!(self.path.keys, Keys::Parsed)
     }
 
     /// The value, or its member `key`, as an `Int64` that is Nullable if the column is.

@@ -2,7 +2,7 @@
 //!
 //! A view's values and their checks are in separate columns, since a check that threw on insert would fail the writes
 //! of an older release. A name ends in the hash of the column's definition, so a column never changes its meaning. The
-//! hash leaves out the shortcuts for [marked](super::insert_mark) inserts, which change no value.
+//! hash is of the plain definition, also where the table has a [faster one](TableColumn::computed_by).
 
 use super::expression;
 use super::flat_column::FlatColumn;
@@ -18,6 +18,8 @@ const FLAT: &str = "flat_";
 pub(crate) const LIST: &str = "list_";
 /// The prefix for the outcomes of a check.
 pub(crate) const CHECK: &str = "check_";
+/// The prefix for the type of a [state's parse](super::state_parse).
+pub(crate) const PARSE: &str = "parse_";
 
 /// Writes `flat_<name>_<hash>`. `<name>` is the first 32 bytes of the column's name, with `_` for each byte that would
 /// need quotes. `<hash>` is the fingerprint of the column's type and expression.
@@ -71,6 +73,11 @@ pub(crate) fn stored_column(prefix: &str, name: &str, ty: String, expression: &s
     TableColumn { name: render(|out| write_name(out, prefix, name, hash)), ty, definition }
 }
 
+/// The column `parse_<hash>`, which has nothing but its type.
+pub(super) fn parse_column(ty: String) -> TableColumn {
+    TableColumn { name: format!("{PARSE}{}", Fingerprint::of(&ty)), definition: format!("{ty} MATERIALIZED 0"), ty }
+}
+
 /// The hash at the end of a stored column's name.
 pub(crate) fn hash_in(name: &str) -> &str {
     name.rsplit_once('_').map_or("", |(_, hash)| hash)
@@ -79,5 +86,5 @@ pub(crate) fn hash_in(name: &str) -> &str {
 /// Whether the name has the form of a stored column's name, whichever state or release wrote it.
 pub(crate) fn is_stored_name(name: &str) -> bool {
     let rest = [FLAT, LIST, CHECK].iter().find_map(|prefix| name.strip_prefix(prefix));
-    rest.is_some_and(|rest| Fingerprint::parse(hash_in(rest)).is_some())
+    rest.map(hash_in).or(name.strip_prefix(PARSE)).and_then(Fingerprint::parse).is_some()
 }

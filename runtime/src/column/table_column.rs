@@ -9,11 +9,9 @@ pub(crate) struct TableColumn {
 }
 
 impl TableColumn {
-    /// Gives a stored column another expression for the same values. `wrap` gets the present expression.
-    pub(crate) fn wrap_expression(&mut self, wrap: impl FnOnce(&str) -> String) {
-        if let Some((ty, expression)) = self.definition.split_once(" MATERIALIZED ") {
-            self.definition = format!("{ty} MATERIALIZED {}", wrap(expression));
-        }
+    /// This stored column with a faster expression, which gives the same value wherever a view can read the row.
+    pub(crate) fn computed_by(self, expression: &str) -> Self {
+        Self { definition: format!("{} MATERIALIZED {expression}", self.ty), ..self }
     }
 
     pub(crate) fn plain(name: &str, ty: &str) -> Self {

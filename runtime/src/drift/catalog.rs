@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use crate::column::stored::PARSE;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::sink_schema::SinkSchema;
 use crate::schema::table::TableKind;
@@ -62,8 +63,20 @@ pub(crate) struct Object {
     /// Each column's type, and `MATERIALIZED` or the like.
     pub(crate) columns: BTreeMap<String, (String, String)>,
     pub(crate) column_comments: BTreeMap<String, String>,
+    pub(super) shortcuts: BTreeMap<String, Shortcuts>,
     /// How many active parts hold each column. Empty unless the query was `query_with_parts`.
     pub(super) parts: BTreeMap<String, u64>,
+}
+
+/// What makes the expression of a stored column quick. A column's name says nothing about that.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Shortcuts {
+    /// The column that has the type of the expression's parse, or nothing.
+    pub(super) parse: String,
+    /// Whether it skips the rows of today's definition.
+    pub(super) trusts_fingerprint: bool,
+    /// Whether it trusts a mark in the insert's query id, as some columns of commit d253290 do.
+    pub(super) trusts_query_id: bool,
 }
 
 impl Object {
@@ -121,6 +134,14 @@ fn query(schema: &SinkSchema, with_parts: bool) -> String {
         format!(
             "SELECT ['column', table, name, type, default_kind, comment] \
              FROM system.columns WHERE database = {database} AND table IN ({names})"
+        ),
+        format!(
+            "SELECT ['shortcuts', table, name, extract(default_expression, 'Type[(]({PARSE}[0-9a-f]{{16}})[)]'), \
+             toString(position(default_expression, '{}') > 0), \
+             toString(position(default_expression, 'position(initialQueryID()') > 0)] \
+             FROM system.columns WHERE database = {database} AND table IN ({}) AND default_kind = 'MATERIALIZED'",
+            schema.statements.flat_fingerprints[0],
+            list([schema.state_table(), &schema.local_name(TableKind::State)].map(literal))
         ),
         format!(
             "SELECT ['other view', name, comment, as_select] FROM system.tables \
@@ -200,6 +221,11 @@ impl Server {
                     let object = server.objects.entry(table.clone()).or_default();
                     object.columns.insert(name.clone(), (ty.clone(), kind.clone()));
                     object.column_comments.insert(name.clone(), comment.clone());
+                }
+                ("shortcuts", [table, name, parse, fingerprint, query_id]) => {
+                    let (trusts_fingerprint, trusts_query_id) = (fingerprint == "1", query_id == "1");
+                    let shortcuts = Shortcuts { parse: parse.clone(), trusts_fingerprint, trusts_query_id };
+                    server.objects.entry(table.clone()).or_default().shortcuts.insert(name.clone(), shortcuts);
                 }
                 ("other view", [name, comment, select]) => {
                     let view = Object { comment: comment.clone(), select: select.clone(), ..Object::default() };

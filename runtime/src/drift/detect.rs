@@ -24,6 +24,10 @@ pub(crate) fn detect(schema: &SinkSchema, catalog: &Catalog, occasion: Occasion)
     if !schema.is_folded() && catalog.shows_a_fold(schema) {
         return detect(&schema.folded(), catalog, occasion);
     }
+    // An application's own sink must not take away the columns that its pipeline stores.
+    if schema.options().store_columns.is_none() && catalog.shows_more_stored_columns(schema) {
+        return detect(&schema.storing_all(), catalog, occasion);
+    }
     let with_holes = catalog.shows_holes(schema).then(|| schema.with_holes());
     let schema = with_holes.as_ref().unwrap_or(schema);
     let lineage = view.map(|view| FlatLineage::parse(&view.comment));

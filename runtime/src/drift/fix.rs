@@ -21,7 +21,9 @@ pub(crate) enum Phase {
     Alter,
     MaterializedView,
     View,
-    /// Starts a mutation in the background, which computes stored checks for old rows.
+    /// Gives stored columns faster expressions.
+    Shortcuts,
+    /// Starts a mutation in the background, which computes stored columns for old rows.
     BackFill,
     /// A sink applies only the phases before this one. It runs `Sink::catch_up` instead, which copies in pieces.
     CatchUp,

@@ -10,7 +10,7 @@ use crate::sql::writer::{identifier, list, literal};
 pub(crate) const WINDOW_AGE: (&str, u64) = ("replicated_deduplication_window_seconds", 604_800);
 
 /// The setting that keeps each insert's part in one file, and its value. With a file and a buffer for each of a
-/// history's stored columns, an insert takes twice the time and ten times the memory.
+/// table's stored columns, an insert takes twice the time and ten times the memory.
 pub(crate) const COMPACT_INSERTS: (&str, u64) = ("min_rows_for_wide_part", 65_537);
 
 /// Limits the size of one `ALTER`, because ClickHouse accepts at most 256 KiB in a statement by default.
@@ -116,13 +116,18 @@ pub(crate) fn alter(options: &SinkOptions, table: &str, change: &str) -> String 
 }
 
 pub(crate) fn add_columns(options: &SinkOptions, table: &Table, columns: &[TableColumn]) -> Vec<String> {
-    let add = |column: &TableColumn| format!("\n    ADD COLUMN IF NOT EXISTS {} {}", column.name, column.definition);
+    define_columns(options, table, "ADD COLUMN IF NOT EXISTS", columns)
+}
+
+pub(crate) fn modify_columns(options: &SinkOptions, table: &Table, columns: &[TableColumn]) -> Vec<String> {
+    define_columns(options, table, "MODIFY COLUMN IF EXISTS", columns)
+}
+
+fn define_columns(options: &SinkOptions, table: &Table, verb: &str, columns: &[TableColumn]) -> Vec<String> {
+    let define = |column: &TableColumn| format!("\n    {verb} {} {}", column.name, column.definition);
     let statement = |columns: &[TableColumn]| {
-        format!(
-            "ALTER TABLE {}{}",
-            object_name(options, &table.name),
-            columns.iter().map(add).collect::<Vec<_>>().join(",")
-        )
+        let changes = Vec::from_iter(columns.iter().map(define)).join(",");
+        format!("ALTER TABLE {}{changes}", object_name(options, &table.name))
     };
     columns.chunks(COLUMNS_PER_ALTER).map(statement).collect()
 }

@@ -39,6 +39,8 @@ pub struct SinkOptions {
     pub(crate) history_ttl: Option<Duration>,
     pub(crate) manual_ttl: bool,
     pub(crate) fixed_commit_times: bool,
+    /// `None` until it is chosen, by the application or by a pipeline.
+    pub(crate) store_columns: Option<bool>,
     pub(crate) deduplication_window: u64,
     pub(crate) definer_views: bool,
     pub(crate) followed: bool,
@@ -58,6 +60,7 @@ impl SinkOptions {
             history_ttl: None,
             manual_ttl: false,
             fixed_commit_times: false,
+            store_columns: None,
             deduplication_window: 1000,
             definer_views: false,
             followed: false,
@@ -100,8 +103,19 @@ impl SinkOptions {
         self
     }
 
-    /// How many of the latest inserts each table remembers, so that it can drop a retry.
-    /// The default is 1000.
+    /// Whether the tables store the columns of every view, which makes queries many times faster. It is the default in a
+    /// `Pipeline`. It does what `#[sink(stored = all)]` does, and changes no fingerprint. In [`DdlMode::Auto`], the server
+    /// also adds the columns to existing rows, in the background.
+    ///
+    /// Without a choice, any other sink goes by its state's attribute, and keeps the columns that the live views read.
+    /// With `false`, the tables store only what the attribute asks for.
+    pub fn store_columns(mut self, store: bool) -> Self {
+        self.store_columns = Some(store);
+        self
+    }
+
+    /// How many of the latest inserts each table remembers, so that it can drop a retry. An insert counts once for each
+    /// of its months. The default is 1000.
     pub fn deduplication_window(mut self, inserts: u64) -> Self {
         self.deduplication_window = inserts;
         self
@@ -176,6 +190,11 @@ impl SinkOptions {
     /// The value of [`fixed_commit_times`](Self::fixed_commit_times).
     pub fn get_fixed_commit_times(&self) -> bool {
         self.fixed_commit_times
+    }
+
+    /// The value of [`store_columns`](Self::store_columns), if one was chosen.
+    pub fn get_store_columns(&self) -> Option<bool> {
+        self.store_columns
     }
 
     /// The value of [`deduplication_window`](Self::deduplication_window).

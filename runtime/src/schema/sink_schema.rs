@@ -136,7 +136,8 @@ impl SinkSchema {
         let flat_fingerprints = [false, true].map(|stored| Fingerprint::of(&flat_select(stored)));
         let event_names = views.iter().flat_map(View::event_names).map(|&name| name.to_owned()).collect();
         let statements = Statements { storage, flat_fingerprints, event_names };
-        let stored = stored_views(&views, stores_all);
+        let stores_all = stores_all || options.store_columns == Some(true);
+        let stored = stored_views(&views, stores_all, &statements.is_old(""));
         let expected = |(view, stored)| ExpectedView::new(view, stored, revision, has_comments, &statements);
         Self {
             views: views.into_iter().zip(stored).map(expected).collect(),
@@ -180,7 +181,7 @@ impl SinkSchema {
 
     /// Whether the flat columns are computed on insert.
     pub fn is_stored(&self) -> bool {
-        self.views[0].view.stored
+        self.views[0].stored.is_some()
     }
 
     /// `<prefix>_state_events`: the history, with a row for each commit.
@@ -304,6 +305,13 @@ impl SinkSchema {
         let views = Vec::from_iter(self.views().map(|view| view.folded_if(true)));
         let (aggregate_type, has_comments) = (self.aggregate_type.clone(), self.views[0].has_comments);
         Self::with_views(aggregate_type, &self.options, views, self.revision(), has_comments, self.stores_all)
+    }
+
+    /// This schema with [`store_columns`](SinkOptions::store_columns).
+    pub(crate) fn storing_all(&self) -> Self {
+        let (views, has_comments) = (Vec::from_iter(self.views().cloned()), self.views[0].has_comments);
+        let options = self.options.clone().store_columns(true);
+        Self::with_views(self.aggregate_type.clone(), &options, views, self.revision(), has_comments, true)
     }
 
     /// This schema with the followers' table.

@@ -4,6 +4,9 @@ use crate::column::commit_column::CommitColumn;
 use crate::column::table_column::TableColumn;
 use crate::sql::writer::list;
 
+/// With more stored columns than this, the state table too spends much of an insert on their files.
+const MANY_COLUMNS: usize = 64;
+
 /// A column of `_events`: either a column of the commit, or the event's own, with its name, type and expression.
 enum EventColumn {
     Commit(CommitColumn),
@@ -76,7 +79,7 @@ pub(crate) struct MaterializedView {
 impl Table {
     /// Whether the table should have the setting [`COMPACT_INSERTS`](super::ddl::COMPACT_INSERTS).
     pub(crate) fn wants_compact_inserts(&self) -> bool {
-        self.kind == TableKind::History && !self.stored.is_empty()
+        self.kind == TableKind::History && !self.stored.is_empty() || self.stored.len() > MANY_COLUMNS
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::fold::folder::Folder;
 use super::fold::log::{EventLog, RecordedEvent};
+use super::fold::page::Place;
 use super::fold::rules::{Rules, Step};
 use super::fold::state::{Fold, commit, decode};
 use super::follower::source::{Page, Source};
@@ -15,7 +16,8 @@ use crate::error::{Error, Result};
 /// A [`Source`] that folds the events of an [`EventLog`] into states, and makes a commit for each event.
 ///
 /// It keeps the states of recent streams. For the other streams of a page, it loads the earlier events in one request.
-/// It reads one page ahead, so it needs a Tokio runtime.
+/// If the states do not fit in the cache, a follower folds such a stream to its end at once, so that each event is still
+/// folded about once. It reads one page ahead, so it needs a Tokio runtime.
 ///
 /// A follower of this source keeps the tables equal to the fold of the running release. If a stream cannot be folded,
 /// as when a version is missing or an event does not decode, the follower parks that stream and goes on. For any other
@@ -65,7 +67,7 @@ impl<T: Default + Send + 'static, L: EventLog> FoldSource<T, L> {
     /// Folds the log's events with two functions, for a framework whose aggregates do not implement [`Fold`].
     ///
     /// `apply` decodes a recorded event, applies it to the state, and returns what it has decoded. `commit` makes the
-    /// commit from the new state. It is not called for an earlier event that was only loaded to reach a later state.
+    /// commit from the new state. It is skipped for most events that are only loaded to reach a later state.
     pub fn from_fns<E>(
         log: L,
         apply: impl Fn(&mut T, &RecordedEvent) -> Result<E> + Send + Sync + 'static,
@@ -132,7 +134,7 @@ impl<T: Default + Send + 'static, L: EventLog> FoldSource<T, L> {
         self
     }
 
-    /// About how much memory the states of recent streams may take, as judged by their JSON. The default is 80 MiB.
+    /// About how much memory the states of recent streams may take, as judged by their JSON. The default is 64 MiB.
     #[must_use]
     pub fn cache_bytes(mut self, bytes: usize) -> Self {
         self.folder.set_cache_bytes(bytes);
@@ -144,13 +146,19 @@ impl<T: Default + Send + 'static, L: EventLog> Source<T> for FoldSource<T, L> {
     type Error = Error;
 
     async fn read(&mut self, after: Option<&str>) -> Result<Page<T>> {
-        let page = Source::read(&mut self.folder, after).await?;
+        if !self.folder.is_at(after) {
+            self.forget();
+        }
+        let page = Page::of_fold(self.folder.read(after).await?, |mut commits: Vec<(Place, Commit<()>)>| {
+            commits.sort_by_cached_key(|(place, _)| *place);
+            Page::new(commits.into_iter().map(|(_, commit)| commit.cast()).collect(), "")
+        });
         match page.faults.first() {
             Some(fault) => {
                 self.forget();
                 Err(fault.error.clone())
             }
-            None => Ok(page.cast()),
+            None => Ok(page),
         }
     }
 

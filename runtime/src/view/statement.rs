@@ -102,7 +102,7 @@ impl Statements {
             }
             match stored.and_then(|stored| stored.checks.get(index)) {
                 Some(check) => checked.read_finding_from(&format!("s.{}", check.name), &self.flat_fingerprints),
-                None => checked.trust_rows_unless(&self.is_old()),
+                None => checked.trust_rows_unless(&self.is_old("s.")),
             }
             if view.needs_whole_history() {
                 // By the hash, a later writer sees that the column reads what its own column reads.
@@ -128,7 +128,7 @@ impl Statements {
         let own = view.columns().iter().map(|column| {
             let mut checked = checked(&source, column);
             if source.scope == ROOT {
-                checked.trust_rows_unless(&self.is_old());
+                checked.trust_rows_unless(&self.is_old("s."));
             }
             (column.name().to_owned(), checked.fails())
         });
@@ -140,10 +140,10 @@ impl Statements {
     }
 
     /// The flat view's fingerprint says nothing about the type of an element or an event, so only the state's own
-    /// columns can rely on this.
-    fn is_old(&self) -> String {
+    /// columns can rely on this. `alias` is what comes before the name of a table's column.
+    pub(crate) fn is_old(&self, alias: &str) -> String {
         let [plain, stored] = self.flat_fingerprints;
-        format!("s.state_fingerprint NOT IN ('{plain}', '{stored}')")
+        format!("{alias}state_fingerprint NOT IN ('{plain}', '{stored}')")
     }
 
     fn select_of(&self, view: &View, columns: Vec<String>, subqueries: Vec<Subquery>, rows: String) -> String {

@@ -8,6 +8,7 @@ mod random;
 mod recheck;
 mod refold;
 mod views;
+mod work;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

@@ -70,6 +70,33 @@ async fn it_goes_on_from_the_position_and_the_generation_of_the_tables_follower(
 }
 
 #[tokio::test]
+async fn it_stores_every_views_columns_also_for_old_rows_unless_it_is_told_not_to() {
+    let (db, store) = (Database::new(), Store::of(3, 2));
+    let load = async |options| {
+        let running = Pipeline::new(db.client(), options).follow(store.source::<First>()).start().await.unwrap();
+        running.caught_up().await.unwrap();
+        running.shutdown().await.unwrap();
+        assert_eq!(shown(&db).await, store.expected(1));
+    };
+    let stored = "SELECT groupArray(table) FROM (SELECT DISTINCT table FROM system.columns \
+                  WHERE database = '$db' AND startsWith(name, 'flat_') ORDER BY 1)";
+    load(options(&db).store_columns(false)).await;
+    let lineage = view_comment(&db).await;
+    assert_eq!(db.query(stored).await, "[]");
+
+    store.pay("0", 1);
+    load(options(&db)).await;
+    assert_eq!(db.query(stored).await, "['sales_order_state','sales_order_state_events']");
+    assert_eq!(view_comment(&db).await, lineage);
+
+    // A sink without the option goes along with the pipeline, and finds nothing left to back-fill.
+    let before = objects(&db).await;
+    let sink = connect_with::<First>(&db, options(&db).followed(true).fixed_commit_times(true)).await;
+    eventually("old rows have their columns", async || sink.plan().await.unwrap().is_empty()).await;
+    assert_eq!(objects(&db).await, before);
+}
+
+#[tokio::test]
 async fn a_start_fails_for_what_no_retry_mends() {
     let (db, store) = (Database::new(), Store::default());
     let orders = || pipeline(&db).follow(store.source::<First>());

@@ -463,13 +463,13 @@ async fn many_rows_are_split_and_each_insert_is_deduplicated() {
 }
 
 #[tokio::test]
-async fn each_months_insert_is_retried_and_stored_once_with_or_without_the_history() {
+async fn an_insert_of_many_months_is_retried_and_stored_once_with_or_without_the_history() {
     let setup = Proxied::start().await;
     let commits = Vec::from_iter((0..6).map(|month| commit_at(&month.to_string(), 1, time() + 40 * DAY * month)));
     let sink = setup.sink(|options| options).await;
-    setup.proxy.break_inserts([Fault::LostReply; 6]);
+    setup.proxy.break_inserts([Fault::LostReply; 2]);
     sink.write(&commits).await.unwrap();
-    assert_eq!((counts(&setup.db).await, sink.stats().retries), ([6, 6, 12], 6));
+    assert_eq!((counts(&setup.db).await, sink.stats().inserts, sink.stats().retries), ([6, 6, 12], 1, 2));
 
     let sink = setup.sink(|options| options.history(false)).await;
     setup.proxy.break_inserts([Fault::LostReply]);

@@ -73,25 +73,36 @@ pub async fn create_json_views<T: ClickHouseSink>(db: &Database) {
 /// Each stored column must have what its expression gives in a query, also if an insert brought its values or its mark.
 pub async fn assert_precomputed_as_the_server_would<T: ClickHouseSink>(db: &Database) {
     let schema = SinkSchema::of::<T>(&options(db)).unwrap();
-    assert_stored_as_computed(db, schema.state_events_table(), "0").await;
-    // Older servers store the float -0 as 0 in a column that has mostly zeros.
-    let lost_sign = "version() < '26' AND (pair.2, pair.3) = ('[0]', '[-0]')";
-    assert_stored_as_computed(db, schema.state_table(), lost_sign).await;
-}
-
-async fn assert_stored_as_computed(db: &Database, table: &str, is_excused: &str) {
     let sql = format!(
         "SELECT name, type, default_expression FROM system.columns \
-         WHERE database = '$db' AND table = '{table}' AND default_kind = 'MATERIALIZED'"
+         WHERE database = '$db' AND table = '{}' AND default_kind = 'MATERIALIZED'",
+        schema.state_events_table()
     );
     let columns = db.try_query(&sql, "JSONCompactEachRow").await.unwrap();
-    let pairs = columns.lines().map(|line| {
-        let [name, ty, expression] = serde_json::from_str::<[String; 3]>(line).unwrap();
+    let columns = columns.lines().map(|line| serde_json::from_str(line).unwrap());
+    assert_stored_as_computed(db, schema.state_events_table(), columns, "0").await;
+
+    let state = schema.expected().into_iter().find(|object| object.name == schema.state_table()).unwrap();
+    let values = state.columns.into_iter().filter(|(name, _)| name.starts_with("flat_"));
+    let columns = values.zip(schema.columns()).map(|((name, ty), column)| [name, ty, column.expression()]);
+    // Older servers store the float -0 as 0 in a column that has mostly zeros.
+    let lost_sign = "version() < '26' AND (pair.2, pair.3) = ('[0]', '[-0]')";
+    assert_stored_as_computed(db, schema.state_table(), columns, lost_sign).await;
+}
+
+/// Each column has its name, its type, and the expression that it must equal.
+async fn assert_stored_as_computed(
+    db: &Database,
+    table: &str,
+    columns: impl Iterator<Item = [String; 3]>,
+    is_excused: &str,
+) {
+    let pairs = columns.map(|[name, ty, expression]| {
         format!("('{name}', toString([{name}]), toString([CAST({expression} AS {ty})]))")
     });
     let pairs = Vec::from_iter(pairs.chain(["('', '', '')".to_owned()])).join(", ");
     let differs = format!("pair.2 != pair.3 AND NOT ({is_excused})");
-    let wrong = format!("SELECT pair FROM (SELECT arrayJoin([{pairs}]) AS pair FROM $db.{table}) WHERE {differs}");
+    let wrong = format!("SELECT pair FROM (SELECT arrayJoin([{pairs}]) AS pair FROM $db.{table} AS s) WHERE {differs}");
     assert_eq!(db.query(&wrong).await, "");
 }
 

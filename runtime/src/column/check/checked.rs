@@ -1,6 +1,6 @@
 //! A column's or a `rows` field's expression, together with its check.
 
-use super::decimal::has_digits_past_scale;
+use super::decimal::{has_digits_past_scale, may_be_too_fine};
 use super::enums::name_or_other;
 use super::quick::quick_read;
 pub(crate) use super::structure::{MissingKeys, StoredRow};
@@ -11,6 +11,7 @@ use crate::column::expression;
 use crate::column::flat_column::FlatColumn;
 use crate::column::node::{Node, ROOT, Source};
 use crate::column::path::{Keys, Path};
+use crate::column::state_parse::Parsed;
 use crate::model::shape::{Form, Wrapper};
 use crate::model::ty::{ColumnType, Container, Scalar};
 use crate::sql::condition::{FALSE, all, any, only_if, unless};
@@ -115,6 +116,18 @@ impl Checked {
     /// and the row's fingerprint, so that a query reads only a column that is nearly always empty.
     pub(crate) fn finding(&self) -> String {
         self.by_outcome(|outcome| format!("concat('{outcome} ', state_fingerprint)"), "''")
+    }
+
+    /// Whether [a view](Self::read_finding_from) would heed the row's finding.
+    pub(crate) fn may_heed_finding(&self, is_old: &str, parsed: Option<&Parsed>) -> String {
+        let value = parsed.map_or(&self.value, |parsed| &parsed.value);
+        let suits_server = self.ty.and_then(|ty| suits_any_server(ty, value));
+        let may_be_rounded = self.is_rounded.clone().map(|is_rounded| match (parsed, self.ty.map(|ty| ty.scalar)) {
+            (Some(Parsed { member, .. }), Some(Scalar::Decimal(scale))) => may_be_too_fine(member, scale),
+            _ => is_rounded,
+        });
+        let others = may_be_rounded.into_iter().chain(suits_server.map(|suits| format!("NOT {suits}")));
+        any([is_old.to_owned()].into_iter().chain(others.map(|condition| format!("({condition})"))))
     }
 
     /// Takes the [finding](Self::finding) from this SQL, and not from the JSON. As in

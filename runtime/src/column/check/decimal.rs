@@ -22,12 +22,17 @@ pub(super) fn has_digits_past_scale(column: &FlatColumn, json: &str) -> Option<S
     })
 }
 
-/// Whether the last digit other than zero is past the scale. Most texts are too short for that, and have no exponent.
-fn is_too_fine(text: &str, scale: u8) -> String {
-    let may_be = format!(
+/// Most texts are too short to have digits past the scale, and have no exponent.
+pub(super) fn may_be_too_fine(text: &str, scale: u8) -> String {
+    format!(
         "position({text}, '.') BETWEEN 1 AND length({text}) - {} OR positionCaseInsensitive({text}, 'e') > 0",
         scale + 1
-    );
+    )
+}
+
+/// Whether the last digit other than zero is past the scale.
+fn is_too_fine(text: &str, scale: u8) -> String {
+    let may_be = may_be_too_fine(text, scale);
     // The sign and the digits up to that last digit, less those before the point, less the exponent.
     let place = format!(
         "length(extract(replaceOne({text}, '.', ''), '^[^eE]*[1-9]')) - length(extract({text}, '^[^.eE]*')) \

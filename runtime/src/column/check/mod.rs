@@ -11,7 +11,6 @@ pub(crate) mod floats;
 pub(crate) mod known_keys;
 pub(crate) mod payload;
 mod quick;
-pub(crate) mod stored;
 mod structure;
 mod time;
 mod value;

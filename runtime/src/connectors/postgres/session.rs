@@ -1,13 +1,14 @@
 //! The requests of one read, on one connection, so that the status and the events are of one server.
 
 use clickhouse_sink::{EventRange, RecordedEvent, Result};
+use futures_util::TryStreamExt;
 use sqlx::pool::PoolConnection;
 use sqlx::postgres::PgRow;
-use sqlx::{PgPool, Postgres};
+use sqlx::{Executor, PgPool, Postgres};
 
 use super::failure::failed;
 use super::position::{Position, Stamp};
-use super::request::{rows, value, values};
+use super::request::{SETTINGS, value, values};
 use super::row;
 use super::statements::{Statements, column};
 use super::status::Status;
@@ -48,11 +49,17 @@ impl<'a> Session<'a> {
 
     pub(super) async fn events(&mut self, sql: &str) -> Result<Vec<Found>> {
         let Statements { names, forms, .. } = self.statements;
-        let found = |row: &PgRow| {
+        let found = |row: &PgRow| -> Result<Found> {
             let (ordinal, xmin) = (value(row, row::ORDINAL)?.unwrap_or_default(), value(row, row::XMIN)?);
             Ok(Found { event: row::event(row, names, forms)?, ordinal, xmin })
         };
-        rows(&mut self.connection, sql).await?.iter().map(found).collect()
+        // Each row is freed before the next arrives.
+        let (sql, mut events) = (format!("{SETTINGS} {sql}"), Vec::new());
+        let mut rows = self.connection.fetch(sql.as_str());
+        while let Some(row) = rows.try_next().await.map_err(failed)? {
+            events.push(found(&row)?);
+        }
+        Ok(events)
     }
 
     /// The first event of this position's stream, from this version up to the position's.

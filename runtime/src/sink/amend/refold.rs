@@ -14,7 +14,7 @@ use crate::commit::row::borrowed_row::Row;
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::table::TableKind;
-use crate::sink::block::insert::key;
+use crate::sink::block::order::key;
 use crate::sink::checkpoint::row::LAST_INSERT_SENT;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::row_hashes::{RowHashes, event_hashes, row_hash};

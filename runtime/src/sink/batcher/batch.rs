@@ -88,7 +88,7 @@ impl Batch {
     ) -> Outcome {
         let lane_id = lane.map(|lane| Arc::as_ptr(lane).addr());
         self.months.insert(insert::month(&row.as_row()));
-        self.rows.push(row, pool);
+        self.rows.push(row, Some(pool));
         self.lane_ids.push(lane_id);
         self.queued.add(bytes);
         self.groups.entry(lane_id).or_insert_with(|| Group::new(lane.cloned())).sender.subscribe()

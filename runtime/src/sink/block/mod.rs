@@ -2,6 +2,7 @@
 
 pub(crate) mod insert;
 pub(crate) mod native;
+pub(crate) mod order;
 mod precomputed;
 pub(crate) mod row_buffer;
 mod strings;

@@ -15,14 +15,15 @@ use crate::sql::writer::SqlWriter;
 /// About how many bytes a row takes in a block, beside its text.
 const ROW_OVERHEAD: usize = 112;
 
+/// By default, a server refuses an insert with more partitions.
+const MAX_MONTHS: u64 = 100;
+
 /// The rows of one insert.
 pub(crate) struct Block {
     /// The commits' own columns, and then the stored columns.
     pub(crate) bytes: Chain<Bytes, Bytes>,
     /// The names of the stored columns that the block has.
     pub(crate) stored: HashSet<String>,
-    /// The [marks](crate::column::insert_mark) for the insert's query id.
-    pub(crate) marks: String,
     /// How many of the bytes are the commits' own.
     pub(super) commit_bytes: usize,
 }
@@ -32,12 +33,16 @@ pub(crate) struct Block {
 pub(crate) struct Format {
     /// Whether the table is the history, and not the state table.
     pub(crate) has_history: bool,
+    /// The most months in one insert.
+    pub(super) max_months: usize,
     pub(crate) precomputed: Precomputed,
 }
 
 impl Format {
     pub(crate) fn of(schema: &SinkSchema) -> Self {
-        Self { has_history: schema.options().history, precomputed: Precomputed::of(schema) }
+        // Each month takes an entry of the deduplication window, and several inserts can be under way.
+        let max_months = (schema.options().deduplication_window / 16).clamp(1, MAX_MONTHS) as usize;
+        Self { has_history: schema.options().history, max_months, precomputed: Precomputed::of(schema) }
     }
 
     /// Encodes the rows. The same rows always give the same bytes, so a retry sends what the first attempt sent.
@@ -55,7 +60,7 @@ impl Format {
             commit_bytes += block.len() - start;
         }
         let bytes = Bytes::from(block).chain(stored.bytes.into());
-        Block { bytes, stored: stored.names, marks: stored.marks.concat(), commit_bytes }
+        Block { bytes, stored: stored.names, commit_bytes }
     }
 }
 

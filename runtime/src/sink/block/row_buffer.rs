@@ -50,7 +50,7 @@ impl RowBuffer {
         size_of::<Entry>() + row.size() + unused + size_of_val(row.event_ends) + metadata
     }
 
-    pub(crate) fn push(&mut self, mut row: OwnedRow, pool: &ChunkPool) {
+    pub(crate) fn push(&mut self, mut row: OwnedRow, pool: Option<&ChunkPool>) {
         let metadata = row.metadata.take();
         let row = row.as_row();
         let chunk = self.chunk_for(row.text.len(), pool);
@@ -69,11 +69,30 @@ impl RowBuffer {
         });
     }
 
-    fn chunk_for(&mut self, bytes: usize, pool: &ChunkPool) -> usize {
+    /// Adds the other buffer's rows, and copies none of their text.
+    pub(crate) fn append(&mut self, mut other: Self) {
+        let shifted = |range: Range<usize>, by: usize| range.start + by..range.end + by;
+        let (ids, event_ends, chunks) = (self.ids.len(), self.event_ends.len(), self.chunks.len());
+        self.entries.extend(other.entries.into_iter().map(|entry| Entry {
+            tenant_id: shifted(entry.tenant_id, ids),
+            aggregate_id: shifted(entry.aggregate_id, ids),
+            chunk: entry.chunk + chunks,
+            event_ends: shifted(entry.event_ends, event_ends),
+            ..entry
+        }));
+        self.ids.push_str(&other.ids);
+        self.event_ends.append(&mut other.event_ends);
+        self.chunks.append(&mut other.chunks);
+    }
+
+    fn chunk_for(&mut self, bytes: usize, pool: Option<&ChunkPool>) -> usize {
         match self.chunks.last() {
             // The first chunk starts small, as the buffer may get no more rows.
             None => self.chunks.push(Vec::new()),
-            Some(last) if last.len() + bytes > CHUNK_BYTES => self.chunks.push(pool.take(bytes)),
+            Some(last) if last.len() + bytes > CHUNK_BYTES => {
+                let new = || Vec::with_capacity(bytes.max(CHUNK_BYTES));
+                self.chunks.push(pool.map_or_else(new, |pool| pool.take(bytes)));
+            }
             Some(_) => {}
         }
         self.chunks.len() - 1
@@ -85,7 +104,11 @@ impl RowBuffer {
 
     /// The rows, in the order in which they were pushed.
     pub(crate) fn rows(&self) -> Vec<Row<'_>> {
-        let rows = self.entries.iter().map(|entry| Row {
+        self.iter().collect()
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Row<'_>> {
+        self.entries.iter().map(|entry| Row {
             tenant_id: &self.ids[entry.tenant_id.clone()],
             aggregate_id: &self.ids[entry.aggregate_id.clone()],
             version: entry.version,
@@ -96,8 +119,7 @@ impl RowBuffer {
             text: &self.chunks[entry.chunk][entry.text.clone()],
             state_len: entry.state_len,
             event_ends: &self.event_ends[entry.event_ends.clone()],
-        });
-        rows.collect()
+        })
     }
 }
 
@@ -117,7 +139,7 @@ impl ChunkPool {
     }
 
     /// Gives this many bytes back to the allocator, or all chunks if the pool has fewer bytes.
-    pub(crate) fn free(&self, bytes: usize) {
+    fn free(&self, bytes: usize) {
         let mut chunks = lock(&self.0);
         let keep = chunks.len().saturating_sub(bytes.div_ceil(CHUNK_BYTES));
         chunks.truncate(keep);
@@ -168,7 +190,7 @@ mod tests {
             let (mut buffer, mut expected) = (RowBuffer::default(), Vec::new());
             for row in (0..30).map(|_| random_row(&mut rng)) {
                 expected.push(json_row(&row.as_row()));
-                buffer.push(row, &pool);
+                buffer.push(row, Some(&pool));
             }
             assert!(Vec::from_iter(buffer.rows().iter().map(json_row)) == expected);
             pool.reclaim(buffer);

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use crate::commit::row::borrowed_row::Row;
-use crate::sink::block::insert::key;
+use crate::sink::block::order::key;
 use crate::sink::compare::keys::Key;
 use crate::sink::compare::wanted::{Tables, Wanted};
 
@@ -87,7 +87,10 @@ impl Samples {
     ) {
         let Some(&last) = positions.iter().max() else { return };
         let aggregate = |position: usize| (rows[position].tenant_id, rows[position].aggregate_id);
-        let others = Vec::from_iter(positions.iter().copied().filter(|&other| aggregate(other) != aggregate(last)));
+        // The positions are in the order of their keys, so the last commit's aggregate is one run of them.
+        let start = positions.partition_point(|&other| aggregate(other) < aggregate(last));
+        let end = positions.partition_point(|&other| aggregate(other) <= aggregate(last));
+        let others = [&positions[..start], &positions[end..]].concat();
         let further = (0..count - 2).filter_map(|n| others.get(n * others.len() / (count - 2)));
         let chosen = BTreeSet::from_iter(others.iter().min().into_iter().chain(further).chain([&last]));
         let chosen = chosen.into_iter().map(|&position| &rows[position]);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::keys::{in_pieces, is_aggregate_among};
 use crate::error::Result;
-use crate::sink::block::insert::compare_aggregates;
+use crate::sink::block::order::compare_aggregates;
 use crate::sink::server::connection::{Connection, Extent};
 use crate::sql::writer::literal;
 

@@ -16,7 +16,7 @@ use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
 use crate::schema::sink_schema::SinkSchema;
 use crate::schema::table::TableKind;
-use crate::sink::block::insert::{have_same_aggregate, key};
+use crate::sink::block::order::{have_same_aggregate, key};
 use crate::sink::server::connection::Extent;
 
 /// If so many texts of the right length all differ, the other texts are not read. Writing a commit costs less.

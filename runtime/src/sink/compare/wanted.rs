@@ -5,7 +5,7 @@ use crate::commit::json::sets::Place;
 use crate::commit::row::borrowed_row::Row;
 use crate::commit::row::digest::Digest;
 use crate::schema::table::TableKind;
-use crate::sink::block::insert::key;
+use crate::sink::block::order::key;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Wanted<'a> {

@@ -1,37 +1,35 @@
-//! The states of recent streams.
+//! A map that drops its oldest entries.
+
+use std::hash::Hash;
 
 use hashlink::LinkedHashMap;
 
-use super::folded::Folded;
-use super::log::StreamId;
-
-/// When the states take more bytes than the capacity, the oldest go.
-pub(super) struct Cache {
-    states: LinkedHashMap<StreamId, (Folded, usize)>,
+/// When the entries take more bytes than the capacity, the oldest go.
+pub(super) struct Cache<K, V> {
+    entries: LinkedHashMap<K, (V, usize)>,
     weight: usize,
     pub(super) capacity: usize,
+    /// Whether an entry has had to go.
+    pub(super) has_overflowed: bool,
 }
 
-impl Cache {
+impl<K: Hash + Eq, V> Cache<K, V> {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { states: LinkedHashMap::new(), weight: 0, capacity }
+        Self { entries: LinkedHashMap::new(), weight: 0, capacity, has_overflowed: false }
     }
 
-    pub(super) fn take(&mut self, stream: &StreamId) -> Option<Folded> {
-        let (folded, weight) = self.states.remove(stream)?;
+    pub(super) fn take(&mut self, key: &K) -> Option<V> {
+        let (value, weight) = self.entries.remove(key)?;
         self.weight -= weight;
-        Some(folded)
+        Some(value)
     }
 
-    pub(super) fn put(&mut self, stream: StreamId, folded: Folded, weight: usize) {
+    pub(super) fn put(&mut self, key: K, value: V, weight: usize) {
         self.weight += weight;
-        self.weight -= self.states.insert(stream, (folded, weight)).map_or(0, |(_, weight)| weight);
+        self.weight -= self.entries.insert(key, (value, weight)).map_or(0, |(_, weight)| weight);
         while self.weight > self.capacity {
-            self.weight -= self.states.pop_front().map_or(self.weight, |(_, (_, weight))| weight);
+            self.weight -= self.entries.pop_front().map_or(self.weight, |(_, (_, weight))| weight);
+            self.has_overflowed = true;
         }
-    }
-
-    pub(super) fn clear(&mut self) {
-        *self = Self::new(self.capacity);
     }
 }

@@ -2,19 +2,18 @@
 
 use std::collections::HashSet;
 
-use super::cache::Cache;
 use super::log::{EventLog, EventPage, RecordedEvent, StreamId};
-use super::page::{Outcome, PageFold, Stop};
+use super::memory::Memory;
+use super::page::{Commits, Outcome, PageFold, Setting, Stop};
 use super::rules::{Fault, Rules};
 use super::shared_log::SharedLog;
 use super::streams::Streams;
-use crate::commit::builder::Commit;
 use crate::error::Result;
 
-const CACHE_BYTES: usize = 80 << 20;
+const CACHE_BYTES: usize = 64 << 20;
 
 /// How many events the first page has, and the largest page.
-const PAGE_EVENTS: [usize; 2] = [64, 2048];
+const PAGE_EVENTS: [usize; 2] = [64, 16_384];
 /// Pages grow while their commits stay under this size. A page of four times the size is read again in smaller pages.
 const PAGE_BYTES: usize = 4 << 20;
 
@@ -22,8 +21,8 @@ const PAGE_BYTES: usize = 4 << 20;
 pub struct Folder {
     log: SharedLog,
     pub(crate) rules: Rules,
-    cache: Cache,
-    /// The position up to which the cache has seen every event.
+    memory: Memory,
+    /// The position after the last page.
     position: Option<String>,
     page_events: usize,
     /// The streams and versions at which a gap was found. A gap counts only if a second read finds the same gap.
@@ -48,23 +47,34 @@ impl Folder {
     }
 
     fn with_parts(log: SharedLog, rules: Rules, cache_bytes: usize) -> Self {
-        let (cache, page_events) = (Cache::new(cache_bytes), PAGE_EVENTS[0]);
-        Self { log, rules, cache, position: None, page_events, gaps: HashSet::new() }
+        let (memory, page_events) = (Memory::new(cache_bytes), PAGE_EVENTS[0]);
+        Self { log, rules, memory, position: None, page_events, gaps: HashSet::new() }
     }
 
     /// Another reader of the same log, with a cache of its own.
     pub(crate) fn fork(&self) -> Self {
-        Self::with_parts(self.log.share(), self.rules.clone(), self.cache.capacity)
+        Self::with_parts(self.log.share(), self.rules.clone(), self.memory.states.capacity)
     }
 
     pub(crate) fn set_cache_bytes(&mut self, bytes: usize) {
-        self.cache = Cache::new(bytes);
+        self.memory = Memory::new(bytes);
     }
 
     pub(crate) fn forget(&mut self) {
-        self.cache.clear();
+        self.memory = Memory::new(self.memory.states.capacity);
         self.gaps.clear();
         self.log.cancel();
+    }
+
+    /// Notes that the commits of the last pages may have been dropped, and that other events may have been passed.
+    pub(crate) fn note_jump(&mut self) {
+        self.memory.note_jump();
+        self.gaps.clear();
+    }
+
+    /// Whether the last page has ended at this position.
+    pub(crate) fn is_at(&self, position: Option<&str>) -> bool {
+        self.position.as_deref() == position
     }
 
     /// Folds whole streams. Each comes with the version that it is known to have reached, or 0.
@@ -92,11 +102,14 @@ impl Folder {
         read
     }
 
-    /// The commits after a position, and the faults of the streams that have no further commits.
-    pub(crate) async fn read(&mut self, after: Option<&str>) -> Result<Read<(Vec<Commit<()>>, Vec<Fault>)>> {
-        if self.position.as_deref() != after {
-            // Among the events that this reader has not seen, a stream may have been erased and begun again.
-            self.forget();
+    /// The commits after a position, and the faults of the streams that have no further commits. If `C` takes them, a
+    /// page may also give the commits of later events, which the next pages then leave out.
+    ///
+    /// If the position is not the last page's, the caller must know that no event was corrected meanwhile, or else call
+    /// [`forget`](Self::forget).
+    pub(crate) async fn read<C: Commits>(&mut self, after: Option<&str>) -> Result<Read<(C, Vec<Fault>)>> {
+        if !self.is_at(after) {
+            self.note_jump();
             self.position = after.map(str::to_owned);
         }
         let mut is_confirming = false;
@@ -110,6 +123,7 @@ impl Folder {
             let next = (!is_last).then_some(&*position);
             match self.fold(&events, limit, next, !is_last && !is_confirming).await {
                 Ok(outcome) if self.note_new_gaps(&outcome.faults) => {
+                    self.memory.note_jump();
                     self.log.wait_for_writers().await?;
                     is_confirming = true;
                 }
@@ -131,19 +145,21 @@ impl Folder {
     }
 
     /// Folds a page that was read with this limit. `next` is the position after the page, unless the page is the last.
-    async fn fold(
+    async fn fold<C: Commits>(
         &mut self,
         events: &[RecordedEvent],
         limit: usize,
         next: Option<&str>,
         trusts_starts: bool,
-    ) -> Result<Outcome, Stop> {
+    ) -> Result<Outcome<C>, Stop> {
         if events.is_empty() {
             return Ok(Outcome::default());
         }
         let can_shrink = (2..=limit).contains(&events.len());
         let max_bytes = if can_shrink { 4 * PAGE_BYTES } else { usize::MAX };
-        let mut page = PageFold::new(events, &self.rules, &mut self.cache, trusts_starts, max_bytes);
+        let may_go_ahead = C::TAKES_LATER_EVENTS && next.is_some() && trusts_starts;
+        let setting = Setting { is_last: next.is_none(), trusts_starts, may_go_ahead, max_bytes };
+        let mut page = PageFold::new(events, &self.rules, &mut self.memory, setting);
         let (ranges, mut applied) = (page.ranges_to_load(), Ok(()));
         let mut apply = |event| {
             if applied.is_ok() {
@@ -155,7 +171,7 @@ impl Folder {
         if let Some(next) = next {
             self.log.read_ahead(next, self.page_events).await;
         }
-        let outcome = page.finish(&self.rules, &mut self.cache)?;
+        let outcome = page.finish()?;
         self.adapt_pages(events.len(), outcome.bytes);
         Ok(outcome)
     }

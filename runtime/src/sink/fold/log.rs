@@ -5,6 +5,8 @@ use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::time::SystemTime;
 
+use twox_hash::XxHash64;
+
 use crate::error::{Error, ErrorKind, Result};
 
 /// A stream's tenant and its aggregate's id.
@@ -126,6 +128,8 @@ pub struct RecordedEvent {
     pub metadata: BTreeMap<String, String>,
     /// Whether the store has metadata for the event that is not a JSON object, and so is not in `metadata`.
     pub has_unreadable_metadata: bool,
+    /// Whether the store knows that the stream has no earlier event. That spares the fold its search for a version 0.
+    pub is_first: bool,
 }
 
 impl RecordedEvent {
@@ -147,6 +151,7 @@ impl RecordedEvent {
             binary_payload: None,
             metadata: BTreeMap::new(),
             has_unreadable_metadata: false,
+            is_first: false,
         }
     }
 
@@ -181,6 +186,12 @@ impl RecordedEvent {
 
     pub(super) fn stream_id(&self) -> StreamId {
         (self.tenant_id.clone(), self.aggregate_id.clone())
+    }
+
+    /// Tells this event from another with its stream and version.
+    pub(super) fn digest(&self) -> u64 {
+        let nanos = self.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
+        XxHash64::oneshot(nanos as u64, self.payload_bytes())
     }
 
     /// The error that says why this event gives no state.

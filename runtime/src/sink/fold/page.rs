@@ -1,17 +1,22 @@
 //! Folds one page of events, with the earlier events of their streams.
 
-use std::collections::VecDeque;
+use std::mem::take;
+use std::ops::Range;
 
-use super::cache::Cache;
 use super::folded::Folded;
 use super::log::{EventRange, RecordedEvent, StreamId};
+use super::memory::Memory;
 use super::rules::{Fault, Rules};
 use crate::commit::builder::Commit;
 use crate::error::Error;
-use crate::sink::block::insert::compare_aggregates;
+use crate::sink::block::order::{compare_aggregates, for_each_aggregate};
+use crate::sink::block::row_buffer::RowBuffer;
 
-/// About how many bytes a cached state takes beside its own size and its text.
-const ENTRY_BYTES: usize = 100;
+/// An event that a page has to load may come in a later page. Its commit is held if its version is at most this far
+/// below the page's versions.
+const HELD_VERSIONS: u64 = 1024;
+/// Streams go ahead of a page only until their further commits have this many bytes.
+const AHEAD_BYTES: usize = 8 << 20;
 
 /// Why a page gives no commits.
 pub(super) enum Stop {
@@ -19,140 +24,311 @@ pub(super) enum Stop {
     Failed(Error),
 }
 
+/// How a page is folded.
+#[derive(Clone, Copy)]
+pub(super) struct Setting {
+    /// Whether the log has nothing after the page.
+    pub(super) is_last: bool,
+    /// Whether a stream that starts in this page is taken to be new, which spares a first load its reading.
+    pub(super) trusts_starts: bool,
+    /// Whether a stream may be folded beyond the page.
+    pub(super) may_go_ahead: bool,
+    /// The most bytes that the commits of the page's events may have.
+    pub(super) max_bytes: usize,
+}
+
 pub(super) struct PageFold<'a> {
     events: &'a [RecordedEvent],
+    /// The events' places in the page, in the order of their streams and versions.
+    order: Vec<usize>,
+    rules: &'a Rules,
+    memory: &'a mut Memory,
+    setting: Setting,
     /// In the order of their ids.
     streams: Vec<Stream>,
-    /// The commit of each event of the page.
-    commits: Vec<Option<Commit<()>>>,
-    /// The commits that have waited for their streams' first events.
-    early: Vec<Commit<()>>,
-    /// The bytes of the commits' JSON, and how many there may be.
+    /// The stream of the last event that was loaded.
+    loading: usize,
+    /// The bytes of the JSON of the page's commits, and of the commits ahead of the page.
     bytes: usize,
-    max_bytes: usize,
+    ahead_bytes: usize,
 }
 
 struct Stream {
     id: StreamId,
     folded: Result<Folded, Fault>,
-    /// Where the page has the stream's events that have no commit yet, in the order of their versions.
-    waiting: VecDeque<usize>,
-    /// Whether the page's own versions are loaded too, which shows a version that the store has twice.
-    is_loaded_in_full: bool,
-    /// The length of the state's JSON.
-    bytes: usize,
+    /// The part of `order` with the stream's events that have no commit yet.
+    waiting: Range<usize>,
+    /// The highest version in the page.
+    last_version: u64,
+    /// From this version on, the commit of a loaded event is held.
+    first_held: u64,
+    load: Load,
+    commits: Vec<Made>,
+}
+
+/// A commit, after the version of the event that has given it and its place.
+type Made = (u64, Place, Commit<()>);
+
+/// Which of a stream's events are loaded.
+#[derive(Clone, Copy, PartialEq)]
+enum Load {
+    /// Those that neither the state nor the page has.
+    Missing,
+    /// The page's own versions too, which shows a version that the store has twice.
+    UpToPage,
+    /// All, as the stream goes ahead of the page.
+    All,
+    /// All were asked for, but the page has no room for further commits.
+    AllButCut,
+}
+
+/// Where a commit belongs among a page's commits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    /// It has waited for its stream's first event.
+    Early,
+    /// It is of the page's event with this index.
+    Event(usize),
+    /// It is of an event after the page.
+    Ahead,
+}
+
+/// Takes a page's commits, stream by stream.
+pub(crate) trait Commits: Default + Send {
+    /// Whether it may get the commits of events after the page.
+    const TAKES_LATER_EVENTS: bool = true;
+
+    fn add(&mut self, place: Place, commit: Commit<()>);
+}
+
+/// A source's page, which must be the same in every read.
+impl Commits for Vec<(Place, Commit<()>)> {
+    const TAKES_LATER_EVENTS: bool = false;
+
+    fn add(&mut self, place: Place, commit: Commit<()>) {
+        self.push((place, commit));
+    }
+}
+
+impl Commits for Vec<Commit<()>> {
+    fn add(&mut self, _: Place, commit: Commit<()>) {
+        self.push(commit);
+    }
+}
+
+/// Copying a commit as soon as it is made lets the next commit reuse its memory.
+impl Commits for RowBuffer {
+    fn add(&mut self, _: Place, commit: Commit<()>) {
+        self.push(commit.row, None);
+    }
 }
 
 /// What a page gives.
 #[derive(Default)]
-pub(super) struct Outcome {
-    /// In the page's order.
-    pub(super) commits: Vec<Commit<()>>,
+pub(super) struct Outcome<C> {
+    pub(super) commits: C,
     pub(super) faults: Vec<Fault>,
     pub(super) bytes: usize,
 }
 
 impl<'a> PageFold<'a> {
-    /// Takes the streams' states out of the cache, so that a page which fails or is dropped leaves no state half made.
-    /// With `trusts_starts`, a stream that starts in this page is taken to be new, which spares a first load its
-    /// reading.
-    pub(super) fn new(
-        events: &'a [RecordedEvent],
-        rules: &Rules,
-        cache: &mut Cache,
-        trusts_starts: bool,
-        max_bytes: usize,
-    ) -> Self {
-        let mut order = Vec::from_iter(0..events.len());
-        let by_stream = |one: usize, other: usize| compare_aggregates(events[one].stream(), events[other].stream());
-        order.sort_unstable_by(|&one, &other| {
-            by_stream(one, other).then(events[one].version.cmp(&events[other].version))
-        });
-        let stream = |waiting: &[usize]| {
-            let (first, id) = (&events[waiting[0]], events[waiting[0]].stream_id());
-            let (folded, is_loaded_in_full) = match cache.take(&id) {
-                Some(cached) if first.version == 0 && cached.has_skipped_zero => (Err(late_zero(first)), false),
-                Some(cached) if cached.next_version() <= first.version => (Ok(cached), false),
-                cached => (Ok(Folded::new(rules)), cached.is_some() || first.version > 1 || !trusts_starts),
-            };
-            Stream { id, folded, waiting: waiting.iter().copied().collect(), is_loaded_in_full, bytes: 0 }
+    /// Takes the streams' states out of the memory, so that a page which fails or is dropped leaves no state half made.
+    pub(super) fn new(events: &'a [RecordedEvent], rules: &'a Rules, memory: &'a mut Memory, setting: Setting) -> Self {
+        let (mut order, mut lengths) = (Vec::with_capacity(events.len()), Vec::new());
+        for_each_aggregate(
+            events,
+            |event| (&event.tenant_id, &event.aggregate_id, event.version),
+            |places| {
+                order.extend(places);
+                lengths.push(places.len());
+            },
+        );
+        let mut page = Self {
+            events,
+            order,
+            rules,
+            memory,
+            setting,
+            streams: Vec::with_capacity(lengths.len()),
+            loading: 0,
+            bytes: 0,
+            ahead_bytes: 0,
         };
-        let streams = order.chunk_by(|&one, &other| by_stream(one, other).is_eq()).map(stream);
-        let commits = events.iter().map(|_| None).collect();
-        Self { events, streams: streams.collect(), commits, early: Vec::new(), bytes: 0, max_bytes }
+        let mut start = 0;
+        for length in lengths {
+            let stream = page.stream(start..start + length);
+            page.streams.extend(stream);
+            start += length;
+        }
+        page
     }
 
-    /// The versions that neither the cache nor the page has.
+    fn event(&self, place: usize) -> &'a RecordedEvent {
+        &self.events[self.order[place]]
+    }
+
+    /// The stream with the events in this part of `order`, unless an earlier page has given all their commits.
+    fn stream(&mut self, mut waiting: Range<usize>) -> Option<Stream> {
+        let (id, last_version) = (self.event(waiting.start).stream_id(), self.event(waiting.end - 1).version);
+        let versions = self.order[waiting.clone()].iter().map(|&at| self.events[at].version);
+        waiting.start += self.memory.pass_ahead(&id, versions);
+        let first = self.event(waiting.clone().next()?);
+        let cached = self.memory.take_state(&id);
+        let (mut first_held, was_cached, mut commits) = (first.version, cached.is_some(), Vec::new());
+        let (folded, load) = match cached {
+            Some(cached) if first.version == 0 && cached.has_skipped_zero && !cached.is_in_doubt => {
+                (Err(late_zero(first)), Load::Missing)
+            }
+            Some(cached) if self.take_held(&cached, &mut waiting, &mut commits) => {
+                first_held = first.version.saturating_sub(HELD_VERSIONS);
+                (Ok(cached), Load::Missing)
+            }
+            _ => {
+                let load = match first.version {
+                    _ if was_cached => Load::UpToPage,
+                    0 | 1 if self.setting.trusts_starts => Load::Missing,
+                    _ if self.setting.may_go_ahead && self.memory.should_go_ahead() => Load::All,
+                    _ => Load::UpToPage,
+                };
+                (Ok(Folded::new(self.rules, self.memory.next_state_number())), load)
+            }
+        };
+        Some(Stream { id, folded, waiting, last_version, first_held, load, commits })
+    }
+
+    /// Takes the held commits of the events that the state has passed, and returns whether all of those have one.
+    fn take_held(&mut self, state: &Folded, waiting: &mut Range<usize>, commits: &mut Vec<Made>) -> bool {
+        let events = self.order[waiting.clone()].iter().map(|&at| (at, &self.events[at]));
+        let passed = events.take_while(|(_, event)| event.version < state.next_version());
+        let held = passed.map(|(at, event)| Some((event.version, Place::Event(at), self.memory.held(state, event)?)));
+        let Some(held) = held.collect::<Option<Vec<_>>>() else { return false };
+        waiting.start += held.len();
+        *commits = held;
+        true
+    }
+
     pub(super) fn ranges_to_load(&self) -> Vec<EventRange> {
         let range = |stream: &Stream| {
-            let mut versions = stream.waiting.iter().rev().map(|&at| self.events[at].version).peekable();
+            let mut versions = stream.waiting.clone().rev().map(|place| self.event(place).version).peekable();
             let mut last = *versions.peek()?;
-            while !stream.is_loaded_in_full && versions.next() == Some(last) {
+            while stream.load == Load::Missing && versions.next() == Some(last) {
                 last = last.checked_sub(1)?;
             }
-            let (versions, (tenant_id, aggregate_id)) =
-                (stream.folded.as_ref().ok()?.next_version()..=last, &stream.id);
+            let (state, (tenant_id, aggregate_id)) = (stream.folded.as_ref().ok()?, &stream.id);
+            let mut first = state.next_version() - u64::from(state.is_in_doubt);
+            if first == 0 && !state.is_in_doubt && self.event(stream.waiting.start).is_first {
+                first = self.event(stream.waiting.start).version;
+            }
+            let versions = first..=if stream.load == Load::All { u64::MAX } else { last };
             (!versions.is_empty()).then(|| EventRange::new(tenant_id, aggregate_id, versions))
         };
         self.streams.iter().filter_map(range).collect()
     }
 
     pub(super) fn apply_loaded(&mut self, event: &RecordedEvent) -> Result<(), Stop> {
-        let found =
-            self.streams.binary_search_by(|Stream { id, .. }| compare_aggregates((&id.0, &id.1), event.stream()));
-        self.apply(found.map_err(|_| Stop::Failed(event.refuse("was loaded, and not asked for")))?, event)
+        let compare = |Stream { id, .. }: &Stream| compare_aggregates((&id.0, &id.1), event.stream());
+        // A stream's events mostly come together.
+        if self.streams.get(self.loading).is_none_or(|stream| compare(stream).is_ne()) {
+            let found = self.streams.binary_search_by(compare);
+            self.loading = found.map_err(|_| Stop::Failed(event.refuse("was loaded, and not asked for")))?;
+        }
+        let mut streams = take(&mut self.streams);
+        let (stream, mut applied) = (&mut streams[self.loading], Ok(()));
+        if event.version > stream.last_version && matches!(stream.load, Load::All | Load::AllButCut) {
+            stream.apply_ahead(event, &mut self.ahead_bytes);
+        } else {
+            applied = stream.apply(event, self);
+        }
+        self.streams = streams;
+        applied
     }
 
     /// Applies the page's remaining events.
-    pub(super) fn finish(mut self, rules: &Rules, cache: &mut Cache) -> Result<Outcome, Stop> {
-        for stream in 0..self.streams.len() {
-            while let Some(&at) = self.streams[stream].waiting.front() {
-                self.apply(stream, &self.events[at])?;
+    pub(super) fn finish<C: Commits>(mut self) -> Result<Outcome<C>, Stop> {
+        let (mut outcome, mut spare) = (Outcome::<C>::default(), Vec::new());
+        for mut stream in take(&mut self.streams) {
+            spare.append(&mut stream.commits);
+            stream.commits = spare;
+            while let Some(place) = stream.waiting.clone().next() {
+                stream.apply(self.event(place), &mut self)?;
             }
+            spare = take(&mut stream.commits);
+            self.end(stream, &mut spare, &mut outcome);
         }
-        let mut faults = Vec::new();
-        for Stream { id, folded, bytes, .. } in self.streams {
-            let weight = ENTRY_BYTES + rules.state_size + id.0.len() + id.1.len() + bytes;
-            match folded {
-                Ok(folded) => {
-                    let early: usize = folded.early.iter().map(|it| size_of_val(it) + it.row.as_row().size()).sum();
-                    cache.put(id, folded, weight + early);
-                }
-                Err(fault) => faults.push(fault),
-            }
-        }
-        // Of a version that is there twice, the first event has got a commit.
-        let is_sound = |event: &RecordedEvent| {
-            let fault = faults.binary_search_by_key(&event.stream(), |Fault { stream, .. }| (&stream.0, &stream.1));
-            !fault.is_ok_and(|at| faults[at].version <= event.version)
-        };
-        let commits = self.commits.into_iter().zip(self.events).filter(|(_, event)| is_sound(event));
-        self.early.extend(commits.filter_map(|(commit, _)| commit));
-        Ok(Outcome { commits: self.early, faults, bytes: self.bytes })
+        Ok(Outcome { bytes: self.bytes + self.ahead_bytes, ..outcome })
     }
 
-    fn apply(&mut self, stream: usize, event: &RecordedEvent) -> Result<(), Stop> {
-        let Stream { folded, waiting, bytes, .. } = &mut self.streams[stream];
-        let place = waiting.front().copied().filter(|&at| self.events[at].version == event.version);
-        place.inspect(|_| _ = waiting.pop_front());
-        let state = match folded {
+    /// Gives a stream's sound commits out, and keeps what the next pages need of the stream.
+    fn end(&mut self, stream: Stream, commits: &mut Vec<Made>, outcome: &mut Outcome<impl Commits>) {
+        let Stream { id, folded, last_version, load, .. } = stream;
+        match folded {
+            Ok(folded) => {
+                if let Some(&(version, Place::Ahead, _)) = commits.last() {
+                    self.memory.note_ahead(&id, last_version + 1..=version);
+                }
+                // A stream that was folded to its end leaves its room to the states that are still needed.
+                if load != Load::All {
+                    self.memory.put_state(id, folded, self.rules.state_size);
+                }
+            }
+            Err(fault) => {
+                // Of a version that is there twice, the first event has got a commit.
+                commits.retain(|(version, place, _)| *version < fault.version && *place != Place::Ahead);
+                // A fault ahead of the page is found again when a page has its event, unless it was a write under way.
+                outcome.faults.extend(Some(fault).filter(|fault| fault.version <= last_version));
+            }
+        }
+        commits.drain(..).for_each(|(_, place, commit)| outcome.commits.add(place, commit));
+    }
+}
+
+impl Stream {
+    fn apply(&mut self, event: &RecordedEvent, page: &mut PageFold<'_>) -> Result<(), Stop> {
+        let next = self.waiting.clone().next().map(|place| page.order[place]);
+        let place = next.filter(|&at| page.events[at].version == event.version);
+        self.waiting.start += usize::from(place.is_some());
+        let state = match &mut self.folded {
             Ok(state) => state,
             Err(fault) => {
                 fault.last_version = fault.last_version.max(event.version);
                 return Ok(());
             }
         };
-        match (state.apply(event, place.is_some()), place) {
+        let is_held = event.version >= self.first_held && state.early.is_empty();
+        match (state.apply(event, place.is_some() || is_held), place) {
             (Ok(Some(commit)), Some(at)) => {
-                *bytes = commit.state_json().len();
-                self.bytes += *bytes + event.payload.len();
-                self.commits[at] = Some(commit);
-                self.early.append(&mut state.early);
+                // Another instance may save a position that is a little behind this page.
+                if page.setting.is_last && state.early.is_empty() {
+                    page.memory.hold(state, event, commit.clone(), true);
+                }
+                page.bytes += state.json_bytes + event.payload.len();
+                self.commits.extend(state.early.drain(..).map(|early| (event.version, Place::Early, early)));
+                self.commits.push((event.version, Place::Event(at), commit));
             }
-            (Ok(_), _) => {}
-            (Err(fault), _) => *folded = Err(fault),
+            (Ok(Some(commit)), None) => page.memory.hold(state, event, commit, false),
+            (Ok(None), _) => {}
+            (Err(fault), _) => self.folded = Err(fault),
         }
-        if self.bytes > self.max_bytes { Err(Stop::TooLarge) } else { Ok(()) }
+        if page.bytes > page.setting.max_bytes { Err(Stop::TooLarge) } else { Ok(()) }
+    }
+
+    /// Applies an event that comes after the page's versions. `bytes` counts the page's commits of such events.
+    fn apply_ahead(&mut self, event: &RecordedEvent, bytes: &mut usize) {
+        let Ok(state) = &mut self.folded else { return };
+        let has_commit = matches!(self.commits.last(), Some((version, ..)) if *version >= self.last_version);
+        // A repeated version is never cut off, as nothing would show it later.
+        let has_no_room = *bytes > AHEAD_BYTES && event.version >= state.next_version();
+        if self.load == Load::AllButCut || has_no_room || !has_commit {
+            self.load = Load::AllButCut;
+            return;
+        }
+        match state.apply(event, true) {
+            Ok(commit) => {
+                *bytes += state.json_bytes + event.payload.len();
+                self.commits.extend(commit.map(|commit| (event.version, Place::Ahead, commit)));
+            }
+            Err(fault) => self.folded = Err(fault),
+        }
     }
 }
 

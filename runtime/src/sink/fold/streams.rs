@@ -10,7 +10,7 @@ use super::shared_log::SharedLog;
 use crate::commit::builder::Commit;
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
-use crate::sink::block::insert::{compare_aggregates, compare_keys};
+use crate::sink::block::order::{compare_aggregates, compare_keys};
 
 /// The most commits in a piece.
 const PIECE_COMMITS: u64 = 32_768;
@@ -190,7 +190,7 @@ impl Cursor {
         if self.fault.is_some() || self.is_cut {
             return;
         }
-        let folded = self.folded.get_or_insert_with(|| Folded::new(rules));
+        let folded = self.folded.get_or_insert_with(|| Folded::new(rules, 0));
         match folded.apply(event, true) {
             Ok(Some(commit)) if self.key.0.len() == self.id.0.len() || commit.row.tenant_id == self.key.0 => {
                 let first = event.version - folded.early.len() as u64;

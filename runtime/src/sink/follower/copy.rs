@@ -67,7 +67,7 @@ impl<'a, 'b> Copying<'a, 'b> {
             let has_readers = !self.storer.waiters.is_empty();
             let is_busy = batch.as_ref().is_some_and(|batch| batch.caught_up_with.is_none() || has_readers);
             if let Some(batch) = batch {
-                self.take(batch, &batches).await?;
+                self.take(batch).await?;
             }
             if self.progress.is_at_end && self.tracker.checkpoint().phase == Phase::Rebuilding {
                 return Ok(());
@@ -85,15 +85,13 @@ impl<'a, 'b> Copying<'a, 'b> {
     }
 
     /// Stores a batch, and notes what the read after the batch has found.
-    async fn take(&mut self, batch: Batch, batches: &Batches) -> Result<(), Interruption> {
+    async fn take(&mut self, batch: Batch) -> Result<(), Interruption> {
         self.storer.store(self.tracker, self.delivery, &batch).await?;
-        batches.pool.reclaim(batch.rows);
         if self.progress.note_batch(batch.caught_up_with) {
             self.tracker.pace.make_save_due();
         }
         self.note_read(batch.error, batch.notice)?;
         if self.progress.is_at_end && self.tracker.checkpoint().phase != Phase::Rebuilding {
-            batches.pool.free(usize::MAX);
             self.tracker.note_caught_up();
             self.wake_ups.note_served(self.progress.served_wait);
         }

@@ -8,6 +8,7 @@ use futures_util::FutureExt;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
+use super::folded_rows::FoldedRows;
 use super::options::FollowOptions;
 use super::source::Source;
 use super::status::{FollowerStatus, Progress};
@@ -26,8 +27,9 @@ const ASK_AGAIN: Duration = Duration::from_millis(250);
 /// and only once the commits before it are stored. If the tables lose commits, it reads the store again. The follower
 /// of a [`FoldSource`](crate::FoldSource) also rechecks the tables, and rewrites the commits that differ from its fold.
 ///
-/// It gathers whole pages into a batch, until the batch has 10,000 commits or 8 MiB, or has waited half a second for
-/// more. It reads on while a batch is being stored, and holds at most three batches.
+/// It gathers whole pages into a batch, until the batch has 32 MiB or 30,000 commits for each of its months, or has
+/// waited half a second for more. A batch of several months waits for up to two seconds. The follower reads on while a
+/// batch is being stored, and holds at most three batches.
 ///
 /// ```no_run
 /// # use clickhouse_sink::{FollowOptions, Sink, Source};
@@ -65,7 +67,8 @@ impl Follower {
         let task = match source.__folder() {
             Some(folder) => {
                 connection.expect_fold();
-                let sources = (folder.fork(), Some((folder, state_name)));
+                let rows = FoldedRows { folder: folder.fork(), states: shared.states.clone() };
+                let sources = (rows, Some((folder, state_name)));
                 task::run(delivery, sources, options, shared.clone(), stop.subscribe(), reporter).boxed()
             }
             None => task::run(delivery, (source, None), options, shared.clone(), stop.subscribe(), reporter).boxed(),
@@ -128,7 +131,7 @@ impl Follower {
     ///
     /// If the follower has ended, or the aggregate's stream is parked before that version.
     pub async fn reached(&self, tenant_id: &str, aggregate_id: &str, version: u64) -> Result<()> {
-        let Shared { wake_ups, waiters, board } = &self.shared;
+        let Shared { wake_ups, waiters, board, .. } = &self.shared;
         self.unless_ended(waiters.wait(&self.connection, wake_ups, board, (tenant_id, aggregate_id, version))).await
     }
 

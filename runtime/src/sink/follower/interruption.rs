@@ -7,6 +7,8 @@ use crate::error::Error;
 pub(super) enum Interruption {
     /// The row has changed in a way that may be an erasure's.
     PossibleErasure,
+    /// Another instance has saved its position.
+    PositionMoved,
     /// The row has changed in another way, or is gone.
     RowChanged,
     Failed(Error),

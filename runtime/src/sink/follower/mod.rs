@@ -2,6 +2,7 @@
 
 mod audits;
 mod copy;
+mod folded_rows;
 pub(crate) mod handle;
 mod interruption;
 mod losses;

@@ -11,7 +11,7 @@ use super::wake_ups::WakeUps;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
 use crate::schema::table::TableKind;
-use crate::sink::block::insert::key;
+use crate::sink::block::order::key;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::finding::Finding;
 use crate::sink::compare::keys::Key;

@@ -1,5 +1,6 @@
 //! Reads the source and encodes batches, while the last batch is being stored.
 
+use std::collections::BTreeSet;
 use std::mem::take;
 use std::pin::pin;
 use std::sync::Arc;
@@ -10,22 +11,25 @@ use tokio::task::{JoinHandle, JoinSet, spawn_blocking};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tracing::Instrument;
 
+use super::folded_rows::CachedStates;
 use super::read::{no_answer, read_within, source_panicked};
 use super::source::{Page, Source};
 use super::wake_ups::WakeUps;
 use crate::error::{Error, ErrorKind};
 use crate::sink::block::insert::{self, Insert};
 use crate::sink::block::native::Format;
-use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::block::row_buffer::RowBuffer;
 use crate::sink::fold::rules::Fault;
 use crate::sink::server::retry::Backoff;
 
-/// A batch takes no further page once it has this many commits.
-const FULL_COMMITS: usize = 10_000;
-/// Nor does a batch take a further page once it has this many bytes of text.
-const FULL_BYTES: usize = 8 << 20;
+/// A batch takes no further page once it has this many commits for each of its months. Each month becomes a part.
+const FULL_COMMITS: usize = 30_000;
+/// Nor does a batch take a further page once it has this many bytes.
+const FULL_BYTES: usize = 32 << 20;
 /// While the source has more, a batch waits this long for further pages. Small inserts cost the server far more.
 const LINGER: Duration = Duration::from_millis(500);
+/// A batch of many months waits as long for each month, up to this many.
+const MONTHS_AWAITED: usize = 4;
 /// A read that takes longer than this shows as the follower's last error.
 const SLOW_READ: Duration = Duration::from_secs(10);
 
@@ -45,8 +49,9 @@ pub(super) struct Batch {
     /// What the last read says about a source that is empty.
     pub(super) notice: Option<String>,
     bytes: usize,
-    /// When the batch stops waiting for further pages. It is `None` until the first page.
-    due: Option<Instant>,
+    months: BTreeSet<i64>,
+    /// When the first page came.
+    started: Option<Instant>,
 }
 
 /// A source, and how to read it.
@@ -57,13 +62,13 @@ pub(super) struct Reader<S> {
     /// When a read is given up. Each read that is given up doubles this, until the follower is up to date.
     pub(super) timeout: Duration,
     pub(super) wake_ups: WakeUps,
+    pub(super) states: CachedStates,
 }
 
 /// The batches of a running reader, which ends when this value is dropped.
 pub(super) struct Batches {
     /// The channel holds one batch. While that batch is encoded and waits, the next batch grows.
     receiver: mpsc::Receiver<JoinHandle<Batch>>,
-    pub(super) pool: Arc<ChunkPool>,
     _task: JoinSet<Option<()>>,
 }
 
@@ -72,7 +77,6 @@ struct Pass<S> {
     reader: Reader<S>,
     position: Option<String>,
     batch: Batch,
-    pool: Arc<ChunkPool>,
     batches: mpsc::Sender<JoinHandle<Batch>>,
 }
 
@@ -82,11 +86,11 @@ impl<S> Reader<S> {
     where
         S: Source<T>,
     {
-        let ((batches, receiver), pool) = (mpsc::channel(1), Arc::<ChunkPool>::default());
+        let (batches, receiver) = mpsc::channel(1);
         let (source, format) = (Arc::clone(&self.source), Arc::clone(&self.format));
-        let reader = Self { source, format, wake_ups: self.wake_ups.clone(), ..*self };
-        let pass = Pass { reader, position, batch: Batch::default(), pool: Arc::clone(&pool), batches };
-        Batches { receiver, pool, _task: JoinSet::from_iter([pass.run().in_current_span()]) }
+        let reader = Self { source, format, wake_ups: self.wake_ups.clone(), states: self.states.clone(), ..*self };
+        let pass = Pass { reader, position, batch: Batch::default(), batches };
+        Batches { receiver, _task: JoinSet::from_iter([pass.run().in_current_span()]) }
     }
 }
 
@@ -116,16 +120,14 @@ impl<S> Pass<S> {
                 limit = limit.saturating_mul(2);
             }
             match page {
-                Ok(Page { commits, faults, position, is_last, notice, .. }) => {
+                Ok(Page { commits, mut rows, faults, position, is_last, notice, .. }) => {
                     let has_moved = position.is_some() && position != after;
                     if has_moved {
                         found_commits = true;
-                        self.batch.due.get_or_insert_with(|| Instant::now() + LINGER);
+                        self.batch.started.get_or_insert_with(Instant::now);
                         self.batch.faults.extend(faults);
-                        for commit in commits {
-                            self.batch.bytes += commit.row.as_row().size();
-                            self.batch.rows.push(commit.row, &self.pool);
-                        }
+                        commits.into_iter().for_each(|commit| rows.push(commit.row, None));
+                        self.batch.add(rows);
                         (self.batch.position, self.position) = (position.clone(), position);
                     }
                     (self.batch.error, self.batch.notice, backoff) = (None, notice, Backoff::new());
@@ -135,9 +137,7 @@ impl<S> Pass<S> {
                         self.reader.wake_ups.next_read(wait, take(&mut found_commits), self.reader.poll_interval).await;
                         // The callers who come while the last batch waits share the next one.
                         self.batches.reserve().await.ok()?;
-                    } else if self.batch.rows.len() + self.batch.faults.len() >= FULL_COMMITS
-                        || self.batch.bytes >= FULL_BYTES
-                    {
+                    } else if self.batch.is_full() {
                         self.send_batch().await?;
                         // Waits until that batch is taken, so that no more than two full batches are in memory.
                         self.batches.reserve().await.ok()?;
@@ -160,7 +160,7 @@ impl<S> Pass<S> {
     async fn await_read<R>(&mut self, read: impl Future<Output = R>) -> Option<R> {
         let (mut read, mut slow, mut is_reported) = (pin!(read), pin!(sleep(SLOW_READ)), false);
         loop {
-            let due = self.batch.due.or(self.batch.error.as_ref().map(|_| Instant::now()));
+            let due = self.batch.due().or(self.batch.error.as_ref().map(|_| Instant::now()));
             let slot = async {
                 sleep_until(due?).await;
                 self.batches.reserve().await.ok()
@@ -185,6 +185,23 @@ impl<S> Pass<S> {
 }
 
 impl Batch {
+    fn add(&mut self, page: RowBuffer) {
+        for row in page.iter() {
+            self.bytes += RowBuffer::bytes_for(&row);
+            self.months.insert(insert::month(&row));
+        }
+        self.rows.append(page);
+    }
+
+    /// When the batch stops waiting for further pages.
+    fn due(&self) -> Option<Instant> {
+        Some(self.started? + LINGER * self.months.len().clamp(1, MONTHS_AWAITED) as u32)
+    }
+
+    fn is_full(&self) -> bool {
+        self.rows.len() + self.faults.len() >= FULL_COMMITS * self.months.len().max(1) || self.bytes >= FULL_BYTES
+    }
+
     fn encode(self, format: Arc<Format>) -> JoinHandle<Self> {
         spawn_blocking(move || {
             let inserts = insert::split(&self.rows.rows(), &format).collect();
@@ -233,6 +250,7 @@ mod tests {
                 poll_interval: POLL_INTERVAL,
                 timeout: MINUTE,
                 wake_ups: WakeUps::default(),
+                states: CachedStates::default(),
             };
             Self { batches: reader.start(None), wake_ups: reader.wake_ups, start: Instant::now() }
         }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use crate::commit::builder::Commit;
 use crate::error::Error;
+use crate::sink::block::row_buffer::RowBuffer;
 use crate::sink::fold::folder::{Folder, Read};
 use crate::sink::fold::rules::Fault;
 
@@ -63,17 +64,12 @@ pub trait Source<T>: Send + 'static {
     }
 }
 
+/// A page's commits come in any order, and may include those of later events.
 impl Source<()> for Folder {
     type Error = Error;
 
     async fn read(&mut self, after: Option<&str>) -> Result<Page<()>, Error> {
-        Ok(match Self::read(self, after).await? {
-            Read::Page { content: (commits, faults), position, is_last } => {
-                Page { faults, is_last, ..Page::new(commits, position) }
-            }
-            Read::CaughtUp(notice) => Page { notice, ..Page::caught_up() },
-            Read::UnknownPosition => Page::unknown_position(),
-        })
+        Ok(Page::of_fold(Self::read(self, after).await?, |commits| Page::new(commits, "")))
     }
 
     fn is_permanent(&self, error: &Error) -> bool {
@@ -89,6 +85,8 @@ impl Source<()> for Folder {
 #[must_use]
 pub struct Page<T> {
     pub(crate) commits: Vec<Commit<T>>,
+    /// The commits of a fold that a follower reads.
+    pub(super) rows: RowBuffer,
     /// The streams that have events in this page, and no commits for them.
     pub(crate) faults: Vec<Fault>,
     /// `None` if there was nothing to read.
@@ -116,6 +114,7 @@ impl<T> Page<T> {
     pub fn caught_up() -> Self {
         Self {
             commits: Vec::new(),
+            rows: RowBuffer::default(),
             faults: Vec::new(),
             position: None,
             is_last: true,
@@ -151,10 +150,22 @@ impl<T> Page<T> {
         !self.knows_position
     }
 
+    /// `with_commits` makes a page that has only the fold's commits.
+    pub(crate) fn of_fold<C>(read: Read<(C, Vec<Fault>)>, with_commits: impl FnOnce(C) -> Self) -> Self {
+        match read {
+            Read::Page { content: (commits, faults), position, is_last } => {
+                Self { faults, is_last, position: Some(position), ..with_commits(commits) }
+            }
+            Read::CaughtUp(notice) => Self { notice, ..Self::caught_up() },
+            Read::UnknownPosition => Self::unknown_position(),
+        }
+    }
+
     pub(crate) fn cast<U>(self) -> Page<U> {
-        let Self { commits, faults, position, is_last, knows_position, notice } = self;
+        let Self { commits, rows, faults, position, is_last, knows_position, notice } = self;
         Page {
             commits: commits.into_iter().map(Commit::cast).collect(),
+            rows,
             faults,
             position,
             is_last,

@@ -112,6 +112,7 @@ impl Storer {
         live: &Delivery,
     ) -> Result<(), Interruption> {
         let Some(late) = &mut self.late_batch else { return Ok(()) };
+        reader.states.mark_outdated();
         let mut batches = reader.start(late.after.clone());
         while !late.aggregates.is_empty() {
             let Some(batch) = batches.next(SYNC_INTERVAL).await? else { continue };
@@ -124,6 +125,7 @@ impl Storer {
             }
         }
         drop(batches);
+        reader.states.mark_outdated();
         erase_from_running_replicas(live, Selection::of_aggregates(late.aggregates.iter().cloned())).await?;
         self.late_batch = None;
         Ok(())

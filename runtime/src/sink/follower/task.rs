@@ -9,6 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
 use super::copy::Copying;
+use super::folded_rows::CachedStates;
 use super::interruption::Interruption;
 use super::options::FollowOptions;
 use super::reached::Waiters;
@@ -28,7 +29,7 @@ use super::wake_ups::WakeUps;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::options::DdlMode;
 use crate::sink::checkpoint::row::{Checkpoint, Phase};
-use crate::sink::checkpoint::version::Change;
+use crate::sink::checkpoint::version::{Change, Since};
 use crate::sink::fold::folder::Folder;
 use crate::sink::monitor::live_views::{LiveViews, restore_views};
 use crate::sink::server::failure::{MISSING_OBJECT, SCHEMA_NOT_THERE, has_code};
@@ -47,6 +48,7 @@ pub(super) struct Shared {
     pub(super) wake_ups: WakeUps,
     pub(super) waiters: Waiters,
     pub(super) board: Board,
+    pub(super) states: CachedStates,
 }
 
 /// `fold` has a further reader of the source and the name of its state's type, if the source is a fold.
@@ -54,7 +56,7 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
     live: Arc<Delivery>,
     (source, fold): (S, Option<(Folder, &'static str)>),
     options: FollowOptions,
-    Shared { wake_ups, waiters, board }: Shared,
+    Shared { wake_ups, waiters, board, states }: Shared,
     mut stop: watch::Receiver<bool>,
     progress: watch::Sender<Progress>,
 ) {
@@ -65,6 +67,7 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
         poll_interval: options.poll_interval,
         timeout: live.connection.timeout(),
         wake_ups,
+        states,
     };
     let mut tracker = Tracker::new(&live.connection, &options, Reporter(progress), board.clone());
     tracker.duty = fold.as_ref().map(|(_, state)| Duty::new(&live.connection.schema, state, &options, board));
@@ -122,9 +125,13 @@ impl<S> Task<'_, S> {
         let mut backoff = Backoff::new();
         while !self.is_stopping() || self.storer.has_late_batch() {
             let started = Instant::now();
-            match self.run_phase().await {
+            let outcome = self.run_phase().await;
+            if !matches!(outcome, Err(Interruption::PositionMoved)) {
+                self.reader.states.mark_outdated();
+            }
+            match outcome {
                 Ok(()) => continue,
-                Err(Interruption::PossibleErasure | Interruption::RowChanged) => {}
+                Err(Interruption::PossibleErasure | Interruption::PositionMoved | Interruption::RowChanged) => {}
                 Err(Interruption::Failed(error)) if self.may_pass(&error) => {
                     // If a table is gone, the next schema check creates it again or fails.
                     self.checks_schema |= has_code(&error, MISSING_OBJECT);
@@ -175,8 +182,12 @@ impl<S> Task<'_, S> {
             return Ok(());
         }
         let Self { tracker, rebuild, .. } = self;
+        let seen = tracker.version();
         if !tracker.load().await? {
             return Ok(tracker.checkpoints.create().await?);
+        }
+        if tracker.version().zip(seen).is_none_or(|(version, seen)| version.since(seen) != Since::OnlyPositions) {
+            self.reader.states.mark_outdated();
         }
         let Checkpoint { generation, phase, .. } = *tracker.checkpoint();
         tracker.reporter.set_standing_by(tracker.is_standing_by());

@@ -72,6 +72,11 @@ impl<'a> Tracker<'a> {
         self.saved.is_some()
     }
 
+    /// The row's version when it was last seen.
+    pub(super) fn version(&self) -> Option<Version> {
+        self.saved.as_ref().map(|row| row.version)
+    }
+
     /// Goes on from the saved row. Returns whether the table has a row.
     pub(super) async fn load(&mut self) -> Result<bool> {
         let asked_at = Instant::now();
@@ -173,7 +178,7 @@ impl<'a> Tracker<'a> {
         self.refuse_newer_generation(&found).await?;
         match found.version.since(version) {
             Since::OnlyPositions if found.contents.checkpoint == *checkpoint => Ok(found),
-            Since::OnlyPositions => Err(Interruption::RowChanged),
+            Since::OnlyPositions => Err(Interruption::PositionMoved),
             Since::Interrupted => Err(Interruption::PossibleErasure),
             Since::WentBack => {
                 // The tables may be back in an earlier state too.
@@ -235,8 +240,8 @@ impl Tracker<'_> {
         let count =
             if schema.options().topology.shards.is_some() { SAMPLED_COMMITS_ON_SHARDS } else { SAMPLED_COMMITS };
         let before = own.checkpoint.position.replace(position.to_owned());
-        for insert in inserts {
-            own.samples.add(before.as_deref(), rows, &insert.positions, count, Tables::of(schema.table_kinds()));
+        for part in inserts.iter().flat_map(|insert| &insert.parts) {
+            own.samples.add(before.as_deref(), rows, part, count, Tables::of(schema.table_kinds()));
             self.audits.note_insert();
         }
         let newest = rows.iter().map(|row| UNIX_EPOCH + Duration::from_millis(row.millis.unsigned_abs())).max();

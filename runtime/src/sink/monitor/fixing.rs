@@ -74,7 +74,11 @@ async fn apply_one(connection: &Connection, fix: &Fix) -> Result<()> {
         tracing::warn!(reason = fix.reason, "mending the schema");
     }
     for sql in &fix.statements {
-        match connection.run_ddl(Extent::Schema, sql).await {
+        let outcome = match fix.phase {
+            Phase::BackFill => connection.start_mutation(sql).await,
+            _ => connection.run_ddl(Extent::Schema, sql).await,
+        };
+        match outcome {
             Err(error) if fix.risk == Risk::AutomaticIfGranted && error.code() == Some(ACCESS_DENIED) => {
                 tracing::warn!(%error, "the tables are slower until an operator runs the plan");
             }

@@ -41,7 +41,8 @@ impl Member {
         let source = AnySource::new(source);
         // A fold takes each commit's time from the store.
         let has_fixed_times = source.is_fold() || options.fixed_commit_times;
-        let options = options.followed(true).fixed_commit_times(has_fixed_times);
+        let stores_columns = options.store_columns.unwrap_or(true);
+        let options = options.followed(true).fixed_commit_times(has_fixed_times).store_columns(stores_columns);
         let (aggregate_type, schema, state_name) = (T::AGGREGATE_TYPE, SinkSchema::of::<T>, type_name::<T>());
         Self { client, options, aggregate_type, schema, state_name, source, follow_options }
     }

@@ -35,6 +35,14 @@ impl Connection {
         self.run(self.client_for_change(extent).await?, extent, sql, cluster).await.map(drop)
     }
 
+    /// Like [`run_ddl`](Self::run_ddl) for a mutation, which the servers then carry out in the background.
+    pub(crate) async fn start_mutation(&self, sql: &str) -> Result<()> {
+        let cluster = self.schema.options().topology.on_cluster.as_deref();
+        let client = self.client_for_change(Extent::Schema).await?;
+        let client = client.with_setting("mutations_sync", "0").with_setting("alter_sync", "0");
+        self.run(client, Extent::Schema, sql, cluster).await.map(drop)
+    }
+
     /// Runs a mutation or a change of partitions on the table that has the rows, and waits for every running replica.
     pub(crate) async fn alter_rows(&self, extent: Extent, kind: TableKind, change: &str) -> Result<Reach> {
         let (options, table) = (self.schema.options(), self.schema.local_name(kind));

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
-use clickhouse::Client;
 
 use super::connection::{Connection, Extent};
 use super::failure::{NO_SUCH_COLUMN, classify};
@@ -13,7 +12,6 @@ use super::settings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::block::native::Block;
 use crate::sink::lock::lock;
-use crate::sink::random::random_hex;
 use crate::sql::writer::literal;
 
 /// An insert is sent in pieces of this size, so that the server reads one while the client compresses the next.
@@ -50,8 +48,7 @@ impl Connection {
             let stored = String::from_iter(block.stored.intersection(&stored).flat_map(|name| [", ", name]));
             // Proxies limit the length of a URL. The server goes on reading the statement in the body, so the list of
             // columns goes there.
-            let client = with_marks(self.for_one_request(&client), &block.marks);
-            let mut request = client.insert_formatted_with(format!("INSERT INTO {table}"));
+            let mut request = self.for_one_request(&client).insert_formatted_with(format!("INSERT INTO {table}"));
             // The list shares a piece with the first rows. A small piece of its own would make TCP hold the next one
             // back for 40 ms.
             let list = Bytes::from(format!("({columns}{stored}) FORMAT Native\n"));
@@ -88,10 +85,4 @@ impl Connection {
         let names = self.query::<[String; 1]>(Extent::Schema, &sql).await?.into_iter().flatten().collect();
         Ok(Arc::clone(&lock(&self.stored_columns).insert((Instant::now(), Arc::new(names))).1))
     }
-}
-
-/// Gives the request a random query id that has the marks. The id goes in a header, which keeps the URL short. The
-/// server prefers an id that the user's client sets, and then does without the marks.
-fn with_marks(client: Client, marks: &str) -> Client {
-    if marks.is_empty() { client } else { client.with_header("X-ClickHouse-Query-Id", random_hex::<8>() + marks) }
 }

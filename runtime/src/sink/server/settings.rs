@@ -80,7 +80,8 @@ pub(super) const INSERT: &[Setting] = &[
     ("insert_deduplicate", "1"),
     ("deduplicate_insert", "enable"),
     ("deduplicate_blocks_in_dependent_materialized_views", "1"),
-    // An insert is one block in each table, so it takes one entry of the deduplication window.
+    // An insert is one block in each table, so each of its months takes one entry of the deduplication window.
+    ("max_partitions_per_insert_block", "100"),
     ("max_block_size", "65536"),
     ("max_insert_block_size", "1048576"),
     ("max_insert_block_size_bytes", "0"),

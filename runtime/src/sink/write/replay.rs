@@ -4,7 +4,8 @@
 use super::delivery::Delivery;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sink::block::insert::{last_of_each_key, split};
+use crate::sink::block::insert::split;
+use crate::sink::block::order::last_of_each_key;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::finding::Finding;
 use crate::sink::compare::wanted::Wanted;

@@ -6,18 +6,21 @@
 use super::faults::{self, COLUMNS_PER_CHECK};
 use super::lists::Place;
 use crate::column::check::checked::Checked;
-use crate::column::check::stored::{CheckType, skippable_check, stored_check};
 use crate::column::flat_column::FlatColumn;
 use crate::column::node::{ROOT, name};
-use crate::column::stored::{LIST, flat_value, stored_column};
+use crate::column::state_parse::StateParse;
+use crate::column::stored::{CHECK, LIST, flat_value, stored_column};
 use crate::column::table_column::TableColumn;
 use crate::model::ty::Container;
+use crate::sql::condition::TRUE;
 use crate::view::description::View;
 use crate::view::elements::Elements;
 use crate::view::source::Origin;
 
 #[derive(Clone, Debug)]
 pub(crate) struct StoredView {
+    /// The column from which the flat view's other columns take their [parse](crate::column::state_parse).
+    pub(crate) parse: Option<TableColumn>,
     /// One for each of the view's [levels](crate::view::source::RowSource::levels).
     pub(crate) levels: Vec<StoredLevel>,
     /// One for each of the view's columns.
@@ -37,17 +40,15 @@ pub(crate) enum StoredLevel {
 }
 
 impl StoredView {
-    pub(crate) fn of(view: &View) -> Self {
-        let (mut place, mut levels, mut label) = (Place::state(view.source.missing_keys), Vec::new(), String::new());
+    /// `is_old` is the SQL for whether a row is of another definition than today's flat view.
+    pub(crate) fn of(view: &View, is_old: &str) -> Self {
+        let (mut place, mut levels, mut label) =
+            (Place::state("state", view.source.missing_keys), Vec::new(), String::new());
         let stored = |place: &Place, name: &str, ty: &str, value: &str| {
             let (ty, value) = place.each(ty, value);
             stored_column(LIST, name, ty, &value)
         };
-        // An insert brings the history's checks, but cannot reach the state table through the materialized view.
-        let check = |name: &str, ty: CheckType, expression: &str, has_floats: bool| match view.reads_history() {
-            true => stored_check(name, ty, expression),
-            false => skippable_check(name, ty, expression, has_floats),
-        };
+        let check_of_bits = |name: &str, bits: &str| stored_column(CHECK, name, "UInt8".to_owned(), bits);
         for source in view.source.levels() {
             if let Some(field) = Elements::of(&source) {
                 label = name(source.nodes, field.field);
@@ -57,7 +58,7 @@ impl StoredView {
                     _ => ("Array(UInt32)", format!("arrayEnumerate({})", elements.unchecked())),
                 };
                 levels.push(StoredLevel::Elements {
-                    is_unreadable: check(&label, CheckType::Bits, &place.bits_of_any(elements.is_unreadable()), false),
+                    is_unreadable: check_of_bits(&label, &place.bits_of_any(elements.is_unreadable())),
                     positions: stored(&place, &label, ty, &positions),
                 });
                 place = place.elements(&source, field);
@@ -71,27 +72,41 @@ impl StoredView {
             }
         }
         let checked = Vec::from_iter(view.columns().iter().map(|column| Checked::column(column, place.row())));
-        let columns = view.columns().iter().zip(&checked);
         if view.source.scope == ROOT {
-            let pair = |(column, checked): (&FlatColumn, &Checked)| {
-                (
-                    flat_value(column),
-                    check(column.name(), CheckType::Text, &checked.finding(), checked.may_be_rounded()),
-                )
-            };
-            let (values, checks) = columns.map(pair).unzip();
-            return Self { levels, values, checks };
+            return Self::of_states(view, checked, is_old);
         }
         let value = |(column, checked): (&FlatColumn, &Checked)| {
             stored(&place, &format!("{label}_{}", column.name()), &column.ty().to_string(), &checked.unchecked())
         };
-        let shared_check = |columns: &[Checked]| {
-            let has_floats = columns.iter().any(Checked::may_be_rounded);
-            check(&format!("{label}_columns"), CheckType::Bits, &faults::check(columns, &place), has_floats)
+        let values = view.columns().iter().zip(&checked).map(value).collect();
+        let shared_check = |columns| check_of_bits(&format!("{label}_columns"), &faults::check(columns, &place));
+        Self { parse: None, levels, values, checks: checked.chunks(COLUMNS_PER_CHECK).map(shared_check).collect() }
+    }
+
+    /// The stored column that each of the view's columns would have.
+    pub(crate) fn values_of(view: &View) -> Vec<TableColumn> {
+        Self::of(view, TRUE).values
+    }
+
+    /// An insert brings the history's columns. It cannot reach the state table through the materialized view, so that
+    /// table gets expressions that are quick for the server.
+    fn of_states(view: &View, checked: Vec<Checked>, is_old: &str) -> Self {
+        let parse = StateParse::of(view.columns()).filter(|_| !view.reads_history());
+        let pair = |(index, (column, checked)): (usize, (&FlatColumn, Checked))| {
+            let value = flat_value(column);
+            let check = stored_column(CHECK, column.name(), "String".to_owned(), &checked.finding());
+            if view.reads_history() {
+                return (value, check);
+            }
+            let parsed = parse.as_ref().and_then(|parse| parse.members[index].as_ref());
+            let value = if let Some(parsed) = parsed { value.computed_by(&parsed.value) } else { value };
+            // In a table's expression, the server computes both branches of an `if`. It skips only what has no input.
+            let finding = Checked::column(column, Place::state("doubted", view.source.missing_keys).row()).finding();
+            let doubted = format!("arrayResize([state], {})", checked.may_heed_finding(is_old, parsed));
+            (value, check.computed_by(&format!("arrayMap(doubted -> {finding}, {doubted})[1]")))
         };
-        let (values, checks) =
-            (columns.map(value).collect(), checked.chunks(COLUMNS_PER_CHECK).map(shared_check).collect());
-        Self { levels, values, checks }
+        let (values, checks) = view.columns().iter().zip(checked).enumerate().map(pair).unzip();
+        Self { parse: parse.map(|parse| parse.column), levels: Vec::new(), values, checks }
     }
 
     /// How many values share each of the [`checks`](Self::checks).
@@ -107,6 +122,6 @@ impl StoredView {
             StoredLevel::Elements { is_unreadable, positions } => [positions, is_unreadable],
         });
         let pairs = self.values.iter().enumerate().flat_map(|(index, value)| [Some(value), self.checks.get(index)]);
-        levels.chain(pairs.flatten())
+        self.parse.iter().chain(levels).chain(pairs.flatten())
     }
 }

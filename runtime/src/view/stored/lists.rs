@@ -30,8 +30,9 @@ pub(super) struct Place {
 const IS_BARE: &str = "endsWith(p, ' ')";
 
 impl Place {
-    pub(super) fn state(missing_keys: MissingKeys) -> Self {
-        let (json, marked) = ("state".to_owned(), MarkedCopy::of("state"));
+    /// `json` is the name of the state's JSON.
+    pub(super) fn state(json: &str, missing_keys: MissingKeys) -> Self {
+        let (json, marked) = (json.to_owned(), MarkedCopy::of(json));
         Self { lists: Vec::new(), json, marked, has_known_keys: FALSE.to_owned(), payload: None, missing_keys }
     }
 

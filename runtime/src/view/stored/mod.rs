@@ -4,5 +4,4 @@ pub(crate) mod columns;
 pub(super) mod faults;
 pub(super) mod joins;
 mod lists;
-mod one_parse;
 pub(crate) mod room;

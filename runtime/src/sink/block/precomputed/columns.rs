@@ -6,7 +6,6 @@ use std::collections::HashSet;
 use super::items::{Items, events_of};
 use super::tree::Tree;
 use crate::column::flat_column::FlatColumn;
-use crate::column::insert_mark::mark;
 use crate::column::node::{Node, ROOT, Source};
 use crate::column::table_column::TableColumn;
 use crate::commit::row::borrowed_row::Row;
@@ -17,10 +16,7 @@ use crate::view::event::{Event, is_object};
 use crate::view::source::{Origin, RowSource};
 use crate::view::stored::columns::{StoredLevel, StoredView};
 
-/// Keeps a query id at about 2 kB, as proxies limit the size of a request's headers.
-const MAX_MARKS: usize = 160;
-
-/// The views that read stored columns.
+/// The views that read the history's stored columns.
 #[derive(Default)]
 pub(crate) struct Precomputed(Vec<Group>);
 
@@ -42,14 +38,13 @@ pub(in crate::sink::block) struct Columns {
     /// The history's columns that the bytes have.
     pub(in crate::sink::block) names: HashSet<String>,
     pub(in crate::sink::block) bytes: Vec<u8>,
-    /// The [marks](crate::column::insert_mark) of the state table's columns whose JSON is usual in every row.
-    pub(in crate::sink::block) marks: Vec<String>,
 }
 
 impl Precomputed {
     pub(crate) fn of(schema: &SinkSchema) -> Self {
         let mut groups = Vec::<Group>::new();
-        for (view, stored) in schema.views_with_own_rows().filter_map(|it| Some((&it.view, it.stored.clone()?))) {
+        let of_history = schema.views_with_own_rows().filter(|it| it.view.reads_history());
+        for (view, stored) in of_history.filter_map(|it| Some((&it.view, it.stored.clone()?))) {
             let event = if let Origin::Event(event) = view.source.origin { Some(event) } else { None };
             let names = |event: Option<&Event>| event.map(|event| event.names);
             let index = groups.iter().position(|group| names(group.event) == names(event)).unwrap_or_else(|| {
@@ -62,19 +57,18 @@ impl Precomputed {
         Self(groups)
     }
 
-    fn of_history(&self) -> impl Iterator<Item = &StoredView> {
-        let views = self.0.iter().flat_map(|group| &group.views);
-        views.filter(|(view, _)| view.reads_history()).map(|(_, stored)| stored)
-    }
-
     /// Whether an insert carries stored columns.
     pub(crate) fn has_columns(&self) -> bool {
-        self.of_history().next().is_some()
+        !self.0.is_empty()
     }
 
     /// About how many bytes the columns take for a commit without events or elements.
     pub(in crate::sink::block) fn bytes_per_row(&self) -> usize {
-        self.of_history().map(|stored| stored.columns().count() * size_of::<u64>()).sum()
+        self.0
+            .iter()
+            .flat_map(|group| &group.views)
+            .map(|(_, stored)| stored.columns().count() * size_of::<u64>())
+            .sum()
     }
 
     pub(in crate::sink::block) fn columns(&self, rows: &[Row<'_>]) -> Columns {
@@ -89,17 +83,9 @@ impl Precomputed {
             let Some(items) = items else { continue };
             let tree = Tree::of(nodes, *root, items, |node| wanted.contains(&node));
             for (view, stored) in views {
-                if view.reads_history() {
-                    usual_columns(&tree, view, stored, rows.len(), |column, parts| columns.add(column, parts));
-                } else {
-                    let mut usual = HashSet::new();
-                    usual_columns(&tree, view, stored, 0, |column, _| _ = usual.insert(column.name.clone()));
-                    let marks = stored.columns().filter(|it| usual.contains(&it.name)).map(|it| mark(&it.name));
-                    columns.marks.extend(marks);
-                }
+                columns.add_usual(&tree, view, stored, rows.len());
             }
         }
-        columns.marks.truncate(MAX_MARKS);
         columns
     }
 }
@@ -122,34 +108,28 @@ impl Columns {
             parts.iter().for_each(|part| self.bytes.extend(*part));
         }
     }
-}
 
-/// Passes each stored column of the view whose JSON is usual to `each`, with the parts of the column's bytes.
-fn usual_columns(
-    tree: &Tree,
-    view: &View,
-    stored: &StoredView,
-    commits: usize,
-    mut each: impl FnMut(&TableColumn, &[&[u8]]),
-) {
-    // A zero byte is both the number 0 and an empty string.
-    let passed_check: &[&[u8]] = &[&vec![0; commits]];
-    // For each level of arrays, outermost first, where each array ends.
-    let mut offsets = vec![&tree.offsets[..]];
-    for (source, level) in view.source.levels().iter().zip(&stored.levels) {
-        let StoredLevel::Elements { is_unreadable, positions } = level else { continue };
-        let Some(list) = list_node(source).and_then(|(_, node)| tree.values(node)) else { return };
-        offsets.push(&list.offsets);
-        each(is_unreadable, passed_check);
-        each(positions, &[&offsets[..], &[&list.positions]].concat());
-    }
-    let values = Vec::from_iter(view.columns().iter().map(|column| tree.values(node_of(column)?.1)));
-    for (values, column) in values.iter().zip(&stored.values) {
-        values.inspect(|values| each(column, &[&offsets[..], &values.parts()].concat()));
-    }
-    for (values, check) in values.chunks(stored.columns_per_check()).zip(&stored.checks) {
-        if values.iter().all(Option::is_some) {
-            each(check, passed_check);
+    /// Adds each stored column of the view whose JSON is usual.
+    fn add_usual(&mut self, tree: &Tree, view: &View, stored: &StoredView, commits: usize) {
+        // A zero byte is both the number 0 and an empty string.
+        let passed_check: &[&[u8]] = &[&vec![0; commits]];
+        // For each level of arrays, outermost first, where each array ends.
+        let mut offsets = vec![&tree.offsets[..]];
+        for (source, level) in view.source.levels().iter().zip(&stored.levels) {
+            let StoredLevel::Elements { is_unreadable, positions } = level else { continue };
+            let Some(list) = list_node(source).and_then(|(_, node)| tree.values(node)) else { return };
+            offsets.push(&list.offsets);
+            self.add(is_unreadable, passed_check);
+            self.add(positions, &[&offsets[..], &[&list.positions]].concat());
+        }
+        let values = Vec::from_iter(view.columns().iter().map(|column| tree.values(node_of(column)?.1)));
+        for (values, column) in values.iter().zip(&stored.values) {
+            values.inspect(|values| self.add(column, &[&offsets[..], &values.parts()].concat()));
+        }
+        for (values, check) in values.chunks(stored.columns_per_check()).zip(&stored.checks) {
+            if values.iter().all(Option::is_some) {
+                self.add(check, passed_check);
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use crate::commit::row::borrowed_row::Row;
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
-use crate::sink::block::insert::last_of_each_key;
+use crate::sink::block::order::last_of_each_key;
 use crate::sink::checkpoint::record::Position;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::verdicts::Verdict;

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 use super::reconcile::{Cause, Reconciler};
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
-use crate::sink::block::insert::compare_keys;
+use crate::sink::block::order::compare_keys;
 use crate::sink::checkpoint::record::Position;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::verdicts::Verdict;
@@ -62,10 +62,10 @@ impl Tail {
         let (mut rows, mut faults, mut bytes, mut end) = (Vec::new(), Vec::new(), 0, self.position.clone());
         let mut is_at_end = false;
         while !is_at_end && bytes < MAX_BYTES {
-            match Reconciler::in_time(&reconciler.live, self.folder.read(end.after.as_deref())).await? {
+            match Reconciler::in_time(&reconciler.live, self.folder.read::<Vec<_>>(end.after.as_deref())).await? {
                 Read::Page { content: (commits, faulty), position, is_last } => {
-                    bytes += commits.iter().map(|commit| commit.row.as_row().size()).sum::<usize>();
-                    rows.extend(commits.into_iter().map(|commit| commit.row));
+                    bytes += commits.iter().map(|(_, commit)| commit.row.as_row().size()).sum::<usize>();
+                    rows.extend(commits.into_iter().map(|(_, commit)| commit.row));
                     faults.extend(faulty.into_iter().map(|fault| fault.stream));
                     is_at_end = is_last || end.after.as_ref() == Some(&position);
                     end.after = Some(position);

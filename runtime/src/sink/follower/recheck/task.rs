@@ -74,7 +74,7 @@ pub(in crate::sink::follower) async fn run(reconciler: Reconciler, start: Start,
                 sleep(backoff.next_pause()).await;
                 continue;
             }
-            Err(Interruption::RowChanged) => {
+            Err(Interruption::RowChanged | Interruption::PositionMoved) => {
                 sleep(backoff.next_pause()).await;
                 continue;
             }
