@@ -28,7 +28,7 @@ struct ScriptRow<'a> {
 }
 
 /// One scan by key, a fold and the official client, with no check, no position and no retry.
-pub async fn script<T: Fold>(pool: &PgPool, name: &str, client: Client) {
+async fn script<T: Fold>(pool: &PgPool, name: &str, client: Client) {
     let sql = format!(
         "SELECT aggregate_id, sequence, (extract(epoch FROM created_at) * 1000)::int8, payload::text FROM {name} \
          WHERE aggregate_type = 'order' ORDER BY 1, 2"

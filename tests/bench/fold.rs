@@ -19,7 +19,7 @@ use crate::measure::{Goal, medians, report, timed};
 pub const EVENTS: u64 = 1_000_000;
 
 /// How many events were applied.
-pub static FOLDED: AtomicU64 = AtomicU64::new(0);
+static FOLDED: AtomicU64 = AtomicU64::new(0);
 
 /// What a changed release adds to each total.
 static FEE: AtomicU64 = AtomicU64::new(0);

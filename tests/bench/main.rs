@@ -4,6 +4,7 @@
 
 mod baseline;
 mod baskets;
+mod calls;
 mod command;
 mod commit;
 mod compile;
@@ -16,6 +17,7 @@ mod guest;
 mod measure;
 mod memory;
 mod orders;
+mod parcels;
 mod past;
 mod positions;
 mod query;
@@ -74,6 +76,9 @@ async fn main() {
     }
     if is_chosen("first-load") {
         first_load::run().await;
+    }
+    if is_chosen("calls") {
+        calls::run().await;
     }
     if is_chosen("fold") {
         fold::rates().await;

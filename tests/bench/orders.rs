@@ -104,6 +104,14 @@ impl Change {
         changes
     }
 
+    /// With a UUID for its id, and a fourth line.
+    pub fn with_uuid(number: u64) -> Self {
+        let (mut change, other) = (Self::random(number), Self::random(!number >> 32));
+        change.id = other.order.customer_id.to_string();
+        change.order.lines.push(other.added);
+        change
+    }
+
     /// The months take turns.
     pub fn in_one_of_months(number: u64, months: u64) -> Self {
         let mut change = Self::random(number);

@@ -40,7 +40,7 @@ impl Fold for Account {
     }
 }
 
-/// The events of a [`Account`], as SQL for the `version`.
+/// The events of an [`Account`], as SQL for the `version`.
 pub const ACCOUNT_EVENT: &str = "CASE version \
     WHEN 1 THEN jsonb_build_object('Opened', jsonb_build_object('holder', 'holder-' || stream, 'currency', 'EUR')) \
     WHEN 10 THEN jsonb_build_object('Closed', jsonb_build_object('reason', 'moved away')) \

@@ -21,17 +21,19 @@ const COMPRESSIONS: [&str; 2] = ["none", "lz4"];
 /// The headline: a batcher and a loop over `write`, beside the official client.
 pub async fn against_the_bare_client() {
     for compression in COMPRESSIONS {
-        let sides = [("batcher", COMMITS), ("loop", COMMITS), ("bare", COMMITS)];
-        let [batched, called, bare] = in_new_processes(compression, sides).await;
-        report("the batcher / the bare client", bare, batched, Goal::AtLeast(1.6));
-        report("a loop over `write` / the bare client", bare, called, Goal::AtLeast(1.0));
+        for input in ["usual", "uuids"] {
+            let sides = [("batcher", input), ("loop", input), ("bare", input)];
+            let [batched, called, bare] = in_new_processes(compression, sides).await;
+            report(&format!("the batcher / the bare client, {input}"), bare, batched, Goal::AtLeast(1.6));
+            report(&format!("a loop over `write` / the bare client, {input}"), bare, called, Goal::AtLeast(1.0));
+        }
     }
 }
 
 pub async fn other_loads() {
     for compression in COMPRESSIONS {
         let sides =
-            [("batcher", COMMITS), ("tuned", COMMITS), ("follower", COMMITS), ("batcher", 1000), ("bare", 1000)];
+            [("batcher", "usual"), ("tuned", "usual"), ("follower", "usual"), ("batcher", "few"), ("bare", "few")];
         let [batched, tuned, followed, few_batched, few_bare] = in_new_processes(compression, sides).await;
         report("the batcher / the tuned client", tuned, batched, Goal::AtLeast(0.9));
         report("the batcher / the bare client, on 1,000 aggregates", few_bare, few_batched, Goal::AtLeast(1.0));
@@ -39,16 +41,16 @@ pub async fn other_loads() {
     }
 }
 
-/// The time of each side, which is a way to write and a number of aggregates. Each load runs in a new process, as an
+/// The time of each side, which is a way to write and the name of an input. Each load runs in a new process, as an
 /// application's first load does, and so gains nothing from memory that an earlier load has left in the allocator.
-async fn in_new_processes<const SIDES: usize>(compression: &str, sides: [(&str, usize); SIDES]) -> [Duration; SIDES] {
+async fn in_new_processes<const SIDES: usize>(compression: &str, sides: [(&str, &str); SIDES]) -> [Duration; SIDES] {
     println!("Commits a second: {COMMITS} in inserts of {BATCH}, with compression {compression} on both sides");
     let (db, url) = (Database::embedded(), format!("http://{}", Server::shared().address()));
     Sink::<Order>::connect(db.client(), SinkOptions::new(db.name()).followed(true)).await.unwrap();
     medians(5, async |side| {
-        let (way, aggregates) = sides[side];
+        let (way, input) = sides[side];
         let mut child = Command::new(env::current_exe().unwrap());
-        child.args(["load", &url, db.name(), compression, way, &aggregates.to_string()]);
+        child.args(["load", &url, db.name(), compression, way, input]);
         let load = async {
             let output = child.output().unwrap();
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -62,14 +64,17 @@ async fn in_new_processes<const SIDES: usize>(compression: &str, sides: [(&str, 
 /// If [`in_new_processes`] started this process, makes one load, prints its nanoseconds, and returns true.
 pub async fn run_as_child() -> bool {
     let arguments = Vec::from_iter(env::args());
-    let [_, "load", url, database, compression, way, aggregates] =
-        Vec::from_iter(arguments.iter().map(String::as_str))[..]
+    let [_, "load", url, database, compression, way, input] = Vec::from_iter(arguments.iter().map(String::as_str))[..]
     else {
         return false;
     };
     let compression = if compression == "lz4" { Compression::Lz4 } else { Compression::None };
     let client = Client::default().with_url(url).with_compression(compression);
-    let changes = Change::on_aggregates(COMMITS as u64, aggregates.parse().unwrap());
+    let changes = match input {
+        "usual" => Change::many(COMMITS as u64),
+        "uuids" => (0..COMMITS as u64).map(Change::with_uuid).collect(),
+        _ => Change::on_aggregates(COMMITS as u64, 1000),
+    };
     let time = if let "bare" | "tuned" = way {
         let (bare, rows) = (baseline::bare(&client, database), Vec::from_iter(changes.iter().map(ReadyRow::of)));
         timed(baseline::insert(&if way == "tuned" { baseline::tuned(&bare) } else { bare }, &rows)).await

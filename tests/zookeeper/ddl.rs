@@ -1,7 +1,7 @@
 //! Replicated DDL, drift and plans.
 //!
 //! The build of 26.11 leaves replicated tables read-only and runs no `ON CLUSTER`. So nothing is inserted,
-//! and a statement with `ON CLUSTER` is run on each server without that clause.
+//! no column is modified, and a statement with `ON CLUSTER` is run on each server without that clause.
 
 use clickhouse_sink::{ClickHouseSink, DdlMode, DifferenceKind, ErrorKind, Plan, Sink, SinkOptions, Topology};
 use serde::Serialize;
@@ -33,7 +33,7 @@ fn on_cluster() -> SinkOptions {
 
 /// Runs the plan on one server. `ON CLUSTER` would give each new table a UUID, so this does.
 async fn run(db: &Database, plan: &Plan) {
-    for step in plan.steps() {
+    for step in plan.steps().iter().filter(|step| !step.sql().contains("MODIFY COLUMN")) {
         let is_new_table = step.sql().starts_with("CREATE TABLE") && !step.sql().contains(" UUID '");
         let uuid = format!(" UUID '{:08x}-0000-4000-8000-000000000000'", fastrand::u32(..));
         db.query(&step.sql().replacen(" ON CLUSTER 'main'", if is_new_table { &uuid } else { "" }, 1)).await;

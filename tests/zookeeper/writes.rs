@@ -23,6 +23,14 @@ struct Stored {
     tip: Option<u64>,
 }
 
+#[derive(Serialize, ClickHouseSink)]
+#[sink(context = "sales", aggregate = "order", revision = 2, timeline, events = Paid)]
+struct Wider {
+    cents: u64,
+    tip: Option<u64>,
+    fee: Option<u64>,
+}
+
 #[derive(Serialize, SinkEvent)]
 struct Paid(u64);
 
@@ -145,7 +153,8 @@ async fn every_write_reaches_every_server(servers: &[Server], databases: &[Datab
 
     a_changed_fold_reaches_every_server(&servers[0], databases, options.clone()).await;
 
-    let upgraded = Sink::<Stored>::connect(servers[1].client(), options.fixed_commit_times(true)).await.unwrap();
+    let options = options.fixed_commit_times(true);
+    let upgraded = Sink::<Stored>::connect(servers[1].client(), options.clone()).await.unwrap();
     sink.write(&commits(150..160, 5)).await.unwrap();
     let commit =
         Commit::new("160", 1, UNIX_EPOCH, &Stored { cents: 6, tip: Some(7) }).unwrap().typed_event(&Paid(6)).unwrap();
@@ -163,6 +172,20 @@ async fn every_write_reaches_every_server(servers: &[Server], databases: &[Datab
         assert_eq!(db.query("SELECT sum(Paid) FROM $db.sales_order_event_paid").await, "256");
     }
     assert_eq!(upgraded.drift().await.unwrap().differences(), []);
+
+    // The columns that stay move to the new definition's parse, and every server back-fills the new columns.
+    let wider = Sink::<Wider>::connect(servers[0].client(), options.store_columns(true)).await.unwrap();
+    wider
+        .write(&[Commit::new("161", 1, UNIX_EPOCH, &Wider { cents: 4, tip: None, fee: Some(3) }).unwrap()])
+        .await
+        .unwrap();
+    for_each_table(databases, "SYSTEM SYNC REPLICA").await;
+    let parses = "SELECT uniqExact(extract(default_expression, 'parse_[0-9a-f]+')) FROM system.columns \
+                  WHERE database = '$db' AND default_expression LIKE '%defaultValueOfArgumentType(parse_%'";
+    for db in databases {
+        assert_eq!(db.query("SELECT sum(cents), sum(fee) FROM $db.sales_order_state_flat").await, "260\t3");
+        assert_eq!(db.query(parses).await, "1");
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
