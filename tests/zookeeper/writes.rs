@@ -103,7 +103,8 @@ async fn a_changed_fold_reaches_every_server(server: &Server, databases: &[Datab
         follower.caught_up().await.unwrap();
         follower.reached("", "19", 3).await.unwrap();
         assert_sum(sum).await;
-        assert_eq!(follower.status().mended_commits, mended);
+        // A commit is written once more if it is compared again before every replica has fetched it.
+        assert!((mended..=2 * mended).contains(&follower.status().mended_commits), "{follower:?}");
         follower.shutdown().await.unwrap();
     }
     sink.refold(source(3), [("", "0"), ("", "1")]).await.unwrap();

@@ -25,8 +25,8 @@ impl BatchOptions {
         }
     }
 
-    /// Flushes once this many commits wait. The default is 10,000, with two exceptions. Each month is an insert of its
-    /// own, so a batch that spans more than four months grows until it fills the queue. And each stored column of the
+    /// Flushes once this many commits wait. The default is 10,000, with two exceptions. Each month becomes a part on
+    /// the server, so a batch that spans more than four months grows until it fills the queue. And each stored column of the
     /// history adds to the server's work for an insert, so with such columns the default is 30,000.
     pub fn max_commits(mut self, commits: usize) -> Self {
         self.max_commits = Some(commits);

@@ -44,7 +44,8 @@ pub struct Pipeline {
 
 impl Pipeline {
     /// A pipeline without sources. It adds [`followed`](SinkOptions::followed) to the options, and for a fold
-    /// [`fixed_commit_times`](SinkOptions::fixed_commit_times).
+    /// [`fixed_commit_times`](SinkOptions::fixed_commit_times). Unless the options say otherwise, it also sets
+    /// [`store_columns`](SinkOptions::store_columns).
     pub fn new(client: Client, options: SinkOptions) -> Self {
         Self { client, options, members: Vec::new() }
     }

@@ -11,7 +11,6 @@ use crate::commit::row::borrowed_row::Row;
 use crate::commit::row::digest::Digest;
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::{Error, ErrorKind, Result};
-use crate::sink::amend::delete::wait_for_replicas;
 use crate::sink::amend::erase::erase_from_running_replicas;
 use crate::sink::amend::replace::replace;
 use crate::sink::block::order::{compare_aggregates, have_same_aggregate, key};
@@ -62,9 +61,6 @@ pub(in crate::sink::follower) struct Reconciler {
     late: HashSet<StreamId>,
     /// The record's count of erasures when the work in hand began.
     erasures: u64,
-    /// Whether a replica may still lack a mend, and whether the last pass was interrupted.
-    has_recent_mend: bool,
-    is_repeating: bool,
 }
 
 /// One call of [`Reconciler::reconcile`].
@@ -91,8 +87,7 @@ impl Reconciler {
         name: &str,
         version: Version,
     ) -> Self {
-        let (name, (late, erasures, has_recent_mend, is_repeating)) = (name.to_owned(), Default::default());
-        Self { live, folder, board, wake_ups, name, version, late, erasures, has_recent_mend, is_repeating }
+        Self { live, folder, board, wake_ups, name: name.to_owned(), version, late: HashSet::new(), erasures: 0 }
     }
 
     /// Begins a piece of work. Returns whether an erasure has come since the last piece.
@@ -124,13 +119,6 @@ impl Reconciler {
 
     /// Returns how many commits it has compared. After an interruption, the call must be made again.
     pub(super) async fn reconcile(&mut self, stored: Stored, cause: Cause) -> Result<u64, Interruption> {
-        // A replica that has yet to fetch a mend would make this pass write the same commits again.
-        if self.has_recent_mend && (self.is_repeating || cause == Cause::Suspicion) {
-            for &kind in self.live.connection.schema.table_kinds() {
-                wait_for_replicas(&self.live.connection, kind).await?;
-            }
-            self.has_recent_mend = false;
-        }
         let (live, held_back) = (Arc::clone(&self.live), self.board.read(|state| state.parked.clone()));
         let (faults, absent, folded_twice, ended) = Default::default();
         let (delivery, comparison) = (live.for_new_commits(), Comparison::new(&live.connection));
@@ -148,7 +136,6 @@ impl Reconciler {
         };
         let outcome = work.await;
         self.board.update(|state| state.has_stale_caches |= pass.has_mended);
-        (self.has_recent_mend, self.is_repeating) = (self.has_recent_mend || pass.has_mended, outcome.is_err());
         outcome?;
         self.undo_late_mends(&pass.ended).await?;
         let commits = pass.commits;
