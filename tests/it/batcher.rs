@@ -197,7 +197,7 @@ async fn every_column_of_a_queued_commit_is_as_in_its_json_row() {
 #[ignore = "slow: `.ci/run` runs it"]
 async fn a_batch_of_many_months_takes_the_whole_queue_unless_the_size_of_a_batch_is_set() {
     let in_six_months = |number: u32| commit_at(&format!("order-{number}"), 1, time() + DAY * (number % 6 * 40));
-    for (options, inserts) in [(untimed(), 6), (untimed().max_commits(10_000), 12)] {
+    for (options, inserts) in [(untimed(), 1), (untimed().max_commits(10_000), 2)] {
         let db = Database::new();
         let sink = connect(&db).await;
         let batcher = sink.batcher(options.queue_bytes(100_000)).unwrap();

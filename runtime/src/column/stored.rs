@@ -2,7 +2,7 @@
 //!
 //! A view's values and their checks are in separate columns, since a check that threw on insert would fail the writes
 //! of an older release. A name ends in the hash of the column's definition, so a column never changes its meaning. The
-//! hash is of the plain definition, also where the table has a [faster one](TableColumn::computed_by).
+//! hash is of the plain definition, also where the table has a [faster one](TableColumn::compute_by).
 
 use super::expression;
 use super::flat_column::FlatColumn;

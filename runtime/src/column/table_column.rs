@@ -9,9 +9,9 @@ pub(crate) struct TableColumn {
 }
 
 impl TableColumn {
-    /// This stored column with a faster expression, which gives the same value wherever a view can read the row.
-    pub(crate) fn computed_by(self, expression: &str) -> Self {
-        Self { definition: format!("{} MATERIALIZED {expression}", self.ty), ..self }
+    /// Gives this stored column a faster expression, which has the same value wherever a view can read the row.
+    pub(crate) fn compute_by(&mut self, expression: &str) {
+        self.definition = format!("{} MATERIALIZED {expression}", self.ty);
     }
 
     pub(crate) fn plain(name: &str, ty: &str) -> Self {

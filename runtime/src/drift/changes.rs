@@ -89,7 +89,7 @@ impl ColumnChanges {
     fn of(ExpectedView { view, .. }: &ExpectedView, live: &Object, listed: &Object) -> Self {
         let (select, kept, mut changes) = (Clauses::of(&live.select), view.all_columns(), Self::default());
         let old = select.columns();
-        for (column, stored) in view.columns().iter().zip(StoredView::values_of(view)) {
+        for (column, stored) in view.columns().iter().zip(StoredView::of(view).values) {
             let (name, ty) = (column.name().to_owned(), column.ty().to_string());
             let was = listed.columns.get(&name).map(|(was, _)| was.clone()).filter(|was| *was != ty);
             match old.iter().find(|(old, _)| *old == name) {

@@ -40,7 +40,7 @@ impl Effects {
         }
 
         let (mut changed, mut may_be_renamed, mut may_fail) = (Vec::new(), Vec::new(), false);
-        for (column, stored) in expected.view.columns().iter().zip(StoredView::values_of(&expected.view)) {
+        for (column, stored) in expected.view.columns().iter().zip(StoredView::of(&expected.view).values) {
             let (name, ty) = (column.name(), column.ty());
             let change = match (old.iter().find(|(old, _)| old == name), live.columns.get(name)) {
                 (None, _) => "is new".to_owned(),

@@ -101,6 +101,7 @@ async fn no_json_makes_an_expression_throw() {
     assert_eq!(db.query("SELECT count() FROM $db.a_b_state_flat").await, count.to_string());
     let checks = "SELECT count() FROM system.columns WHERE database = '$db' AND startsWith(name, 'check_')";
     assert_eq!(db.query(checks).await, Everything::FLAT_COLUMNS.len().to_string());
+    assert_mentions(objects(&db).await, &["defaultValueOfArgumentType(parse_"]);
 }
 
 /// As another program would write them.

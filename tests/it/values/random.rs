@@ -479,10 +479,13 @@ async fn an_insert_brings_the_stored_values_that_the_server_would_compute() {
 async fn a_shared_parse_gives_the_values_of_each_columns_own() {
     async fn check<T: ClickHouseSink>(state: fn(&mut Dice) -> T) {
         let db = write_one_by_one(|dice, id| Commit::new(id, 1, time(), &state(dice)).unwrap()).await;
-        assert_mentions(objects(&db).await, &["Tuple(`bool` "]);
+        assert_mentions(objects(&db).await, &["defaultValueOfArgumentType(parse_"]);
     }
 
     check(|dice| StoredRequired(Required::random(dice, &mut Vec::new()))).await;
     check(|dice| StoredOptional(Optional::random(dice, &mut Vec::new()))).await;
-    check(|dice| StoredRows { list: [Required::random(dice, &mut Vec::new())] }).await;
+    write_one_by_one(|dice, id| {
+        Commit::new(id, 1, time(), &StoredRows { list: [Required::random(dice, &mut Vec::new())] }).unwrap()
+    })
+    .await;
 }

@@ -12,7 +12,6 @@ use crate::column::state_parse::StateParse;
 use crate::column::stored::{CHECK, LIST, flat_value, stored_column};
 use crate::column::table_column::TableColumn;
 use crate::model::ty::Container;
-use crate::sql::condition::TRUE;
 use crate::view::description::View;
 use crate::view::elements::Elements;
 use crate::view::source::Origin;
@@ -40,8 +39,7 @@ pub(crate) enum StoredLevel {
 }
 
 impl StoredView {
-    /// `is_old` is the SQL for whether a row is of another definition than today's flat view.
-    pub(crate) fn of(view: &View, is_old: &str) -> Self {
+    pub(crate) fn of(view: &View) -> Self {
         let (mut place, mut levels, mut label) =
             (Place::state("state", view.source.missing_keys), Vec::new(), String::new());
         let stored = |place: &Place, name: &str, ty: &str, value: &str| {
@@ -73,7 +71,11 @@ impl StoredView {
         }
         let checked = Vec::from_iter(view.columns().iter().map(|column| Checked::column(column, place.row())));
         if view.source.scope == ROOT {
-            return Self::of_states(view, checked, is_old);
+            let check = |(column, checked): (&FlatColumn, &Checked)| {
+                stored_column(CHECK, column.name(), "String".to_owned(), &checked.finding())
+            };
+            let checks = view.columns().iter().zip(&checked).map(check).collect();
+            return Self { parse: None, levels, values: view.columns().iter().map(flat_value).collect(), checks };
         }
         let value = |(column, checked): (&FlatColumn, &Checked)| {
             stored(&place, &format!("{label}_{}", column.name()), &column.ty().to_string(), &checked.unchecked())
@@ -83,30 +85,23 @@ impl StoredView {
         Self { parse: None, levels, values, checks: checked.chunks(COLUMNS_PER_CHECK).map(shared_check).collect() }
     }
 
-    /// The stored column that each of the view's columns would have.
-    pub(crate) fn values_of(view: &View) -> Vec<TableColumn> {
-        Self::of(view, TRUE).values
-    }
-
-    /// An insert brings the history's columns. It cannot reach the state table through the materialized view, so that
-    /// table gets expressions that are quick for the server.
-    fn of_states(view: &View, checked: Vec<Checked>, is_old: &str) -> Self {
-        let parse = StateParse::of(view.columns()).filter(|_| !view.reads_history());
-        let pair = |(index, (column, checked)): (usize, (&FlatColumn, Checked))| {
-            let value = flat_value(column);
-            let check = stored_column(CHECK, column.name(), "String".to_owned(), &checked.finding());
-            if view.reads_history() {
-                return (value, check);
-            }
+    /// The flat view's columns, with expressions that are quick for the server. An insert brings the history's columns,
+    /// but it cannot reach the state table through the materialized view. `is_old` is the SQL for whether a row is of
+    /// another definition than today's flat view.
+    pub(super) fn with_shortcuts(&self, view: &View, is_old: &str) -> Self {
+        let (parse, mut faster) = (StateParse::of(view.columns()), self.clone());
+        for (index, column) in view.columns().iter().enumerate() {
             let parsed = parse.as_ref().and_then(|parse| parse.members[index].as_ref());
-            let value = if let Some(parsed) = parsed { value.computed_by(&parsed.value) } else { value };
+            if let Some(parsed) = parsed {
+                faster.values[index].compute_by(&parsed.value);
+            }
+            let Some(check) = faster.checks.get_mut(index) else { continue };
             // In a table's expression, the server computes both branches of an `if`. It skips only what has no input.
-            let finding = Checked::column(column, Place::state("doubted", view.source.missing_keys).row()).finding();
-            let doubted = format!("arrayResize([state], {})", checked.may_heed_finding(is_old, parsed));
-            (value, check.computed_by(&format!("arrayMap(doubted -> {finding}, {doubted})[1]")))
-        };
-        let (values, checks) = view.columns().iter().zip(checked).enumerate().map(pair).unzip();
-        Self { parse: parse.map(|parse| parse.column), levels: Vec::new(), values, checks }
+            let checked = |json| Checked::column(column, Place::state(json, view.source.missing_keys).row());
+            let doubted = format!("arrayResize([state], {})", checked("state").may_heed_finding(is_old, parsed));
+            check.compute_by(&format!("arrayMap(doubted -> {}, {doubted})[1]", checked("doubted").finding()));
+        }
+        Self { parse: parse.map(|parse| parse.column), ..faster }
     }
 
     /// How many values share each of the [`checks`](Self::checks).
