@@ -163,15 +163,16 @@ async fn print_schema_and_rows<T: ClickHouseSink>(sink: &Sink<T>, shared: Abilit
     // A view's statement may change, and its comment has its definition. Today's writer adds these columns to the
     // tables of a release that lacks them.
     let added = if shared.has("event-table") { "" } else { "|stopped_at|samples" };
-    let added = format!("^(check_.*|before_rebuild|parked|recheck|release{added})$");
+    let added = format!("^(check_.*|parse_.*|before_rebuild|parked|recheck|release{added})$");
     let objects = format!(
         "SELECT name, engine_full, comment, if(engine = 'View', '', replaceAll(as_select, database, '')) \
          FROM system.tables WHERE {} ORDER BY 1",
         of_ours("name")
     );
+    // The state table's stored columns may get faster expressions, and the views show their values.
     let columns = format!(
-        "SELECT table, name, type, default_kind, default_expression FROM system.columns \
-         WHERE {} AND NOT match(name, '{added}') ORDER BY table, position",
+        "SELECT table, name, type, default_kind, if(endsWith(table, '_state'), '', default_expression) \
+         FROM system.columns WHERE {} AND NOT match(name, '{added}') ORDER BY table, position",
         of_ours("table")
     );
     let rows = sources.into_iter().chain([schema.qualified(schema.state_flat_view())]);
