@@ -106,7 +106,7 @@ impl Change {
 
     /// With a UUID for its id, and a fourth line.
     pub fn with_uuid(number: u64) -> Self {
-        let (mut change, other) = (Self::random(number), Self::random(!number >> 32));
+        let (mut change, other) = (Self::random(number), Self::random(number + (1 << 32)));
         change.id = other.order.customer_id.to_string();
         change.order.lines.push(other.added);
         change

@@ -122,17 +122,6 @@ async fn a_page_takes_one_load_and_cached_streams_take_none() {
 }
 
 #[tokio::test]
-async fn a_stream_whose_first_event_says_so_takes_no_search_for_a_version_0() {
-    for (is_first, loads) in [(false, 1), (true, 0)] {
-        let mut first = typed("a", 1, "a");
-        first.is_first = is_first;
-        let log = Log::of([first, typed("a", 2, "b")]);
-        let page = log.source().read(None).await.unwrap();
-        assert_eq!((page.commits()[1].state_json(), log.loads.load(Ordering::Relaxed)), (r#"{"text":"ab"}"#, loads));
-    }
-}
-
-#[tokio::test]
 async fn a_page_that_was_read_ahead_neither_hides_new_events_nor_outlives_an_erasure() {
     let log = Log::of((0..65).map(|id| typed(&id.to_string(), 1, "")));
     let mut source = log.source();

@@ -148,3 +148,32 @@ async fn no_check_trusts_a_query_id_once_this_release_has_started() {
     db.query(r#"INSERT INTO $db.sales_order_state_events (aggregate_id, state) SELECT 'a', '{"cents":"x"}'"#).await;
     assert_eq!(crate::old_rows::read(&db, "SELECT cents FROM $db.sales_order_state_flat").await, "FAILS");
 }
+
+#[tokio::test]
+async fn a_stored_check_that_a_later_definition_keeps_shows_a_default() {
+    fn five() -> Option<u64> {
+        Some(5)
+    }
+
+    #[derive(Serialize, serde::Deserialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", stored)]
+    struct Sparse {
+        cents: u64,
+        #[serde(default = "five", skip_serializing_if = "Option::is_none")]
+        stars: Option<u64>,
+    }
+
+    #[derive(Serialize, serde::Deserialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", stored)]
+    struct Later {
+        cents: u64,
+        #[serde(default = "five")]
+        stars: Option<u64>,
+        tip: Option<u64>,
+    }
+
+    let db = Database::new();
+    write(&connect(&db).await, "a", &Sparse { cents: 1, stars: None }).await;
+    drop(connect::<Later>(&db).await);
+    assert_eq!(db.query("SELECT stars FROM $db.sales_order_state_flat").await, "5");
+}

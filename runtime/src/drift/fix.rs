@@ -19,12 +19,13 @@ pub(crate) enum Phase {
     /// Replaces a table whose engine or keys are wrong, and copies its rows.
     Recreate,
     Alter,
+    /// Starts a mutation in the background, which computes new stored columns for old rows. It comes straight after
+    /// they are added, as a later round no longer takes them for new.
+    BackFill,
     MaterializedView,
     View,
     /// Gives stored columns faster expressions.
     Shortcuts,
-    /// Starts a mutation in the background, which computes stored columns for old rows.
-    BackFill,
     /// A sink applies only the phases before this one. It runs `Sink::catch_up` instead, which copies in pieces.
     CatchUp,
     UnmarkCatchUp,

@@ -12,7 +12,7 @@ use crate::schema::expected_view::ExpectedView;
 use crate::schema::sink_schema::SinkSchema;
 use crate::schema::table::{Table, TableKind};
 use crate::sql::writer::{identifier, list};
-use crate::view::lineage::{FlatLineage, ViewAction};
+use crate::view::lineage::{FlatLineage, Occasion, ViewAction};
 
 /// The stored columns that the views read, or will read once this writer has replaced them. A writer needs no stored
 /// columns for a view that it leaves alone.
@@ -66,7 +66,8 @@ pub(super) fn offer_new_columns(cx: &mut ServerCheck<'_>, table: &Table, live: &
         cx.offer(format!("`{}` lacks the stored columns of the views' new statements", table.name), add);
     }
 
-    if table.kind == TableKind::State {
+    // Only at start-up, or writers with different expressions would change them back at every check.
+    if table.kind == TableKind::State && cx.occasion == Occasion::StartUp {
         offer_shortcuts(cx, table, live, &needed);
     }
 

@@ -105,9 +105,10 @@ impl SinkOptions {
 
     /// Whether the tables store the columns of every view, which makes queries many times faster. It is the default in a
     /// `Pipeline`. It does what `#[sink(stored = all)]` does, and changes no fingerprint. In [`DdlMode::Auto`], the server
-    /// also adds the columns to existing rows, in the background.
+    /// also adds the columns to existing rows, in the background. That needs the grant `ALTER MATERIALIZE COLUMN`.
     ///
-    /// Without a choice, any other sink goes by its state's attribute, and keeps the columns that the live views read.
+    /// Without a choice, any other sink goes by its state's attribute, and keeps the columns that live views of its own
+    /// definition read.
     /// With `false`, the tables store only what the attribute asks for.
     pub fn store_columns(mut self, store: bool) -> Self {
         self.store_columns = Some(store);

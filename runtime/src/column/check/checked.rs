@@ -14,7 +14,7 @@ use crate::column::path::{Keys, Path};
 use crate::column::state_parse::Parsed;
 use crate::model::shape::{Form, Wrapper};
 use crate::model::ty::{ColumnType, Container, Scalar};
-use crate::sql::condition::{FALSE, all, any, only_if, unless};
+use crate::sql::condition::{FALSE, TRUE, all, any, only_if, unless};
 use crate::sql::fingerprint::Fingerprint;
 use crate::sql::writer::{list, literal, render};
 
@@ -118,8 +118,12 @@ impl Checked {
         self.by_outcome(|outcome| format!("concat('{outcome} ', state_fingerprint)"), "''")
     }
 
-    /// Whether [a view](Self::read_finding_from) would heed the row's finding.
+    /// Whether [a view](Self::read_finding_from) of today's definition or a later one may heed the row's finding.
     pub(crate) fn may_heed_finding(&self, is_old: &str, parsed: Option<&Parsed>) -> String {
+        // A commit may lack a key that has a default, and a later definition then shows that default.
+        if !self.defaults.is_empty() {
+            return TRUE.to_owned();
+        }
         let value = parsed.map_or(&self.value, |parsed| &parsed.value);
         let suits_server = self.ty.and_then(|ty| suits_any_server(ty, value));
         let may_be_rounded = self.is_rounded.clone().map(|is_rounded| match (parsed, self.ty.map(|ty| ty.scalar)) {

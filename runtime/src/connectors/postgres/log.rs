@@ -184,12 +184,6 @@ impl<'a> Log<'a> {
             },
             (None, _, None) => None,
         };
-        // The rows from before the migration are in the order of their keys.
-        for at in (1..found.len()).filter(|_| has_xids) {
-            let (before, event) = (&found[at - 1].event, &found[at].event);
-            let is_next_stream = before.aggregate_id != event.aggregate_id;
-            found[at].event.is_first |= is_next_stream && found[at].ordinal == 0 && event.version == 1;
-        }
         Ok(Page::Events(found.into_iter().map(|Found { event, .. }| event).collect(), end))
     }
 

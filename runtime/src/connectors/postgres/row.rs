@@ -55,7 +55,7 @@ pub(super) fn event(row: &PgRow, names: &Names, forms: &Forms) -> Result<Recorde
         text(row, column).map(|text| text.map(content).transpose())
     };
     let mut event = RecordedEvent::new(aggregate_id, version, UNIX_EPOCH, "");
-    (event.tenant_id, event.is_first) = (tenant_id.to_owned(), version == 1 && names.counts_versions());
+    event.tenant_id = tenant_id.to_owned();
     match content(PAYLOAD)? {
         Ok(payload) => event.payload = payload.map_or_else(|| "null".to_owned(), Cow::into_owned),
         Err(bytes) => event.set_payload_bytes(bytes),

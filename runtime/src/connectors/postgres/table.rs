@@ -177,7 +177,8 @@ impl EventTable {
     /// The table's events, folded into states: for [`Sink::follow`](clickhouse_sink::Sink::follow) and
     /// [`Sink::verify`](clickhouse_sink::Sink::verify).
     pub fn source<T: Fold>(&self) -> FoldSource<T, Self> {
-        FoldSource::new(self.clone())
+        let source = FoldSource::new(self.clone());
+        if self.names.counts_versions() { source.first_version(1) } else { source }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Names)) -> Self {

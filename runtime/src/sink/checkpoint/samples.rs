@@ -1,5 +1,6 @@
 //! A few commits of each insert that a follower has made. A server loses whole inserts, and mostly the newest. So if
-//! the tables have the sampled commits, they have the others too.
+//! the tables have the sampled commits, they have the others too. Each month of an insert becomes a part of its own,
+//! and so counts as an insert here.
 
 use std::collections::BTreeSet;
 
@@ -76,7 +77,7 @@ impl Samples {
     }
 
     /// Samples about `count` commits of an insert, which has the `rows` at these `positions`. They are the last commit
-    /// in the source's order, the first commit of another aggregate, and further commits of other aggregates.
+    /// among the rows, the first commit of another aggregate, and further commits of other aggregates.
     pub(crate) fn add(
         &mut self,
         after: Option<&str>,

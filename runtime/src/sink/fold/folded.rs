@@ -27,7 +27,7 @@ pub(super) struct Folded {
     pub(super) jumps: u64,
     /// Whether the state must see its last event again before it goes on.
     pub(super) is_in_doubt: bool,
-    last_event: u64,
+    pub(super) last_event: u64,
 }
 
 impl Folded {
@@ -65,7 +65,7 @@ impl Folded {
             return Err(out_of_order(event, expected));
         }
         self.has_skipped_zero |= event.version > self.next;
-        (self.next, self.may_start_at_one, self.last_event) = (event.version.saturating_add(1), false, event.digest());
+        (self.next, self.may_start_at_one) = (event.version.saturating_add(1), false);
         let step = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
         let Stepped { mut commit, is_aggregate } =
             step(event, commits).map_err(|error| Fault::new(event.stream_id(), event.version, error))?;

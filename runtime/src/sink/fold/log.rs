@@ -128,8 +128,6 @@ pub struct RecordedEvent {
     pub metadata: BTreeMap<String, String>,
     /// Whether the store has metadata for the event that is not a JSON object, and so is not in `metadata`.
     pub has_unreadable_metadata: bool,
-    /// Whether the store knows that the stream has no earlier event. That spares the fold its search for a version 0.
-    pub is_first: bool,
 }
 
 impl RecordedEvent {
@@ -151,7 +149,6 @@ impl RecordedEvent {
             binary_payload: None,
             metadata: BTreeMap::new(),
             has_unreadable_metadata: false,
-            is_first: false,
         }
     }
 
@@ -191,7 +188,8 @@ impl RecordedEvent {
     /// Tells this event from another with its stream and version.
     pub(super) fn digest(&self) -> u64 {
         let nanos = self.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
-        XxHash64::oneshot(nanos as u64, self.payload_bytes())
+        let parts = [self.name.as_bytes(), self.revision.as_bytes(), self.payload_bytes()];
+        parts.into_iter().fold(nanos as u64, XxHash64::oneshot)
     }
 
     /// The error that says why this event gives no state.

@@ -176,7 +176,7 @@ impl<'a> PageFold<'a> {
         let cached = self.memory.take_state(&id);
         let (mut first_held, was_cached, mut commits) = (first.version, cached.is_some(), Vec::new());
         let (folded, load) = match cached {
-            Some(cached) if first.version == 0 && cached.has_skipped_zero && !cached.is_in_doubt => {
+            Some(cached) if first.version == 0 && cached.has_skipped_zero => {
                 (Err(late_zero(first)), Load::Missing)
             }
             Some(cached) if self.take_held(&cached, &mut waiting, &mut commits) => {
@@ -215,10 +215,7 @@ impl<'a> PageFold<'a> {
                 last = last.checked_sub(1)?;
             }
             let (state, (tenant_id, aggregate_id)) = (stream.folded.as_ref().ok()?, &stream.id);
-            let mut first = state.next_version() - u64::from(state.is_in_doubt);
-            if first == 0 && !state.is_in_doubt && self.event(stream.waiting.start).is_first {
-                first = self.event(stream.waiting.start).version;
-            }
+            let first = state.next_version() - u64::from(state.is_in_doubt);
             let versions = first..=if stream.load == Load::All { u64::MAX } else { last };
             (!versions.is_empty()).then(|| EventRange::new(tenant_id, aggregate_id, versions))
         };
@@ -295,7 +292,11 @@ impl Stream {
             }
         };
         let is_held = event.version >= self.first_held && state.early.is_empty();
-        match (state.apply(event, place.is_some() || is_held), place) {
+        let applied = state.apply(event, place.is_some() || is_held);
+        if event.version >= self.last_version {
+            state.last_event = event.digest();
+        }
+        match (applied, place) {
             (Ok(Some(commit)), Some(at)) => {
                 // Another instance may save a position that is a little behind this page.
                 if page.setting.is_last && state.early.is_empty() {
@@ -324,6 +325,7 @@ impl Stream {
         }
         match state.apply(event, true) {
             Ok(commit) => {
+                state.last_event = event.digest();
                 *bytes += state.json_bytes + event.payload.len();
                 self.commits.extend(commit.map(|commit| (event.version, Place::Ahead, commit)));
             }

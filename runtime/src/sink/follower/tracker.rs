@@ -20,7 +20,7 @@ use crate::sink::checkpoint::version::{Change, Since, Version};
 use crate::sink::compare::wanted::Tables;
 use crate::sink::server::connection::Connection;
 
-/// How many commits of each insert are sampled.
+/// How many commits of each month of an insert are sampled.
 const SAMPLED_COMMITS: usize = 2;
 /// On shards, an insert becomes a part on each shard, and any of those parts can be lost.
 const SAMPLED_COMMITS_ON_SHARDS: usize = 8;

@@ -7,7 +7,7 @@ use crate::view::description::View;
 /// Half of what a server by default allows for a table's definition, which also has the stored columns of earlier
 /// releases.
 const MAX_DEFINITIONS: usize = 128 << 10;
-/// The same for the state table with [shortcuts](StoredView::with_shortcuts), which make its definition longer.
+/// [Shortcuts](StoredView::with_shortcuts) make the state table's definition longer, and may take part of the other half.
 const MAX_WITH_SHORTCUTS: usize = 208 << 10;
 
 /// The stored columns of each view, if the view gets any. The flat view is the first, and always gets its values.

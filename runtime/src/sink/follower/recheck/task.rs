@@ -23,8 +23,6 @@ use crate::sink::server::retry::Backoff;
 
 /// After a start, the round runs at full speed for this long.
 const FIRST_SECOND: Duration = Duration::from_secs(1);
-/// The same after a first load, whose commits are all this release's.
-const AFTER_FIRST_LOAD: Duration = Duration::from_millis(100);
 /// Unless it is urgent, a round then pauses this many times as long as it works.
 const PAUSE_PER_WORK: u32 = 9;
 /// How often parked and named streams are tried again, and a step that has failed.
@@ -49,7 +47,8 @@ struct Recheck {
 /// Runs until it is dropped.
 pub(in crate::sink::follower) async fn run(reconciler: Reconciler, start: Start, interval: Duration) {
     let (board, mut backoff, now) = (reconciler.board.clone(), Backoff::new(), Instant::now());
-    let head_start = if start.is_first_load { AFTER_FIRST_LOAD } else { FIRST_SECOND };
+    // A first load's commits are all this release's, so one step is enough to show a fold that is not repeatable.
+    let head_start = if start.is_first_load { Duration::ZERO } else { FIRST_SECOND };
     let (round, [step_at, tail_at, retry_at]) = (Round::new(), [now; 3]);
     let mut recheck =
         Recheck { reconciler, round, tail: None, start, interval, head_start, step_at, tail_at, retry_at };
