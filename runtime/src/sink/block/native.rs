@@ -15,6 +15,11 @@ use crate::sql::writer::SqlWriter;
 /// About how many bytes a row takes in a block, beside its text.
 const ROW_OVERHEAD: usize = 112;
 
+/// glibc keeps a freed allocation for the thread that has made it, unless the allocation has more than 32 MiB. So a
+/// large block asks for that much. The part that stays unused takes no memory.
+const LARGE_BLOCK: usize = 12 << 20;
+const ALWAYS_MAPPED: usize = 33 << 20;
+
 /// By default, a server refuses an insert with more partitions.
 const MAX_MONTHS: u64 = 100;
 
@@ -49,7 +54,8 @@ impl Format {
     pub(super) fn block(&self, rows: &[Row<'_>]) -> Block {
         let (own, stored) = (CommitColumn::list(self.has_history), self.precomputed.columns(rows));
         let capacity = |row: &Row<'_>| row.size() + row.tenant_id.len() + row.aggregate_id.len() + ROW_OVERHEAD;
-        let mut block = Vec::with_capacity(1024 + rows.iter().map(capacity).sum::<usize>());
+        let bytes = 1024 + rows.iter().map(capacity).sum::<usize>();
+        let mut block = Vec::with_capacity(if bytes > LARGE_BLOCK { bytes.max(ALWAYS_MAPPED) } else { bytes });
         write_length(&mut block, own.clone().count() + stored.names.len());
         write_length(&mut block, rows.len());
         let mut commit_bytes = 0;

@@ -176,9 +176,7 @@ impl<'a> PageFold<'a> {
         let cached = self.memory.take_state(&id);
         let (mut first_held, was_cached, mut commits) = (first.version, cached.is_some(), Vec::new());
         let (folded, load) = match cached {
-            Some(cached) if first.version == 0 && cached.has_skipped_zero => {
-                (Err(late_zero(first)), Load::Missing)
-            }
+            Some(cached) if first.version == 0 && cached.has_skipped_zero => (Err(late_zero(first)), Load::Missing),
             Some(cached) if self.take_held(&cached, &mut waiting, &mut commits) => {
                 first_held = first.version.saturating_sub(HELD_VERSIONS);
                 (Ok(cached), Load::Missing)
