@@ -1,5 +1,7 @@
 //! A first load, beside the script that a user would write.
 
+use std::env;
+use std::process::Command;
 use std::time::Duration;
 
 use clickhouse::{Client, Row};
@@ -7,7 +9,7 @@ use clickhouse_sink::postgres::sqlx::{self, PgPool};
 use clickhouse_sink::{Fold, Pipeline, Sink, SinkEvent, SinkOptions};
 use futures_util::TryStreamExt;
 use serde::Serialize;
-use test_server::{Database, Postgres, Server};
+use test_server::{Config, Database, Postgres, Server};
 
 use crate::fold::{Order, load, order_event, table};
 use crate::measure::{Goal, cpu_time, medians, report, timed};
@@ -107,4 +109,30 @@ pub async fn run() {
     let postgres = Postgres::start();
     beside_the_script::<Account>(&postgres, "accounts", ACCOUNT_EVENT).await;
     beside_the_script::<Order>(&postgres, "orders", &order_event("version = 1", "stream")).await;
+}
+
+/// A pipeline's time and peak memory at ten times the events and aggregates, and at ten times the months.
+pub fn growth() {
+    let [events, months] = SIZE;
+    for (when, is_migrated_first) in [("before", false), ("after", true)] {
+        println!("A pipeline's first load of orders from {when} the migration (goal: under 300 MB)");
+        for size in [SIZE, [10 * events, months], [events, 10 * months]] {
+            let (postgres, server) = (Postgres::start(), Server::start(&Config::default()));
+            fill_months(&postgres, "events", &order_event("version = 1", "stream"), size, is_migrated_first);
+            let arguments = ["pipeline", &postgres.url(), &format!("http://{}", server.address())];
+            let child = Command::new(env::current_exe().unwrap()).args(arguments).output().unwrap();
+            assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stderr));
+            println!("  {} events over {} months: {}", size[0], size[1], String::from_utf8_lossy(&child.stdout));
+        }
+    }
+}
+
+/// Whether this process was started by [`growth`].
+pub async fn run_as_child() -> bool {
+    let arguments = Vec::from_iter(env::args());
+    let [_, "pipeline", postgres, url] = Vec::from_iter(arguments.iter().map(String::as_str))[..] else { return false };
+    let pipeline = Pipeline::new(Client::default().with_url(url), SinkOptions::new("growth"));
+    print!("{:.1?} and ", timed(through_pipeline(pipeline.follow(table(postgres, "events").source::<Order>()))).await);
+    crate::memory::print_peak();
+    true
 }

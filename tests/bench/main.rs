@@ -30,7 +30,11 @@ mod write;
 
 #[tokio::main]
 async fn main() {
-    if memory::run_as_child().await || write::run_as_child().await || fold::run_as_child().await {
+    if memory::run_as_child().await
+        || write::run_as_child().await
+        || fold::run_as_child().await
+        || first_load::run_as_child().await
+    {
         return;
     }
     let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
@@ -76,6 +80,9 @@ async fn main() {
     }
     if is_chosen("first-load") {
         first_load::run().await;
+    }
+    if is_chosen("growth") {
+        first_load::growth();
     }
     if is_chosen("calls") {
         calls::run().await;

@@ -151,29 +151,43 @@ async fn no_check_trusts_a_query_id_once_this_release_has_started() {
 
 #[tokio::test]
 async fn a_stored_check_that_a_later_definition_keeps_shows_a_default() {
-    fn five() -> Option<u64> {
-        Some(5)
-    }
-
-    #[derive(Serialize, serde::Deserialize, ClickHouseSink)]
+    #[derive(serde::Deserialize, ClickHouseSink)]
+    #[serde(default)]
     #[sink(context = "sales", aggregate = "order", stored)]
     struct Sparse {
         cents: u64,
-        #[serde(default = "five", skip_serializing_if = "Option::is_none")]
         stars: Option<u64>,
     }
 
+    impl Default for Sparse {
+        fn default() -> Self {
+            Self { cents: 0, stars: Some(5) }
+        }
+    }
+
+    impl Serialize for Sparse {
+        fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+            serializer.collect_map([("cents", self.cents)])
+        }
+    }
+
     #[derive(Serialize, serde::Deserialize, ClickHouseSink)]
+    #[serde(default)]
     #[sink(context = "sales", aggregate = "order", stored)]
     struct Later {
         cents: u64,
-        #[serde(default = "five")]
         stars: Option<u64>,
         tip: Option<u64>,
     }
 
+    impl Default for Later {
+        fn default() -> Self {
+            Self { cents: 0, stars: Some(5), tip: None }
+        }
+    }
+
     let db = Database::new();
-    write(&connect(&db).await, "a", &Sparse { cents: 1, stars: None }).await;
+    write(&connect(&db).await, "a", &Sparse::default()).await;
     drop(connect::<Later>(&db).await);
     assert_eq!(db.query("SELECT stars FROM $db.sales_order_state_flat").await, "5");
 }
