@@ -134,7 +134,7 @@ impl<T: Default + Send + 'static, L: EventLog> FoldSource<T, L> {
         self
     }
 
-    /// About how much memory the states of recent streams may take, as judged by their JSON. The default is 48 MiB.
+    /// About how much memory the states of recent streams may take, as judged by their JSON. The default is 32 MiB.
     #[must_use]
     pub fn cache_bytes(mut self, bytes: usize) -> Self {
         self.folder.set_cache_bytes(bytes);

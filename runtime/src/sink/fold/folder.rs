@@ -10,7 +10,7 @@ use super::shared_log::SharedLog;
 use super::streams::Streams;
 use crate::error::Result;
 
-const CACHE_BYTES: usize = 48 << 20;
+const CACHE_BYTES: usize = 32 << 20;
 
 /// How many events the first page has, and the largest page.
 const PAGE_EVENTS: [usize; 2] = [64, 16_384];
