@@ -36,12 +36,7 @@ pub async fn run() {
     report("a `write` of one commit, with 30 kinds of event", stored, plain, Goal::None);
 }
 
-/// Writes from a task, as an application does. From outside the runtime's threads, a request's headers can leave before
-/// its body, which then waits 40 ms for TCP's acknowledgement.
-async fn write_singly<T: ClickHouseSink + 'static>(
-    db: &Database,
-    commits: impl Iterator<Item = Commit<T>>,
-) -> Duration {
+async fn write_singly<T: ClickHouseSink>(db: &Database, commits: impl Iterator<Item = Commit<T>>) -> Duration {
     const WRITES: u32 = 10;
     let (sink, commits) = (connect(db).await, Vec::from_iter(commits.take(WRITES as usize)));
     let write = timed(async move {
@@ -49,7 +44,7 @@ async fn write_singly<T: ClickHouseSink + 'static>(
             sink.write(&[commit]).await.unwrap();
         }
     });
-    tokio::spawn(write).await.unwrap() / WRITES
+    write.await / WRITES
 }
 
 fn with_events<T: ClickHouseSink>(state: fn(u64) -> T) -> impl Iterator<Item = Commit<T>> {

@@ -5,6 +5,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::{Buf, Bytes};
+use clickhouse::error::{Error as ClientError, Result as ClientResult};
+use clickhouse::insert_formatted::InsertFormatted;
+use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use super::connection::{Connection, Extent};
 use super::failure::{NO_SUCH_COLUMN, classify};
@@ -15,7 +19,9 @@ use crate::sink::lock::lock;
 use crate::sql::writer::literal;
 
 /// An insert is sent in pieces of this size, so that the server reads one while the client compresses the next.
-const PIECE_BYTES: usize = 256 << 10;
+const PIECE_BYTES: usize = 64 << 10;
+/// The last piece has up to this size, so that it is still long once compressed.
+const LAST_PIECE_BYTES: usize = 1 << 20;
 
 /// How long inserts rely on the list of the table's columns.
 const COLUMNS_KEPT: Duration = Duration::from_secs(60);
@@ -44,20 +50,13 @@ impl Connection {
         }
         let (table, columns) = (schema.qualified(schema.target()), schema.table_kinds()[0].column_list());
         let send = || async {
-            let mut block = take_block();
+            let block = take_block();
             let stored = String::from_iter(block.stored.intersection(&stored).flat_map(|name| [", ", name]));
             // Proxies limit the length of a URL. The server goes on reading the statement in the body, so the list of
             // columns goes there.
-            let mut request = self.for_one_request(&client).insert_formatted_with(format!("INSERT INTO {table}"));
-            // The list shares a piece with the first rows. A small piece of its own would make TCP hold the next one
-            // back for 40 ms.
+            let request = self.for_one_request(&client).insert_formatted_with(format!("INSERT INTO {table}"));
             let list = Bytes::from(format!("({columns}{stored}) FORMAT Native\n"));
-            let mut body = list.chain(&mut block.bytes);
-            while body.has_remaining() {
-                request.send(body.copy_to_bytes(body.remaining().min(PIECE_BYTES))).await?;
-            }
-            drop(block);
-            request.end().await
+            send_without_stalls(request, list.chain(block.bytes)).await
         };
         let reply = self.load_balancer.fail_over(|| async { send().await.map_err(classify) });
         match self.within(Extent::SomeRows, reply).await {
@@ -85,4 +84,21 @@ impl Connection {
         let names = self.query::<[String; 1]>(Extent::Schema, &sql).await?.into_iter().flatten().collect();
         Ok(Arc::clone(&lock(&self.stored_columns).insert((Instant::now(), Arc::new(names))).1))
     }
+}
+
+/// The official client leaves Nagle's algorithm on, so TCP holds a request's short last write back for 40 ms. So the
+/// last piece is long. And the pieces are handed over in a task, where the client's own tasks start only once that task
+/// waits: a small insert then leaves in one write, with its headers.
+async fn send_without_stalls(mut request: InsertFormatted, mut body: impl Buf + Send + 'static) -> ClientResult<()> {
+    let send = async move {
+        while body.has_remaining() {
+            let bytes = if body.remaining() <= LAST_PIECE_BYTES { body.remaining() } else { PIECE_BYTES };
+            request.send(body.copy_to_bytes(bytes)).await?;
+        }
+        drop(body);
+        request.end().await
+    };
+    let mut task = JoinSet::from_iter([send.in_current_span()]);
+    let outcome = task.join_next().await.expect("the set has one task");
+    outcome.unwrap_or_else(|ended| Err(ClientError::Network(ended.into())))
 }
