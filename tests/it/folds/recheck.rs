@@ -189,6 +189,48 @@ async fn a_round_goes_on_from_its_place_and_new_commits_arrive_meanwhile() {
     assert!(done >= 1000 || folded.load(Ordering::Relaxed) == 0, "the round began again after {done} commits");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn an_interrupted_step_keeps_the_streams_that_it_has_mended() {
+    let (db, store) = (Database::new(), Store::of(100, 1));
+    run::<First>(&db, &store).await;
+    let ((release, gate), (halted, mut halts)) = (std::sync::mpsc::channel::<()>(), tokio::sync::watch::channel(false));
+    let (gate, early_folds) = (Mutex::new(gate), Arc::new(AtomicU64::new(0)));
+    let count = Arc::clone(&early_folds);
+    // The headers make three pieces of the one step. The first has the streams up to 40, and the last has stream 99.
+    let source = store.source::<Doubled>().decorate(move |commit, event| {
+        count.fetch_add(u64::from(event.aggregate_id.parse::<u64>().unwrap() < 40), Ordering::Relaxed);
+        if event.aggregate_id == "99" {
+            halted.send_replace(true);
+            let _ = tokio::task::block_in_place(|| gate.lock().unwrap().recv());
+        }
+        commit.header("padding", "x".repeat(500_000))
+    });
+    let follower = connect(&db).await.follow(source, quick()).unwrap();
+    halts.wait_for(|has_halted| *has_halted).await.unwrap();
+    let correction = clickhouse_sink::Commit::new("99", 1, time(), &First { cents: 1 }).unwrap();
+    connect(&db).await.replace(&[correction.typed_event(&Paid { cents: 1 }).unwrap()]).await.unwrap();
+    drop(release);
+
+    follower.caught_up().await.unwrap();
+    assert_eq!((shown(&db).await, follower.status().rechecked_commits), (store.expected(2), 100));
+    let early_folds = early_folds.load(Ordering::Relaxed);
+    assert!(early_folds < 80, "40 events were folded {early_folds} times");
+}
+
+#[tokio::test]
+async fn a_duplicate_does_not_pass_for_a_lost_commit_with_the_same_text() {
+    let (db, store) = (Database::new(), Store::default());
+    assert_eq!([0, 0, 7].map(|cents| store.pay("1", cents)), [1, 2, 3]);
+    run::<First>(&db, &store).await;
+    let history = "$db.sales_order_state_events";
+    db.query(&format!("ALTER TABLE {history} DELETE WHERE version = 2 SETTINGS mutations_sync = 2")).await;
+    stop_merges(&db).await;
+    db.query(&format!("INSERT INTO {history} SELECT * FROM {history} WHERE version = 1")).await;
+    run::<First>(&db, &store).await;
+    assert_eq!(shown(&db).await, store.expected(1));
+}
+
 #[tokio::test]
 async fn floats_are_decoded_exactly() {
     #[derive(Default, Serialize, ClickHouseSink)]

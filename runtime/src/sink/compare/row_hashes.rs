@@ -10,7 +10,7 @@ use crate::schema::table::TableKind;
 /// The SQL for the hash of a row of this table.
 pub(crate) fn row_hash(kind: TableKind) -> String {
     let hash = |texts: &str| {
-        let shared = format!("toString(toUnixTimestamp64Milli(commit_time)), {IDS}");
+        let shared = format!("toString(version), toString(toUnixTimestamp64Milli(commit_time)), {IDS}");
         format!("xxHash64(concatWithSeparator('\\0', {shared}, {texts}))")
     };
     let headers =
@@ -63,7 +63,7 @@ pub(crate) fn event_hashes(row: &Row<'_>) -> impl Iterator<Item = u64> {
 
 fn hash(row: &Row<'_>, texts: &[&[u8]]) -> u64 {
     let mut text = Vec::with_capacity(row.size() + 64);
-    text.extend(row.millis.to_string().as_bytes());
+    text.extend(format!("{}\0{}", row.version, row.millis).as_bytes());
     for part in row.metadata().ids().map(str::as_bytes).iter().chain(texts) {
         text.push(0);
         text.extend(*part);

@@ -148,16 +148,17 @@ fn select(schema: &SinkSchema, kind: TableKind, aggregates: &[&[Row<'_>]], detai
         TableKind::Events => "length(payload)".to_owned(),
         _ => format!("length(state) * (state_fingerprint IN ('{plain}', '{stored}'))"),
     };
-    let hashed = match detail {
-        Detail::Sums if kind.keeps_history() => "[(count(), sum(row_hash), toInt64(0), min(bytes))]",
-        _ => "arraySort(row -> row.1, groupArray((version, row_hash, millis, bytes)))",
+    let (hashed, modifier) = match detail {
+        // A duplicate spoils the sum, and the aggregate's rows are then read. That is rare, and `FINAL` is slow.
+        Detail::Sums if kind.keeps_history() => ("[(count(), sum(row_hash), toInt64(0), min(bytes))]", ""),
+        _ => ("arraySort(row -> row.1, groupArray((version, row_hash, millis, bytes)))", " FINAL"),
     };
     // With this setting, a commit that is stored in two months gives two rows.
     format!(
         "SELECT {} AS table_number, CAST(tenant_id AS String) AS tenant, aggregate_id, {hashed} AS hashed \
          FROM (SELECT tenant_id, aggregate_id, version, {} AS row_hash, toUnixTimestamp64Milli(commit_time) AS millis, \
-         {length} AS bytes FROM {} FINAL WHERE {condition} SETTINGS do_not_merge_across_partitions_select_final = 1) \
-         GROUP BY tenant, aggregate_id",
+         {length} AS bytes FROM {}{modifier} WHERE {condition} \
+         SETTINGS do_not_merge_across_partitions_select_final = 1) GROUP BY tenant, aggregate_id",
         Tables::number_of(kind),
         row_hash(kind),
         schema.qualified(schema.table_name(kind)),

@@ -148,13 +148,16 @@ impl Streams {
         while room > 0
             && let Some(cursor) = self.queue.pop_front()
         {
+            let first = cursor.next_version(&self.rules);
+            let expected = cursor.known_version.saturating_sub(first).saturating_add(1);
             // One load has one range for a stream, and several keys can lead to the stream without a tenant.
-            if cursor.key != cursor.id && cursors.iter().any(|other| other.id == cursor.id) {
+            let is_taken = cursor.key != cursor.id && cursors.iter().any(|other| other.id == cursor.id);
+            // Whole streams are faster to compare.
+            let fits_next_piece = expected > room && expected <= self.room;
+            if is_taken || fits_next_piece {
                 self.queue.push_front(cursor);
                 break;
             }
-            let first = cursor.next_version(&self.rules);
-            let expected = cursor.known_version.saturating_sub(first).saturating_add(1);
             let last = if expected > room { first.saturating_add(room) } else { u64::MAX };
             ranges.push(EventRange::new(&cursor.id.0, &cursor.id.1, first..=last));
             cursors.push(Cursor { is_cut: false, ..cursor });

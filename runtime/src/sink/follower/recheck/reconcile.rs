@@ -63,7 +63,14 @@ pub(in crate::sink::follower) struct Reconciler {
     erasures: u64,
 }
 
-/// One call of [`Reconciler::reconcile`].
+/// How many streams at the start of a list are reconciled, and how many commits those have.
+#[derive(Default)]
+pub(super) struct Done {
+    pub(super) streams: usize,
+    pub(super) commits: u64,
+}
+
+/// One call of [`Reconciler::reconcile_some`].
 struct Pass<'a> {
     delivery: Delivery,
     comparison: Comparison<'a>,
@@ -73,8 +80,8 @@ struct Pass<'a> {
     /// The streams of which no table has a row.
     absent: HashSet<StreamId>,
     folded_twice: HashSet<StreamId>,
+    /// The streams whose commits are all compared and mended.
     ended: Vec<Ended>,
-    commits: u64,
     has_mended: bool,
 }
 
@@ -117,13 +124,19 @@ impl Reconciler {
         timeout(limit, request).await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, message())))
     }
 
-    /// Returns how many commits it has compared. After an interruption, the call must be made again.
-    pub(super) async fn reconcile(&mut self, stored: Stored, cause: Cause) -> Result<u64, Interruption> {
+    /// After an interruption, the call must be made again.
+    pub(super) async fn reconcile(&mut self, stored: Stored, cause: Cause) -> Result<(), Interruption> {
+        let done = self.reconcile_some(&stored, cause).await?;
+        if done.streams == stored.len() { Ok(()) } else { Err(Interruption::PossibleErasure) }
+    }
+
+    /// Goes through the streams until a possible erasure, and keeps the work before that. The holder's own clearing of
+    /// the caches looks like an erasure, and comes every few seconds while it mends.
+    pub(super) async fn reconcile_some(&mut self, stored: &Stored, cause: Cause) -> Result<Done, Interruption> {
         let (live, held_back) = (Arc::clone(&self.live), self.board.read(|state| state.parked.clone()));
         let (faults, absent, folded_twice, ended) = Default::default();
         let (delivery, comparison) = (live.for_new_commits(), Comparison::new(&live.connection));
-        let mut pass =
-            Pass { delivery, comparison, cause, faults, absent, folded_twice, ended, commits: 0, has_mended: false };
+        let mut pass = Pass { delivery, comparison, cause, faults, absent, folded_twice, ended, has_mended: false };
         let mut streams = self.folder.streams(stored.iter().map(|(key, version)| (key.clone(), version.unwrap_or(0))));
         let work = async {
             let mut next = Self::in_time(&live, streams.next()).await?;
@@ -136,18 +149,19 @@ impl Reconciler {
         };
         let outcome = work.await;
         self.board.update(|state| state.has_stale_caches |= pass.has_mended);
-        outcome?;
+        let done = pass.done(stored);
+        match outcome {
+            Err(Interruption::PossibleErasure) if (1..stored.len()).contains(&done.streams) => {}
+            outcome => outcome?,
+        }
         self.undo_late_mends(&pass.ended).await?;
-        let commits = pass.commits;
-        self.note(|state| pass.report(state, &stored, &held_back))?;
+        self.note(|state| pass.report(state, stored, &held_back))?;
         self.board.read(State::refuse_too_many_parked)?;
-        Ok(commits)
+        Ok(done)
     }
 
     async fn settle(&mut self, pass: &mut Pass<'_>, mut piece: Piece) -> Result<(), Interruption> {
         piece.sort();
-        pass.commits += piece.rows.len() as u64;
-        pass.ended.append(&mut piece.ended);
         let mut unequal = unequal(&pass.comparison, piece.rows).await?;
         if unequal.iter().any(|(_, verdict)| matches!(verdict, Verdict::Missing | Verdict::NoAggregate)) {
             // The follower may be about to store those commits.
@@ -166,7 +180,9 @@ impl Reconciler {
         });
         pass.absent.extend(may_add.into_iter().filter(|(_, may_add)| !may_add).map(|(aggregate, _)| aggregate));
         self.find_unsteady_streams(pass, &unequal).await?;
-        self.mend(pass, &unequal).await
+        self.mend(pass, &unequal).await?;
+        pass.ended.append(&mut piece.ended);
+        Ok(())
     }
 
     /// Folds some of the streams that differ again. A stream that gives other commits then would be rewritten for ever.
@@ -268,6 +284,16 @@ impl Reconciler {
 }
 
 impl Pass<'_> {
+    fn done(&self, stored: &Stored) -> Done {
+        let ended = HashMap::<_, _>::from_iter(self.ended.iter().map(|stream| (&stream.key, &stream.versions)));
+        let mut done = Done::default();
+        for versions in stored.iter().map_while(|(key, _)| ended.get(key)) {
+            done.streams += 1;
+            done.commits += versions.as_ref().map_or(0, |versions| versions.end() - versions.start() + 1);
+        }
+        done
+    }
+
     fn drop_faulty(&self, rows: &mut Vec<(Row<'_>, Verdict)>) {
         if !self.faults.is_empty() {
             rows.retain(|(row, _)| self.faults.get(&row.aggregate()).is_none_or(|fault| row.version < fault.version));

@@ -82,13 +82,14 @@ impl Round {
                 break;
             }
         }
-        let last = stored.last().map(|(stream, _)| stream.clone());
-        let commits = reconciler.reconcile(stored, Cause::Round).await?;
-        reconciler.board.update(|state| state.record.rechecked_commits += commits);
-        let fitting =
-            self.streams_per_step as f64 * step(reconciler).div_duration_f64(started.elapsed()).clamp(0.5, 16.0);
-        self.streams_per_step = (fitting as usize).clamp(STREAMS_PER_STEP[0], STREAMS_PER_STEP[1]);
-        Ok(last)
+        let done = reconciler.reconcile_some(&stored, Cause::Round).await?;
+        reconciler.board.update(|state| state.record.rechecked_commits += done.commits);
+        if done.streams == stored.len() {
+            let factor = step(reconciler).div_duration_f64(started.elapsed()).clamp(0.5, 16.0);
+            let fitting = (self.streams_per_step as f64 * factor) as usize;
+            self.streams_per_step = fitting.clamp(STREAMS_PER_STEP[0], STREAMS_PER_STEP[1]);
+        }
+        Ok(stored[..done.streams].last().map(|(stream, _)| stream.clone()))
     }
 }
 
