@@ -224,7 +224,9 @@ async fn a_duplicate_does_not_pass_for_a_lost_commit_with_the_same_text() {
     assert_eq!([0, 0, 7].map(|cents| store.pay("1", cents)), [1, 2, 3]);
     run::<First>(&db, &store).await;
     let history = "$db.sales_order_state_events";
-    db.query(&format!("ALTER TABLE {history} DELETE WHERE version = 2 SETTINGS mutations_sync = 2")).await;
+    for table in [history, "$db.sales_order_events"] {
+        db.query(&format!("ALTER TABLE {table} DELETE WHERE version = 2 SETTINGS mutations_sync = 2")).await;
+    }
     stop_merges(&db).await;
     db.query(&format!("INSERT INTO {history} SELECT * FROM {history} WHERE version = 1")).await;
     run::<First>(&db, &store).await;
