@@ -58,6 +58,9 @@ pub enum DifferenceKind {
     ViewSource,
     /// A view runs with its reader's grants, although the options ask for `definer_views`.
     ViewSecurity,
+    /// The cluster's shards or weights have changed, so stored aggregates are on the wrong shards. Only a sink finds
+    /// this, as no catalog shows it.
+    Sharding,
 }
 
 /// What a difference puts at risk.

@@ -18,6 +18,7 @@ use super::follower::handle::Follower;
 use super::follower::options::FollowOptions;
 use super::follower::source::Source;
 use super::guard::ErasureGuard;
+use super::monitor::shards::with_moved_aggregates;
 use super::plan::plan;
 use super::server::connection::Connection;
 use super::stats::Stats;
@@ -319,7 +320,11 @@ impl<T> Sink<T> {
     /// If the server refuses or cannot be reached.
     pub async fn drift(&self) -> Result<Drift> {
         let connection = &self.delivery.connection;
-        Ok(Drift::between(connection.expected(), &connection.with_short_retries(|| connection.catalog()).await?))
+        let look = || async {
+            let drift = Drift::between(connection.expected(), &connection.catalog().await?);
+            with_moved_aggregates(connection, drift).await
+        };
+        connection.with_short_retries(look).await
     }
 
     /// The SQL that would fix the live schema, as [`plan_for`](Self::plan_for) gives it. It changes nothing.

@@ -164,6 +164,56 @@ async fn drift_on_another_shard_is_seen_and_caught_up_on() {
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn an_added_shard_or_a_changed_weight_stops_writes_before_an_aggregate_shows_twice() {
+    let mut servers = start_cluster(1, "");
+    let [mut grown, mut weighted] = [(); 2].map(|()| Shards::on(&servers));
+    grown.options = grown.options.topology(Topology::sharded("first"));
+    weighted.migrate::<Order>().await;
+    for shards in [&grown, &weighted] {
+        connect_with(&shards.dbs[0], shards.options.clone()).await.write(&commits(0..100)).await.unwrap();
+    }
+    let proxy = Proxy::start(&servers[0]).await;
+    let running = Sink::<Order>::connect(proxy.client(), weighted.options.clone()).await.unwrap();
+
+    // `first` gets the second shard, and the first shard of `main` gets another weight.
+    let change = |xml: String| {
+        let second_shard = xml.split("</shard>").nth(1).unwrap();
+        let xml = xml.replace("</first>", &format!("{second_shard}</shard></first>"));
+        xml.replace("<main><shard>", "<main><shard><weight>3</weight>")
+    };
+    for (index, server) in servers.iter_mut().enumerate() {
+        server.restart_with(change);
+        grown.dbs[index].move_to(server);
+        weighted.dbs[index].move_to(server);
+    }
+    proxy.move_to(&servers[0]);
+    grown.migrate::<Order>().await;
+
+    let moved = [(DifferenceKind::Sharding, "state")];
+    assert_eq!(kinds(&running.drift().await.unwrap()), moved);
+    assert_eq!(kinds(running.check().await.unwrap_err().drift().unwrap()), moved);
+    let second = Vec::from_iter((0..100).map(|number| commit(&format!("order-{number}"), 2)));
+    assert_mentions(running.write(&second).await.unwrap_err(), &["restore the cluster's shards and weights"]);
+    for shards in [&grown, &weighted] {
+        for db in &shards.dbs {
+            let error = Sink::<Order>::connect(db.client(), shards.options.clone()).await.unwrap_err();
+            assert_eq!(kinds(error.drift().unwrap()), moved);
+            assert_eq!(db.query("SELECT count(), max(version) FROM $db.sales_order_state_flat").await, "100\t1");
+        }
+    }
+
+    // Weights that never change are no drift, also while a shard is down.
+    let fresh = Shards::on(&servers);
+    fresh.migrate::<Order>().await;
+    let sink = connect_with(&fresh.dbs[0], fresh.options.clone()).await;
+    sink.write(&second).await.unwrap();
+    sink.check().await.unwrap();
+    servers[1].kill();
+    sink.check().await.unwrap();
+}
+
+#[tokio::test]
 async fn the_manuals_way_to_add_a_shard_keeps_each_aggregate_whole() {
     let (before, shards) = (Shards::start(), Shards::start());
     let old = connect_with(&before.dbs[0], before.options.clone().topology(Topology::sharded("first"))).await;

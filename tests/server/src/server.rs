@@ -102,6 +102,13 @@ impl Server {
         self.kill();
         (self.child, self.address) = spawn(self.engine, self.protocols, &self.folder);
     }
+
+    /// Restarts it with a change of its `config.xml`.
+    pub fn restart_with(&mut self, change: impl Fn(String) -> String) {
+        let path = self.folder.join("config.xml");
+        fs::read_to_string(&path).and_then(|xml| fs::write(&path, change(xml))).expect("the server has a config");
+        self.restart();
+    }
 }
 
 impl Drop for Server {

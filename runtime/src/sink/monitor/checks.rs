@@ -10,6 +10,7 @@ use tracing::Instrument;
 
 use super::fixing::{Next, Rounds, apply, warn_of_outdated_views};
 use super::gaps::Gaps;
+use super::shards::with_moved_aggregates;
 use super::signature::{SoundSchema, signature};
 use crate::drift::detect::detect;
 use crate::drift::difference::{Drift, Severity};
@@ -152,10 +153,13 @@ impl SchemaMonitor {
         let check = async {
             self.connection.refresh().await?;
             let drift = self.fix_until_stable(state, occasion).await?;
+            let drift = with_moved_aggregates(&self.connection, drift).await?;
             if !drift.is_empty() {
                 tracing::warn!(%drift, "the schema has drifted");
             }
-            if !drift.reaches(Severity::BreaksWrites) {
+            if drift.reaches(Severity::BreaksWrites) {
+                self.invalidate();
+            } else {
                 if state.gaps.take_catch_up() {
                     self.catch_up.request(Action::Fill);
                 }

@@ -5,4 +5,5 @@ mod fixing;
 mod gaps;
 pub(crate) mod live_views;
 mod refusals;
+pub(crate) mod shards;
 mod signature;
