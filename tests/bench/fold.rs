@@ -255,7 +255,7 @@ pub async fn rechecks() {
 
 pub async fn memory() {
     let (postgres, server) = (Postgres::start(), Server::start(&Config::default()));
-    println!("Peak memory of a process (goal: under 300 MB)");
+    println!("Peak memory of a process (goal: under 200 MB)");
     for (aggregates, events) in [(EVENTS / 10, EVENTS / 5), (EVENTS, 2 * EVENTS)] {
         let name = format!("of_{aggregates}");
         fill(&postgres, &name, aggregates, events, true);

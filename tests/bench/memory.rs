@@ -19,7 +19,7 @@ pub fn run() {
         assert!(child.status.success(), "{}", String::from_utf8_lossy(&child.stderr));
         String::from_utf8(child.stdout).unwrap()
     };
-    println!("Peak memory of a process (goal: under 100 MB for a batcher, and 300 MB for a follower)");
+    println!("Peak memory of a process (goal: under 100 MB)");
     println!("  one commit: {}", peak("batcher", "1"));
     for mode in ["batcher", "follower"] {
         println!("  a {mode}, 200,000 commits: {}", peak(mode, "200000"));
