@@ -31,13 +31,25 @@ async fn assert_waits_for_a_replica(follower: &Follower) {
     }
 }
 
+/// Starts a rebuild whose rows are sure to be missing on the second replica, as that replica gets no insert and has
+/// stopped the fetches of the new tables before their first row.
+async fn start_lagging_rebuild(pair: &Pair, sink: &Sink<Account>, store: &mut Store) -> Follower {
+    pair.balancer.move_to(&pair.running.servers[0]);
+    store.generation += 1;
+    let pause = store.pause().await;
+    let follower = follow(sink, store);
+    let tables = "SELECT count() FROM system.replicas WHERE table LIKE 'rebuild%'";
+    eventually("the rebuild has its tables", async || pair.databases[1].query(tables).await == "3").await;
+    pair.databases[1].query("SYSTEM STOP FETCHES").await;
+    drop(pause);
+    assert_waits_for_a_replica(&follower).await;
+    pair.balancer.balance(&pair.running.servers);
+    follower
+}
+
 /// Loads a rebuild's tables, and returns the name of its state table.
 async fn leave_rebuild_unfinished(pair: &mut Pair, sink: &Sink<Account>, store: &mut Store) -> String {
-    pair.stall_fetches(1).await;
-    store.generation += 1;
-    let follower = follow(sink, store);
-    assert_waits_for_a_replica(&follower).await;
-    follower.shutdown().await.unwrap();
+    start_lagging_rebuild(pair, sink, store).await.shutdown().await.unwrap();
     pair.resume_fetches(1).await;
     pair.databases[0].query("SHOW TABLES FROM $db LIKE 'rebuild%state'").await
 }
@@ -61,9 +73,7 @@ async fn a_lagging_replica_is_named_causes_no_replay_and_holds_back_a_swap() {
     follower.shutdown().await.unwrap();
 
     let before = store.fold();
-    store.generation += 1;
-    let follower = follow(&sink, &store);
-    assert_waits_for_a_replica(&follower).await;
+    let follower = start_lagging_rebuild(&pair, &sink, &mut store).await;
     assert_eq!(pair.databases[0].query(FOLD).await, before);
     pair.resume_fetches(1).await;
     pair.assert_catches_up(&follower, &store, "after the lag").await;

@@ -6,6 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use clickhouse_sink::{ClickHouseSink, Commit, Page, SinkEvent, Source};
 use serde::Serialize;
+use tokio::sync::{OwnedRwLockWriteGuard, RwLock};
 
 const ACCOUNTS: u64 = 200;
 pub const PAGE: usize = 100;
@@ -31,6 +32,7 @@ struct Booked {
 #[derive(Clone, Default)]
 pub struct Store {
     log: Arc<Mutex<Log>>,
+    gate: Arc<RwLock<()>>,
     /// Each booking is worth one cent more than this, so each generation gives other values.
     pub generation: u32,
 }
@@ -58,6 +60,11 @@ impl Store {
         log.bookings.iter_mut().for_each(|booking| _ = booking.take_if(|(id, _)| *id == account));
     }
 
+    /// No read ends until the guard is dropped.
+    pub async fn pause(&self) -> OwnedRwLockWriteGuard<()> {
+        Arc::clone(&self.gate).write_owned().await
+    }
+
     /// How many commits all reads have found.
     pub fn delivered(&self) -> usize {
         self.log.lock().unwrap().delivered
@@ -80,8 +87,9 @@ impl Source<Account> for Store {
     type Error = Box<dyn std::error::Error + Send + Sync>;
 
     async fn read(&mut self, after: Option<&str>) -> Result<Page<Account>, Self::Error> {
-        // So that a load takes several inserts.
+        // So that a fault can come in the middle of a load.
         tokio::time::sleep(Duration::from_millis(20)).await;
+        let _open = self.gate.read().await;
         let (start, mut log) = (after.map_or(Ok(0), str::parse)?, self.log.lock().unwrap());
         let end = log.bookings.len().min(start + PAGE);
         let commit = |&(account, version): &(u64, u64)| {
