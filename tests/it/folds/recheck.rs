@@ -189,6 +189,21 @@ async fn a_round_goes_on_from_its_place_and_new_commits_arrive_meanwhile() {
     assert!(done >= 1000 || folded.load(Ordering::Relaxed) == 0, "the round began again after {done} commits");
 }
 
+#[tokio::test]
+async fn a_round_that_begins_among_the_keys_compares_each_commit_once() {
+    let (db, store) = (Database::new(), Store::of(500, 1));
+    run::<First>(&db, &store).await;
+    let place = r#""place":{"tables":{"after":["","2"],"began_after":null}}"#;
+    let changed = format!(r#"version + 1 AS version, replaceOne(recheck, '"place":null', '{place}') AS recheck"#);
+    let row = "$db.sales_order_followers";
+    db.query(&format!("INSERT INTO {row} SELECT * REPLACE ({changed}) FROM {row} FINAL")).await;
+    assert_eq!(db.query(&format!("SELECT position(recheck, 'began_after') > 0 FROM {row} FINAL")).await, "1");
+
+    let (_, follower) = start::<Doubled>(&db, &store).await;
+    go_round(&follower).await.unwrap();
+    assert_eq!((shown(&db).await, follower.status().rechecked_commits), (store.expected(2), 500));
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "slow: `.ci/run` runs it"]
 async fn an_interrupted_step_keeps_the_streams_that_it_has_mended() {

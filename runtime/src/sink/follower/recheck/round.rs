@@ -40,16 +40,18 @@ impl Round {
         let from_store_start = Place::Store(Position::default());
         let next = match place {
             Place::Tables { after, began_after } => {
-                Some(match (self.compare_after(reconciler, after).await?, began_after) {
+                Some(match (self.compare_after(reconciler, after, None).await?, began_after) {
                     (after @ Some(_), began_after) => Place::Tables { after, began_after },
                     (None, Some(until)) => Place::FirstKeys { after: None, until },
                     (None, None) => from_store_start,
                 })
             }
-            Place::FirstKeys { after, until } => Some(match self.compare_after(reconciler, after).await? {
-                Some(last) if last < until => Place::FirstKeys { after: Some(last), until },
-                _ => from_store_start,
-            }),
+            Place::FirstKeys { after, until } => {
+                Some(match self.compare_after(reconciler, after, Some(&until)).await? {
+                    after @ Some(_) => Place::FirstKeys { after, until },
+                    None => from_store_start,
+                })
+            }
             Place::Store(position) => look_for_missing(reconciler, position).await?.map(Place::Store),
         };
         if next.is_none() {
@@ -66,21 +68,26 @@ impl Round {
         })
     }
 
-    /// Reconciles the tables' next aggregates. Returns the last of those, unless there were none.
+    /// Reconciles the tables' next aggregates, up to any key `until`. Returns the last of those, unless there were none.
     async fn compare_after(
         &mut self,
         reconciler: &mut Reconciler,
         after: Option<StreamId>,
+        until: Option<&StreamId>,
     ) -> Result<Option<StreamId>, Interruption> {
         let (started, mut commits, mut stored) = (Instant::now(), 0_u64, Stored::new());
-        for (stream, version) in
-            versions_after(&reconciler.live.connection, after.as_ref(), self.streams_per_step).await?
-        {
+        let versions = versions_after(&reconciler.live.connection, after.as_ref(), self.streams_per_step).await?;
+        for (stream, version) in versions.into_iter().filter(|(key, _)| until.is_none_or(|until| key <= until)) {
             stored.push((stream, Some(version)));
             commits = commits.saturating_add(version);
             if commits >= COMMITS_PER_STEP {
                 break;
             }
+        }
+        if stored.is_empty() {
+            // The last step was short because the keys ended, so its time says nothing about a larger step.
+            *self = Self::new();
+            return Ok(None);
         }
         let done = reconciler.reconcile_some(&stored, Cause::Round).await?;
         reconciler.board.update(|state| state.record.rechecked_commits += done.commits);
