@@ -18,7 +18,7 @@ use super::follower::handle::Follower;
 use super::follower::options::FollowOptions;
 use super::follower::source::Source;
 use super::guard::ErasureGuard;
-use super::monitor::shards::with_moved_aggregates;
+use super::monitor::shards::moved_aggregates;
 use super::plan::plan;
 use super::server::connection::Connection;
 use super::stats::Stats;
@@ -79,7 +79,7 @@ impl<T: ClickHouseSink> Sink<T> {
     ///
     /// If the server refuses or cannot be reached.
     pub async fn plan_for(client: Client, options: SinkOptions) -> Result<Plan> {
-        plan(&Connection::new(client, SinkSchema::of::<T>(&options)?)).await
+        Ok(plan(&Connection::new(client, SinkSchema::of::<T>(&options)?)).await?.0)
     }
 }
 
@@ -321,8 +321,9 @@ impl<T> Sink<T> {
     pub async fn drift(&self) -> Result<Drift> {
         let connection = &self.delivery.connection;
         let look = || async {
-            let drift = Drift::between(connection.expected(), &connection.catalog().await?);
-            with_moved_aggregates(connection, drift).await
+            let mut drift = Drift::between(connection.expected(), &connection.catalog().await?);
+            drift.differences.extend(moved_aggregates(connection, &drift).await?);
+            Ok(drift)
         };
         connection.with_short_retries(look).await
     }
@@ -333,7 +334,7 @@ impl<T> Sink<T> {
     ///
     /// If the server refuses or cannot be reached.
     pub async fn plan(&self) -> Result<Plan> {
-        plan(&self.delivery.connection).await
+        Ok(plan(&self.delivery.connection).await?.0)
     }
 
     /// Whether the history has commits that the state or events table lacks, as after a time without a

@@ -1,17 +1,25 @@
 //! Makes a plan from the live schema and from the stored rows.
 
+use super::monitor::shards::moved_aggregates;
 use super::server::connection::{Connection, Extent};
 use super::server::failure::{ACCESS_DENIED, not_clickhouse};
 use crate::drift::catalog::{Catalog, Failure};
+use crate::drift::difference::Drift;
 use crate::drift::plan::Plan;
 use crate::error::Result;
 use crate::sql::writer::list;
 
-pub(super) async fn plan(connection: &Connection) -> Result<Plan> {
-    Ok(Plan::new(connection.expected(), &catalog_with_failures(connection).await?))
+/// The plan, and the catalog that it is made from.
+pub(super) async fn plan(connection: &Connection) -> Result<(Plan, Catalog)> {
+    // Reading the catalog may change what is expected, so it comes first.
+    let (catalog, schema) = (catalog_with_failures(connection).await?, connection.expected());
+    let (mut plan, drift) = (Plan::new(schema, &catalog), Drift::between(schema, &catalog));
+    let moved = connection.with_short_retries(|| moved_aggregates(connection, &drift)).await?;
+    plan.remarks.extend(moved.map(|difference| difference.to_string()));
+    Ok((plan, catalog))
 }
 
-pub(super) async fn catalog_with_failures(connection: &Connection) -> Result<Catalog> {
+async fn catalog_with_failures(connection: &Connection) -> Result<Catalog> {
     let read_catalog = || async {
         match connection.catalog_from(&Catalog::query_with_parts(&connection.schema)).await {
             Err(error) if error.code() == Some(ACCESS_DENIED) => connection.catalog().await,

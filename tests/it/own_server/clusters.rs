@@ -193,6 +193,7 @@ async fn an_added_shard_or_a_changed_weight_stops_writes_before_an_aggregate_sho
     let moved = [(DifferenceKind::Sharding, "state")];
     assert_eq!(kinds(&running.drift().await.unwrap()), moved);
     assert_eq!(kinds(running.check().await.unwrap_err().drift().unwrap()), moved);
+    assert_mentions(running.plan().await.unwrap(), &["No SQL mends this", "now sends to other shards"]);
     let second = Vec::from_iter((0..100).map(|number| commit(&format!("order-{number}"), 2)));
     assert_mentions(running.write(&second).await.unwrap_err(), &["restore the cluster's shards and weights"]);
     for shards in [&grown, &weighted] {
@@ -209,6 +210,7 @@ async fn an_added_shard_or_a_changed_weight_stops_writes_before_an_aggregate_sho
     let sink = connect_with(&fresh.dbs[0], fresh.options.clone()).await;
     sink.write(&second).await.unwrap();
     sink.check().await.unwrap();
+    assert_eq!(sink.plan().await.unwrap().to_string(), "-- Nothing to do.\n");
     servers[1].kill();
     sink.check().await.unwrap();
 }

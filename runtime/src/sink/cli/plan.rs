@@ -13,7 +13,6 @@ use crate::drift::plan::{Plan, Step};
 use crate::error::{Error, Result};
 use crate::sink::pipeline::builder::Pipeline;
 use crate::sink::pipeline::member::Member;
-use crate::sink::plan::catalog_with_failures;
 use crate::sink::server::connection::{Connection, Extent};
 
 /// Of a longer list, only so many items are shown. `--json` has all.
@@ -86,8 +85,9 @@ fn report(summaries: &[Summary], as_sql: bool) -> Report {
 impl Summary {
     async fn of(member: &Member) -> Result<Self> {
         let connection = member.connection()?;
-        let (catalog, schema) = (catalog_with_failures(&connection).await?, connection.expected());
-        let (plan, changes) = (Plan::new(schema, &catalog), Changes::of(schema, &catalog));
+        let (plan, catalog) = crate::sink::plan::plan(&connection).await?;
+        let schema = connection.expected();
+        let changes = Changes::of(schema, &catalog);
         let is_new = !catalog.connected.objects.contains_key(schema.state_table());
         let readers = readers(&connection, &changes).await?;
         Ok(Self { connection, plan, is_new, changes, failures: catalog.failures, readers })

@@ -10,7 +10,7 @@ use tracing::Instrument;
 
 use super::fixing::{Next, Rounds, apply, warn_of_outdated_views};
 use super::gaps::Gaps;
-use super::shards::with_moved_aggregates;
+use super::shards::moved_aggregates;
 use super::signature::{SoundSchema, signature};
 use crate::drift::detect::detect;
 use crate::drift::difference::{Drift, Severity};
@@ -152,8 +152,8 @@ impl SchemaMonitor {
         let span = tracing::info_span!("clickhouse_sink.check", table = self.connection.schema.target(), ?occasion);
         let check = async {
             self.connection.refresh().await?;
-            let drift = self.fix_until_stable(state, occasion).await?;
-            let drift = with_moved_aggregates(&self.connection, drift).await?;
+            let mut drift = self.fix_until_stable(state, occasion).await?;
+            drift.differences.extend(moved_aggregates(&self.connection, &drift).await?);
             if !drift.is_empty() {
                 tracing::warn!(%drift, "the schema has drifted");
             }

@@ -15,19 +15,18 @@ const SAMPLE: usize = 32;
 const MOVED: &str = "has aggregates that the cluster now sends to other shards, so a write would make the views show \
     them twice: restore the cluster's shards and weights, or copy the rows to a new database";
 
-/// Adds the difference that an added shard or a changed weight makes, which no catalog shows.
-pub(crate) async fn with_moved_aggregates(connection: &Connection, mut drift: Drift) -> Result<Drift> {
-    let Some(cluster) = &connection.schema.options().topology.shards else { return Ok(drift) };
-    if !drift.reaches(Severity::BreaksWrites) && has_moved_aggregates(connection, cluster).await? {
-        drift.differences.push(Difference {
-            kind: DifferenceKind::Sharding,
-            object: connection.schema.state_table().to_owned(),
-            detail: MOVED.to_owned(),
-            host: None,
-            severity: Severity::BreaksWrites,
-        });
-    }
-    Ok(drift)
+/// The difference that an added shard or a changed weight makes, which no catalog shows. `drift` is what the catalog
+/// does show, as broken tables may be unreadable.
+pub(crate) async fn moved_aggregates(connection: &Connection, drift: &Drift) -> Result<Option<Difference>> {
+    let Some(cluster) = &connection.schema.options().topology.shards else { return Ok(None) };
+    let have_moved = !drift.reaches(Severity::BreaksWrites) && has_moved_aggregates(connection, cluster).await?;
+    Ok(have_moved.then(|| Difference {
+        kind: DifferenceKind::Sharding,
+        object: connection.schema.state_table().to_owned(),
+        detail: MOVED.to_owned(),
+        host: None,
+        severity: Severity::BreaksWrites,
+    }))
 }
 
 async fn has_moved_aggregates(connection: &Connection, cluster: &str) -> Result<bool> {
