@@ -82,6 +82,26 @@ impl Fold for WithTips {
     }
 }
 
+/// A release that passes over the payloads which it does not know.
+#[derive(Default, Serialize, ClickHouseSink)]
+#[sink(context = "sales", aggregate = "order", history_views, events = Paid)]
+struct Choosy {
+    cents: u64,
+}
+
+impl Fold for Choosy {
+    type Event = Paid;
+
+    fn apply(&mut self, event: &Paid) {
+        assert_ne!(event.cents, 13, "unlucky");
+        self.cents += event.cents;
+    }
+
+    fn decode(recorded: &RecordedEvent) -> Result<Vec<Paid>, Box<dyn std::error::Error + Send + Sync>> {
+        Ok(Vec::from_iter(serde_json::from_str(&recorded.payload)))
+    }
+}
+
 /// A store in memory. An event that was deleted is `None`.
 #[derive(Clone, Default)]
 pub struct Store(Arc<Mutex<Vec<Option<RecordedEvent>>>>);

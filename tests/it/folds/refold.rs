@@ -1,6 +1,7 @@
 //! `refold`, `replace` and `reached` beside a running follower.
 
 use clickhouse_sink::testing::assert_source;
+use test_server::{Fault, Proxy, Server};
 
 use super::*;
 
@@ -46,6 +47,33 @@ async fn refold_does_the_other_streams_and_names_one_that_cannot_be_folded() {
 }
 
 #[tokio::test]
+async fn a_refold_that_is_cut_off_at_any_table_is_finished_by_the_next_call() {
+    let (db, store, proxy) = (Database::embedded(), Store::of(1, 1), Proxy::start(Server::shared()).await);
+    let sink = Sink::<First>::connect(proxy.client(), options(&db)).await.unwrap();
+    for table in ["state_events", "state", "events"] {
+        store.pay("0", 5);
+        sink.write(&assert_source(store.source()).await).await.unwrap();
+        store.delete(|event| event.version == 2);
+        let denied = Fault::Answer(500, "Code: 497. DB::Exception: Not enough privileges. (version 1.2.3.4)");
+        let deletion = format!("sales_order_{table}` DELETE");
+        proxy.decide(move |request| String::from_utf8_lossy(&request.body).contains(&deletion).then_some(denied));
+        sink.refold(store.source(), [("", "0")]).await.unwrap_err();
+        proxy.decide(|_| None);
+        sink.refold(store.source(), [("", "0")]).await.unwrap();
+        assert_eq!((shown(&db).await, final_counts(&db).await), (store.expected(1), [1; 3]), "{table}");
+    }
+}
+
+#[tokio::test]
+async fn a_tenant_that_the_fold_gives_is_refolded_although_the_stores_first_pages_are_empty() {
+    let (db, store) = (Database::new(), Store::of(200, 1));
+    store.delete(|event| event.aggregate_id != "199");
+    let source = store.source().decorate(|commit, _| commit.tenant_id("acme"));
+    connect::<First>(&db).await.refold(source, [("acme", "199")]).await.unwrap();
+    assert_eq!(shown(&db).await, store.expected(1));
+}
+
+#[tokio::test]
 async fn reached_needs_no_poll_and_also_answers_for_a_commit_that_is_stored_already() {
     let (db, store) = (Database::new(), Store::of(1, 1));
     let sink = connect::<First>(&db).await;
@@ -66,24 +94,6 @@ async fn reached_needs_no_poll_and_also_answers_for_a_commit_that_is_stored_alre
 
 #[tokio::test]
 async fn a_stream_is_an_aggregate_only_once_it_has_an_event() {
-    #[derive(Default, Serialize, ClickHouseSink)]
-    #[sink(context = "sales", aggregate = "order", history_views, events = Paid)]
-    struct Choosy {
-        cents: u64,
-    }
-
-    impl Fold for Choosy {
-        type Event = Paid;
-
-        fn apply(&mut self, event: &Paid) {
-            self.cents += event.cents;
-        }
-
-        fn decode(recorded: &RecordedEvent) -> Result<Vec<Paid>, Box<dyn std::error::Error + Send + Sync>> {
-            Ok(Vec::from_iter(serde_json::from_str(&recorded.payload)))
-        }
-    }
-
     let (db, store) = (Database::new(), Store::default());
     for (id, payload) in [("foreign", "{}"), ("foreign", "{}"), ("a", "{}"), ("a", r#"{"cents":5}"#), ("a", "{}")] {
         store.append(id, payload);

@@ -98,7 +98,9 @@ async fn rewrite(delivery: &Delivery, folder: &Folder, keys: &[StreamId]) -> Res
         }
     }
     if !further_versions.is_empty() {
-        for &kind in connection.schema.table_kinds() {
+        // The state table comes last, as a call that is repeated finds the further versions there.
+        let others = connection.schema.table_kinds().iter().copied().filter(|&kind| kind != TableKind::State);
+        for kind in others.chain([TableKind::State]) {
             delete(connection, kind, &further_versions.join(" OR ")).await?;
         }
     }

@@ -1,6 +1,6 @@
 //! Folds whole streams from their first events, in pieces of bounded size.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::RangeInclusive;
 
 use super::folded::Folded;
@@ -16,6 +16,8 @@ use crate::sink::block::order::{compare_aggregates, compare_keys};
 const PIECE_COMMITS: u64 = 32_768;
 /// A piece takes no further commit once it has this many bytes.
 const PIECE_BYTES: usize = 20 << 20;
+/// The size of the pages in which the store's first event is looked for.
+const FIRST_PAGE_EVENTS: usize = 64;
 
 /// After an error, it must not be used again.
 pub(crate) struct Streams {
@@ -131,27 +133,33 @@ impl Streams {
 
     /// Whether the store's first event has a tenant. An empty store counts as having tenants.
     async fn has_tenants(&mut self) -> Result<bool> {
-        if self.has_tenants.is_none() {
-            self.has_tenants = Some(match self.log.read(None, 1).await?.0 {
-                EventPage::More(events, _) | EventPage::Last(events, _) => {
-                    events.iter().all(|event| !event.tenant_id.is_empty())
+        let mut after = None;
+        while self.has_tenants.is_none() {
+            self.has_tenants = match self.log.read(after.as_deref(), FIRST_PAGE_EVENTS).await?.0 {
+                // A page is empty if its events were deleted or filtered out.
+                EventPage::More(events, end) if events.is_empty() && after.as_ref() != Some(&end) => {
+                    after = Some(end);
+                    None
                 }
-                EventPage::CaughtUp | EventPage::NothingMatches(_) | EventPage::UnknownPosition => true,
-            });
+                EventPage::More(events, _) | EventPage::Last(events, _) => {
+                    Some(events.first().is_none_or(|event| !event.tenant_id.is_empty()))
+                }
+                EventPage::CaughtUp | EventPage::NothingMatches(_) | EventPage::UnknownPosition => Some(true),
+            };
         }
         Ok(self.has_tenants == Some(true))
     }
 
     /// The streams for one piece, and the versions to load of each. A long stream is loaded in windows.
     fn take_cursors(&mut self) -> (Vec<Cursor>, Vec<EventRange>) {
-        let (mut cursors, mut ranges, mut room) = (Vec::<Cursor>::new(), Vec::new(), self.room);
+        let (mut cursors, mut ranges, mut taken, mut room) = (Vec::new(), Vec::new(), HashSet::new(), self.room);
         while room > 0
             && let Some(cursor) = self.queue.pop_front()
         {
             let first = cursor.next_version(&self.rules);
             let expected = cursor.known_version.saturating_sub(first).saturating_add(1);
             // One load has one range for a stream, and several keys can lead to the stream without a tenant.
-            let is_taken = cursor.key != cursor.id && cursors.iter().any(|other| other.id == cursor.id);
+            let is_taken = !taken.insert(cursor.id.clone());
             // Whole streams are faster to compare.
             let fits_next_piece = expected > room && expected <= self.room;
             if is_taken || fits_next_piece {
