@@ -1,5 +1,7 @@
 //! Streams that cannot be folded or stored.
 
+use test_server::{Fault, Proxy, Server};
+
 use super::*;
 
 const GOOD: &str = r#"{"cents":1}"#;
@@ -53,6 +55,39 @@ async fn deploying_the_fix_frees_a_stream_that_has_no_commit_yet() {
     follower.shutdown().await.unwrap();
     run::<Doubled>(&db, &store).await;
     assert_eq!(shown(&db).await, store.expected(2));
+}
+
+#[tokio::test]
+async fn a_stream_that_is_parked_at_its_first_known_event_is_freed_too() {
+    let (db, store) = (Database::new(), Store::default());
+    store.append("a", "{}");
+    store.pay("a", 13);
+    let (_, follower) = start::<Choosy>(&db, &store).await;
+    assert_mentions(follower.caught_up().await.unwrap_err(), &[r#"version 2 of "a""#]);
+    store.edit("a", 2, |event| event.payload = GOOD.into());
+    follower.caught_up().await.unwrap();
+    assert_eq!(shown(&db).await, ["a\t1\t0\t\\N\na\t2\t1\t1", "a\t2\t1"]);
+}
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn a_freed_streams_late_insert_does_not_undo_an_erasure() {
+    let (db, store, proxy) = (Database::embedded(), Store::of(2, 1), Proxy::start(Server::shared()).await);
+    store.append("0", "{}");
+    let sink = Sink::<First>::connect(proxy.client(), options(&db)).await.unwrap();
+    let follower = sink.follow(store.source(), quick()).unwrap();
+    assert_mentions(follower.caught_up().await.unwrap_err(), &["parked"]);
+    eventually("the round ends", async || !follower.status().is_rechecking).await;
+
+    let inserts = proxy.break_inserts([Fault::Delay(Duration::from_secs(10))]);
+    store.edit("0", 2, |event| event.payload = GOOD.into());
+    let erase = async {
+        eventually("the mend is on its way", async || !inserts.lock().unwrap().is_empty()).await;
+        store.delete(|event| event.aggregate_id == "0");
+        connect::<First>(&db).await.erase("", "0").await.unwrap();
+    };
+    tokio::join!(follower.caught_up(), erase).0.unwrap();
+    assert_eq!((shown(&db).await, final_counts(&db).await), (store.expected(1), [1; 3]));
 }
 
 #[tokio::test]

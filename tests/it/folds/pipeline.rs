@@ -35,7 +35,9 @@ async fn one_aggregates_failure_stops_no_other_and_its_follower_is_started_again
     assert_mentions(running.caught_up().await.unwrap_err(), &["sales/order: ", "closed", "sales/payout: ", "by hand"]);
 
     db.query("DROP VIEW $db.sales_payout_history_flat").await;
-    assert!(!running.caught_up().await.unwrap_err().to_string().contains("payout"));
+    let names_payout = async || running.caught_up().await.unwrap_err().to_string().contains("payout");
+    // The first answer may be that of a start from before the drop.
+    assert!(!names_payout().await || !names_payout().await);
     running.reached::<Payout>("", "0", store.pay("0", 5)).await.unwrap();
     let status = serde_json::to_value(running.status()).unwrap();
     let current = [&status, &status["aggregates"][0], &status["aggregates"][1]].map(|it| it["is_current"] == true);
@@ -50,6 +52,25 @@ async fn one_aggregates_failure_stops_no_other_and_its_follower_is_started_again
     let has_fixed_times =
         "SELECT name FROM system.tables WHERE database = '$db' AND as_select LIKE '%select_final = 1%'";
     assert_eq!(db.query(has_fixed_times).await, "sales_payout_history_flat\nsales_payout_state_at");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_changed_fold_is_not_current_until_the_recheck_has_mended_its_tables() {
+    let (db, store) = (Database::new(), Store::of(1, 1));
+    run::<First>(&db, &store).await;
+    // Only the recheck folds this event again.
+    let (release, gate) = std::sync::mpsc::channel::<()>();
+    let gate = Mutex::new(gate);
+    let source = store.source::<Doubled>().decorate(move |commit, _| {
+        let _ = tokio::task::block_in_place(|| gate.lock().unwrap().recv());
+        commit
+    });
+    let running = pipeline(&db).follow(source).start().await.unwrap();
+    eventually("the store is read", async || running.status().aggregates[0].follower.caught_up_at.is_some()).await;
+    assert!(!running.status().is_current);
+    drop(release);
+    eventually("it is current", async || running.status().is_current).await;
+    assert_eq!(shown(&db).await, store.expected(2));
 }
 
 #[tokio::test]

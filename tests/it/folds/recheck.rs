@@ -118,6 +118,48 @@ async fn the_recheck_adds_and_removes_no_aggregate_and_names_those() {
     assert_eq!((follower.status().extra_aggregates, shown(&db).await), (0, store.expected(1)));
 }
 
+/// Deletes an aggregate that no sample names, so that only the search of the store can miss it.
+async fn lose_aggregate_3(db: &Database) {
+    for table in ["state_events", "state", "events"] {
+        let delete = "DELETE WHERE aggregate_id = '3' SETTINGS mutations_sync = 2";
+        db.query(&format!("ALTER TABLE $db.sales_order_{table} {delete}")).await;
+    }
+}
+
+/// Changes a part of the record in the follower's row.
+async fn edit_record(db: &Database, old: &str, new: &str) {
+    let row = "$db.sales_order_followers";
+    let changed = format!("version + 1 AS version, replaceOne(recheck, '{old}', '{new}') AS recheck");
+    db.query(&format!("INSERT INTO {row} SELECT * REPLACE ({changed}) FROM {row} FINAL")).await;
+    assert_eq!(db.query(&format!("SELECT position(recheck, '{new}') > 0 FROM {row} FINAL")).await, "1");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_missing_aggregate_is_found_before_the_round_has_passed_all_keys() {
+    let (db, store) = (Database::new(), Store::of(500, 1));
+    run::<First>(&db, &store).await;
+    lose_aggregate_3(&db).await;
+    let (_release, gate) = std::sync::mpsc::channel::<()>();
+    let gate = Mutex::new(gate);
+    let source = store.source::<First>().decorate(move |commit, event| {
+        if event.aggregate_id == "99" {
+            let _ = tokio::task::block_in_place(|| gate.lock().unwrap().recv());
+        }
+        commit
+    });
+    let follower = connect(&db).await.follow(source, quick()).unwrap();
+    eventually("it is found", async || follower.status().missing_aggregates == 1).await;
+}
+
+#[tokio::test]
+async fn a_search_that_goes_on_from_its_place_comes_back_to_the_stores_start() {
+    let (db, store) = (Database::new(), Store::of(10, 1));
+    run::<First>(&db, &store).await;
+    lose_aggregate_3(&db).await;
+    edit_record(&db, r#""search":null"#, r#""search":{"after":"5"}"#).await;
+    assert_mentions(go_round(&start::<First>(&db, &store).await.1).await.unwrap_err(), &[r#"("", "3")"#]);
+}
+
 #[tokio::test]
 async fn expired_commits_stay_away_and_their_state_is_mended() {
     let (db, store) = (Database::new(), Store::of(2, 3));
@@ -193,11 +235,7 @@ async fn a_round_goes_on_from_its_place_and_new_commits_arrive_meanwhile() {
 async fn a_round_that_begins_among_the_keys_compares_each_commit_once() {
     let (db, store) = (Database::new(), Store::of(500, 1));
     run::<First>(&db, &store).await;
-    let place = r#""place":{"tables":{"after":["","2"],"began_after":null}}"#;
-    let changed = format!(r#"version + 1 AS version, replaceOne(recheck, '"place":null', '{place}') AS recheck"#);
-    let row = "$db.sales_order_followers";
-    db.query(&format!("INSERT INTO {row} SELECT * REPLACE ({changed}) FROM {row} FINAL")).await;
-    assert_eq!(db.query(&format!("SELECT position(recheck, 'began_after') > 0 FROM {row} FINAL")).await, "1");
+    edit_record(&db, r#""place":null"#, r#""place":{"tables":{"after":["","2"],"began_after":null}}"#).await;
 
     let (_, follower) = start::<Doubled>(&db, &store).await;
     go_round(&follower).await.unwrap();

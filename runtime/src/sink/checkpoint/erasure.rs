@@ -54,11 +54,10 @@ impl Record {
             Some(Place::FirstKeys { after, until }) if is_erased(after.as_ref()) || is_erased(Some(&until)) => {
                 Some(Place::START)
             }
-            Some(Place::Store(position)) if names_erased(&position) => Some(Place::Store(Position::default())),
             place => place,
         };
-        if self.tail.as_ref().is_some_and(names_erased) {
-            self.tail = Some(Position::default());
+        for position in [&mut self.search, &mut self.tail].into_iter().flatten().filter(|it| names_erased(it)) {
+            *position = Position::default();
         }
         for names in [&mut self.missing, &mut self.extra] {
             names.named.retain(|stream| !has_stream(erased, stream));

@@ -24,6 +24,8 @@ pub(crate) struct Record {
     pub(crate) has_mended: bool,
     /// How far the round that is under way has come.
     pub(crate) place: Option<Place>,
+    /// How far the round has read the store, in its search for the aggregates that the tables lack.
+    pub(crate) search: Option<Position>,
     /// Whether the round is in its first second.
     pub(crate) is_starting: bool,
     /// Whether the tables are known to differ from the fold, until the round ends.
@@ -69,21 +71,15 @@ pub(crate) struct Rank {
 }
 
 /// A round goes through the tables' aggregates in the order of their keys, which lets the server read each part once.
-/// It then reads the store, for the aggregates that the tables lack.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Place {
     /// A round that began after some key goes on from the first key, once it has passed the last.
-    Tables {
-        after: Option<StreamId>,
-        began_after: Option<StreamId>,
-    },
+    Tables { after: Option<StreamId>, began_after: Option<StreamId> },
     /// The part of such a round from the first key on.
-    FirstKeys {
-        after: Option<StreamId>,
-        until: StreamId,
-    },
-    Store(Position),
+    FirstKeys { after: Option<StreamId>, until: StreamId },
+    /// Only the search of the store is left.
+    Store,
 }
 
 /// A position in the store.
@@ -104,10 +100,19 @@ impl Record {
         serde_json::from_str(row.recheck.as_deref()?).ok()
     }
 
-    /// Starts a round after this key.
+    /// Starts a round after this key. A search that is under way goes on, so that frequent starts cannot starve it.
     pub(crate) fn start_round(&mut self, after: Option<StreamId>) {
         self.place = Some(Place::Tables { began_after: after.clone(), after });
-        (self.rechecked_commits, self.mended_commits, self.missing.others, self.extra.others) = (0, 0, 0, 0);
+        (self.rechecked_commits, self.mended_commits, self.extra.others) = (0, 0, 0);
+        if self.search.is_none() || self.missing.others > 0 {
+            self.start_search();
+        }
+    }
+
+    /// Missing aggregates without names are counted anew, so the tables are not current until the search has ended.
+    pub(crate) fn start_search(&mut self) {
+        self.is_urgent |= self.missing.others > 0;
+        (self.search, self.missing.others) = (Some(Position::default()), 0);
     }
 
     pub(crate) fn end_round(&mut self) {
@@ -117,7 +122,11 @@ impl Record {
     /// Goes back to the saved record's keys and positions, which name no erased aggregate. The work since then is done
     /// again. `settled` takes the place of a tail that was not saved yet.
     pub(crate) fn adopt_erasure(&mut self, saved: Self, settled: &Position) {
-        self.place = self.place.take().map(|_| saved.place.unwrap_or(Place::START));
+        (self.place, self.search) = match (&self.place, saved.place) {
+            (None, _) => (None, None),
+            (Some(_), None) => (Some(Place::START), Some(Position::default())),
+            (Some(_), place) => (place, saved.search),
+        };
         self.tail = self.tail.take().map(|_| saved.tail.unwrap_or_else(|| settled.clone()));
         (self.missing, self.extra, self.erasures) = (saved.missing, saved.extra, saved.erasures);
     }
@@ -168,18 +177,30 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_new_round_goes_on_with_the_search_unless_it_must_count_missing_aggregates_again() {
+        let halfway = Some(Position { after: Some("7".to_owned()) });
+        let outcomes = [0, 1].map(|others| {
+            let mut record = Record { search: halfway.clone(), ..Record::default() };
+            record.missing.others = others;
+            record.start_round(None);
+            (record.search.and_then(|position| position.after), record.is_urgent)
+        });
+        assert_eq!(outcomes, [(Some("7".to_owned()), false), (None, true)]);
+    }
+
+    #[test]
     fn the_text_is_frozen_and_reads_back() {
         let text = concat!(
             r#"{"lease":{"holder":{"revision":1,"had_views":true,"started_at":2,"random":3},"renewals":4,"seconds":5},"#,
             r#""release":"r","views":"v","has_mended":true,"place":{"first_keys":{"after":null,"until":["t","a"]}},"#,
-            r#""is_starting":false,"is_urgent":true,"tail":{"after":"p"},"is_mixed":true,"tail_looks":1,"#,
+            r#""search":{"after":"s"},"is_starting":false,"is_urgent":true,"tail":{"after":"p"},"is_mixed":true,"tail_looks":1,"#,
             r#""failure":null,"rechecked_commits":6,"mended_commits":7,"#,
             r#""rechecked_at":8,"missing":{"named":[["","b"]],"others":9},"extra":{"named":[],"others":0},"#,
             r#""erasures":10}"#
         );
         let record: Record = serde_json::from_str(text).unwrap();
         assert_eq!(serde_json::to_string(&record).unwrap(), text);
-        for place in [r#"{"tables":{"after":["","c"],"began_after":null}}"#, r#"{"store":{"after":null}}"#] {
+        for place in [r#"{"tables":{"after":["","c"],"began_after":null}}"#, r#""store""#] {
             assert_eq!(serde_json::to_string(&serde_json::from_str::<Place>(place).unwrap()).unwrap(), place);
         }
     }

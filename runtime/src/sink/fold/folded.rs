@@ -55,6 +55,14 @@ impl Folded {
     /// Applies the event, and makes its commit if `commits` is set. A state that took any other version than the next
     /// would be wrong and look right. After a fault, the state is of no use.
     pub(super) fn apply(&mut self, event: &RecordedEvent, commits: bool) -> Result<Option<Commit<()>>, Fault> {
+        // The early commits are not stored either, so the stream is parked before them.
+        self.try_apply(event, commits).map_err(|fault| {
+            let first_unstored = self.early.first().map_or(fault.version, |early| early.row.as_row().version);
+            Fault { version: fault.version.min(first_unstored), ..fault }
+        })
+    }
+
+    fn try_apply(&mut self, event: &RecordedEvent, commits: bool) -> Result<Option<Commit<()>>, Fault> {
         if take(&mut self.is_in_doubt) {
             // A gap makes the reader fold the stream from its start.
             let is_last_event = (event.version.saturating_add(1), event.digest()) == (self.next, self.last_event);

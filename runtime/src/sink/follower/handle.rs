@@ -104,7 +104,7 @@ impl Follower {
                 self.all_stored().await;
                 if let Some(outcome) = board.outcome(&mut first_look).await {
                     // The row must say the same.
-                    if board.read(|state| state.is_save_due) {
+                    if board.read(|state| state.is_save_due || state.is_saving) {
                         self.all_stored().await;
                     }
                     return outcome;
@@ -163,6 +163,11 @@ impl Follower {
         let has_stopped = self.progress.has_changed().is_err();
         let status = FollowerStatus { has_stopped, ..self.progress.borrow().status.clone() };
         self.shared.board.read(|state| state.add_to(status))
+    }
+
+    /// Whether a fold's recheck has had its first look at the tables, and knows of no difference.
+    pub(in crate::sink) fn is_settled(&self) -> bool {
+        self.shared.board.read(|state| state.is_settled())
     }
 
     /// Stops reading, stores the batch that is under way, saves the position, and waits until the task has ended. The

@@ -70,7 +70,10 @@ pub(super) async fn run<T: 'static, S: Source<T>>(
         states,
     };
     let mut tracker = Tracker::new(&live.connection, &options, Reporter(progress), board.clone());
-    tracker.duty = fold.as_ref().map(|(_, state)| Duty::new(&live.connection.schema, state, &options, board));
+    if let Some((_, state)) = &fold {
+        let program = recheck::program::id().await;
+        tracker.duty = Some(Duty::new(&live.connection.schema, [state, &program], &options, board));
+    }
     let mut task = Task {
         live: &live,
         options: &options,

@@ -29,7 +29,8 @@ pub struct AggregateStatus {
     pub context: String,
     /// The state's `aggregate`.
     pub aggregate: String,
-    /// Whether the follower is running, and the tables had all of the store a few seconds ago at most.
+    /// Whether the follower is running, and the tables had all of the store a few seconds ago at most. For a
+    /// fold, this also waits for [the recheck](crate::Follower::caught_up).
     pub is_current: bool,
     /// If the follower could not start, this has only `has_stopped` and `last_error`.
     pub follower: FollowerStatus,
@@ -46,7 +47,7 @@ impl PipelineStatus {
 
 impl AggregateStatus {
     fn of(Supervisor { member, state, .. }: &Supervisor) -> Self {
-        let (follower, stats, interval) = match &*state.borrow() {
+        let (follower, stats, interval, is_settled) = match &*state.borrow() {
             State::Following(sink, follower, options) => {
                 // An instance that stands by knows only what the row says, which an idle follower saves at its
                 // heartbeat.
@@ -56,17 +57,17 @@ impl AggregateStatus {
                 } else {
                     options.get_poll_interval()
                 };
-                (status, sink.stats(), interval)
+                (status, sink.stats(), interval, follower.is_settled())
             }
             State::Failed(error) => {
                 let failed =
                     FollowerStatus { has_stopped: true, last_error: Some(error.clone()), ..Default::default() };
-                (failed, Stats::default(), Duration::ZERO)
+                (failed, Stats::default(), Duration::ZERO, false)
             }
             State::Starting => Default::default(),
         };
         let age = follower.caught_up_at.map(|time| time.elapsed().unwrap_or_default());
-        let is_whole = follower.parked_streams + follower.missing_aggregates == 0 && !follower.is_rebuilding;
+        let is_whole = is_settled && !follower.is_rebuilding;
         Self {
             context: member.aggregate_type.context().to_owned(),
             aggregate: member.aggregate_type.aggregate().to_owned(),

@@ -53,6 +53,8 @@ pub(in crate::sink::follower) struct State {
     pub(super) news: Vec<News>,
     /// Whether the row must show a change at once.
     pub(in crate::sink::follower) is_save_due: bool,
+    /// Whether such a change is being saved.
+    pub(in crate::sink::follower) is_saving: bool,
     /// Whether a mend may have shown that cached states are out of date.
     pub(super) has_stale_caches: bool,
     /// No other release has written a commit before this position without a trace.
@@ -167,7 +169,13 @@ impl State {
     }
 
     pub(in crate::sink::follower) fn is_current(&self) -> bool {
-        !self.record.is_urgent && self.parked.0.is_empty() && self.record.missing.count() == 0
+        let has_failed = self.failure.as_ref().is_some_and(|error| !error.is_transient());
+        !self.record.is_urgent && !has_failed && self.parked.0.is_empty() && self.record.missing.count() == 0
+    }
+
+    /// Whether `caught_up` would neither wait for the recheck nor fail for it.
+    pub(in crate::sink::follower) fn is_settled(&self) -> bool {
+        self.judge != Judge::Vacant && self.is_current() && !self.record.holds_back()
     }
 
     pub(in crate::sink::follower) fn refuse_too_many_parked(&self) -> Result<()> {

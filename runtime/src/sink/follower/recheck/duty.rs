@@ -74,10 +74,10 @@ pub(in crate::sink::follower) struct Duty {
 }
 
 impl Duty {
-    /// `state` is the name of the state's type.
+    /// `state` is the name of the state's type, and `program` the [program's id](super::program::id).
     pub(in crate::sink::follower) fn new(
         schema: &SinkSchema,
-        state: &str,
+        [state, program]: [&str; 2],
         options: &FollowOptions,
         board: Board,
     ) -> Self {
@@ -86,9 +86,8 @@ impl Duty {
         let hash = |text: String| Fingerprint::of(&text).to_string();
         let own_views =
             hash(schema.views.iter().map(|view| format!("{} {}", view.name, view.definition.fingerprint)).collect());
-        // Two builds that this takes for one are told apart when the recheck finds a difference.
-        let program = std::env::current_exe().and_then(std::fs::metadata).map(|file| file.len());
-        let build = hash(format!("{own_views} {state} {:?}", program.ok()));
+        // One build may fold differently with other settings. That shows when the recheck finds a difference.
+        let build = hash(format!("{own_views} {state} {program}"));
         board.update(|state| (state.judge, state.heartbeat) = (Judge::Vacant, heartbeat));
         Self {
             board,
@@ -237,7 +236,7 @@ impl Duty {
             _ if fills_holes => record.start_round(None),
             Some(_) if is_same_release && last.is_urgent => {}
             Some(Place::Tables { after, .. } | Place::FirstKeys { after, .. }) => record.start_round(after.clone()),
-            Some(Place::Store(_)) | None => record.start_round(None),
+            Some(Place::Store) | None => record.start_round(None),
         }
         record.is_urgent |= fills_holes | self.views.as_mut().is_some_and(|views| take(&mut views.await_refold));
         record.is_urgent |= take(&mut self.needs_round) || have_views_changed || last.has_mended && !is_same_release;
@@ -345,7 +344,8 @@ impl Duty {
         let renewals = self.board.read(|state| state.record.lease.map_or(0, |lease| lease.renewals + 1));
         let lease = Lease { holder: self.rank, renewals, seconds: length.as_secs() };
         self.sent = self.board.update(|state| {
-            (state.record.lease, state.is_save_due) = ((!has_stopped).then_some(lease), false);
+            state.record.lease = (!has_stopped).then_some(lease);
+            state.is_saving |= take(&mut state.is_save_due);
             state.record.release.clone_from(&self.release);
             state.record.failure = state.failure.as_ref().filter(|error| !error.is_transient()).map(Error::to_string);
             state.has_stale_caches &= matches!(change, Change::Position);
@@ -366,6 +366,7 @@ impl Duty {
             self.interrupted_at = Instant::now();
         }
         self.board.update(|state| {
+            state.is_saving = false;
             state.is_save_due |= !has_applied && self.role == Some(Role::Holder);
             state.news.drain(..if is_interruption { self.sent.1.min(state.news.len()) } else { 0 });
         });

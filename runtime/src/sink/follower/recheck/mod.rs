@@ -6,6 +6,7 @@
 
 pub(super) mod board;
 pub(super) mod duty;
+pub(super) mod program;
 mod recent;
 pub(super) mod reconcile;
 mod round;

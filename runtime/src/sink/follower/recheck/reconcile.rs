@@ -58,7 +58,7 @@ pub(in crate::sink::follower) struct Reconciler {
     /// The row's version at a time before the events in hand were loaded.
     version: Version,
     /// The aggregates whose mend may have reached the tables after an erasure had ended.
-    late: HashSet<StreamId>,
+    pub(super) late: HashSet<StreamId>,
     /// The record's count of erasures when the work in hand began.
     erasures: u64,
 }

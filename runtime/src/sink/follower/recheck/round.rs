@@ -28,43 +28,68 @@ const COMMITS_PER_STEP: u64 = 524_288;
 
 pub(super) struct Round {
     streams_per_step: usize,
+    /// Whether this instance has searched the store's start. An earlier instance may have had another filter.
+    has_searched_start: bool,
 }
 
 impl Round {
     pub(super) fn new() -> Self {
-        Self { streams_per_step: STREAMS_PER_STEP[0] }
+        Self { streams_per_step: STREAMS_PER_STEP[0], has_searched_start: false }
     }
 
-    /// Goes on from this place, and notes the next place or the end of the round.
+    /// Goes on from this place and with the search, and notes how far both have come or the end of the round.
     pub(super) async fn step(&mut self, reconciler: &mut Reconciler, place: Place) -> Result<(), Interruption> {
-        let from_store_start = Place::Store(Position::default());
-        let next = match place {
+        let next = self.compare_tables(reconciler, place).await?;
+        let has_compared_all = next == Place::Store;
+        reconciler.note(|state| state.record.place = Some(next))?;
+        if has_compared_all {
+            self.search(reconciler, STREAMS_PER_STEP[1], step(reconciler)).await?;
+        } else if !reconciler.board.read(|state| state.record.is_urgent) {
+            self.search(reconciler, self.streams_per_step, STEP / 4).await?;
+        }
+        if !has_compared_all || reconciler.board.read(|state| state.record.search.is_some()) {
+            return Ok(());
+        }
+        finish(reconciler).await?;
+        reconciler.note(|state| {
+            state.record.end_round();
+            state.is_save_due = true;
+            let record = &state.record;
+            tracing::info!(record.rechecked_commits, record.mended_commits, "the recheck has gone round");
+        })
+    }
+
+    /// Returns the next place.
+    async fn compare_tables(&mut self, reconciler: &mut Reconciler, place: Place) -> Result<Place, Interruption> {
+        Ok(match place {
             Place::Tables { after, began_after } => {
-                Some(match (self.compare_after(reconciler, after, None).await?, began_after) {
+                match (self.compare_after(reconciler, after, None).await?, began_after) {
                     (after @ Some(_), began_after) => Place::Tables { after, began_after },
                     (None, Some(until)) => Place::FirstKeys { after: None, until },
-                    (None, None) => from_store_start,
-                })
+                    (None, None) => Place::Store,
+                }
             }
-            Place::FirstKeys { after, until } => {
-                Some(match self.compare_after(reconciler, after, Some(&until)).await? {
-                    after @ Some(_) => Place::FirstKeys { after, until },
-                    None => from_store_start,
-                })
-            }
-            Place::Store(position) => look_for_missing(reconciler, position).await?.map(Place::Store),
-        };
-        if next.is_none() {
-            finish(reconciler).await?;
-        }
+            Place::FirstKeys { after, until } => match self.compare_after(reconciler, after, Some(&until)).await? {
+                after @ Some(_) => Place::FirstKeys { after, until },
+                None => Place::Store,
+            },
+            Place::Store => Place::Store,
+        })
+    }
+
+    /// Goes on with any search, for about this many streams or this long.
+    async fn search(
+        &mut self,
+        reconciler: &mut Reconciler,
+        streams: usize,
+        time: Duration,
+    ) -> Result<(), Interruption> {
+        let Some(from) = reconciler.board.read(|state| state.record.search.clone()) else { return Ok(()) };
+        self.has_searched_start |= from.after.is_none();
+        let next = look_for_missing(reconciler, from, streams, time).await?;
         reconciler.note(|state| match next {
-            Some(_) => state.record.place = next,
-            None => {
-                state.record.end_round();
-                state.is_save_due = true;
-                let record = &state.record;
-                tracing::info!(record.rechecked_commits, record.mended_commits, "the recheck has gone round");
-            }
+            None if !self.has_searched_start => state.record.start_search(),
+            next => state.record.search = next,
         })
     }
 
@@ -86,7 +111,7 @@ impl Round {
         }
         if stored.is_empty() {
             // The last step was short because the keys ended, so its time says nothing about a larger step.
-            *self = Self::new();
+            self.streams_per_step = STREAMS_PER_STEP[0];
             return Ok(None);
         }
         let done = reconciler.reconcile_some(&stored, Cause::Round).await?;
@@ -127,12 +152,15 @@ async fn finish(Reconciler { live, board, .. }: &Reconciler) -> Result<(), Error
 
 /// Reads the store on from a position, and reconciles the streams that start there and that the state table lacks.
 /// Returns the next position, unless the store has ended.
-async fn look_for_missing(reconciler: &mut Reconciler, from: Position) -> Result<Option<Position>, Interruption> {
+async fn look_for_missing(
+    reconciler: &mut Reconciler,
+    from: Position,
+    most_streams: usize,
+    time: Duration,
+) -> Result<Option<Position>, Interruption> {
     let (started, mut streams, mut next) = (Instant::now(), HashSet::new(), Some(from));
     let first_version = reconciler.folder.rules.first_version.unwrap_or(1);
-    while let Some(Position { after }) =
-        next.take_if(|_| started.elapsed() < step(reconciler) && streams.len() < STREAMS_PER_STEP[1])
-    {
+    while let Some(Position { after }) = next.take_if(|_| started.elapsed() < time && streams.len() < most_streams) {
         next =
             match Reconciler::in_time(&reconciler.live, reconciler.folder.read_starts(after.as_deref(), first_version))
                 .await?

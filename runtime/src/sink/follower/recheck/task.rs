@@ -14,7 +14,7 @@ use super::recent::Recent;
 use super::reconcile::{Cause, Reconciler};
 use super::round::Round;
 use super::tail::Tail;
-use crate::sink::checkpoint::record::now;
+use crate::sink::checkpoint::record::{Place, now};
 use crate::sink::checkpoint::row::LAST_INSERT_SENT;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::follower::interruption::Interruption;
@@ -127,7 +127,10 @@ impl Recheck {
         self.round.step(&mut self.reconciler, place).await?;
         self.head_start = self.head_start.saturating_sub(started.elapsed());
         self.step_at = Instant::now() + started.elapsed() * PAUSE_PER_WORK;
-        if self.head_start.is_zero() {
+        // A round that begins after the last key compares nothing in its first step, however long that step takes.
+        let has_compared =
+            |state: &State| state.record.rechecked_commits > 0 || state.record.place == Some(Place::Store);
+        if self.head_start.is_zero() && board.read(has_compared) {
             board.update(|state| state.is_save_due |= take(&mut state.record.is_starting));
         }
         Ok(())
@@ -170,7 +173,7 @@ impl Recheck {
         Ok(())
     }
 
-    /// Looks whether the parked, missing and extra streams are still so.
+    /// Looks whether the parked, missing and extra streams are still so, and whether a late mend has undone an erasure.
     async fn retry_streams(&mut self, is_awaited: bool) -> Result<(), Interruption> {
         let board = self.reconciler.board.clone();
         if board.read(|state| state.is_retry_due) {
@@ -178,11 +181,12 @@ impl Recheck {
             self.retry_at = Instant::now();
             self.tail.iter_mut().for_each(Tail::forget);
         }
-        if !is_awaited && Instant::now() < self.retry_at {
+        if !is_awaited && self.reconciler.late.is_empty() && Instant::now() < self.retry_at {
             return Ok(());
         }
         let streams = board.read(|State { parked, record, .. }| {
-            HashSet::from_iter(parked.0.keys().chain(&record.missing.named).chain(&record.extra.named).cloned())
+            let named = parked.0.keys().chain(&record.missing.named).chain(&record.extra.named);
+            HashSet::from_iter(named.chain(&self.reconciler.late).cloned())
         });
         if !streams.is_empty() {
             self.reconciler.reconcile(self.reconciler.stored(streams).await?, Cause::Suspicion).await?;
@@ -191,10 +195,7 @@ impl Recheck {
         board.update(State::note_retry);
         // Only a round can tell whether the aggregates without names are still missing.
         if board.read(|State { record, .. }| record.missing.others > 0 && record.missing.named.is_empty()) {
-            board.update(|state| {
-                state.record.start_round(None);
-                state.record.is_urgent = true;
-            });
+            board.update(|state| state.record.start_round(None));
         }
         Ok(())
     }
