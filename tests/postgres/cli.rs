@@ -152,8 +152,8 @@ async fn a_first_deployment_is_planned_run_watched_and_stopped() {
     assert_eq!(bank.call("status", 0), "bank/account   current\nbank/customer  current\n");
     assert_eq!(bank.json("verify account", 0)["aggregates"][0]["commits"], 3);
     bank.store.postgres.psql("INSERT INTO events VALUES ('person', 'acme', 'bad', 1, '{}')");
-    let status = bank.json("status", 1);
-    assert_eq!([0, 1].map(|at| status["aggregates"][at]["state"].clone()), ["current", "parked"]);
+    let states = |status: Value| [0, 1].map(|at| status["aggregates"][at]["state"].clone());
+    eventually("the stream is parked", async || states(bank.json("status", 1)) == ["current", "parked"]).await;
     assert_mentions(bank.call("status", 1), &["version 1 of \"bad\""]);
     assert_mentions(running.terminate(), &["current aggregate=bank/account", "shutting down"]);
     assert_mentions(bank.call("status", 1), &["bank/account   stopped"]);

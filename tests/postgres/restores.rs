@@ -71,10 +71,10 @@ async fn a_backup_that_lacks_events_needs_a_rebuild() {
 async fn a_restart_a_vacuum_and_an_erasure_are_no_restore() {
     let (store, db) = (Store::new(), Database::new());
     let sink = connect(&db).await;
-    let follower = store.follow(&sink, 0);
     for (stream, version) in [("kept", 1), ("erased", 1), ("erased", 2)] {
         book(&store.pool, stream, version, 5).await;
     }
+    let follower = store.follow(&sink, 0);
     follower.caught_up().await.unwrap();
     follower.shutdown().await.unwrap();
 

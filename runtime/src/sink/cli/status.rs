@@ -108,11 +108,13 @@ async fn line(member: &Member) -> Line {
 /// A row can look alive for a minute after its follower was killed. So the store is asked too, and a follower must show
 /// that it reads what the store has.
 async fn look(member: &Member) -> Result<(State, Option<SavedRow>)> {
-    let (connection, started, mut first_caught_up_at) = (member.connection()?, Instant::now(), None);
+    let (connection, started, mut first_look) = (member.connection()?, Instant::now(), None);
     loop {
         let (options, Some(row)) = member.follower_row(&connection).await? else { return Ok((State::New, None)) };
         let Contents { checkpoint, freshness, .. } = &row.contents;
-        let has_caught_up = *first_caught_up_at.get_or_insert(freshness.caught_up_at) != freshness.caught_up_at;
+        // A later time alone may be that of an idle poll from before the first look.
+        let (time, position) = first_look.get_or_insert_with(|| (freshness.caught_up_at, checkpoint.position.clone()));
+        let has_caught_up = *time != freshness.caught_up_at && *position != checkpoint.position;
         let state = match state_of(&row, &options) {
             Some(state) => state,
             None => match timeout(STORE_LIMIT, unread(member, checkpoint.position.as_deref()))
