@@ -43,13 +43,13 @@ async fn start_lagging_rebuild(pair: &Pair, sink: &Sink<Account>, store: &mut St
     pair.databases[1].query("SYSTEM STOP FETCHES").await;
     drop(pause);
     assert_waits_for_a_replica(&follower).await;
-    pair.balancer.balance(&pair.running.servers);
     follower
 }
 
 /// Loads a rebuild's tables, and returns the name of its state table.
 async fn leave_rebuild_unfinished(pair: &mut Pair, sink: &Sink<Account>, store: &mut Store) -> String {
     start_lagging_rebuild(pair, sink, store).await.shutdown().await.unwrap();
+    pair.balancer.balance(&pair.running.servers);
     pair.resume_fetches(1).await;
     pair.databases[0].query("SHOW TABLES FROM $db LIKE 'rebuild%state'").await
 }
@@ -68,15 +68,25 @@ async fn a_lagging_replica_is_named_causes_no_replay_and_holds_back_a_swap() {
     store.append(300);
     await_position(&follower, 5300).await;
     assert_waits_for_a_replica(&follower).await;
-    pair.balancer.balance(&pair.running.servers);
     assert_eq!(store.delivered(), 5300);
     follower.shutdown().await.unwrap();
 
     let before = store.fold();
     let follower = start_lagging_rebuild(&pair, &sink, &mut store).await;
     assert_eq!(pair.databases[0].query(FOLD).await, before);
+    pair.balancer.balance(&pair.running.servers);
     pair.resume_fetches(1).await;
     pair.assert_catches_up(&follower, &store, "after the lag").await;
+
+    // `reached` waits for each table, and not for the state table alone.
+    pair.databases[1].query("SYSTEM STOP FETCHES $db.bank_account_events").await;
+    pair.balancer.move_to(&pair.running.servers[0]);
+    store.append(1);
+    let mut reached = pin!(follower.reached("", "100", 27));
+    assert!(timeout(Duration::from_secs(3), &mut reached).await.is_err(), "a replica lacks the event");
+    pair.resume_fetches(1).await;
+    reached.await.unwrap();
+    pair.assert_views(&store, "after `reached`").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -16,6 +16,7 @@ use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::finding::Finding;
 use crate::sink::compare::keys::Key;
 use crate::sink::compare::wanted::{Tables, Wanted};
+use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::lock::lock;
 use crate::sink::server::connection::Connection;
 use crate::sink::server::retry::Backoff;
@@ -78,8 +79,15 @@ impl Waiters {
     }
 }
 
-/// Whether the state table on every running replica has this version or a later one.
+/// Whether the state table on every running replica has this version or a later one, and no other table lags.
 async fn has_commit(connection: &Connection, key: Key<'_>) -> Result<bool> {
-    let wanted = Wanted { key, millis: None, tables: Tables::of(&[TableKind::State]), content: None };
-    Ok(!Comparison::new(connection).compare(&[wanted]).await?.iter().flatten().any(Finding::is_fault))
+    let wanted = [Wanted { key, millis: None, tables: Tables::ALL, content: None }];
+    let look = async || Comparison::new(connection).compare(&wanted).await.map(|findings| findings.concat());
+    let faults = Vec::from_iter(look().await?.into_iter().filter(Finding::is_fault));
+    if faults.is_empty() || faults.iter().any(|fault| fault.table == TableKind::State) {
+        return Ok(faults.is_empty());
+    }
+    // The commit may have no events, or may have expired. But its insert may also be under way still.
+    wait_for_running_inserts(connection).await?;
+    Ok(!look().await?.iter().any(|finding| finding.is_fault() && !finding.is_lost()))
 }
