@@ -156,7 +156,7 @@ async fn live_dispatch_a_replay_and_a_catch_up_give_the_same_tables() {
     let journal = Journal::default();
     let (live, replayed, caught_up) = (Database::new(), Database::new(), Database::new());
     let (store, loads) = journal.store();
-    journal.run(Some(Box::new(query(&live, store).await)), &COMMANDS).await;
+    journal.run(Some(Box::new(query(&live, store).await.cache_size(100))), &COMMANDS).await;
     assert_eq!(totals(&live).await, TOTALS);
     assert_eq!(loads.load(Ordering::Relaxed), 0);
     let event = "SELECT event_name, event_revision, payload, toDate(commit_time) FROM $db.sales_order_events";
@@ -173,7 +173,7 @@ async fn after_a_crash_a_stream_is_loaded_once_and_a_catch_up_fills_the_gap() {
     let (db, journal) = (Database::new(), Journal::default());
     journal.run(None, &COMMANDS[..2]).await;
     let (store, loads) = journal.store();
-    let query = query(&db, store).await;
+    let query = query(&db, store).await.cache_size(100);
     journal.run(Some(Box::new(query.clone())), &[("a", &[8]), ("b", &[20]), ("b", &[40])]).await;
     assert_eq!(totals(&db).await, "/a@4=15 /b@2=30 /b@3=70");
     assert_eq!(loads.load(Ordering::Relaxed), 2);
@@ -181,6 +181,16 @@ async fn after_a_crash_a_stream_is_loaded_once_and_a_catch_up_fills_the_gap() {
     assert_eq!(query.catch_up(["a", "b", "unknown"]).await.unwrap(), 4);
     assert_eq!(totals(&db).await, TOTALS);
     assert_eq!(query.catch_up(["a", "b"]).await.unwrap(), 0);
+}
+
+#[tokio::test]
+async fn a_dispatch_goes_on_from_a_corrected_event() {
+    let (db, journal) = (Database::new(), Journal::default());
+    let query = query(&db, journal.store().0).await;
+    journal.run(Some(Box::new(query.clone())), &[("a", &[1000])]).await;
+    journal.events.lock().unwrap()[0].payload["cents"] = 10.into();
+    journal.run(Some(Box::new(query)), &[("a", &[5])]).await;
+    assert_eq!(totals(&db).await, "/a@1=1000 /a@2=15");
 }
 
 #[tokio::test]

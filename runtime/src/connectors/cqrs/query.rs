@@ -35,8 +35,8 @@ type OnError = dyn Fn(&str, Error) + Send + Sync;
 impl<A: Aggregate + ClickHouseSink, E: EventStore<A>> SinkQuery<A, E> {
     /// A query for an aggregate that is its own state.
     ///
-    /// - `store` reads the events that the framework writes. An aggregate's events are loaded only when its state is
-    ///   not in the cache.
+    /// - `store` reads the events that the framework writes. Each dispatch loads its aggregate's earlier events,
+    ///   unless you set a [`cache_size`](Self::cache_size).
     /// - `commit_time` must always give the same time for the same event: read the time from the payload or the
     ///   metadata, never from the clock. If it gives `None`, the event is not stored and `on_error` is called.
     /// - `on_error` gets the id of each aggregate whose events were not stored. If the state has event views,
@@ -75,7 +75,7 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
 
     fn assemble(sink: Sink<S>, store: E, commit: Arc<MakeCommit<A, S>>, on_error: Arc<OnError>) -> Self {
         let batcher = sink.batcher(BatchOptions::new().max_delay(Duration::ZERO)).expect("these options are valid");
-        let (decorate, cache) = (Arc::new(|commit, _: &_| commit), Arc::new(Mutex::new(LruCache::new(10_000))));
+        let (decorate, cache) = (Arc::new(|commit, _: &_| commit), Arc::new(Mutex::new(LruCache::new(0))));
         Self { sink, batcher, store: Arc::new(store), commit, decorate, on_error, cache }
     }
 
@@ -90,7 +90,9 @@ impl<A: Aggregate, E: EventStore<A>, S: ClickHouseSink> SinkQuery<A, E, S> {
         self
     }
 
-    /// Keeps the folded states of this many recent aggregates. The default is 10,000.
+    /// Keeps the folded states of this many recent aggregates, so that a dispatch need not load their events. The
+    /// default is none, as nothing tells the cache that a stored event was corrected or a stream was deleted. With a
+    /// cache, restart the application after either.
     #[must_use]
     pub fn cache_size(mut self, aggregates: usize) -> Self {
         self.cache = Arc::new(Mutex::new(LruCache::new(aggregates)));
