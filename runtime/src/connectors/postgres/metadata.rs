@@ -18,10 +18,15 @@ pub(super) fn metadata(json: Option<&str>) -> Option<BTreeMap<String, String>> {
     let member = |(Text(key), value): (Text, &RawValue)| match serde_json::from_str(value.get()) {
         Ok(Value::Null) => None,
         Ok(Value::String(text)) => Some((key, text)),
-        Ok(value) => Some((key, value.to_string())),
-        Err(_) => Some((key, text(value.get()).unwrap_or_else(|| value.get().to_owned()))),
+        Ok(parsed) if !has_long_number(value.get()) => Some((key, parsed.to_string())),
+        _ => Some((key, text(value.get()).unwrap_or_else(|| value.get().to_owned()))),
     };
     Some(members.into_iter().flatten().filter_map(member).collect())
+}
+
+/// Whether the JSON may have a number that parsing would round.
+fn has_long_number(json: &str) -> bool {
+    json.split(|c: char| !c.is_ascii_digit() && c != '.').any(|digits| digits.len() > f64::DIGITS as usize)
 }
 
 fn text(json: &str) -> Option<String> {
@@ -54,6 +59,13 @@ impl Visitor<'_> for Text {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_number_keeps_every_digit() {
+        for value in ["123456789012345678901234", "1.234567890123456789", "[0.10000000000000000001]", "-7", "1.5"] {
+            assert_eq!(metadata(Some(&format!(r#"{{"n": {value} }}"#))).unwrap()["n"], value);
+        }
+    }
 
     #[test]
     fn an_object_keeps_its_members_inside_a_string_and_beside_half_a_surrogate_pair() {
