@@ -1,7 +1,7 @@
 //! A store that is restarted, restored or erased from, while the tables keep its follower's position.
 
 use clickhouse_sink::postgres::sqlx::PgPool;
-use clickhouse_sink::{EventLog, EventPage, FollowOptions, Sink};
+use clickhouse_sink::{EventLog, EventPage, FollowOptions, Sink, Source};
 use test_server::{Database, Postgres};
 
 use crate::account::Account;
@@ -92,6 +92,34 @@ async fn a_restart_a_vacuum_and_an_erasure_are_no_restore() {
     follower.caught_up().await.unwrap();
     store.assert_copied(&db, &sink).await;
     assert_eq!(sink.stats().commits, 6 + 1, "the position has named the erased stream, so one batch was read again");
+}
+
+#[tokio::test]
+async fn events_that_get_the_serial_values_of_a_deleted_stream_are_read() {
+    for new_events in [1, 3] {
+        let (store, db) = (Store::serial(), Database::new());
+        let sink = connect(&db).await;
+        for (stream, version) in [("kept", 1), ("deleted", 1), ("deleted", 2)] {
+            book(&store.pool, stream, version, 5).await;
+        }
+        let mut source = store.table().source::<Account>();
+        let position = source.read(None).await.unwrap().position().unwrap().to_owned();
+        store.postgres.psql("DELETE FROM events WHERE stream = 'deleted'; SELECT setval('events_id_seq', 1)");
+        for stream in 0..new_events {
+            book(&store.pool, &stream.to_string(), 1, 7).await;
+        }
+        sink.write(source.read(Some(&position)).await.unwrap().commits()).await.unwrap();
+        store.assert_copied(&db, &sink).await;
+    }
+}
+
+#[tokio::test]
+async fn refold_refuses_an_id_that_the_store_spells_in_another_way() {
+    let (store, db, id) = (Store::new(), Database::new(), "0a0b0c0d-0000-4000-8000-00000000000e");
+    book(&store.pool, id, 1, 5).await;
+    store.postgres.psql("ALTER TABLE events ALTER stream TYPE uuid USING stream::uuid");
+    let refold = connect(&db).await.refold(store.table().source(), [("acme", id.to_uppercase())]).await;
+    assert_mentions(refold.unwrap_err(), &[id]);
 }
 
 #[tokio::test]

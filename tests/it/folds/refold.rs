@@ -74,6 +74,37 @@ async fn a_tenant_that_the_fold_gives_is_refolded_although_the_stores_first_page
 }
 
 #[tokio::test]
+async fn a_stream_is_shortened_under_the_tenant_that_the_fold_gives() {
+    let (db, store) = (Database::new(), Store::of(1, 3));
+    let source = || store.source().decorate(|commit, _| commit.tenant_id("acme"));
+    let sink = connect::<First>(&db).await;
+    sink.write(&assert_source(source()).await).await.unwrap();
+    store.delete(|event| event.version == 3);
+    sink.refold(source(), [("", "0")]).await.unwrap();
+    assert_eq!((shown(&db).await, final_counts(&db).await), (store.expected(1), [2, 1, 2]));
+}
+
+#[tokio::test]
+async fn reached_waits_for_a_commits_events_unless_it_has_none() {
+    let (db, store) = (Database::new(), Store::of(1, 1));
+    store.append("0", "{}");
+    let (sink, follower) = start::<Choosy>(&db, &store).await;
+    go_round(&follower).await.unwrap();
+    follower.reached("", "0", 2).await.unwrap();
+
+    // The follower has not stored this commit, so no audit mends it.
+    let other = Store::default();
+    other.pay("other", 5);
+    let commits = assert_source(other.source()).await;
+    sink.write(&commits).await.unwrap();
+    db.query("ALTER TABLE $db.sales_order_events DELETE WHERE aggregate_id = 'other' SETTINGS mutations_sync = 2")
+        .await;
+    assert!(tokio::time::timeout(Duration::from_secs(1), follower.reached("", "other", 1)).await.is_err());
+    sink.write(&commits).await.unwrap();
+    follower.reached("", "other", 1).await.unwrap();
+}
+
+#[tokio::test]
 async fn reached_needs_no_poll_and_also_answers_for_a_commit_that_is_stored_already() {
     let (db, store) = (Database::new(), Store::of(1, 1));
     let sink = connect::<First>(&db).await;

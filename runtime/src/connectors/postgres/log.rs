@@ -9,7 +9,7 @@ use super::failure::failed;
 use super::horizon::{self, Holders};
 use super::position::{Position, START, Stamp, digest};
 use super::request::{SETTINGS, has_rows, values};
-use super::resume::{Resume, resume};
+use super::resume::{Resume, has_reused_values, resume};
 use super::row;
 use super::session::{Found, Session};
 use super::statements::{Events, Statements};
@@ -50,11 +50,13 @@ enum Page {
     Lost,
     /// The table has changed since the session's status.
     Outdated,
+    /// Events that were not read may sort before the position.
+    Renumbered,
 }
 
 impl<'a> Log<'a> {
     pub(super) async fn read(&mut self, after: Option<&str>, wanted: Wanted) -> Result<EventPage> {
-        let position = match after.filter(|text| *text != START && !text.is_empty()).map(Position::parse) {
+        let mut position = match after.filter(|text| *text != START && !text.is_empty()).map(Position::parse) {
             Some(None) => return Ok(EventPage::UnknownPosition),
             position => position.flatten(),
         };
@@ -79,6 +81,10 @@ impl<'a> Log<'a> {
                 Page::Events(events, end) => (events, Position::text(end.as_ref())),
                 Page::Lost => return Ok(EventPage::UnknownPosition),
                 Page::Outdated => continue,
+                Page::Renumbered => {
+                    (position, *self.memory) = (None, Memory::default());
+                    continue;
+                }
             };
             if events.len() >= wanted.limit {
                 return Ok(EventPage::More(events, end));
@@ -149,10 +155,12 @@ impl<'a> Log<'a> {
             return Ok(Page::Outdated);
         }
         // An erasure takes a whole stream. If the stream's start is still there, its end was lost.
-        if let Some(from) = from.filter(|_| !is_there)
-            && session.find(from, 0).await?.is_some_and(|first| first.ordinal <= from.ordinal)
-        {
-            return Ok(Page::Lost);
+        if let Some(from) = from.filter(|_| !is_there) {
+            if session.find(from, 0).await?.is_some_and(|first| first.ordinal <= from.ordinal) {
+                return Ok(Page::Lost);
+            } else if has_reused_values(session, from).await? {
+                return Ok(Page::Renumbered);
+            }
         }
 
         let lowest = if has_xids { 0 } else { i64::MIN };

@@ -5,6 +5,7 @@ use clickhouse_sink::{Error, ErrorKind, Result};
 use super::position::{History, Position};
 use super::request::{has_rows, values};
 use super::session::Session;
+use super::statements::column;
 use super::status::hash_of_files;
 
 /// Where reading goes on.
@@ -42,6 +43,18 @@ pub(super) async fn resume(session: &mut Session<'_>, position: &Position) -> Re
     } else {
         Resume::AtStart
     })
+}
+
+/// Whether a serial column has given out values again that the position has passed. `setval` leaves no other trace.
+pub(super) async fn has_reused_values(session: &mut Session<'_>, position: &Position) -> Result<bool> {
+    let Some((then, _)) = histories(session, position).filter(|_| session.status.sequence.is_some()) else {
+        return Ok(false);
+    };
+    let (earlier, ordinal) =
+        (session.statements.table_rows("<=", position.ordinal), session.statements.names.ordinal());
+    let nearest = format!("SELECT e.xmin::text::int8 AS writer {earlier} ORDER BY {} DESC LIMIT 1", column(ordinal));
+    has_rows(&mut session.connection, &format!("SELECT FROM ({nearest}) e WHERE {}", is_since("writer", then.next_xid)))
+        .await
 }
 
 /// What the position says of the table, and what the server says now, if both are of one table.

@@ -32,13 +32,17 @@ use crate::sql::writer::{list, literal};
 /// A retry repeats the work of this many streams, and one mutation lists at most this many.
 const STREAMS_AT_ONCE: usize = 1024;
 
+/// One pass finds a tenant that the fold gives, one deletes the versions that the store does not have, and one writes
+/// the last version, which the state table could not take while it had higher ones.
+const PASSES: usize = 3;
+
 /// What is left to do once some streams' commits are stored.
 #[derive(Default)]
 struct Rest {
     /// The aggregates that the store does not have.
     gone: Vec<StreamId>,
-    /// The aggregates that had versions which the store does not have.
-    shortened: Vec<StreamId>,
+    /// The aggregates that need another pass.
+    again: Vec<StreamId>,
     /// Why a stream cannot be folded.
     fault: Option<Error>,
 }
@@ -56,11 +60,12 @@ pub(crate) async fn refold(delivery: Delivery, folder: Folder, streams: BTreeSet
     }
     let (mut gone, mut fault) = (Vec::new(), None);
     for streams in streams.chunks(STREAMS_AT_ONCE) {
-        let rest = connection.with_retries(|| rewrite(&delivery, &folder, streams)).await?;
-        // The state table could not take their last versions while it had higher ones.
-        connection.with_retries(|| rewrite(&delivery, &folder, &rest.shortened)).await?;
-        gone.extend(rest.gone);
-        fault = fault.or(rest.fault);
+        let mut keys = streams.to_vec();
+        for _ in 0..PASSES {
+            let rest = connection.with_retries(|| rewrite(&delivery, &folder, &keys)).await?;
+            gone.extend(rest.gone);
+            (keys, fault) = (rest.again, fault.or(rest.fault));
+        }
     }
     erase(&delivery, Selection::of_aggregates(gone)).await?;
     fault.map_or(Ok(()), Err)
@@ -81,17 +86,19 @@ async fn rewrite(delivery: &Delivery, folder: &Folder, keys: &[StreamId]) -> Res
     let stored = versions_of(connection, keys).await?;
     let mut streams = folder.streams(keys.iter().map(|key| (key.clone(), stored.get(key).copied().unwrap_or(0))));
     while let Some(mut piece) = streams.next().await? {
+        piece.refuse_other_spelling()?;
         piece.sort();
         for commits in piece.rows.chunks(COMMITS_PER_MUTATION) {
             store_only(delivery, commits).await?;
         }
-        for Ended { key, versions, fault, .. } in piece.ended {
+        for Ended { key, aggregate, versions, fault } in piece.ended {
             match (fault, versions, stored.get(&key)) {
                 (Some(fault), ..) => _ = rest.fault.get_or_insert(fault.error),
                 (None, None, _) => rest.gone.push(key),
+                _ if aggregate != key => rest.again.push(aggregate),
                 (None, Some(versions), Some(last)) if last > versions.end() => {
                     further_versions.push(is_among_versions(&key, versions.end() + 1..=*last));
-                    rest.shortened.push(key);
+                    rest.again.push(key);
                 }
                 _ => {}
             }

@@ -9,7 +9,7 @@ use super::rules::{Fault, Rules};
 use super::shared_log::SharedLog;
 use crate::commit::builder::Commit;
 use crate::commit::row::owned_row::OwnedRow;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::sink::block::order::{compare_aggregates, compare_keys};
 
 /// The most commits in a piece.
@@ -54,12 +54,14 @@ pub(crate) struct Piece {
     pub(crate) rows: Vec<OwnedRow>,
     pub(crate) ended: Vec<Ended>,
     bytes: usize,
+    /// A stream that the store has given in place of another, as a `uuid` column does for an id in upper case.
+    respelled: Option<StreamId>,
 }
 
 /// A stream whose last commit is in this piece or in an earlier piece.
 pub(crate) struct Ended {
     pub(crate) key: StreamId,
-    /// The aggregate of its commits. That is `key`, unless the fold gives a tenant or an id of its own.
+    /// The aggregate of its commits. That is `key`, unless the fold gives a tenant of its own.
     pub(crate) aggregate: StreamId,
     /// The versions that have commits.
     pub(crate) versions: Option<RangeInclusive<u64>>,
@@ -67,6 +69,13 @@ pub(crate) struct Ended {
 }
 
 impl Piece {
+    /// Fails if the store spells one of the ids in another way, as that stream would seem to have no events.
+    pub(crate) fn refuse_other_spelling(&self) -> Result<()> {
+        let Some((tenant, id)) = &self.respelled else { return Ok(()) };
+        let message = format!("the store and the tables spell one of the aggregates ({tenant:?}, {id:?}): give it so");
+        Err(Error::new(ErrorKind::Options, message))
+    }
+
     /// Puts the commits in the order of their keys.
     pub(crate) fn sort(&mut self) {
         self.rows.sort_by(|one, other| compare_keys(&one.as_row(), &other.as_row()));
@@ -95,7 +104,10 @@ impl Streams {
                 compare_aggregates((&ranges[at].tenant_id, &ranges[at].aggregate_id), event.stream()).is_eq()
             };
             last = last.filter(is_last).or_else(|| places.get(&event.stream()).copied());
-            last.inspect(|&at| cursors[at].apply(&event, rules, &mut piece));
+            match last {
+                Some(at) => cursors[at].apply(&event, rules, &mut piece),
+                None => piece.respelled = Some(event.stream_id()),
+            }
         };
         self.log.load(&ranges, &mut apply).await?;
         if let Some(row_bytes) = piece.bytes.checked_div(piece.rows.len()) {

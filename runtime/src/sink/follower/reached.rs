@@ -9,16 +9,17 @@ use tokio::time::{sleep, timeout};
 use super::recheck::board::Board;
 use super::wake_ups::WakeUps;
 use crate::commit::row::borrowed_row::Row;
+use crate::drift::retention::Retention;
 use crate::error::Result;
 use crate::schema::table::TableKind;
 use crate::sink::block::order::key;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::finding::Finding;
-use crate::sink::compare::keys::Key;
+use crate::sink::compare::keys::{Key, is_commit_among};
 use crate::sink::compare::wanted::{Tables, Wanted};
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::lock::lock;
-use crate::sink::server::connection::Connection;
+use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::retry::Backoff;
 
 /// How long a caller counts on this instance, before it looks whether another instance has stored the commit.
@@ -79,15 +80,24 @@ impl Waiters {
     }
 }
 
-/// Whether the state table on every running replica has this version or a later one, and no other table lags.
+/// Whether every running replica has this version or a later one in the state table, and the commit's other rows.
 async fn has_commit(connection: &Connection, key: Key<'_>) -> Result<bool> {
-    let wanted = [Wanted { key, millis: None, tables: Tables::ALL, content: None }];
-    let look = async || Comparison::new(connection).compare(&wanted).await.map(|findings| findings.concat());
-    let faults = Vec::from_iter(look().await?.into_iter().filter(Finding::is_fault));
-    if faults.is_empty() || faults.iter().any(|fault| fault.table == TableKind::State) {
-        return Ok(faults.is_empty());
+    let (wanted, comparison) =
+        ([Wanted { key, millis: None, tables: Tables::ALL, content: None }], Comparison::new(connection));
+    let is_lag = |finding: &Finding| finding.is_fault() && !finding.is_lost();
+    let findings = comparison.compare(&wanted).await?.concat();
+    let lacks = |table| findings.iter().any(|finding| finding.table == table && finding.is_fault());
+    if lacks(TableKind::State) || findings.iter().any(is_lag) {
+        Ok(false)
+    } else if lacks(TableKind::History) {
+        // The commit may have expired, or the source may skip versions. But its insert may also be under way still.
+        wait_for_running_inserts(connection).await?;
+        Ok(!comparison.compare(&wanted).await?.concat().iter().any(is_lag))
+    } else if lacks(TableKind::Events) && comparison.retentions().await?.of(TableKind::Events) == Retention::Forever {
+        let history = connection.schema.qualified(connection.schema.table_name(TableKind::History));
+        let sql = format!("SELECT 1 FROM {history} FINAL WHERE {} AND empty(events)", is_commit_among(&[key]));
+        connection.has_rows(Extent::SomeRows, &sql).await
+    } else {
+        Ok(true)
     }
-    // The commit may have no events, or may have expired. But its insert may also be under way still.
-    wait_for_running_inserts(connection).await?;
-    Ok(!look().await?.iter().any(|finding| finding.is_fault() && !finding.is_lost()))
 }
