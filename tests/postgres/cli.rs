@@ -165,6 +165,32 @@ async fn a_first_deployment_is_planned_run_watched_and_stopped() {
 }
 
 #[tokio::test]
+async fn a_command_that_was_refused_or_cut_off_is_finished_by_repeating_it() {
+    let bank = Bank::new().await;
+    let psql = |sql: &str| bank.store.postgres.psql(sql);
+    book(&bank.store.pool, "c", 1, 7).await;
+    bank.run().await.terminate();
+
+    psql("UPDATE events SET kind = 'hidden' WHERE stream IN ('a', 'b')");
+    assert_mentions(bank.call("refold account --all --yes", 1), &["--allow-removal"]);
+    psql("UPDATE events SET kind = 'account' WHERE kind = 'hidden'");
+    assert_mentions(bank.call("refold account --all --yes", 0), &["from 4 commits"]);
+
+    for (id, command) in [("a", "refold"), ("b", "erase")] {
+        psql(&format!("DELETE FROM events WHERE stream = '{id}'"));
+        assert_mentions(
+            bank.call(&format!("erase account {} --tenant acme --yes", id.to_uppercase()), 1),
+            &["An id was not found"],
+        );
+        let of_id = format!("WHERE aggregate_id = '{id}'");
+        bank.db.query(&format!("ALTER TABLE $db.bank_account_state DELETE {of_id} SETTINGS mutations_sync = 2")).await;
+        assert_mentions(bank.call(&format!("{command} account {id} --tenant acme --yes"), 0), &["rased 1"]);
+        assert_eq!(bank.db.query(&format!("SELECT count() FROM $db.bank_account_events {of_id}")).await, "0");
+    }
+    assert_eq!(bank.balances().await, "c 7");
+}
+
+#[tokio::test]
 async fn aggregates_are_refolded_and_erased_beside_the_running_program() {
     let bank = Bank::new().await;
     let (running, psql) = (bank.run().await, |sql: &str| bank.store.postgres.psql(sql));

@@ -11,7 +11,7 @@ use super::strays::strays;
 use super::verify::compare;
 use crate::error::{ErrorKind, Result};
 use crate::sink::amend::refold::refold as refold_streams;
-use crate::sink::compare::state_table::versions_of;
+use crate::sink::compare::state_table::in_tables;
 use crate::sink::fold::log::StreamId;
 use crate::sink::follower::read::read;
 use crate::sink::follower::source::Source;
@@ -25,6 +25,10 @@ use crate::sql::writer::{list, literal};
 /// How many ids one query names, and how many a message names.
 const IDS_PER_QUERY: usize = 500;
 const IDS_SHOWN: usize = 5;
+
+/// The SQL functions that an id goes through before it is compared.
+const EXACTLY: &str = "toString";
+const IN_ANY_CASE: &str = "lower";
 
 type Streams = BTreeSet<StreamId>;
 
@@ -41,7 +45,7 @@ pub(super) async fn refold(pipeline: &Pipeline, arguments: &Refold) -> Outcomes<
     }
     let (streams, connection) = (streams(&arguments.aggregates)?, member.connection()?);
     let not_in_store = Vec::from_iter(streams.difference(&in_store(member, &streams).await?).cloned());
-    let erased = Streams::from_iter(versions_of(&connection, &not_in_store).await?.into_keys());
+    let erased = Streams::from_iter(in_tables(&connection, &not_in_store).await?);
     let unknown = Streams::from_iter(not_in_store.into_iter().filter(|stream| !erased.contains(stream)));
     if !unknown.is_empty() {
         let message =
@@ -64,8 +68,10 @@ async fn rebuild(member: &Member, arguments: &Refold) -> Outcomes<Report> {
         confirm(extra == 0, &format!("remove {} that the store does not have", count(extra, "commit")))?;
     }
     let sink = member.connect().await?;
-    let (options, _) = member.follower_row(&sink.delivery.connection).await?;
-    let generation = options.get_generation().saturating_add(1);
+    let (options, row) = member.follower_row(&sink.delivery.connection).await?;
+    // An unfinished rebuild is not resumed, as the store or the filter may have been corrected since.
+    let saved = row.map_or(0, |row| row.contents.checkpoint.generation);
+    let generation = options.get_generation().max(saved).saturating_add(1);
     let follower = member.follow(&sink, options.generation(generation).allow_removal(arguments.allow_removal))?;
     let progress =
         || Some(follower.status()).map_or((0, 0), |status| (status.rebuilt_commits, status.commits_to_rebuild));
@@ -91,23 +97,18 @@ pub(super) async fn erase(pipeline: &Pipeline, arguments: &Aggregates) -> Outcom
     }
     let sink = Sink::<()>::unchecked(member.connection()?);
     let connection = &*sink.delivery.connection;
-    let stored =
-        Streams::from_iter(versions_of(connection, &Vec::from_iter(streams.iter().cloned())).await?.into_keys());
-    let absent = Vec::from_iter(streams.difference(&stored));
+    let stored = Streams::from_iter(in_tables(connection, &Vec::from_iter(streams.iter().cloned())).await?);
+    confirm(arguments.consent.yes, &format!("erase {} of {ty}", some_of(&streams)))?;
+    with_progress((ty, ""), || (0, 0), sink.erase_many(streams.iter().cloned())).await?;
+
     // A tenant that is forgotten or mistyped has no rows.
     let in_tenant = format!("tenant_id = {}", literal(arguments.tenant.as_deref().unwrap_or("")));
     let state = connection.schema.state_table();
     let is_unknown_tenant =
         format!("(SELECT count() FROM {} WHERE {in_tenant}) = 0", connection.schema.qualified(state));
-    let is_in_doubt = if arguments.tenant.is_some() { &is_unknown_tenant } else { "1" };
-    if has_any(connection, state, is_in_doubt, &absent).await? {
-        return Err(Stop(
-            Outcome::No,
-            "the tables have such an id only in another tenant: check `--tenant`".to_owned(),
-        ));
-    }
-    confirm(arguments.consent.yes, &format!("erase {} of {ty}", some_of(&streams)))?;
-    with_progress((ty, ""), || (0, 0), sink.erase_many(streams.iter().cloned())).await?;
+    let is_in_doubt = if arguments.tenant.is_some() { &format!("({in_tenant} OR {is_unknown_tenant})") } else { "1" };
+    let absent = Vec::from_iter(streams.difference(&stored));
+    let is_mistyped = has_any(connection, (state, IN_ANY_CASE), is_in_doubt, &absent).await?;
 
     let (in_tenant, mut others) = (if arguments.tenant.is_some() { &in_tenant } else { "1" }, Vec::new());
     let strays = strays(pipeline).await?;
@@ -117,7 +118,7 @@ pub(super) async fn erase(pipeline: &Pipeline, arguments: &Aggregates) -> Outcom
             others.push(table.as_str());
             continue;
         }
-        match has_any(connection, table, in_tenant, &Vec::from_iter(&streams)).await {
+        match has_any(connection, (table, EXACTLY), in_tenant, &Vec::from_iter(&streams)).await {
             // A table of followers has no such columns.
             Err(error) if error.code() == Some(UNKNOWN_IDENTIFIER) => {}
             has_id => others.extend(has_id?.then_some(table.as_str())),
@@ -125,6 +126,10 @@ pub(super) async fn erase(pipeline: &Pipeline, arguments: &Aggregates) -> Outcom
     }
     let mut report = Report { json: json!({ "erased": stored.len(), "still_in": others }), ..Report::default() };
     report.line(0, format!("Erased {} from the tables of {ty}.", count(stored.len(), "aggregate")));
+    if is_mistyped {
+        report.line(0, "An id was not found, but the tables have it in another tenant or in another case: check the ids and `--tenant`.");
+        report.outcome = Outcome::No;
+    }
     if !others.is_empty() {
         report.line(0, "The erasure is not complete. These tables belong to no aggregate of the pipeline, and still have such an id:");
         report.line(2, others.join(", "));
@@ -156,6 +161,7 @@ async fn in_store(member: &Member, streams: &Streams) -> Result<Streams> {
     if let Some(folder) = member.source.__folder() {
         let mut pieces = folder.streams(streams.iter().map(|stream| (stream.clone(), 0)));
         while let Some(piece) = pieces.next().await? {
+            piece.refuse_other_spelling()?;
             found.extend(
                 piece.ended.into_iter().filter(|it| it.versions.is_some() || it.fault.is_some()).map(|it| it.key),
             );
@@ -176,10 +182,16 @@ async fn in_store(member: &Member, streams: &Streams) -> Result<Streams> {
 }
 
 /// Whether the table has a row of one of these ids, for which the condition holds.
-async fn has_any(connection: &Connection, table: &str, condition: &str, streams: &[&StreamId]) -> Result<bool> {
+async fn has_any(
+    connection: &Connection,
+    (table, form): (&str, &str),
+    condition: &str,
+    streams: &[&StreamId],
+) -> Result<bool> {
     for some in streams.chunks(IDS_PER_QUERY) {
-        let (table, ids) = (connection.schema.qualified(table), list(some.iter().map(|(_, id)| literal(id))));
-        let sql = format!("SELECT 1 FROM {table} WHERE {condition} AND aggregate_id IN ({ids}) LIMIT 1");
+        let (table, ids) =
+            (connection.schema.qualified(table), list(some.iter().map(|(_, id)| format!("{form}({})", literal(id)))));
+        let sql = format!("SELECT 1 FROM {table} WHERE {condition} AND {form}(aggregate_id) IN ({ids}) LIMIT 1");
         if !connection.with_retries(|| connection.query::<[u8; 1]>(Extent::WholeTable, &sql)).await?.is_empty() {
             return Ok(true);
         }

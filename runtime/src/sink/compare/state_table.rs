@@ -14,11 +14,28 @@ type Aggregate = (String, String);
 /// The version of each of these aggregates that any running replica has.
 pub(crate) async fn versions_of(connection: &Connection, aggregates: &[Aggregate]) -> Result<HashMap<Aggregate, u64>> {
     let look_up = |piece: &[Aggregate]| {
-        let keys = Vec::from_iter(piece.iter().map(|(tenant, id)| (&**tenant, &**id, 0)));
-        let sql = select(connection, &is_aggregate_among(&keys));
+        let sql = select(connection, &is_among(piece));
         async move { connection.query_all(Extent::SomeRows, &sql).await }
     };
     Ok(highest(in_pieces(aggregates, |(tenant, id)| ((tenant, id, 0), 0), look_up).await?).collect())
+}
+
+/// Those of these aggregates that any table has. An erasure that was cut off can leave rows in any one table.
+#[cfg(feature = "cli")]
+pub(crate) async fn in_tables(connection: &Connection, aggregates: &[Aggregate]) -> Result<Vec<Aggregate>> {
+    let (schema, mut found) = (&connection.schema, Vec::new());
+    for table in schema.table_kinds().iter().map(|&kind| schema.qualified(schema.table_name(kind))) {
+        let look_up = |piece: &[Aggregate]| {
+            let sql = format!("SELECT DISTINCT tenant_id, aggregate_id FROM {table} WHERE {}", is_among(piece));
+            async move { connection.query_all::<Aggregate>(Extent::SomeRows, &sql).await }
+        };
+        found.extend(in_pieces(aggregates, |(tenant, id)| ((tenant, id, 0), 0), look_up).await?);
+    }
+    Ok(found)
+}
+
+fn is_among(aggregates: &[Aggregate]) -> String {
+    is_aggregate_among(&Vec::from_iter(aggregates.iter().map(|(tenant, id)| (&**tenant, &**id, 0))))
 }
 
 /// At most this many aggregates after a key, in order, with their versions.

@@ -126,8 +126,8 @@ impl<'a> Rebuild<'a> {
             return Ok(());
         }
         let message = format!(
-            "the rebuild would remove most aggregates: the tables have {live}, and the source gives {staged}. Check \
-             the source's table and filters. If the removal is meant, set `FollowOptions::allow_removal`"
+            "the rebuild would remove most aggregates: the tables have {live}, and the source gives {staged}. Correct \
+             the source's table or filters, and rebuild in a higher generation. If the removal is meant, set `FollowOptions::allow_removal`"
         );
         Err(Error::new(ErrorKind::Options, message))
     }
