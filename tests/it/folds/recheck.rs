@@ -250,9 +250,9 @@ async fn an_interrupted_step_keeps_the_streams_that_it_has_mended() {
     let ((release, gate), (halted, mut halts)) = (std::sync::mpsc::channel::<()>(), tokio::sync::watch::channel(false));
     let (gate, early_folds) = (Mutex::new(gate), Arc::new(AtomicU64::new(0)));
     let count = Arc::clone(&early_folds);
-    // The headers make three pieces of the one step. The first has the streams up to 40, and the last has stream 99.
+    // The headers make three pieces of the one step. The first has these 35 streams, and the last has stream 99.
     let source = store.source::<Doubled>().decorate(move |commit, event| {
-        count.fetch_add(u64::from(event.aggregate_id.parse::<u64>().unwrap() < 40), Ordering::Relaxed);
+        count.fetch_add(u64::from(matches!(event.aggregate_id.parse().unwrap(), 0..5 | 10..40)), Ordering::Relaxed);
         if event.aggregate_id == "99" {
             halted.send_replace(true);
             let _ = tokio::task::block_in_place(|| gate.lock().unwrap().recv());
@@ -268,7 +268,7 @@ async fn an_interrupted_step_keeps_the_streams_that_it_has_mended() {
     follower.caught_up().await.unwrap();
     assert_eq!((shown(&db).await, follower.status().rechecked_commits), (store.expected(2), 100));
     let early_folds = early_folds.load(Ordering::Relaxed);
-    assert!(early_folds < 80, "40 events were folded {early_folds} times");
+    assert!(early_folds < 70, "35 events were folded {early_folds} times");
 }
 
 #[tokio::test]

@@ -47,7 +47,8 @@ impl Round {
         } else if !reconciler.board.read(|state| state.record.is_urgent) {
             self.search(reconciler, self.streams_per_step, STEP / 4).await?;
         }
-        if !has_compared_all || reconciler.board.read(|state| state.record.search.is_some()) {
+        if !has_compared_all || !self.has_searched_start || reconciler.board.read(|state| state.record.search.is_some())
+        {
             return Ok(());
         }
         finish(reconciler).await?;
@@ -84,13 +85,13 @@ impl Round {
         streams: usize,
         time: Duration,
     ) -> Result<(), Interruption> {
+        if !self.has_searched_start && reconciler.board.read(|state| state.record.search.is_none()) {
+            reconciler.note(|state| state.record.start_search())?;
+        }
         let Some(from) = reconciler.board.read(|state| state.record.search.clone()) else { return Ok(()) };
         self.has_searched_start |= from.after.is_none();
         let next = look_for_missing(reconciler, from, streams, time).await?;
-        reconciler.note(|state| match next {
-            None if !self.has_searched_start => state.record.start_search(),
-            next => state.record.search = next,
-        })
+        reconciler.note(|state| state.record.search = next)
     }
 
     /// Reconciles the tables' next aggregates, up to any key `until`. Returns the last of those, unless there were none.
