@@ -67,7 +67,8 @@ impl<T: Default + Send + 'static, L: EventLog> FoldSource<T, L> {
     /// Folds the log's events with two functions, for a framework whose aggregates do not implement [`Fold`].
     ///
     /// `apply` decodes a recorded event, applies it to the state, and returns what it has decoded. `commit` makes the
-    /// commit from the new state. It is skipped for most events that are only loaded to reach a later state.
+    /// commit from the new state. That commit must have the event's id and version. `commit` is skipped for most events
+    /// that are only loaded to reach a later state.
     pub fn from_fns<E>(
         log: L,
         apply: impl Fn(&mut T, &RecordedEvent) -> Result<E> + Send + Sync + 'static,

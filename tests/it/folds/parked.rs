@@ -91,6 +91,16 @@ async fn a_freed_streams_late_insert_does_not_undo_an_erasure() {
 }
 
 #[tokio::test]
+async fn a_commit_must_have_its_events_id_and_version() {
+    for (id, version) in [("order-0", 1), ("0", 2)] {
+        let commit =
+            move |state: &First, _: &RecordedEvent, ()| clickhouse_sink::Commit::new(id, version, time(), state);
+        let mut source = FoldSource::from_fns(Store::of(1, 1), |_, _| Ok(()), commit);
+        assert_mentions(source.read(None).await.unwrap_err(), &["another id or version"]);
+    }
+}
+
+#[tokio::test]
 async fn deleting_the_bad_events_frees_a_stream() {
     let (db, store) = (Database::new(), Store::of(1, 1));
     store.insert("0", 3, GOOD);

@@ -54,7 +54,7 @@ impl Rules {
             Box::new(move |event, commits| {
                 let outcome = catch_unwind(AssertUnwindSafe(|| step(&mut state, event, commits)));
                 let commit = outcome.map_err(|_| event.refuse("made the fold panic: see the panic's message"))??;
-                let commit = commit.map(|commit| in_stores_tenant(commit.cast(), event)).transpose()?;
+                let commit = commit.map(|commit| with_events_key(commit.cast(), event)).transpose()?;
                 Ok(Stepped { commit, is_aggregate: state.is_some() })
             })
         };
@@ -62,8 +62,16 @@ impl Rules {
     }
 }
 
-/// The store's tenant wins over one that `decorate` has set. In a store without tenants, that one stays.
-fn in_stores_tenant(commit: Commit<()>, event: &RecordedEvent) -> Result<Commit<()>> {
+/// The recheck finds a row's event by the row's key, so a commit must have its event's id and version. The store's
+/// tenant wins over one that `decorate` has set. In a store without tenants, that one stays.
+fn with_events_key(commit: Commit<()>, event: &RecordedEvent) -> Result<Commit<()>> {
+    let row = commit.row.as_row();
+    if (row.aggregate_id, row.version) != (&event.aggregate_id, event.version) {
+        return Err(event.refuse(
+            "gives a commit with another id or version: pass the event's own to `Commit::new`, and change them in the \
+             log if need be, as with `EventTable::query`",
+        ));
+    }
     let commit = if event.tenant_id.is_empty() { commit } else { commit.tenant_id(&event.tenant_id) };
     commit.check_size().map(|()| commit)
 }
