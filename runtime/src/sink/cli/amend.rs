@@ -101,16 +101,10 @@ pub(super) async fn erase(pipeline: &Pipeline, arguments: &Aggregates) -> Outcom
     confirm(arguments.consent.yes, &format!("erase {} of {ty}", some_of(&streams)))?;
     with_progress((ty, ""), || (0, 0), sink.erase_many(streams.iter().cloned())).await?;
 
-    // A tenant that is forgotten or mistyped has no rows.
-    let in_tenant = format!("tenant_id = {}", literal(arguments.tenant.as_deref().unwrap_or("")));
-    let state = connection.schema.state_table();
-    let is_unknown_tenant =
-        format!("(SELECT count() FROM {} WHERE {in_tenant}) = 0", connection.schema.qualified(state));
-    let is_in_doubt = if arguments.tenant.is_some() { &format!("({in_tenant} OR {is_unknown_tenant})") } else { "1" };
+    let in_tenant = arguments.tenant.as_deref().map(|tenant| format!("tenant_id = {}", literal(tenant)));
     let absent = Vec::from_iter(streams.difference(&stored));
-    let is_mistyped = has_any(connection, (state, IN_ANY_CASE), is_in_doubt, &absent).await?;
-
-    let (in_tenant, mut others) = (if arguments.tenant.is_some() { &in_tenant } else { "1" }, Vec::new());
+    let is_mistyped = seems_mistyped(connection, in_tenant.as_deref(), &absent).await?;
+    let (in_tenant, mut others) = (in_tenant.as_deref().unwrap_or("1"), Vec::new());
     let strays = strays(pipeline).await?;
     for table in strays.iter().filter(|stray| stray.owner.context() == ty.context()).flat_map(|stray| &stray.tables) {
         // No `Distributed` table leads to such a table on the other shards.
@@ -124,10 +118,11 @@ pub(super) async fn erase(pipeline: &Pipeline, arguments: &Aggregates) -> Outcom
             has_id => others.extend(has_id?.then_some(table.as_str())),
         }
     }
-    let mut report = Report { json: json!({ "erased": stored.len(), "still_in": others }), ..Report::default() };
+    let json = json!({ "erased": stored.len(), "seems_mistyped": is_mistyped, "still_in": others });
+    let mut report = Report { json, ..Report::default() };
     report.line(0, format!("Erased {} from the tables of {ty}.", count(stored.len(), "aggregate")));
     if is_mistyped {
-        report.line(0, "An id was not found, but the tables have it in another tenant or in another case: check the ids and `--tenant`.");
+        report.line(0, "An id was not found, but is there in another tenant or case: check the ids and `--tenant`.");
         report.outcome = Outcome::No;
     }
     if !others.is_empty() {
@@ -137,6 +132,17 @@ pub(super) async fn erase(pipeline: &Pipeline, arguments: &Aggregates) -> Outcom
         report.outcome = Outcome::No;
     }
     Ok(report)
+}
+
+/// Whether the tables have one of these absent ids in another case, or in a tenant that was forgotten or mistyped.
+/// `in_tenant` is the condition for the tenant that was given.
+async fn seems_mistyped(connection: &Connection, in_tenant: Option<&str>, absent: &[&StreamId]) -> Result<bool> {
+    let state = connection.schema.state_table();
+    // A mistyped tenant has no rows.
+    let may_be_meant = in_tenant.map_or("1".to_owned(), |in_tenant| {
+        format!("({in_tenant} OR (SELECT count() FROM {} WHERE {in_tenant}) = 0)", connection.schema.qualified(state))
+    });
+    has_any(connection, (state, IN_ANY_CASE), &may_be_meant, absent).await
 }
 
 /// The aggregates that the arguments or standard input name.
