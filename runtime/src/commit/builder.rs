@@ -200,9 +200,9 @@ impl<T> Commit<T> {
         };
         self.row.push_event(name, revision, |text, sets| {
             let (start, written) =
-                (text.len(), writer::write(text, payload, Omit::NOTHING, of_state.type_with_omits()));
-            let written = written.map_err(|cause| format!("cannot be serialized: {cause}"))?;
-            unwrap_event(text, start, of_state, own_type, name).map_err(misread)?;
+                (text.len(), writer::write(text, payload, Omit::NOTHING, of_state.type_with_omits(true)));
+            let mut written = written.map_err(|cause| format!("cannot be serialized: {cause}"))?;
+            unwrap_event(text, start, of_state, own_type, name, &mut written.copies).map_err(misread)?;
             written.note_sets(&text[start..], Place::EVENT, sets);
             check_event(text, start, of_state, (own_type.is_some(), name), &written.copies).map_err(misread)
         })
@@ -298,7 +298,7 @@ const fn is_listed(ty: &EventType, mut listed: &[&EventType]) -> bool {
 
 fn write_state<T: ClickHouseSink>(row: &mut OwnedRow, state: &T, of_state: &OfState) -> Result<(), String> {
     let (out, omit) = (&mut row.text, state.__omitted());
-    let written = writer::write(out, state, omit, of_state.type_with_omits());
+    let written = writer::write(out, state, omit, of_state.type_with_omits(false));
     let written = written.map_err(|cause| format!("its state cannot be serialized: {cause}"))?;
     written.note_sets(out, Place::STATE, &mut row.sets);
     let expected = Expected {

@@ -38,7 +38,7 @@ pub fn assert_event_sample<E: SinkEvent>(sample: &E) {
     let event = ty.events.iter().zip(children(nodes, ROOT)).find(|(event, _)| event.names[0] == name);
     assert_no_mistakes(name, sample, Omit::NOTHING, |json| {
         let inner = inner_payload(E::__TYPE, name, json, Passed::AsThatType);
-        let json = inner.as_deref().unwrap_or(json);
+        let json = inner.as_ref().map_or(json, |inner| &inner.json);
         let content =
             event.and_then(|(event, scope)| Some((scope, event_content(json, event, is_object(nodes, scope))?)));
         content.map_or_else(Vec::new, |(scope, json)| mistakes(nodes, scope, json))

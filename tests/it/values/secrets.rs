@@ -172,6 +172,9 @@ fn omit_reaches_a_copy_that_was_turned_into_json_and_spares_a_type_of_the_same_n
         name: &'static str,
         #[sink(omit)]
         email: &'static str,
+        #[sink(skip)]
+        #[serde(skip_serializing_if = "Option::is_none")]
+        referrer: Option<crm::User>,
     }
 
     mod crm {
@@ -182,11 +185,100 @@ fn omit_reaches_a_copy_that_was_turned_into_json_and_spares_a_type_of_the_same_n
         }
     }
 
-    let user = User { name: "a", email: "hidden" };
+    let referred = User { name: "a", email: "hidden", referrer: Some(crm::User { name: "b", email: "kept" }) };
+    assert_eq!(state_of(&referred), r#"{"name":"a","referrer":{"name":"b","email":"kept"}}"#);
+    let user = User { referrer: None, ..referred };
     let (raw, none) = (serde_json::value::to_raw_value(&[&user]).unwrap(), BTreeMap::<u8, User>::new());
-    let payload = (Some(json!(user)), raw, none, crm::User { name: "b", email: "kept" });
+    let payload = (Some(json!(user)), raw, none);
     let commit = Commit::new("a", 1, time(), &user).unwrap().event("E", 1, &payload).unwrap();
-    assert_eq!(row(&commit)["events"][0][2], r#"[{"name":"a"},[{"name":"a"}],{},{"name":"b","email":"kept"}]"#);
+    assert_eq!(row(&commit)["events"][0][2], r#"[{"name":"a"},[{"name":"a"}],{}]"#);
+}
+
+#[test]
+fn omit_reaches_a_copy_whose_type_serde_hides() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "test", aggregate = "login")]
+    enum Login {
+        Active {
+            name: &'static str,
+            #[sink(omit)]
+            token: &'static str,
+        },
+    }
+
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "test", aggregate = "user")]
+    #[serde(rename = "User")]
+    struct State {
+        name: &'static str,
+        #[sink(omit)]
+        token: &'static str,
+    }
+
+    #[derive(Serialize)]
+    #[serde(tag = "t")]
+    enum User<T> {
+        Imported(T),
+    }
+
+    #[derive(Serialize)]
+    struct Flat {
+        #[serde(flatten)]
+        login: Login,
+    }
+
+    let (login, state) = (|| Login::Active { name: "a", token: "hidden" }, State { name: "a", token: "hidden" });
+    let payload = (User::Imported(login()), Flat { login: login() });
+    let commit = Commit::new("a", 1, time(), &login()).unwrap().event("E", 1, &payload).unwrap();
+    assert_eq!(row(&commit)["events"][0][2], r#"[{"t":"Imported","Active":{"name":"a"}},{"Active":{"name":"a"}}]"#);
+    let commit = Commit::new("a", 1, time(), &state).unwrap().event("E", 1, &User::Imported(&state)).unwrap();
+    assert_eq!(row(&commit)["events"][0][2], r#"{"t":"Imported","name":"a"}"#);
+}
+
+#[test]
+fn omit_reaches_a_copy_in_an_event_that_comes_after_other_objects() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "test", aggregate = "user", events = Outer)]
+    struct User {
+        name: &'static str,
+        #[sink(omit)]
+        token: &'static str,
+    }
+
+    #[derive(Serialize, SinkEvent)]
+    #[serde(tag = "type", content = "data")]
+    enum Outer {
+        Created {
+            #[sink(skip)]
+            user: User,
+        },
+        #[sink(nested)]
+        Inner(Inner),
+    }
+
+    #[derive(Serialize, SinkEvent)]
+    enum Inner {
+        Moved {
+            #[sink(skip)]
+            user: User,
+        },
+    }
+
+    #[derive(Serialize)]
+    struct Envelope {
+        meta: [[u8; 0]; 3],
+        #[serde(flatten)]
+        event: Outer,
+    }
+
+    let user = || User { name: "a", token: "hidden" };
+    for (name, event) in
+        [("Created", Outer::Created { user: user() }), ("Moved", Outer::Inner(Inner::Moved { user: user() }))]
+    {
+        let envelope = Envelope { meta: [[]; 3], event };
+        let commit = Commit::new("a", 1, time(), &user()).unwrap().event(name, 1, &envelope).unwrap();
+        assert_mentions(row(&commit)["events"][0][2].as_str().unwrap(), &[r#"{"user":{"name":"a"}}"#]);
+    }
 }
 
 #[test]

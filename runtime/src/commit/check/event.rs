@@ -5,7 +5,7 @@ use super::omit::omit_from_copies;
 use super::walk::Absence;
 use crate::column::node::Node;
 use crate::commit::json::copies::{Copies, StateType};
-use crate::commit::json::nested::{Passed, inner_payload, swallowed_event};
+use crate::commit::json::nested::{Inner, Passed, inner_payload, swallowed_event};
 use crate::commit::json::{edit, scanner};
 use crate::model::omit::Omit;
 use crate::model::shape::{Form, Tagging, Wrapper};
@@ -28,19 +28,24 @@ pub(crate) struct OfState {
 impl OfState {
     /// The state's type, if its copies have fields to omit.
     #[inline]
-    pub(crate) fn type_with_omits(&self) -> Option<StateType> {
-        self.omits.first().map(|omit| StateType { type_name: (self.type_name)(), serde_name: omit.serde_name })
+    pub(crate) fn type_with_omits(&self, is_in_event: bool) -> Option<StateType> {
+        self.omits.first().map(|omit| StateType {
+            type_name: (self.type_name)(),
+            serde_name: omit.serde_name,
+            is_in_event,
+        })
     }
 }
 
 /// Removes the outer enums of a nested event from the payload at `buffer[start..]`, and refuses an event that a
-/// catch-all variant has swallowed. `own_type` is the type of a typed event.
+/// catch-all variant has swallowed. `own_type` is the type of a typed event. The `copies` are numbered anew.
 pub(crate) fn unwrap_event(
     buffer: &mut Vec<u8>,
     start: usize,
     of_state: &OfState,
     own_type: Option<&'static EventType>,
     name: &str,
+    copies: &mut Copies,
 ) -> Result<(), String> {
     let (types, passed) = match &own_type {
         Some(ty) => (std::slice::from_ref(ty), Passed::AsThatType),
@@ -53,8 +58,9 @@ pub(crate) fn unwrap_event(
                 "the payload names the event {named:?}, and was decoded as a catch-all variant: upcast the payload"
             ));
         }
-        if let Some(inner) = inner_payload(ty, name, payload, passed) {
-            buffer.splice(start.., inner.into_bytes());
+        if let Some(Inner { before, json }) = inner_payload(ty, name, payload, passed) {
+            *copies = copies.after(&before);
+            buffer.splice(start.., json.into_bytes());
             break;
         }
     }
@@ -104,7 +110,8 @@ pub(crate) fn check_event(
                 .to_owned(),
         );
     }
-    let start = start + scanner::offset(payload, content);
+    let before = &payload[..scanner::offset(payload, content)];
+    let (start, copies) = (start + before.len(), &copies.after(before));
     let range = start..start + content.len();
     check(buffer, range, &Expected { nodes, root: scope, refused_absence, omits, copies, unseen_omit: None })
 }

@@ -1,11 +1,15 @@
 //! Tells by their Rust types which objects in the JSON may be copies of the state.
 
+use super::scanner;
+
 /// The names by which a serializer knows the state's type.
 #[derive(Clone, Copy)]
 pub(crate) struct StateType {
     /// As [`std::any::type_name`] gives it.
     pub(crate) type_name: &'static str,
     pub(crate) serde_name: &'static str,
+    /// In an event, a type that has the state's name may be a tagged enum with the state in it.
+    pub(crate) is_in_event: bool,
 }
 
 /// What serde says of an object that it is about to write.
@@ -27,7 +31,8 @@ impl StateType {
     /// Whether the state may be what writes this object, for a value of the Rust type `of_value`.
     ///
     /// That type is the state's or a pointer to it, unless serde puts a tag before the state's fields. Only the
-    /// struct's name shows the state then. A `serde_json::Value` may have been made from any type.
+    /// struct's name shows the state then. A `serde_json::Value` may have been made from any type, and so may the
+    /// `Content` in which serde buffers a variant that it must tag or flatten.
     pub(super) fn may_write(self, of_value: &str, object: Object) -> bool {
         let names = |path: &str| {
             let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
@@ -39,7 +44,10 @@ impl StateType {
         match object {
             Object::Flattened => true,
             Object::Map => names(self.type_name) || names("serde_json"),
-            Object::Named(name) => names(self.type_name) || name == self.serde_name && !names(name),
+            Object::Named(name) => {
+                let may_be_under_tag = name == self.serde_name && (self.is_in_event || !names(name));
+                names(self.type_name) || may_be_under_tag || names("content::Content")
+            }
         }
     }
 }
@@ -47,6 +55,15 @@ impl StateType {
 impl Copies {
     pub(super) fn push(&mut self, number: usize) {
         self.0.push(number);
+    }
+
+    /// The copies in the JSON that follows this text, as numbered from there.
+    pub(crate) fn after(&self, text: &str) -> Self {
+        if self.0.is_empty() {
+            return Self::default();
+        }
+        let closed = scanner::tokens(text).filter(|token| matches!(*token, "}" | "]")).count();
+        Self(self.0.iter().filter_map(|number| number.checked_sub(closed)).collect())
     }
 
     pub(crate) fn has(&self, number: usize) -> bool {

@@ -17,8 +17,15 @@ pub(crate) enum Passed {
     AsAnyType,
 }
 
+/// What is left of a payload without some enums around it.
+pub(crate) struct Inner {
+    /// The text that was dropped before it, but for tags.
+    pub(crate) before: String,
+    pub(crate) json: String,
+}
+
 /// The payload without the outer enums of the event with this name. It is `None` if there is nothing to remove.
-pub(crate) fn inner_payload(ty: &EventType, name: &str, payload: &str, passed: Passed) -> Option<String> {
+pub(crate) fn inner_payload(ty: &EventType, name: &str, payload: &str, passed: Passed) -> Option<Inner> {
     let (nested, owner) = ty.nested.iter().find_map(|nested| Some((nested, nested.ty.owner_of(name)?)))?;
     // An inner event that has the variant's name as a key of its own looks like the outer enum.
     let is_inner_already = |content: &str| {
@@ -28,8 +35,13 @@ pub(crate) fn inner_payload(ty: &EventType, name: &str, payload: &str, passed: P
         let may_look_alike = matches!(nested.tagging, Tagging::External) && has_own_key(owner, name, nested.variant);
         passed == Passed::AsAnyType && may_look_alike && !nested.variant.iter().any(has_key)
     };
-    let inner = content(nested, payload).filter(|content| !is_inner_already(content));
-    inner_payload(nested.ty, name, inner.as_deref().unwrap_or(payload), passed).or(inner)
+    let Some(inner) = content(nested, payload).filter(|inner| !is_inner_already(&inner.json)) else {
+        return inner_payload(nested.ty, name, payload, passed);
+    };
+    Some(match inner_payload(nested.ty, name, &inner.json, passed) {
+        Some(Inner { before, json }) => Inner { before: inner.before + &before, json },
+        None => inner,
+    })
 }
 
 /// The event that a payload was meant to be, if serde could not read it as that event and has fallen back on catch-all
@@ -68,7 +80,7 @@ pub(crate) fn named_event(ty: &'static EventType, payload: &str) -> Option<&'sta
     };
     let in_nested = |nested: &NestedEvents| match nested.tagging {
         Tagging::Untagged => named_event(nested.ty, payload),
-        _ => named_event(nested.ty, &content(nested, payload)?),
+        _ => named_event(nested.ty, &content(nested, payload)?.json),
     };
     ty.events.iter().find(is_named).or_else(|| ty.nested.iter().find_map(in_nested))
 }
@@ -84,18 +96,20 @@ fn has_own_key(ty: &EventType, name: &str, keys: &[&str]) -> bool {
 }
 
 /// What the variant holds, if the payload is that variant.
-pub(crate) fn content(NestedEvents { variant, tagging, .. }: &NestedEvents, payload: &str) -> Option<String> {
+pub(crate) fn content(NestedEvents { variant, tagging, .. }: &NestedEvents, payload: &str) -> Option<Inner> {
+    let slice =
+        |json: &str| Inner { before: payload[..scanner::offset(payload, json)].to_owned(), json: json.to_owned() };
     let mut members = Vec::from_iter(scanner::members(payload)?);
     let find = |wanted: &str| members.iter().position(|(key, _)| key == wanted);
     let find_tag =
         |tag| find(tag).filter(|&at| scanner::string(members[at].1).is_some_and(|name| variant.contains(&&*name)));
     match (*tagging, &members[..]) {
-        (Tagging::External, [(name, inner)]) if variant.contains(&&**name) => Some((*inner).to_owned()),
-        (Tagging::Adjacent(tag, content), _) => find_tag(tag).and(find(content)).map(|at| members[at].1.to_owned()),
+        (Tagging::External, [(name, inner)]) if variant.contains(&&**name) => Some(slice(inner)),
+        (Tagging::Adjacent(tag, content), _) => find_tag(tag).and(find(content)).map(|at| slice(members[at].1)),
         (Tagging::Internal(tag), _) => {
             members.remove(find_tag(tag)?);
             let others = members.iter().map(|(key, value)| format!("{}:{value}", serde_json::Value::from(&**key)));
-            Some(format!("{{{}}}", Vec::from_iter(others).join(",")))
+            Some(Inner { before: String::new(), json: format!("{{{}}}", Vec::from_iter(others).join(",")) })
         }
         _ => None,
     }
