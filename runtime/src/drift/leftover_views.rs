@@ -24,7 +24,7 @@ pub(super) fn check(cx: &mut ServerCheck<'_>) {
             continue;
         }
         let detail = "is not among the views that this state has with these options";
-        if live.select.contains(HAS_HOLES) || stays_right(cx, name, live) {
+        if !live.misleads(name, cx.schema) {
             cx.offer(format!("`{name}` {detail}"), drop(cx, name, Phase::CleanUp, Risk::Destructive));
         } else {
             let fix = drop(cx, name, Phase::View, Risk::AutomaticDestructive);
@@ -53,8 +53,7 @@ pub(super) fn drop_if_it_trusts_holes(cx: &mut ServerCheck<'_>, name: &str, live
 
 /// Whether the view reads this writer's commits as they are meant. An event that the state no longer has keeps its
 /// views, and so do past states with today's columns. The elements of a field that is gone would read as none.
-fn stays_right(cx: &ServerCheck<'_>, name: &str, live: &Object) -> bool {
-    let schema = cx.schema;
+fn stays_right(schema: &SinkSchema, name: &str, live: &Object) -> bool {
     let is_of_event = name.starts_with(&schema.aggregate_type().name("_event_"));
     let is_of_live_view = |parent: &str| name.strip_prefix(parent).is_some_and(|rest| rest.starts_with("__"));
     let has_todays_columns = schema.statements.flat_fingerprints.iter().any(|it| live.select.contains(&it.to_string()));
@@ -67,6 +66,11 @@ fn drop(cx: &ServerCheck<'_>, name: &str, phase: Phase, risk: Risk) -> Fix {
 }
 
 impl Object {
+    /// Whether this view, which the schema does not have, would give wrong answers about the schema's commits.
+    pub(crate) fn misleads(&self, name: &str, schema: &SinkSchema) -> bool {
+        self.is_view_of(schema) && !self.select.contains(HAS_HOLES) && !stays_right(schema, name, self)
+    }
+
     /// Whether a sink made this view, for this aggregate's tables.
     pub(crate) fn is_view_of(&self, schema: &SinkSchema) -> bool {
         let reads_ours = |table: &String| [schema.state_table(), schema.state_events_table()].contains(&table.as_str());

@@ -115,6 +115,48 @@ async fn a_new_stored_column_fails_until_its_rows_are_refolded() {
 }
 
 #[tokio::test]
+async fn a_column_that_rows_may_leave_out_fails_until_the_last_parked_stream_is_refolded() {
+    let (db, store) = (Database::new(), Store::of(2, 2));
+    run::<Old>(&db, &store).await;
+    store.edit("0", 2, |event| event.payload = r#"{"cents":1,"tip":"1"}"#.into());
+    let (_, follower) = start::<New>(&db, &store).await;
+    assert_mentions(follower.caught_up().await.unwrap_err(), &["parked"]);
+    let sum = "SELECT sum(earlier_tip) FROM $db.sales_order_state_flat__lines";
+    assert_mentions(db.try_query(sum, "TSV").await.unwrap_err(), &["refolds the old rows"]);
+    store.edit("0", 2, |event| event.payload = r#"{"cents":1,"tip":1}"#.into());
+    follower.caught_up().await.unwrap();
+    assert_eq!(db.query(sum).await, "2");
+}
+
+#[tokio::test]
+async fn a_rollback_drops_the_newer_releases_rows_view_and_brings_its_own_back() {
+    #[derive(Default, Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order", revision = 1)]
+    struct Next {
+        #[sink(rows)]
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        refunds: Vec<OldLine>,
+    }
+
+    impl Fold for Next {
+        type Event = Paid;
+
+        fn apply(&mut self, event: &Paid) {
+            self.refunds.push(OldLine { cents: event.cents });
+        }
+    }
+
+    let (db, store) = (Database::new(), Store::of(2, 2));
+    let views = "SHOW TABLES FROM $db LIKE 'sales_order_state_flat__%'";
+    run::<New>(&db, &store).await;
+    run::<Next>(&db, &store).await;
+    assert_eq!(db.query(views).await, "sales_order_state_flat__refunds");
+    run::<New>(&db, &store).await;
+    assert_eq!(db.query(views).await, "sales_order_state_flat__lines");
+    assert_eq!(db.query("SELECT sum(earlier_tip) FROM $db.sales_order_state_flat__lines").await, "2");
+}
+
+#[tokio::test]
 async fn the_tables_remember_a_fold_whose_state_does_not_implement_the_trait() {
     #[derive(Default, Serialize, ClickHouseSink)]
     #[sink(context = "sales", aggregate = "order")]

@@ -250,6 +250,8 @@ impl<S> Task<'_, S> {
         if duty.take_role() == Role::Holder && self.recheck.is_empty() {
             if live.connection.schema.options().ddl == DdlMode::Auto && restore_views(&live.connection).await? {
                 duty.hurry();
+                // This creates the views that the newer release has dropped.
+                live.monitor.check_without_waiting().await?;
             }
             let (board, wake_ups) = (tracker.board.clone(), self.reader.wake_ups.clone());
             let reconciler =

@@ -41,10 +41,14 @@ impl LiveViews {
 
 /// Brings back this writer's views, after a rollback. A newer view could not read the rows that this writer's fold
 /// makes. The lineages forget the newer definitions, so that the newer release replaces the views when it returns.
-/// Returns whether it has replaced any view.
+/// A view that only the newer release has is dropped, if it would mislead. Returns whether it has replaced any view.
 pub(crate) async fn restore_views(connection: &Connection) -> Result<bool> {
     let catalog = connection.catalog().await?;
     let schema = expected(connection, &catalog);
+    for (name, _) in catalog.connected.other_views.iter().filter(|(name, live)| live.misleads(name, &schema)) {
+        tracing::warn!(view = name, "dropping a view that this release's fold does not fill");
+        connection.run_ddl(Extent::Schema, &ddl::drop_view(schema.options(), name)).await?;
+    }
     let replace = |view: &ExpectedView| {
         let live = Some(lineage(&catalog, view)).filter(|live| is_newer(view, live))?;
         let earlier = live.definitions().iter().take_while(|definition| **definition != view.definition);

@@ -67,6 +67,8 @@ pub(in crate::sink::follower) struct State {
     pub(super) is_retry_due: bool,
     /// Whether the round makes a history whole that had holes.
     pub(super) fills_holes: bool,
+    /// Whether the last round has left any views waiting for a parked or an extra aggregate.
+    pub(super) is_finish_due: bool,
     /// The error that keeps the recheck from going on.
     pub(super) failure: Option<Error>,
     /// How many calls of `caught_up` have asked the recheck, and how many it has answered.
@@ -166,6 +168,11 @@ impl State {
         let sign_of_life = self.heartbeat.saturating_mul(3).clamp(SIGN_OF_LIFE[0], SIGN_OF_LIFE[1]);
         self.tail_until = Some(Instant::now() + sign_of_life);
         self.record.tail.get_or_insert_with(|| self.settled.clone());
+    }
+
+    /// Whether the tables may have rows that no round can make equal to the fold.
+    pub(super) fn has_unfolded_rows(&self) -> bool {
+        !self.parked.0.is_empty() || self.record.extra.count() > 0
     }
 
     pub(in crate::sink::follower) fn is_current(&self) -> bool {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::board::State;
 use super::reconcile::{Cause, Reconciler, Stored};
 use crate::error::Error;
 use crate::schema::options::DdlMode;
@@ -130,15 +131,18 @@ fn step(reconciler: &Reconciler) -> Duration {
     if reconciler.board.read(|state| state.record.is_urgent) { URGENT_STEP } else { STEP }
 }
 
-/// Lets the views that have waited for the round answer.
-async fn finish(Reconciler { live, board, .. }: &Reconciler) -> Result<(), Error> {
+/// Lets the views that have waited for the round answer, unless a parked or an extra aggregate still has its old rows.
+pub(super) async fn finish(Reconciler { live, board, .. }: &Reconciler) -> Result<(), Error> {
     let connection = &live.connection;
     let has_mended = board.read(|state| state.record.mended_commits > 0);
     for &kind in connection.schema.table_kinds().iter().filter(|_| has_mended) {
         wait_for_replicas(connection, kind).await?;
     }
-    // A parked or an extra aggregate keeps its holes.
-    if board.read(|state| state.fills_holes && state.parked.0.is_empty() && state.record.extra.count() == 0) {
+    if board.read(State::has_unfolded_rows) {
+        board.update(|state| state.is_finish_due = true);
+        return Ok(());
+    }
+    if board.read(|state| state.fills_holes) {
         match connection.schema.options().ddl {
             DdlMode::Auto => end_holes(connection, &live.monitor).await?,
             _ => tracing::warn!(
@@ -146,9 +150,10 @@ async fn finish(Reconciler { live, board, .. }: &Reconciler) -> Result<(), Error
                 "the history is whole again: drop the view that marks its holes, and then run the plan"
             ),
         }
-        board.update(|state| state.fills_holes = false);
     }
-    end_refold(connection).await
+    end_refold(connection).await?;
+    board.update(|state| (state.fills_holes, state.is_finish_due) = (false, false));
+    Ok(())
 }
 
 /// Reads the store on from a position, and reconciles the streams that start there and that the state table lacks.

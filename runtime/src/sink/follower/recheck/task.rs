@@ -12,7 +12,7 @@ use super::board::State;
 use super::duty::Start;
 use super::recent::Recent;
 use super::reconcile::{Cause, Reconciler};
-use super::round::Round;
+use super::round::{Round, finish};
 use super::tail::Tail;
 use crate::sink::checkpoint::record::{Place, now};
 use crate::sink::checkpoint::row::LAST_INSERT_SENT;
@@ -101,6 +101,9 @@ impl Recheck {
         self.look_at_recent(may_answer).await?;
         self.look_at_tail(may_answer).await?;
         self.retry_streams(may_answer).await?;
+        if board.read(|state| state.is_finish_due && state.record.place.is_none() && !state.has_unfolded_rows()) {
+            finish(&self.reconciler).await?;
+        }
         if may_answer && !is_held_back() {
             board.update(|state| state.answered = ask);
         }
