@@ -10,6 +10,7 @@ use tracing::Instrument;
 use super::amend::erase::erase;
 use super::amend::refold::refold;
 use super::amend::replace::replace;
+use super::amend::staging::wait_for_rebuild;
 use super::batcher::handle::Batcher;
 use super::batcher::options::BatchOptions;
 use super::fill::catch_up::Action;
@@ -122,6 +123,8 @@ impl<T> Sink<T> {
     /// Calling it again is safe. The earlier text stays on disk until the server merges its part, so use
     /// [`erase`](Self::erase) for text that must be gone.
     ///
+    /// During a rebuild, it waits for up to `retry_for`. Beside a follower, it takes at least a second.
+    ///
     /// On replicas, it always waits until every running replica has the correction. If two calls race to correct one
     /// commit in different ways, either can fail, and the commit stays stored.
     ///
@@ -129,6 +132,7 @@ impl<T> Sink<T> {
     ///
     /// As for [`write`](Self::write). Deleting rows needs the grant `ALTER DELETE`, and on shards `on_cluster`.
     pub async fn replace(&self, commits: &[Commit<T>]) -> Result<()> {
+        wait_for_rebuild(&self.delivery.connection).await?;
         replace(&self.delivery.for_new_commits(), &rows(commits)).await
     }
 

@@ -91,6 +91,29 @@ async fn a_rebuild_that_would_remove_most_aggregates_stops_and_locks_nobody_out(
 }
 
 #[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn an_unfinished_rebuild_holds_a_correction_back_and_forgets_a_position_that_another_swap_has_undone() {
+    let (db, large, small) = (Database::new(), Store::of(5, 1), Store::default());
+    small.pay("small", 1);
+    let sink = connect::<First>(&db).await;
+    let load = async |name: &str, store: &Store, generation| {
+        let follower = sink.follow(Unaware(store.source()), FollowOptions::new(name).generation(generation))?;
+        follower.caught_up().await.and(follower.shutdown().await)
+    };
+    load("large", &large, 0).await.unwrap();
+    load("small", &small, 0).await.unwrap();
+    assert_mentions(load("small", &small, 1).await.unwrap_err(), &["would remove most"]);
+
+    let impatient = connect_with::<First>(&db, options(&db).retry_for(Duration::ZERO)).await;
+    let correction = clickhouse_sink::Commit::new("small", 1, time(), &First { cents: 2 }).unwrap();
+    assert_mentions(impatient.replace(&[correction]).await.unwrap_err(), &["a rebuild is under way"]);
+
+    load("large", &large, 1).await.unwrap();
+    load("small", &small, 0).await.unwrap();
+    assert_eq!(final_counts(&db).await, [6; 3]);
+}
+
+#[tokio::test]
 async fn an_insert_of_an_earlier_release_that_was_killed_before_it_saved_is_mended() {
     let (db, store) = (Database::new(), Store::of(1, 1));
     let killed = connect::<Doubled>(&db).await;

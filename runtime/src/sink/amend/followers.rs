@@ -3,13 +3,16 @@
 
 use std::collections::BTreeSet;
 
+use tokio::time::sleep;
+
 use super::delete::mutate;
 use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
 use crate::schema::table::TableKind;
 use crate::sink::checkpoint::load::{Checkpoints, followers};
-use crate::sink::checkpoint::row::{Contents, Phase};
+use crate::sink::checkpoint::row::{Contents, LAST_INSERT_SENT, Phase};
 use crate::sink::compare::wanted::Tables;
+use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::server::connection::Connection;
 use crate::sink::write::erasures::Selection;
 use crate::sql::writer::literal;
@@ -32,8 +35,14 @@ pub(super) async fn finish_erasure(live: &Connection, selection: &Selection) -> 
     mutate(live, TableKind::Followers, &format!("DELETE WHERE {earlier_rows}")).await.map(drop)
 }
 
-/// The corrections are in the order of their keys.
-pub(super) async fn announce_corrections(live: &Connection, corrections: &[Row<'_>]) -> Result<()> {
+/// After this wait, no follower has a state or a commit from before an announcement.
+pub(super) async fn wait_for_last_inserts(live: &Connection) -> Result<()> {
+    sleep(LAST_INSERT_SENT).await;
+    live.with_retries(|| wait_for_running_inserts(live)).await
+}
+
+/// The corrections are in the order of their keys. Returns whether there are any followers.
+pub(super) async fn announce_corrections(live: &Connection, corrections: &[Row<'_>]) -> Result<bool> {
     let kept_in = Tables::of(live.schema.table_kinds());
     let aggregates = BTreeSet::from_iter(corrections.iter().map(|row| (row.tenant_id, row.aggregate_id)));
     let edit = |contents: &mut Contents| match contents.checkpoint.phase {
@@ -41,7 +50,7 @@ pub(super) async fn announce_corrections(live: &Connection, corrections: &[Row<'
         // These samples are of a rebuild's tables, which get no correction.
         _ => contents.samples.forget(|tenant, id| aggregates.contains(&(tenant, id))),
     };
-    interrupt(live, edit).await.map(drop)
+    Ok(interrupt(live, edit).await?.is_some())
 }
 
 /// Returns a condition for the earlier versions of the rows. It is `None` without followers.

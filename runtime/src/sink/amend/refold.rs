@@ -3,28 +3,23 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
-use tokio::time::sleep;
-
 use super::delete::{delete, has_rows_on_disk, wait_for_replicas};
 use super::erase::erase;
-use super::followers::announce_erasure;
+use super::followers::{announce_erasure, wait_for_last_inserts};
 use super::replace::COMMITS_PER_MUTATION;
 use super::staging;
 use crate::commit::row::borrowed_row::Row;
 use crate::commit::row::owned_row::OwnedRow;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::schema::table::TableKind;
 use crate::sink::block::order::key;
-use crate::sink::checkpoint::row::LAST_INSERT_SENT;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::row_hashes::{RowHashes, event_hashes, row_hash};
 use crate::sink::compare::state_table::versions_of;
 use crate::sink::compare::verdicts::Verdict;
-use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::fold::folder::Folder;
 use crate::sink::fold::log::StreamId;
 use crate::sink::fold::streams::Ended;
-use crate::sink::server::connection::Connection;
 use crate::sink::write::delivery::Delivery;
 use crate::sink::write::erasures::Selection;
 use crate::sql::writer::{list, literal};
@@ -52,11 +47,9 @@ pub(crate) async fn refold(delivery: Delivery, folder: Folder, streams: BTreeSet
     if streams.is_empty() {
         return Ok(());
     }
-    connection.with_retries(|| refuse_during_rebuild(connection)).await?;
-    // After these waits, no follower has a state or a commit from before the call.
+    staging::wait_for_rebuild(connection).await?;
     if announce_erasure(connection, &Selection::of_aggregates(streams.iter().cloned())).await? {
-        sleep(LAST_INSERT_SENT).await;
-        connection.with_retries(|| wait_for_running_inserts(connection)).await?;
+        wait_for_last_inserts(connection).await?;
     }
     let (mut gone, mut fault) = (Vec::new(), None);
     for streams in streams.chunks(STREAMS_AT_ONCE) {
@@ -69,15 +62,6 @@ pub(crate) async fn refold(delivery: Delivery, folder: Folder, streams: BTreeSet
     }
     erase(&delivery, Selection::of_aggregates(gone)).await?;
     fault.map_or(Ok(()), Err)
-}
-
-async fn refuse_during_rebuild(connection: &Connection) -> Result<()> {
-    if staging::existing(connection, None).await?.is_empty() {
-        return Ok(());
-    }
-    let message =
-        "a rebuild is under way, and would bring the earlier text back: refold once the follower has caught up";
-    Err(Error::new(ErrorKind::Unavailable, message))
 }
 
 async fn rewrite(delivery: &Delivery, folder: &Folder, keys: &[StreamId]) -> Result<Rest> {

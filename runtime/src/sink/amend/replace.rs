@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tokio::time::sleep;
 
 use super::delete::{delete, rows_remain, wait_for_replicas};
-use super::followers::announce_corrections;
+use super::followers::{announce_corrections, wait_for_last_inserts};
 use crate::commit::row::borrowed_row::Row;
 use crate::error::Result;
 use crate::schema::table::TableKind;
@@ -66,7 +66,9 @@ pub(crate) async fn replace(delivery: &Delivery, rows: &[Row<'_>]) -> Result<()>
     if rows.is_empty() {
         return Ok(());
     }
-    announce_corrections(&delivery.connection, &rows).await?;
+    if announce_corrections(&delivery.connection, &rows).await? {
+        wait_for_last_inserts(&delivery.connection).await?;
+    }
     let period = if has_fixed_times(&delivery.connection).await? { Period::Millisecond } else { Period::Month };
     for rows in rows.chunks(COMMITS_PER_MUTATION) {
         clean_up(delivery, rows, period).await?;

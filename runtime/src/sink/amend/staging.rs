@@ -148,3 +148,13 @@ pub(crate) fn context(live: &Connection) -> String {
 fn short_hash(name: &str) -> String {
     format!("{:.10}", Fingerprint::of(name))
 }
+
+/// Waits for up to `retry_for` while a rebuild is under way, as its swap would undo a correction.
+pub(crate) async fn wait_for_rebuild(live: &Connection) -> Result<()> {
+    let message =
+        "a rebuild is under way, and would bring the earlier text back: call again once the follower has caught up";
+    let look = || async {
+        existing(live, None).await?.is_empty().then_some(()).ok_or_else(|| Error::new(ErrorKind::Unavailable, message))
+    };
+    live.with_retries(look).await
+}

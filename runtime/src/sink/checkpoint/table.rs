@@ -95,7 +95,13 @@ impl Checkpoints<'_> {
         assignments.extend(["position", "newest_commit_time", "caught_up_at"].map(|name| (name, "NULL".to_owned())));
         wait_for_replicas(self.connection).await?;
         let others = format!("name != {} AND phase IN ({following}, {swapping})", literal(self.name));
-        self.insert(&assignments, &self.rows_where(&others)).await
+        self.insert(&assignments, &self.rows_where(&others)).await?;
+
+        // A rebuild that is given up goes on from the position in this column.
+        let without_position = "concat('[', JSONExtractRaw(before_rebuild, 1), ',null]')".to_owned();
+        let assignments = vec![("version", Change::Rewind.version_sql(0)), ("before_rebuild", without_position)];
+        let rebuilding = format!("name != {} AND before_rebuild != ''", literal(self.name));
+        self.insert(&assignments, &self.rows_where(&rebuilding)).await
     }
 
     /// Changes the row `from` if the condition holds, and reads the row. A lagging replica finds no row to change, so
