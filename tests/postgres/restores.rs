@@ -1,5 +1,6 @@
 //! A store that is restarted, restored or erased from, while the tables keep its follower's position.
 
+use clickhouse_sink::postgres::EventTable;
 use clickhouse_sink::postgres::sqlx::PgPool;
 use clickhouse_sink::{EventLog, EventPage, FollowOptions, Sink, Source};
 use test_server::{Database, Postgres};
@@ -120,6 +121,17 @@ async fn refold_refuses_an_id_that_the_store_spells_in_another_way() {
     store.postgres.psql("ALTER TABLE events ALTER stream TYPE uuid USING stream::uuid");
     let refold = connect(&db).await.refold(store.table().source(), [("acme", id.to_uppercase())]).await;
     assert_mentions(refold.unwrap_err(), &[id]);
+}
+
+#[tokio::test]
+async fn refold_finds_a_stream_by_the_tenant_that_the_fold_gives() {
+    let (store, db) = (Store::serial(), Database::new());
+    book(&store.pool, "a", 1, 5).await;
+    let table = EventTable::new(store.pool.clone(), "events").position("id").aggregate_id("stream").version("seq");
+    let source = table.time("created_at").payload("data").source().decorate(|commit, _| commit.tenant_id("acme"));
+    let sink = connect(&db).await;
+    sink.refold(source, [("acme", "a")]).await.unwrap();
+    store.assert_copied(&db, &sink).await;
 }
 
 #[tokio::test]

@@ -202,7 +202,11 @@ impl<'a> Log<'a> {
             // An event that is yet to commit would shift the later versions.
             settled = self.wait_for_writers().await?;
         }
-        let can_exist = |range: &&EventRange| !range.tenant_id.contains('\0') && !range.aggregate_id.contains('\0');
+        let can_exist = |EventRange { tenant_id, aggregate_id, .. }: &&EventRange| {
+            (names.tenant.is_some() || tenant_id.is_empty())
+                && !tenant_id.contains('\0')
+                && !aggregate_id.contains('\0')
+        };
         let ranges = Vec::from_iter(ranges.iter().filter(can_exist));
         let one_by_one = self.statements.has_stream_index || self.is_served_by_index(&ranges).await?;
         let sql = SETTINGS.to_owned() + &self.statements.ranges(&ranges, settled, one_by_one);

@@ -48,8 +48,10 @@ pub(super) async fn refold(pipeline: &Pipeline, arguments: &Refold) -> Outcomes<
     let erased = Streams::from_iter(in_tables(&connection, &not_in_store).await?);
     let unknown = Streams::from_iter(not_in_store.into_iter().filter(|stream| !erased.contains(stream)));
     if !unknown.is_empty() {
-        let message =
-            format!("neither the store nor the tables have {}: check the ids and `--tenant`", some_of(&unknown));
+        let message = format!(
+            "neither the store nor the tables have {}: check the ids and `--tenant`, or run `erase` to finish an erasure that was cut off",
+            some_of(&unknown)
+        );
         return Err(Stop(Outcome::No, message));
     } else if !erased.is_empty() {
         confirm(consent.yes, &format!("erase {}, which the store does not have", some_of(&erased)))?;

@@ -89,15 +89,15 @@ async fn has_commit(connection: &Connection, key: Key<'_>) -> Result<bool> {
     let lacks = |table| findings.iter().any(|finding| finding.table == table && finding.is_fault());
     if lacks(TableKind::State) || findings.iter().any(is_lag) {
         Ok(false)
-    } else if lacks(TableKind::History) {
-        // The commit may have expired, or the source may skip versions. But its insert may also be under way still.
-        wait_for_running_inserts(connection).await?;
-        Ok(!comparison.compare(&wanted).await?.concat().iter().any(is_lag))
-    } else if lacks(TableKind::Events) && comparison.retentions().await?.of(TableKind::Events) == Retention::Forever {
+    } else if !findings.iter().any(Finding::is_fault) {
+        Ok(true)
+    } else if !lacks(TableKind::History) && comparison.retentions().await?.of(TableKind::Events) == Retention::Forever {
         let history = connection.schema.qualified(connection.schema.table_name(TableKind::History));
         let sql = format!("SELECT 1 FROM {history} FINAL WHERE {} AND empty(events)", is_commit_among(&[key]));
         connection.has_rows(Extent::SomeRows, &sql).await
     } else {
-        Ok(true)
+        // The commit may have expired, or the source may skip versions. But its insert may also be under way still.
+        wait_for_running_inserts(connection).await?;
+        Ok(!comparison.compare(&wanted).await?.concat().iter().any(is_lag))
     }
 }
