@@ -132,8 +132,12 @@ impl<T> Sink<T> {
     ///
     /// As for [`write`](Self::write). Deleting rows needs the grant `ALTER DELETE`, and on shards `on_cluster`.
     pub async fn replace(&self, commits: &[Commit<T>]) -> Result<()> {
-        wait_for_rebuild(&self.delivery.connection).await?;
-        replace(&self.delivery.for_new_commits(), &rows(commits)).await
+        // This comes first, so that it knows of any erasure during the wait.
+        let delivery = self.delivery.for_new_commits();
+        if !commits.is_empty() {
+            wait_for_rebuild(&delivery.connection).await?;
+        }
+        replace(&delivery, &rows(commits)).await
     }
 
     /// Looks the commits up by tenant, id and version, writes each commit that any table lacks, and

@@ -106,11 +106,22 @@ async fn an_unfinished_rebuild_holds_a_correction_back_and_forgets_a_position_th
 
     let impatient = connect_with::<First>(&db, options(&db).retry_for(Duration::ZERO)).await;
     let correction = clickhouse_sink::Commit::new("small", 1, time(), &First { cents: 2 }).unwrap();
-    assert_mentions(impatient.replace(&[correction]).await.unwrap_err(), &["a rebuild is under way"]);
+    let corrections = [correction];
+    assert_mentions(impatient.replace(&corrections).await.unwrap_err(), &["a rebuild is under way"]);
 
     load("large", &large, 1).await.unwrap();
     load("small", &small, 0).await.unwrap();
     assert_eq!(final_counts(&db).await, [6; 3]);
+
+    // A correction that has waited does not undo an erasure that came meanwhile.
+    load("small", &small, 1).await.unwrap_err();
+    let erase = async {
+        small.delete(|_| true);
+        sink.erase("", "small").await.unwrap();
+        load("small", &small, 0).await.unwrap();
+    };
+    tokio::join!(biased; sink.replace(&corrections), erase).0.unwrap();
+    assert_eq!(final_counts(&db).await, [5; 3]);
 }
 
 #[tokio::test]

@@ -118,6 +118,20 @@ async fn the_recheck_adds_and_removes_no_aggregate_and_names_those() {
     assert_eq!((follower.status().extra_aggregates, shown(&db).await), (0, store.expected(1)));
 }
 
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn extra_aggregates_that_have_no_names_are_counted_again_once_the_named_ones_are_gone() {
+    let (db, store) = (Database::new(), Store::of(103, 1));
+    run::<First>(&db, &store).await;
+    store.delete(|event| event.aggregate_id != "102");
+    let (sink, follower) = start::<First>(&db, &store).await;
+    go_round(&follower).await.unwrap();
+    assert_eq!(follower.status().extra_aggregates, 102);
+    sink.erase_many((0..102).map(|id| ("", id.to_string()))).await.unwrap();
+    eventually("none is left", async || follower.caught_up().await.is_ok() && follower.status().extra_aggregates == 0)
+        .await;
+}
+
 /// Deletes an aggregate that no sample names, so that only the search of the store can miss it.
 async fn lose_aggregate_3(db: &Database) {
     for table in ["state_events", "state", "events"] {

@@ -46,7 +46,7 @@ impl StateType {
             Object::Map => names(self.type_name) || names("serde_json"),
             Object::Named(name) => {
                 let may_be_under_tag = name == self.serde_name && (self.is_in_event || !names(name));
-                names(self.type_name) || may_be_under_tag || names("content::Content")
+                names(self.type_name) || may_be_under_tag || names("ser::content::Content")
             }
         }
     }

@@ -14,7 +14,7 @@ use super::recent::Recent;
 use super::reconcile::{Cause, Reconciler};
 use super::round::{Round, finish};
 use super::tail::Tail;
-use crate::sink::checkpoint::record::{Place, now};
+use crate::sink::checkpoint::record::{Names, Place, now};
 use crate::sink::checkpoint::row::LAST_INSERT_SENT;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::follower::interruption::Interruption;
@@ -196,8 +196,11 @@ impl Recheck {
         }
         self.retry_at = Instant::now() + RETRY_INTERVAL;
         board.update(State::note_retry);
-        // Only a round can tell whether the aggregates without names are still missing.
-        if board.read(|State { record, .. }| record.missing.others > 0 && record.missing.named.is_empty()) {
+        // Only a round can tell whether the aggregates without names are still missing or extra.
+        let has_no_names = |names: &Names| names.others > 0 && names.named.is_empty();
+        if board.read(|State { record, .. }| {
+            has_no_names(&record.missing) || record.place.is_none() && has_no_names(&record.extra)
+        }) {
             board.update(|state| state.record.start_round(None));
         }
         Ok(())
