@@ -201,6 +201,13 @@ impl<T: Fold> Source<T> for Unaware<T> {
     }
 }
 
+/// The function halts a fold until the other value is dropped.
+fn gate() -> (std::sync::mpsc::Sender<()>, impl Fn() + Send + Sync) {
+    let (release, released) = std::sync::mpsc::channel();
+    let released = Mutex::new(released);
+    (release, move || _ = tokio::task::block_in_place(|| released.lock().unwrap().recv()))
+}
+
 pub fn quick() -> FollowOptions {
     FollowOptions::new("orders").poll_interval(Duration::from_millis(50))
 }

@@ -59,10 +59,9 @@ async fn a_changed_fold_is_not_current_until_the_recheck_has_mended_its_tables()
     let (db, store) = (Database::new(), Store::of(1, 1));
     run::<First>(&db, &store).await;
     // Only the recheck folds this event again.
-    let (release, gate) = std::sync::mpsc::channel::<()>();
-    let gate = Mutex::new(gate);
+    let (release, halt) = gate();
     let source = store.source::<Doubled>().decorate(move |commit, _| {
-        let _ = tokio::task::block_in_place(|| gate.lock().unwrap().recv());
+        halt();
         commit
     });
     let running = pipeline(&db).follow(source).start().await.unwrap();

@@ -153,11 +153,10 @@ async fn a_missing_aggregate_is_found_before_the_round_has_passed_all_keys() {
     let (db, store) = (Database::new(), Store::of(500, 1));
     run::<First>(&db, &store).await;
     lose_aggregate_3(&db).await;
-    let (_release, gate) = std::sync::mpsc::channel::<()>();
-    let gate = Mutex::new(gate);
+    let (_release, halt) = gate();
     let source = store.source::<First>().decorate(move |commit, event| {
         if event.aggregate_id == "99" {
-            let _ = tokio::task::block_in_place(|| gate.lock().unwrap().recv());
+            halt();
         }
         commit
     });
@@ -218,11 +217,10 @@ async fn a_round_goes_on_from_its_place_and_new_commits_arrive_meanwhile() {
     let (db, store) = (Database::new(), Store::of(1000, 1));
     run::<First>(&db, &store).await;
     // The round halts in its second step.
-    let (release, gate) = std::sync::mpsc::channel::<()>();
-    let gate = Mutex::new(gate);
+    let (release, halt) = gate();
     let source = store.source::<Doubled>().decorate(move |commit, event| {
         if event.aggregate_id == "5" {
-            let _ = tokio::task::block_in_place(|| gate.lock().unwrap().recv());
+            halt();
         }
         commit
     });
@@ -261,15 +259,15 @@ async fn a_round_that_begins_among_the_keys_compares_each_commit_once() {
 async fn an_interrupted_step_keeps_the_streams_that_it_has_mended() {
     let (db, store) = (Database::new(), Store::of(100, 1));
     run::<First>(&db, &store).await;
-    let ((release, gate), (halted, mut halts)) = (std::sync::mpsc::channel::<()>(), tokio::sync::watch::channel(false));
-    let (gate, early_folds) = (Mutex::new(gate), Arc::new(AtomicU64::new(0)));
+    let ((release, halt), (halted, mut halts)) = (gate(), tokio::sync::watch::channel(false));
+    let early_folds = Arc::new(AtomicU64::new(0));
     let count = Arc::clone(&early_folds);
     // The headers make three pieces of the one step. The first has these 35 streams, and the last has stream 99.
     let source = store.source::<Doubled>().decorate(move |commit, event| {
         count.fetch_add(u64::from(matches!(event.aggregate_id.parse().unwrap(), 0..5 | 10..40)), Ordering::Relaxed);
         if event.aggregate_id == "99" {
             halted.send_replace(true);
-            let _ = tokio::task::block_in_place(|| gate.lock().unwrap().recv());
+            halt();
         }
         commit.header("padding", "x".repeat(500_000))
     });
