@@ -193,7 +193,8 @@ mod tests {
         let text = concat!(
             r#"{"lease":{"holder":{"revision":1,"had_views":true,"started_at":2,"random":3},"renewals":4,"seconds":5},"#,
             r#""release":"r","views":"v","has_mended":true,"place":{"first_keys":{"after":null,"until":["t","a"]}},"#,
-            r#""search":{"after":"s"},"is_starting":false,"is_urgent":true,"tail":{"after":"p"},"is_mixed":true,"tail_looks":1,"#,
+            r#""search":{"after":"s"},"is_starting":false,"is_urgent":true,"#,
+            r#""tail":{"after":"p"},"is_mixed":true,"tail_looks":1,"#,
             r#""failure":null,"rechecked_commits":6,"mended_commits":7,"#,
             r#""rechecked_at":8,"missing":{"named":[["","b"]],"others":9},"extra":{"named":[],"others":0},"#,
             r#""erasures":10}"#

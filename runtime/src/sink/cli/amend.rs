@@ -49,7 +49,8 @@ pub(super) async fn refold(pipeline: &Pipeline, arguments: &Refold) -> Outcomes<
     let unknown = Streams::from_iter(not_in_store.into_iter().filter(|stream| !erased.contains(stream)));
     if !unknown.is_empty() {
         let message = format!(
-            "neither the store nor the tables have {}: check the ids and `--tenant`, or run `erase` to finish an erasure that was cut off",
+            "neither the store nor the tables have {}: check the ids and `--tenant`, or run `erase` to finish an \
+             erasure that was cut off",
             some_of(&unknown)
         );
         return Err(Stop(Outcome::No, message));

@@ -72,7 +72,7 @@ impl Piece {
     /// Fails if the store spells one of the ids in another way, as that stream would seem to have no events.
     pub(crate) fn refuse_other_spelling(&self) -> Result<()> {
         let Some((tenant, id)) = &self.respelled else { return Ok(()) };
-        let message = format!("the store and the tables spell one of the aggregates ({tenant:?}, {id:?}): give it so");
+        let message = format!("the store has one of these aggregates as ({tenant:?}, {id:?}): use that spelling");
         Err(Error::new(ErrorKind::Options, message))
     }
 

@@ -127,7 +127,8 @@ impl<'a> Rebuild<'a> {
         }
         let message = format!(
             "the rebuild would remove most aggregates: the tables have {live}, and the source gives {staged}. Correct \
-             the source's table or filters, and rebuild in a higher generation. If the removal is meant, set `FollowOptions::allow_removal`"
+             the source's table or filters, and rebuild in a higher generation. If the removal is meant, set \
+             `FollowOptions::allow_removal`"
         );
         Err(Error::new(ErrorKind::Options, message))
     }

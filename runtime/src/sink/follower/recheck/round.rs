@@ -95,7 +95,7 @@ impl Round {
         reconciler.note(|state| state.record.search = next)
     }
 
-    /// Reconciles the tables' next aggregates, up to any key `until`. Returns the last of those, unless there were none.
+    /// Reconciles the tables' next aggregates, up to any key `until`. Returns the last of those, if there are any.
     async fn compare_after(
         &mut self,
         reconciler: &mut Reconciler,
