@@ -66,9 +66,9 @@ fn drop(cx: &ServerCheck<'_>, name: &str, phase: Phase, risk: Risk) -> Fix {
 }
 
 impl Object {
-    /// Whether this view, which the schema does not have, would give wrong answers about the schema's commits.
+    /// Whether this view of a sink, which the schema does not have, would give wrong answers about its commits.
     pub(crate) fn misleads(&self, name: &str, schema: &SinkSchema) -> bool {
-        self.is_view_of(schema) && !self.select.contains(HAS_HOLES) && !stays_right(schema, name, self)
+        !self.select.contains(HAS_HOLES) && !stays_right(schema, name, self)
     }
 
     /// Whether a sink made this view, for this aggregate's tables.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use super::catalog::Catalog;
 use super::detect::detect;
+use super::findings::Findings;
 use super::fix::{Fix, Phase, Risk};
 use crate::schema::sink_schema::SinkSchema;
 use crate::view::lineage::Occasion;
@@ -46,7 +47,11 @@ impl Plan {
     /// The steps from what the servers report to what the schema expects. It reads no rows, so it takes each change of
     /// a column that may fail on old rows for destructive.
     pub fn new(schema: &SinkSchema, catalog: &Catalog) -> Self {
-        let findings = detect(schema, catalog, Occasion::StartUp);
+        Self::of(detect(schema, catalog, Occasion::StartUp), schema, catalog)
+    }
+
+    /// The plan for what a comparison of this schema with this catalog has found.
+    pub(crate) fn of(findings: Findings, schema: &SinkSchema, catalog: &Catalog) -> Self {
         let steps = findings.fixes.into_iter().flat_map(|Fix { statements, reason, risk, phase }| {
             let destructive = risk.left_to_operator() == Risk::Destructive;
             let needs_consent = risk == Risk::Destructive;

@@ -4,19 +4,20 @@ use super::monitor::shards::moved_aggregates;
 use super::server::connection::{Connection, Extent};
 use super::server::failure::{ACCESS_DENIED, not_clickhouse};
 use crate::drift::catalog::{Catalog, Failure};
-use crate::drift::difference::Drift;
+use crate::drift::detect::detect;
 use crate::drift::plan::Plan;
 use crate::error::Result;
 use crate::sql::writer::list;
+use crate::view::lineage::Occasion;
 
 /// The plan, and the catalog that it is made from.
 pub(super) async fn plan(connection: &Connection) -> Result<(Plan, Catalog)> {
     // Reading the catalog may change what is expected, so it comes first.
     let (catalog, schema) = (catalog_with_failures(connection).await?, connection.expected());
-    let (mut plan, drift) = (Plan::new(schema, &catalog), Drift::between(schema, &catalog));
-    let moved = connection.with_short_retries(|| moved_aggregates(connection, &drift)).await?;
-    plan.remarks.extend(moved.map(|difference| difference.to_string()));
-    Ok((plan, catalog))
+    let mut findings = detect(schema, &catalog, Occasion::StartUp);
+    let moved = connection.with_short_retries(|| moved_aggregates(connection, &findings.drift)).await?;
+    findings.remarks.extend(moved.map(|difference| difference.to_string()));
+    Ok((Plan::of(findings, schema, &catalog), catalog))
 }
 
 async fn catalog_with_failures(connection: &Connection) -> Result<Catalog> {

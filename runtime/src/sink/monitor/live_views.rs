@@ -45,7 +45,8 @@ impl LiveViews {
 pub(crate) async fn restore_views(connection: &Connection) -> Result<bool> {
     let catalog = connection.catalog().await?;
     let schema = expected(connection, &catalog);
-    for (name, _) in catalog.connected.other_views.iter().filter(|(name, live)| live.misleads(name, &schema)) {
+    let leftovers = catalog.connected.other_views.iter().filter(|(_, live)| live.is_view_of(&schema));
+    for (name, _) in leftovers.filter(|(name, live)| live.misleads(name, &schema)) {
         tracing::warn!(view = name, "dropping a view that this release's fold does not fill");
         connection.run_ddl(Extent::Schema, &ddl::drop_view(schema.options(), name)).await?;
     }
