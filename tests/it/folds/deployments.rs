@@ -34,7 +34,6 @@ async fn older_views_stand_by_and_come_back_after_a_rollback() {
     let (db, store) = (Database::new(), Store::of(10, 2));
     let (_, old) = start::<First>(&db, &store).await;
     old.caught_up().await.unwrap();
-    let tips = "SELECT (SELECT sum(tips) FROM $db.sales_order_state_flat), sum(tip) FROM $db.sales_order_event_paid";
     for events in [26, 32] {
         let (_, new) = start::<WithTips>(&db, &store).await;
         new.caught_up().await.unwrap();
@@ -43,7 +42,7 @@ async fn older_views_stand_by_and_come_back_after_a_rollback() {
         old.caught_up().await.unwrap();
         assert!(old.status().is_standing_by && restarted.status().is_standing_by);
         pay_beside(&store, [&restarted, &new]).await;
-        assert_eq!((db.query(tips).await, restarted_sink.stats().commits), (format!("{events}\t{events}"), 0));
+        assert_eq!((db.query(TIPS).await, restarted_sink.stats().commits), (format!("{events}\t{events}"), 0));
 
         restarted.shutdown().await.unwrap();
         new.shutdown().await.unwrap();
@@ -51,6 +50,52 @@ async fn older_views_stand_by_and_come_back_after_a_rollback() {
         assert_eq!((shown(&db).await, old.status().is_standing_by), (store.expected(1), false));
         db.query("SELECT * FROM $db.sales_order_state_flat").await;
     }
+}
+
+/// The first release, with a higher revision.
+#[derive(Default, Serialize, ClickHouseSink)]
+#[sink(context = "sales", aggregate = "order", history_views, events = Paid, revision = 1)]
+struct Revised {
+    cents: u64,
+}
+
+const TIPS: &str =
+    "SELECT (SELECT sum(tips) FROM $db.sales_order_state_flat), sum(tip) FROM $db.sales_order_event_paid";
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn a_release_that_connects_loses_its_views_until_it_follows() {
+    let (db, store) = (Database::new(), Store::of(2, 2));
+    let (_, old) = start::<First>(&db, &store).await;
+    go_round(&old).await.unwrap();
+    let late = connect::<WithTips>(&db).await;
+    old.caught_up().await.unwrap();
+    assert_mentions(db.try_query(TIPS, "TSV").await.unwrap_err(), &["refolds the old rows"]);
+    go_round(&old).await.unwrap();
+    assert_eq!(db.query("SELECT count() FROM system.columns WHERE database = '$db' AND name = 'tips'").await, "0");
+
+    let new = late.follow(store.source(), quick()).unwrap();
+    new.caught_up().await.unwrap();
+    assert_eq!((db.query(TIPS).await, new.status().is_standing_by), ("4\t4".to_owned(), false));
+}
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
+async fn the_holder_takes_its_views_back_from_a_higher_revision_that_has_ended_and_does_not_fight_one_that_runs() {
+    let (db, store) = (Database::new(), Store::of(2, 2));
+    let with_short_lease = quick().heartbeat(Duration::from_millis(300));
+    let follower = connect::<WithTips>(&db).await.follow(store.source(), with_short_lease).unwrap();
+    go_round(&follower).await.unwrap();
+    drop(connect::<Revised>(&db).await);
+    db.try_query(TIPS, "TSV").await.unwrap_err();
+    go_round(&follower).await.unwrap();
+    assert_eq!(db.query(TIPS).await, "4\t4");
+
+    // The first wait was four seconds, so the second is sixteen.
+    let _running = connect::<Revised>(&db).await;
+    tokio::time::sleep(Duration::from_secs(8)).await;
+    follower.caught_up().await.unwrap();
+    db.try_query(TIPS, "TSV").await.unwrap_err();
 }
 
 #[tokio::test]

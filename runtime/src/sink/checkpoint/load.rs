@@ -1,6 +1,6 @@
 //! Reads the rows of `_followers`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::Deserialize;
@@ -9,6 +9,7 @@ use super::row::{Checkpoint, Contents, FoldColumns, Freshness, Phase, SavedRow};
 use super::text::read_samples;
 use super::version::Version;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sink::monitor::live_views::other_revision;
 use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::failure::UNKNOWN_IDENTIFIER;
 use crate::sql::writer::{list, literal};
@@ -37,37 +38,42 @@ struct Columns {
     parked: String,
     recheck: String,
     release: String,
-    table_sizes: Option<u64>,
+    /// The hash of the tables' sizes, and each view's comment.
+    objects: (Option<u64>, BTreeMap<String, String>),
 }
 
 impl Checkpoints<'_> {
     /// The newest row that any running replica has.
     pub(crate) async fn load(&self) -> Result<Option<SavedRow>> {
         let rows = self.connection.query_all::<Columns>(Extent::SomeRows, &self.query()).await;
-        rows.map_err(explain_old_table)?.into_iter().max_by_key(|row| row.version).map(Columns::into_row).transpose()
+        self.row(rows.map_err(explain_old_table)?.into_iter().max_by_key(|row| row.version))
     }
 
     /// The row, from a replica that has at least this version if there is one. Any other replica lags.
     pub(crate) async fn load_since(&self, version: Version) -> Result<Option<SavedRow>> {
         let sql = self.query();
-        let load = || async {
-            self.connection.query::<Columns>(Extent::SomeRows, &sql).await?.pop().map(Columns::into_row).transpose()
-        };
+        let load = || async { self.row(self.connection.query(Extent::SomeRows, &sql).await?.pop()) };
         self.connection.load_balancer.ask_until(load, |row| is_since(row, version)).await
+    }
+
+    fn row(&self, columns: Option<Columns>) -> Result<Option<SavedRow>> {
+        columns.map(|columns| columns.into_row(self.connection)).transpose()
     }
 
     fn query(&self) -> String {
         let schema = &self.connection.schema;
-        let table_sizes = format!(
-            "SELECT sum(cityHash64(uuid, total_rows, total_bytes)) FROM system.tables \
-             WHERE database = {} AND name IN ({})",
+        let tables = schema.table_kinds().iter().map(|&kind| schema.table_name(kind));
+        // A view has no size, and so is not in the sum.
+        let objects = format!(
+            "SELECT sum(cityHash64(uuid, total_rows, total_bytes)), mapFromArrays(groupArray(name), groupArray(comment)) \
+             FROM system.tables WHERE database = {} AND name IN ({})",
             literal(schema.database()),
-            list(schema.table_kinds().iter().map(|&kind| literal(schema.table_name(kind)))),
+            list(tables.chain(schema.views.iter().map(|view| &*view.name)).map(literal)),
         );
         format!(
             "SELECT version, generation, run, phase, position, toUnixTimestamp64Milli(newest_commit_time), \
              toUnixTimestamp64Milli(caught_up_at), dateDiff('millisecond', seen_at, now64(3)), last_error, stopped_at, \
-             samples, before_rebuild, parked, recheck, release, ({table_sizes}) AS table_sizes FROM {} FINAL WHERE name = {}",
+             samples, before_rebuild, parked, recheck, release, ({objects}) AS objects FROM {} FINAL WHERE name = {}",
             table(self.connection),
             literal(self.name)
         )
@@ -75,9 +81,9 @@ impl Checkpoints<'_> {
 }
 
 impl Columns {
-    fn into_row(self) -> Result<SavedRow> {
+    fn into_row(self, connection: &Connection) -> Result<SavedRow> {
         let time = |millis: Option<u64>| -> Option<SystemTime> { Some(UNIX_EPOCH + Duration::from_millis(millis?)) };
-        let Self { generation, run, position, .. } = self;
+        let Self { generation, run, position, objects: (table_sizes, comments), .. } = self;
         let contents = Contents {
             checkpoint: Checkpoint { generation, run, phase: Phase::named(&self.phase)?, position },
             freshness: Freshness {
@@ -91,7 +97,8 @@ impl Columns {
             fold: FoldColumns { parked: self.parked, recheck: Some(self.recheck), release: self.release },
         };
         let age = Duration::from_millis(self.age_millis.try_into().unwrap_or(0));
-        Ok(SavedRow { contents, version: Version(self.version), age, table_sizes: self.table_sizes })
+        let other_views = other_revision(connection.expected(), &comments);
+        Ok(SavedRow { contents, version: Version(self.version), age, table_sizes, other_views })
     }
 }
 

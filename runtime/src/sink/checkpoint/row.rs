@@ -88,6 +88,8 @@ pub(crate) struct SavedRow {
     pub(crate) age: Duration,
     /// A hash of the live tables' identities and sizes when the row was read. It is `None` on shards.
     pub(crate) table_sizes: Option<u64>,
+    /// The revision of another release that has replaced any views, if this instance may bring its own back.
+    pub(crate) other_views: Option<u32>,
 }
 
 impl Phase {

@@ -30,7 +30,7 @@ pub struct FollowerStatus {
     pub commits_to_rebuild: u64,
     /// Whether this instance writes nothing, because a newer release is running.
     pub is_standing_by: bool,
-    /// Whether a round of a fold's recheck is under way.
+    /// Whether a round of a fold's recheck is under way, or is due as another release has replaced the views.
     pub is_rechecking: bool,
     /// How many commits the current or the last round has compared with the tables.
     pub rechecked_commits: u64,

@@ -1,6 +1,7 @@
 //! How the live views stand to this writer's, and how a follower changes them once it has rewritten the rows.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 
 use super::checks::SchemaMonitor;
 use crate::drift::catalog::Catalog;
@@ -16,7 +17,7 @@ use crate::view::mark::awaits_refold;
 /// What the views' lineages say.
 #[derive(Default)]
 pub(crate) struct LiveViews {
-    /// Whether a newer writer has defined one of the views.
+    /// Whether one of the views is one that this writer's start-up would leave.
     pub(crate) are_newer: bool,
     /// Whether one of the views has had another definition before.
     pub(crate) have_changed: bool,
@@ -31,12 +32,21 @@ impl LiveViews {
         let Some(catalog) = connection.catalog_if_readable().await? else { return Ok(Self::default()) };
         let lineages = || connection.expected().views.iter().map(|view| (view, lineage(&catalog, view)));
         Ok(Self {
-            are_newer: lineages().any(|(view, lineage)| is_newer(view, &lineage)),
+            are_newer: lineages().any(|(view, lineage)| is_left(view, &lineage, Occasion::StartUp)),
             have_changed: lineages().any(|(_, lineage)| lineage.definitions().len() > 1),
             await_refold: lineages().any(|(view, _)| is_awaiting_refold(&catalog, view)),
             await_whole_history: has_old_holes(&catalog, &connection.schema),
         })
     }
+}
+
+/// The highest revision among the views that [`restore_views`] would replace. `comments` has each view's comment.
+pub(crate) fn other_revision(schema: &SinkSchema, comments: &BTreeMap<String, String>) -> Option<u32> {
+    let revision = |view: &ExpectedView| {
+        let live = FlatLineage::parse(comments.get(&view.name)?);
+        live.definitions().last().filter(|_| is_left(view, &live, Occasion::Recheck)).map(|last| last.revision)
+    };
+    schema.views.iter().filter_map(revision).max().filter(|_| schema.options().ddl == DdlMode::Auto)
 }
 
 /// Brings back this writer's views, after a rollback. A newer view could not read the rows that this writer's fold
@@ -51,7 +61,7 @@ pub(crate) async fn restore_views(connection: &Connection) -> Result<bool> {
         connection.run_ddl(Extent::Schema, &ddl::drop_view(schema.options(), name)).await?;
     }
     let replace = |view: &ExpectedView| {
-        let live = Some(lineage(&catalog, view)).filter(|live| is_newer(view, live))?;
+        let live = Some(lineage(&catalog, view)).filter(|live| is_left(view, live, Occasion::Recheck))?;
         let earlier = live.definitions().iter().take_while(|definition| **definition != view.definition);
         let lineage = earlier.fold(FlatLineage::default(), |lineage, definition| lineage.followed_by(*definition));
         let until_refolded = view.until_refolded(schema.options(), &schema.statements);
@@ -114,7 +124,7 @@ fn lineage(catalog: &Catalog, view: &ExpectedView) -> FlatLineage {
     catalog.connected.objects.get(&view.name).map(|live| FlatLineage::parse(&live.comment)).unwrap_or_default()
 }
 
-fn is_newer(view: &ExpectedView, live: &FlatLineage) -> bool {
-    !live.definitions().is_empty()
-        && FlatLineage::decide(Some(live), view.definition, Occasion::Recheck) == ViewAction::Leave
+/// Whether a check leaves the view to another writer, whose lineage this release can read.
+fn is_left(view: &ExpectedView, live: &FlatLineage, occasion: Occasion) -> bool {
+    !live.definitions().is_empty() && FlatLineage::decide(Some(live), view.definition, occasion) == ViewAction::Leave
 }

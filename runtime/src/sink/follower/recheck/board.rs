@@ -69,6 +69,8 @@ pub(in crate::sink::follower) struct State {
     pub(super) fills_holes: bool,
     /// Whether the last round has left any views waiting for a parked or an extra aggregate.
     pub(super) is_finish_due: bool,
+    /// Whether another release has replaced the views without taking the lease, which makes a round due.
+    pub(super) has_other_views: bool,
     /// The error that keeps the recheck from going on.
     pub(super) failure: Option<Error>,
     /// How many calls of `caught_up` have asked the recheck, and how many it has answered.
@@ -211,7 +213,7 @@ impl State {
     pub(in crate::sink::follower) fn add_to(&self, status: FollowerStatus) -> FollowerStatus {
         let record = &self.record;
         FollowerStatus {
-            is_rechecking: record.place.is_some(),
+            is_rechecking: record.place.is_some() || self.has_other_views,
             rechecked_commits: record.rechecked_commits,
             mended_commits: record.mended_commits,
             rechecked_at: record.rechecked_at.map(|millis| UNIX_EPOCH + Duration::from_millis(millis)),

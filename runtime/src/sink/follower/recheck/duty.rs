@@ -6,8 +6,9 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::board::{Board, Judge, State};
+use super::other_views::OtherViews;
 use super::recent::Recent;
-use super::seen::{DEPLOYMENT, QUICK_RENEWAL, SHORT_LEASE, Seen, is_short};
+use super::seen::{DEPLOYMENT, QUICK_RENEWAL, Seen, is_short, short_lease};
 use crate::error::{Error, ErrorKind};
 use crate::schema::sink_schema::SinkSchema;
 use crate::sink::checkpoint::parked::Parked;
@@ -55,6 +56,7 @@ pub(in crate::sink::follower) struct Duty {
     heartbeat: Duration,
     /// The live views at this instance's start.
     pub(in crate::sink::follower) views: Option<LiveViews>,
+    other_views: OtherViews,
     pub(in crate::sink::follower) start: Start,
     role: Option<Role>,
     seen: Option<Seen>,
@@ -98,6 +100,7 @@ impl Duty {
             own_views,
             heartbeat,
             views: None,
+            other_views: OtherViews::new(short_lease(heartbeat)),
             start: Start::default(),
             role: None,
             seen: None,
@@ -158,7 +161,10 @@ impl Duty {
             self.resign();
         }
         self.seen.iter_mut().for_each(|seen| seen.note(row));
+        let is_copying = matches!(self.role, Some(Role::Holder | Role::Helper));
+        self.other_views.note(row.other_views.filter(|_| is_copying), self.rank.revision);
         if self.role == Some(Role::Holder) && fold.release != self.release {
+            self.other_views.postpone(self.heartbeat.saturating_mul(2));
             self.deployment_ends = Some(Instant::now() + DEPLOYMENT);
             self.board.update(|state| {
                 state.record.is_mixed = true;
@@ -183,6 +189,7 @@ impl Duty {
             return Role::Claimant;
         };
         match lease.holder {
+            holder if holder == self.rank && self.other_views.are_overdue() => Role::Claimant,
             holder if holder == self.rank && matches!(self.role, Some(Role::Claimant | Role::Holder)) => Role::Holder,
             holder if holder <= self.rank || silence.as_secs() >= lease.seconds => Role::Claimant,
             _ if record.views == self.own_views => Role::Helper,
@@ -202,6 +209,7 @@ impl Duty {
         }
         self.start.is_first_load &= matches!(role, Role::Claimant | Role::Holder);
         if role == Role::Claimant {
+            self.other_views.note(None, self.rank.revision);
             self.claim();
         }
         self.publish();
@@ -273,6 +281,7 @@ impl Duty {
                 Some(Role::Helper) if seen.record.has_mended && seen.record.release != self.release => Judge::OtherFold,
                 Some(Role::Helper) => Judge::Holder,
             };
+            state.has_other_views = self.other_views.are_live();
             if matches!(role, Some(Role::Helper | Role::Standby)) {
                 state.failure = seen.record.failure.as_ref().map(|text| Error::new(ErrorKind::Rejected, text));
                 (state.record, state.is_save_due) = (seen.record.clone(), false);
@@ -339,7 +348,7 @@ impl Duty {
             // The last holder folded differently, although it seemed to be of this release.
             self.release = random_hex::<8>();
         }
-        let short = self.heartbeat.saturating_mul(6).clamp(2 * QUICK_RENEWAL, SHORT_LEASE);
+        let short = short_lease(self.heartbeat);
         let length = if self.is_deploying() { short } else { self.heartbeat.saturating_add(short) };
         let renewals = self.board.read(|state| state.record.lease.map_or(0, |lease| lease.renewals + 1));
         let lease = Lease { holder: self.rank, renewals, seconds: length.as_secs() };

@@ -6,6 +6,7 @@
 
 pub(super) mod board;
 pub(super) mod duty;
+mod other_views;
 pub(super) mod program;
 mod recent;
 pub(super) mod reconcile;

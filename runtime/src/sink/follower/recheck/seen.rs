@@ -11,7 +11,7 @@ use crate::sink::checkpoint::version::Version;
 /// During a deployment, the holder renews the lease this often, and the other instances look at it this often.
 pub(super) const QUICK_RENEWAL: Duration = Duration::from_secs(2);
 /// The lease then ends after at most this long, so that a rollback need not wait for a heartbeat.
-pub(super) const SHORT_LEASE: Duration = Duration::from_secs(15);
+const SHORT_LEASE: Duration = Duration::from_secs(15);
 /// A deployment counts as under way for this long after the last sign of it.
 pub(super) const DEPLOYMENT: Duration = Duration::from_secs(600);
 
@@ -77,6 +77,10 @@ impl Seen {
     fn read_interval(&self) -> Duration {
         if self.record.lease.is_none_or(is_short) { QUICK_RENEWAL.min(self.heartbeat) } else { self.heartbeat }
     }
+}
+
+pub(super) fn short_lease(heartbeat: Duration) -> Duration {
+    heartbeat.saturating_mul(6).clamp(2 * QUICK_RENEWAL, SHORT_LEASE)
 }
 
 pub(super) fn is_short(lease: Lease) -> bool {
