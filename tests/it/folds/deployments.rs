@@ -81,7 +81,7 @@ async fn a_release_that_connects_loses_its_views_until_it_follows() {
 
 #[tokio::test]
 #[ignore = "slow: `.ci/run` runs it"]
-async fn the_holder_takes_its_views_back_from_a_higher_revision_that_has_ended_and_does_not_fight_one_that_runs() {
+async fn the_holder_takes_its_views_back_from_a_higher_revision_and_not_from_a_running_follower_of_another_name() {
     let (db, store) = (Database::new(), Store::of(2, 2));
     let with_short_lease = quick().heartbeat(Duration::from_millis(300));
     let follower = connect::<WithTips>(&db).await.follow(store.source(), with_short_lease).unwrap();
@@ -91,11 +91,24 @@ async fn the_holder_takes_its_views_back_from_a_higher_revision_that_has_ended_a
     go_round(&follower).await.unwrap();
     assert_eq!(db.query(TIPS).await, "4\t4");
 
-    // The first wait was four seconds, so the second is sixteen.
-    let _running = connect::<Revised>(&db).await;
+    let rival = connect::<First>(&db).await.follow(Store::default().source(), FollowOptions::new("other")).unwrap();
+    rival.caught_up().await.unwrap();
+    // That is twice the lease.
     tokio::time::sleep(Duration::from_secs(8)).await;
-    follower.caught_up().await.unwrap();
     db.try_query(TIPS, "TSV").await.unwrap_err();
+    rival.shutdown().await.unwrap();
+    eventually("the views are back", async || db.try_query(TIPS, "TSV").await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn without_auto_a_release_whose_views_are_not_live_stands_by() {
+    let (db, store) = (Database::new(), Store::of(2, 2));
+    let (_, new) = start::<WithTips>(&db, &store).await;
+    new.caught_up().await.unwrap();
+    let old = connect_with::<First>(&db, options(&db).ddl(clickhouse_sink::DdlMode::None)).await;
+    let old = old.follow(store.source(), quick()).unwrap();
+    eventually("the old release stands by", async || old.status().is_standing_by).await;
+    assert_eq!(db.query(TIPS).await, "4\t4");
 }
 
 #[tokio::test]

@@ -99,6 +99,30 @@ async fn a_fold_with_two_results_is_an_error_and_is_not_rewritten() {
 
 #[tokio::test]
 #[ignore = "slow: `.ci/run` runs it"]
+async fn a_fold_that_reads_the_date_is_an_error_and_a_stream_that_is_edited_twice_is_none() {
+    static DAY: AtomicU64 = AtomicU64::new(0);
+    let (db, store) = (Database::new(), Store::of(2, 2));
+    let sink = connect::<First>(&db).await;
+    let source = store.source().decorate(|commit, _| commit.request_id(DAY.load(Ordering::Relaxed).to_string()));
+    let follower = sink.follow(source, quick().recheck_interval(Duration::from_millis(100))).unwrap();
+    go_round(&follower).await.unwrap();
+    for cents in [1, 2] {
+        store.edit("0", 1, |event| event.payload = format!(r#"{{"cents":{cents}}}"#));
+        eventually("the edit is mended", async || shown(&db).await == store.expected(1)).await;
+    }
+    follower.caught_up().await.unwrap();
+
+    DAY.store(1, Ordering::Relaxed);
+    eventually("a stream is parked", async || follower.status().parked_streams > 0).await;
+    assert_mentions(follower.caught_up().await.unwrap_err(), &["two results for the same events", "metadata of /0@1"]);
+    assert_eq!(
+        db.query("SELECT max(request_id) FROM $db.sales_order_state_events WHERE aggregate_id = '0'").await,
+        "0"
+    );
+}
+
+#[tokio::test]
+#[ignore = "slow: `.ci/run` runs it"]
 async fn the_recheck_adds_and_removes_no_aggregate_and_names_those() {
     let (db, store) = (Database::new(), Store::of(4, 2));
     run::<First>(&db, &store).await;

@@ -14,6 +14,9 @@ use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::failure::UNKNOWN_IDENTIFIER;
 use crate::sql::writer::{list, literal};
 
+/// A follower that has not stopped counts as running for at least this many seconds after its last save.
+const SIGN_OF_LIFE: u64 = 120;
+
 /// One follower's row.
 pub(crate) struct Checkpoints<'a> {
     pub(crate) connection: &'a Connection,
@@ -54,6 +57,18 @@ impl Checkpoints<'_> {
         let sql = self.query();
         let load = || async { self.row(self.connection.query(Extent::SomeRows, &sql).await?.pop()) };
         self.connection.load_balancer.ask_until(load, |row| is_since(row, version)).await
+    }
+
+    /// Whether a follower of another name seems to be running, whose views do not have this hash.
+    pub(crate) async fn has_rival(&self, views: &str) -> Result<bool> {
+        let sql = format!(
+            "SELECT name FROM {} FINAL WHERE name != {} AND stopped_at IS NULL AND JSONExtractString(recheck, 'views') != {} \
+             AND dateDiff('second', seen_at, now()) < greatest(JSONExtractUInt(recheck, 'lease', 'seconds'), {SIGN_OF_LIFE})",
+            table(self.connection),
+            literal(self.name),
+            literal(views)
+        );
+        Ok(!self.connection.query_all::<[String; 1]>(Extent::SomeRows, &sql).await?.is_empty())
     }
 
     fn row(&self, columns: Option<Columns>) -> Result<Option<SavedRow>> {

@@ -189,7 +189,8 @@ impl RecordedEvent {
     pub(super) fn digest(&self) -> u64 {
         let nanos = self.time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos();
         let parts = [self.name.as_bytes(), self.revision.as_bytes(), self.payload_bytes()];
-        parts.into_iter().fold(nanos as u64, XxHash64::oneshot)
+        let metadata = self.metadata.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
+        parts.into_iter().chain(metadata).fold(nanos as u64, XxHash64::oneshot)
     }
 
     /// The error that says why this event gives no state.

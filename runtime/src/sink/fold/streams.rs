@@ -27,6 +27,7 @@ pub(crate) struct Streams {
     /// About how many commits fit in a piece.
     room: u64,
     has_tenants: Option<bool>,
+    hashes_events: bool,
 }
 
 /// How far one stream is folded.
@@ -46,6 +47,8 @@ struct Cursor {
     seen_gap: Option<u64>,
     /// Whether the last load had events for which the piece had no room.
     is_cut: bool,
+    /// The hash of the events so far.
+    events: u64,
 }
 
 #[derive(Default)]
@@ -53,6 +56,9 @@ pub(crate) struct Piece {
     /// Each stream's commits are in the order of their versions.
     pub(crate) rows: Vec<OwnedRow>,
     pub(crate) ended: Vec<Ended>,
+    /// For each commit, the hash of its stream's events up to its version, if that [is asked for](Streams::hashing_events).
+    pub(crate) event_hashes: HashMap<(StreamId, u64), u64>,
+    hashes_events: bool,
     bytes: usize,
     /// A stream that the store has given in place of another, as a `uuid` column does for an id in upper case.
     respelled: Option<StreamId>,
@@ -85,7 +91,11 @@ impl Piece {
 impl Streams {
     pub(super) fn new(log: SharedLog, rules: Rules, streams: impl IntoIterator<Item = (StreamId, u64)>) -> Self {
         let queue = streams.into_iter().map(|(id, version)| Cursor::new(id.clone(), id, version)).collect();
-        Self { log, rules, queue, room: PIECE_COMMITS, has_tenants: None }
+        Self { log, rules, queue, room: PIECE_COMMITS, has_tenants: None, hashes_events: false }
+    }
+
+    pub(crate) fn hashing_events(self) -> Self {
+        Self { hashes_events: true, ..self }
     }
 
     /// The next piece, or `None` once all streams have ended.
@@ -94,7 +104,7 @@ impl Streams {
         if cursors.is_empty() {
             return Ok(None);
         }
-        let (mut piece, rules) = (Piece::default(), &self.rules);
+        let (mut piece, rules) = (Piece { hashes_events: self.hashes_events, ..Piece::default() }, &self.rules);
         let places = ranges.iter().zip(0..).map(|(range, at)| ((&*range.tenant_id, &*range.aggregate_id), at));
         let places = HashMap::<_, usize>::from_iter(places);
         let mut last = None;
@@ -199,6 +209,7 @@ impl Cursor {
             fault: None,
             seen_gap: None,
             is_cut: false,
+            events: 0,
         }
     }
 
@@ -213,6 +224,9 @@ impl Cursor {
         if self.fault.is_some() || self.is_cut {
             return;
         }
+        if piece.hashes_events {
+            self.events = self.events.rotate_left(1).wrapping_add(event.digest());
+        }
         let folded = self.folded.get_or_insert_with(|| Folded::new(rules, 0));
         match folded.apply(event, true) {
             Ok(Some(commit)) if self.key.0.len() == self.id.0.len() || commit.row.tenant_id == self.key.0 => {
@@ -221,6 +235,9 @@ impl Cursor {
                 self.aggregate.get_or_insert_with(|| commit.row.as_row().aggregate());
                 for Commit { row, .. } in folded.early.drain(..).chain([commit]) {
                     piece.bytes += row.as_row().size();
+                    if piece.hashes_events {
+                        piece.event_hashes.insert((row.as_row().aggregate(), row.as_row().version), self.events);
+                    }
                     piece.rows.push(row);
                 }
             }

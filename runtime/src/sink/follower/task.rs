@@ -237,6 +237,10 @@ impl<S> Task<'_, S> {
         if duty.views.is_none() {
             duty.views = Some(LiveViews::read(&live.connection).await?);
         }
+        // The lease is one name's, and the views are shared by the followers of every name.
+        if duty.other_views.are_overdue() && tracker.checkpoints.has_rival(&duty.own_views).await? {
+            duty.other_views.postpone(self.options.heartbeat);
+        }
         let role = duty.take_role();
         tracker.reporter.set_standing_by(role == Role::Standby);
         if role != Role::Holder {
@@ -248,7 +252,9 @@ impl<S> Task<'_, S> {
         }
         let (Some(duty), Some(row)) = (&mut tracker.duty, &tracker.saved) else { return Ok(()) };
         if duty.take_role() == Role::Holder && self.recheck.is_empty() {
-            if live.connection.schema.options().ddl == DdlMode::Auto && restore_views(&live.connection).await? {
+            let may_restore = live.connection.schema.options().ddl == DdlMode::Auto
+                && !tracker.checkpoints.has_rival(&duty.own_views).await?;
+            if may_restore && restore_views(&live.connection).await? {
                 duty.hurry();
                 // This creates the views that the newer release has dropped.
                 live.monitor.check_without_waiting().await?;

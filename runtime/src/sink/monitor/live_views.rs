@@ -17,7 +17,7 @@ use crate::view::mark::awaits_refold;
 /// What the views' lineages say.
 #[derive(Default)]
 pub(crate) struct LiveViews {
-    /// Whether one of the views is one that this writer's start-up would leave.
+    /// Whether a newer writer has defined one of the views.
     pub(crate) are_newer: bool,
     /// Whether one of the views has had another definition before.
     pub(crate) have_changed: bool,
@@ -31,8 +31,11 @@ impl LiveViews {
     pub(crate) async fn read(connection: &Connection) -> Result<Self> {
         let Some(catalog) = connection.catalog_if_readable().await? else { return Ok(Self::default()) };
         let lineages = || connection.expected().views.iter().map(|view| (view, lineage(&catalog, view)));
+        // A holder may have taken the views back since this writer's start-up, and made the lineages forget this writer.
+        let occasion =
+            if connection.schema.options().ddl == DdlMode::Auto { Occasion::StartUp } else { Occasion::Recheck };
         Ok(Self {
-            are_newer: lineages().any(|(view, lineage)| is_left(view, &lineage, Occasion::StartUp)),
+            are_newer: lineages().any(|(view, lineage)| is_left(view, &lineage, occasion)),
             have_changed: lineages().any(|(_, lineage)| lineage.definitions().len() > 1),
             await_refold: lineages().any(|(view, _)| is_awaiting_refold(&catalog, view)),
             await_whole_history: has_old_holes(&catalog, &connection.schema),

@@ -52,11 +52,11 @@ pub(in crate::sink::follower) struct Duty {
     build: String,
     /// The build, unless this instance has found that it folds differently from another instance of that build.
     release: String,
-    own_views: String,
+    pub(in crate::sink::follower) own_views: String,
     heartbeat: Duration,
     /// The live views at this instance's start.
     pub(in crate::sink::follower) views: Option<LiveViews>,
-    other_views: OtherViews,
+    pub(in crate::sink::follower) other_views: OtherViews,
     pub(in crate::sink::follower) start: Start,
     role: Option<Role>,
     seen: Option<Seen>,
@@ -163,8 +163,11 @@ impl Duty {
         self.seen.iter_mut().for_each(|seen| seen.note(row));
         let is_copying = matches!(self.role, Some(Role::Holder | Role::Helper));
         self.other_views.note(row.other_views.filter(|_| is_copying), self.rank.revision);
-        if self.role == Some(Role::Holder) && fold.release != self.release {
+        if self.seen.as_ref().is_some_and(|seen| seen.is_emptied) {
+            // The views may be those of a running follower without a recheck.
             self.other_views.postpone(self.heartbeat.saturating_mul(2));
+        }
+        if self.role == Some(Role::Holder) && fold.release != self.release {
             self.deployment_ends = Some(Instant::now() + DEPLOYMENT);
             self.board.update(|state| {
                 state.record.is_mixed = true;

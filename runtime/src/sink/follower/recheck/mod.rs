@@ -14,3 +14,4 @@ mod round;
 mod seen;
 mod tail;
 pub(super) mod task;
+mod unsteady;

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 
 use super::board::{Board, MAX_PARKED, State};
+use super::unsteady::EarlierResults;
 use crate::commit::row::borrowed_row::Row;
-use crate::commit::row::digest::Digest;
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::amend::erase::erase_from_running_replicas;
@@ -31,9 +31,6 @@ use crate::sink::follower::wake_ups::WakeUps;
 use crate::sink::write::delivery::Delivery;
 use crate::sink::write::erasures::Selection;
 use crate::sink::write::refused::{may_be_one_commits_fault, store_after_refusal};
-
-/// Of the streams that differ in one piece, this many are folded a second time.
-const STREAMS_FOLDED_TWICE: usize = 16;
 
 /// One request of the recheck has many more events than a follower's page, and so gets at least this long.
 const LEAST_PATIENCE: Duration = Duration::from_secs(60);
@@ -59,6 +56,7 @@ pub(in crate::sink::follower) struct Reconciler {
     version: Version,
     /// The aggregates whose mend may have reached the tables after an erasure had ended.
     pub(super) late: HashSet<StreamId>,
+    pub(super) earlier: EarlierResults,
     /// The record's count of erasures when the work in hand began.
     erasures: u64,
 }
@@ -94,7 +92,8 @@ impl Reconciler {
         name: &str,
         version: Version,
     ) -> Self {
-        Self { live, folder, board, wake_ups, name: name.to_owned(), version, late: HashSet::new(), erasures: 0 }
+        let (late, earlier) = Default::default();
+        Self { live, folder, board, wake_ups, name: name.to_owned(), version, late, earlier, erasures: 0 }
     }
 
     /// Begins a piece of work. Returns whether an erasure has come since the last piece.
@@ -179,39 +178,9 @@ impl Reconciler {
                 || *may_add.entry(row.aggregate()).or_insert_with(|| self.board.read(was_parked))
         });
         pass.absent.extend(may_add.into_iter().filter(|(_, may_add)| !may_add).map(|(aggregate, _)| aggregate));
-        self.find_unsteady_streams(pass, &unequal).await?;
+        self.find_unsteady_streams(&unequal, &mut pass.folded_twice, &mut pass.faults).await?;
         self.mend(pass, &unequal).await?;
         pass.ended.append(&mut piece.ended);
-        Ok(())
-    }
-
-    /// Folds some of the streams that differ again. A stream that gives other commits then would be rewritten for ever.
-    async fn find_unsteady_streams(&self, pass: &mut Pass<'_>, unequal: &[(OwnedRow, Verdict)]) -> Result<()> {
-        let lasts = unequal.chunk_by(|a, b| have_same_aggregate(&a.0.as_row(), &b.0.as_row())).filter_map(<[_]>::last);
-        let mut streams = Vec::from_iter(lasts.map(|(row, _)| (row.as_row().aggregate(), row.as_row().version)));
-        streams.retain(|(stream, _)| !pass.folded_twice.contains(stream));
-        // The sample is spread over the streams. If it shows a fault, all the others are folded again too.
-        fastrand::shuffle(&mut streams);
-        let others = streams.split_off(streams.len().min(STREAMS_FOLDED_TWICE));
-        for streams in [streams, others] {
-            let known_faults = pass.faults.len();
-            pass.folded_twice.extend(streams.iter().map(|(stream, _)| stream.clone()));
-            let mut streams = self.folder.streams(streams);
-            while let Some(piece) = Self::in_time(&self.live, streams.next()).await? {
-                for (again, sets) in piece.rows.iter().map(|row| (row.as_row(), &row.sets)) {
-                    let Ok(at) = unequal.binary_search_by_key(&key(&again), |(row, _)| key(&row.as_row())) else {
-                        continue;
-                    };
-                    let parts = Digest::of(&unequal[at].0.as_row(), sets).differences(&Digest::of(&again, sets));
-                    if !parts.is_empty() {
-                        pass.faults.entry(again.aggregate()).or_insert_with(|| two_results(&again, &parts));
-                    }
-                }
-            }
-            if pass.faults.len() == known_faults {
-                break;
-            }
-        }
         Ok(())
     }
 
@@ -367,14 +336,4 @@ impl State {
 pub(super) async fn unequal(comparison: &Comparison<'_>, rows: Vec<OwnedRow>) -> Result<Vec<(OwnedRow, Verdict)>> {
     let verdicts = comparison.verdicts(&rows).await?;
     Ok(rows.into_iter().zip(verdicts).filter(|(_, verdict)| *verdict != Verdict::Equal).collect())
-}
-
-fn two_results(row: &Row<'_>, parts: &[&str]) -> Fault {
-    let message = format!(
-        "the fold gives two results for the same events, which differ in the {} of {:.200}: make the fold depend on \
-         its events alone, and not on the clock, a random number or the order of a hash table",
-        parts.join(" and "),
-        row.commit_id()
-    );
-    Fault::new(row.aggregate(), row.version, Error::new(ErrorKind::EventStore, message))
 }
