@@ -32,8 +32,9 @@ async fn the_later_start_wins_and_a_rollback_needs_no_step() {
 #[ignore = "slow: `.ci/run` runs it"]
 async fn older_views_stand_by_and_come_back_after_a_rollback() {
     let (db, store) = (Database::new(), Store::of(10, 2));
-    let (_, old) = start::<First>(&db, &store).await;
+    let (sink, old) = start::<First>(&db, &store).await;
     old.caught_up().await.unwrap();
+    let _archive = sink.follow(Unaware(Store::default().source()), FollowOptions::new("archive")).unwrap();
     for events in [26, 32] {
         let (_, new) = start::<WithTips>(&db, &store).await;
         new.caught_up().await.unwrap();
@@ -134,10 +135,12 @@ async fn a_rebuild_that_would_remove_most_aggregates_stops_and_locks_nobody_out(
     let (sink, good) = start::<First>(&db, &store).await;
     good.caught_up().await.unwrap();
     let rebuild = async |options: FollowOptions| sink.follow(Store::of(2, 1).source(), options)?.caught_up().await;
-    for generation in [1, 2] {
-        let error = rebuild(quick().generation(generation)).await.unwrap_err();
-        assert_mentions(error, &["the tables have 5, and the source gives 2", "`FollowOptions::allow_removal`"]);
-    }
+    let error = rebuild(quick().generation(1)).await.unwrap_err();
+    assert_mentions(error, &["the tables have 5, and the source gives 2", "`FollowOptions::allow_removal`"]);
+    let others = Store::of(9, 1);
+    others.delete(|event| event.aggregate_id.as_str() < "4");
+    let error = sink.follow(others.source(), quick().generation(2)).unwrap().caught_up().await.unwrap_err();
+    assert_mentions(error, &["the source gives 1 of those"]);
     store.pay("0", 1);
     good.caught_up().await.unwrap();
     assert_eq!(shown(&db).await, store.expected(1));

@@ -101,6 +101,15 @@ async fn a_commit_must_have_its_events_id_and_version() {
 }
 
 #[tokio::test]
+async fn verify_does_not_take_a_parked_streams_stored_commits_for_extra() {
+    let (db, store) = (Database::new(), Store::of(1, 5));
+    run::<First>(&db, &store).await;
+    store.edit("0", 3, |event| event.payload = "{}".into());
+    let found = connect::<First>(&db).await.verify(store.source()).await.unwrap();
+    assert_eq!((found.parked(), found.extra(), found.missing()), (1, 0, 0), "{found}");
+}
+
+#[tokio::test]
 async fn deleting_the_bad_events_frees_a_stream() {
     let (db, store) = (Database::new(), Store::of(1, 1));
     store.insert("0", 3, GOOD);

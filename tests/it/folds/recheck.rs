@@ -47,6 +47,11 @@ async fn a_later_round_mends_an_edited_event_and_no_cache_brings_it_back() {
     );
 }
 
+#[derive(Serialize, clickhouse_sink::SinkField)]
+enum Phase {
+    Open { tags: HashSet<u64> },
+}
+
 macro_rules! with_sets {
     ($($name:ident: $add:ident;)*) => {$(
         #[derive(Default, Serialize, ClickHouseSink)]
@@ -55,6 +60,8 @@ macro_rules! with_sets {
             set: HashSet<u64>,
             map: HashMap<u64, HashSet<u64>>,
             list: std::collections::VecDeque<u64>,
+            #[serde(flatten)]
+            phase: Option<Phase>,
         }
 
         impl Fold for $name {
@@ -64,6 +71,7 @@ macro_rules! with_sets {
                 self.set.insert(event.cents);
                 self.map.entry(event.cents % 7).or_default().insert(event.cents);
                 self.list.$add(event.cents);
+                self.phase = Some(Phase::Open { tags: self.set.iter().copied().collect() });
             }
         }
     )*};
@@ -101,7 +109,7 @@ async fn a_fold_with_two_results_is_an_error_and_is_not_rewritten() {
 #[ignore = "slow: `.ci/run` runs it"]
 async fn a_fold_that_reads_the_date_is_an_error_and_a_stream_that_is_edited_twice_is_none() {
     static DAY: AtomicU64 = AtomicU64::new(0);
-    let (db, store) = (Database::new(), Store::of(2, 2));
+    let (db, store) = (Database::new(), Store::of(3000, 1));
     let sink = connect::<First>(&db).await;
     let source = store.source().decorate(|commit, _| commit.request_id(DAY.load(Ordering::Relaxed).to_string()));
     let follower = sink.follow(source, quick().recheck_interval(Duration::from_millis(100))).unwrap();
@@ -114,11 +122,11 @@ async fn a_fold_that_reads_the_date_is_an_error_and_a_stream_that_is_edited_twic
 
     DAY.store(1, Ordering::Relaxed);
     eventually("a stream is parked", async || follower.status().parked_streams > 0).await;
-    assert_mentions(follower.caught_up().await.unwrap_err(), &["two results for the same events", "metadata of /0@1"]);
-    assert_eq!(
-        db.query("SELECT max(request_id) FROM $db.sales_order_state_events WHERE aggregate_id = '0'").await,
-        "0"
-    );
+    for _ in 0..2 {
+        assert_mentions(follower.caught_up().await.unwrap_err(), &["two results for the same events", "/0@1"]);
+    }
+    let days = "SELECT max(request_id) FROM $db.sales_order_state_events WHERE aggregate_id = '0'";
+    assert_eq!(db.query(days).await, "0");
 }
 
 #[tokio::test]

@@ -129,6 +129,48 @@ async fn a_column_that_rows_may_leave_out_fails_until_the_last_parked_stream_is_
 }
 
 #[tokio::test]
+async fn a_new_field_of_an_untagged_variant_is_not_taken_for_another_variants_null() {
+    macro_rules! release {
+        ($state:ident, $method:ident, $($tip:ident)?) => {
+            #[derive(Serialize, SinkField)]
+            #[serde(untagged)]
+            enum $method {
+                Card { holder: u64, last_four: u64, $($tip: Option<u64>)? },
+                Guest { holder: u64 },
+            }
+
+            #[derive(Default, Serialize, ClickHouseSink)]
+            #[sink(context = "sales", aggregate = "order")]
+            struct $state {
+                #[serde(flatten)]
+                method: Option<$method>,
+            }
+
+            impl Fold for $state {
+                type Event = Tipped;
+
+                fn apply(&mut self, event: &Tipped) {
+                    self.method = Some(match event.cents {
+                        100 => $method::Guest { holder: 1 },
+                        _ => $method::Card { holder: 1, last_four: 2, $($tip: event.tip)? },
+                    });
+                }
+            }
+        };
+    }
+    release!(Before, OldMethod,);
+    release!(After, NewMethod, tip);
+
+    let (db, store) = (Database::new(), Store::of(3, 1));
+    run::<Before>(&db, &store).await;
+    connect::<After>(&db).await;
+    let tips = "SELECT sum(tip), count() FROM $db.sales_order_state_flat";
+    assert_mentions(db.try_query(tips, "TSV").await.unwrap_err(), &["refolds the old rows"]);
+    run::<After>(&db, &store).await;
+    assert_eq!(db.query(tips).await, "2\t3");
+}
+
+#[tokio::test]
 async fn a_rollback_drops_the_newer_releases_rows_view_and_brings_its_own_back() {
     #[derive(Default, Serialize, ClickHouseSink)]
     #[sink(context = "sales", aggregate = "order", revision = 1)]

@@ -62,7 +62,9 @@ impl Walk<'_> {
         if has_no_fields {
             return format!("JSONExtractRaw({}) IN ('null', '{{}}')", self.path(variant).arguments());
         }
-        all([self.is_blank, &any([&all(self.required_keys(variant)), self.row.has_known_keys])])
+        // An old row of the column's own variant may have these keys too, and lack the column's key.
+        let may_lack_key = unless(self.row.missing_keys == MissingKeys::AsInSerde, self.if_left_out(true));
+        all([self.is_blank, &any([&all(self.required_keys(variant)), self.row.has_known_keys]), &may_lack_key])
     }
 
     /// Whether the row lacks a flattened enum that it may lack.

@@ -184,9 +184,11 @@ fn non_finite_text(float: f64) -> &'static str {
 
 /// Serde writes a set as it writes a list, so only the name of the iterator's type tells the two apart.
 #[inline]
-fn iterates_hash_table(iterator: &str) -> bool {
+fn may_iterate_hash_table(iterator: &str) -> bool {
     let iterator = iterator.strip_prefix("core::iter::adapters::map::Map<").unwrap_or(iterator);
-    iterator.starts_with("std::collections::hash::") || iterator.starts_with("hashbrown::")
+    // Serde copies the fields of a flattened variant into a type of its own, which hides theirs.
+    let is_copy = iterator.ends_with("::content::Content>") && iterator.contains("serde");
+    iterator.starts_with("std::collections::hash::") || iterator.starts_with("hashbrown::") || is_copy
 }
 
 type Name = &'static str;
@@ -260,7 +262,7 @@ impl<'a, S: Serializer> Serializer for Adapter<'a, S> {
 
     #[inline]
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<S::Ok, S::Error> {
-        if iterates_hash_table(type_name::<I::IntoIter>()) {
+        if may_iterate_hash_table(type_name::<I::IntoIter>()) {
             self.at.context.sets.borrow_mut().push(self.at.context.lists.get());
         }
         let (mut items, mut list) = (items.into_iter(), self.serialize_seq(None)?);

@@ -14,9 +14,6 @@ use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::failure::UNKNOWN_IDENTIFIER;
 use crate::sql::writer::{list, literal};
 
-/// A follower that has not stopped counts as running for at least this many seconds after its last save.
-const SIGN_OF_LIFE: u64 = 120;
-
 /// One follower's row.
 pub(crate) struct Checkpoints<'a> {
     pub(crate) connection: &'a Connection,
@@ -59,11 +56,11 @@ impl Checkpoints<'_> {
         self.connection.load_balancer.ask_until(load, |row| is_since(row, version)).await
     }
 
-    /// Whether a follower of another name seems to be running, whose views do not have this hash.
+    /// Whether a fold's follower of another name has a lease, and views that do not have this hash.
     pub(crate) async fn has_rival(&self, views: &str) -> Result<bool> {
         let sql = format!(
-            "SELECT name FROM {} FINAL WHERE name != {} AND stopped_at IS NULL AND JSONExtractString(recheck, 'views') != {} \
-             AND dateDiff('second', seen_at, now()) < greatest(JSONExtractUInt(recheck, 'lease', 'seconds'), {SIGN_OF_LIFE})",
+            "SELECT name FROM {} FINAL WHERE name != {} AND JSONExtractString(recheck, 'views') != {} \
+             AND JSONExtractUInt(recheck, 'lease', 'seconds') > greatest(dateDiff('second', seen_at, now()), 0)",
             table(self.connection),
             literal(self.name),
             literal(views)

@@ -1,14 +1,14 @@
 //! Integers of up to 256 bits, as little-endian bytes.
 
+use clickhouse::types::{Int256, UInt256};
+
 /// The integer, if an `i128` holds it.
 #[inline]
 pub(super) fn narrow(bytes: &[u8], is_signed: bool) -> Option<i128> {
-    let fill = if is_negative(bytes, is_signed) { 0xff } else { 0 };
-    let (low, high) = bytes.split_at(bytes.len().min(16));
-    let mut all = [fill; 16];
-    all[..low.len()].copy_from_slice(low);
-    Some(i128::from_le_bytes(all))
-        .filter(|number| (*number < 0) == (fill != 0) && high.iter().all(|&byte| byte == fill))
+    let is_negative = is_negative(bytes, is_signed);
+    let is_fill = |&byte: &u8| byte == if is_negative { 0xff } else { 0 };
+    Some(i128::from_le_bytes(widen(bytes, is_negative)))
+        .filter(|number| (*number < 0) == is_negative && bytes.iter().skip(16).all(is_fill))
 }
 
 fn is_negative(bytes: &[u8], is_signed: bool) -> bool {
@@ -33,19 +33,16 @@ pub(super) fn decimal(bytes: &[u8], is_signed: bool, scale: u8) -> String {
 
 /// The digits of a wide integer, without its sign.
 fn magnitude(bytes: &[u8], is_negative: bool) -> String {
-    // Lowest first. The magnitude of a negative number is its complement plus one.
-    let mut digits = Vec::new();
-    let mut multiply_and_add = |factor: u32, mut carry: u32| {
-        for digit in &mut digits {
-            carry += *digit * factor;
-            (*digit, carry) = (carry % 10, carry / 10);
-        }
-        while carry > 0 {
-            digits.push(carry % 10);
-            carry /= 10;
-        }
-    };
-    bytes.iter().rev().for_each(|&byte| multiply_and_add(256, u32::from(if is_negative { !byte } else { byte })));
-    multiply_and_add(1, is_negative.into());
-    digits.iter().rev().filter_map(|&digit| char::from_digit(digit, 10)).collect()
+    match is_negative {
+        true => Int256::from_le_bytes(widen(bytes, true)).to_string().split_off(1),
+        false => UInt256::from_le_bytes(widen(bytes, false)).to_string(),
+    }
+}
+
+/// The lowest `N` bytes of the same integer.
+#[inline]
+fn widen<const N: usize>(bytes: &[u8], is_negative: bool) -> [u8; N] {
+    let (mut all, len) = ([if is_negative { 0xff } else { 0 }; N], bytes.len().min(N));
+    all[..len].copy_from_slice(&bytes[..len]);
+    all
 }

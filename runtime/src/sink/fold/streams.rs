@@ -94,8 +94,8 @@ impl Streams {
         Self { log, rules, queue, room: PIECE_COMMITS, has_tenants: None, hashes_events: false }
     }
 
-    pub(crate) fn hashing_events(self) -> Self {
-        Self { hashes_events: true, ..self }
+    pub(crate) fn hashing_events(self, hashes_events: bool) -> Self {
+        Self { hashes_events, ..self }
     }
 
     /// The next piece, or `None` once all streams have ended.

@@ -26,6 +26,9 @@ use crate::sink::write::delivery::Delivery;
 /// While a rebuild waits for a replica, it looks this often whether the replica's missing rows still exist.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
+/// So many of the live aggregates are looked up in the staging tables, to tell how many a swap would remove.
+const SAMPLED_AGGREGATES: u64 = 10_000;
+
 pub(super) struct Rebuild<'a> {
     live: &'a Connection,
     monitor: &'a SchemaMonitor,
@@ -119,16 +122,22 @@ impl<'a> Rebuild<'a> {
     /// Fails if the swap would remove most aggregates.
     async fn refuse_removal(&self, staging: &Connection) -> Result<()> {
         let [live, staged] = [self.live, staging].map(|tables| tables.schema.qualified(tables.schema.state_table()));
-        let sql = format!("SELECT (SELECT count() FROM {live} FINAL), (SELECT count() FROM {staged} FINAL)");
+        let key = "tenant_id, aggregate_id";
+        let sample = format!("SELECT {key} FROM {live} FINAL ORDER BY cityHash64({key}) LIMIT {SAMPLED_AGGREGATES}");
+        let sql = format!(
+            "SELECT (SELECT count() FROM {live} FINAL), \
+             (SELECT count() FROM {staged} FINAL WHERE ({key}) GLOBAL IN ({sample}))"
+        );
         let counts = self.live.query_all::<[u64; 2]>(Extent::WholeTable, &sql).await?;
-        let [live, staged] = [0, 1].map(|table| counts.iter().map(|counts| counts[table]).max().unwrap_or(0));
-        if staged * 2 >= live {
+        let [live, found] = [0, 1].map(|at| counts.iter().map(|counts| counts[at]).max().unwrap_or(0));
+        let kept = found * live / live.clamp(1, SAMPLED_AGGREGATES);
+        if kept * 2 >= live {
             return Ok(());
         }
         let message = format!(
-            "the rebuild would remove most aggregates: the tables have {live}, and the source gives {staged}. Correct \
-             the source's table or filters, and rebuild in a higher generation. If the removal is meant, set \
-             `FollowOptions::allow_removal`"
+            "the rebuild would remove most aggregates: the tables have {live}, and the source gives {kept} of \
+             those. Correct the source's table or filters, and rebuild in a higher generation. If the removal is \
+             meant, set `FollowOptions::allow_removal`"
         );
         Err(Error::new(ErrorKind::Options, message))
     }

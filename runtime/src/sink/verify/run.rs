@@ -12,7 +12,7 @@ use super::confirm::Confirmation;
 use super::record;
 use super::report::Verification;
 use super::sorter::Sorter;
-use super::suspects::Search;
+use super::suspects::{Search, Suspect};
 use crate::commit::builder::Commit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::checkpoint::load::{Checkpoints, followers};
@@ -20,6 +20,7 @@ use crate::sink::checkpoint::row::Phase;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::fixed_times::has_fixed_times;
 use crate::sink::fold::log::StreamId;
+use crate::sink::fold::rules::Fault;
 use crate::sink::follower::read::read_within;
 use crate::sink::follower::source::Source;
 use crate::sink::lock::lock;
@@ -58,16 +59,25 @@ pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Sou
     let confirmation = Confirmation { connection, comparison: Comparison::new(connection), has_fixed_times };
     let retentions = connection.with_retries(|| confirmation.comparison.retentions()).await?.clone();
     let mut search = Search::new(records, connection.schema.table_kinds(), replicas, retentions);
-    faults.into_values().for_each(|error| search.report.add_parked(&error));
+    faults.values().for_each(|fault| search.report.add_parked(&fault.error));
     loop {
-        let suspects;
+        let mut suspects;
         let next = move || Ok((search.next_suspects().map_err(file_failed)?, search));
         (suspects, search) = joined(spawn_blocking(next)).await?;
         if suspects.is_empty() {
             return Ok(search.report);
         }
+        suspects.retain(|suspect| !is_held_back(suspect, &faults));
         confirmation.report(&suspects, &mut search.report).await?;
     }
+}
+
+/// Whether the source has not given this commit because its stream is parked. The tables' copy is then not extra.
+fn is_held_back(suspect: &Suspect, faults: &BTreeMap<StreamId, Fault>) -> bool {
+    let (tenant_id, aggregate_id, version) = suspect.key.parts();
+    // The tenant may be one that the fold gives.
+    let mut faults = [tenant_id, ""].into_iter().filter_map(|it| faults.get(&(it.to_owned(), aggregate_id.to_owned())));
+    suspect.expected.is_none() && faults.any(|fault| fault.version <= version)
 }
 
 /// The position of each running follower.
@@ -118,7 +128,7 @@ struct Drain<'a, S> {
     /// How many commits were read.
     commits: u64,
     /// The streams that a fold could not finish, and why.
-    faults: BTreeMap<StreamId, Error>,
+    faults: BTreeMap<StreamId, Fault>,
 }
 
 impl<S> Drain<'_, S> {
@@ -136,7 +146,7 @@ impl<S> Drain<'_, S> {
                 joined(earlier_page).await?;
             }
             let mut page = page?;
-            self.faults.extend(page.faults.drain(..).map(|fault| (fault.stream, fault.error)));
+            self.faults.extend(page.faults.drain(..).map(|fault| (fault.stream.clone(), fault)));
             let is_last = page.is_last() || page.position() == after;
             position = page.position().map(str::to_owned).or(position);
             let numbers = self.commits..;

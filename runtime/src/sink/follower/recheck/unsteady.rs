@@ -11,10 +11,11 @@ use crate::sink::block::order::{have_same_aggregate, key};
 use crate::sink::compare::verdicts::Verdict;
 use crate::sink::fold::log::StreamId;
 use crate::sink::fold::rules::Fault;
+use crate::sink::fold::streams::Streams;
 
 /// Of the streams that differ in one piece, this many are folded a second time.
 const STREAMS_FOLDED_TWICE: usize = 16;
-/// How many of those streams' results are kept.
+/// How many of those streams' results are kept, beside the results that have shown a fault.
 const KEPT_RESULTS: usize = 256;
 
 /// What some streams gave when they last differed. A fold that reads the date gives one result twice in a row, and
@@ -27,6 +28,8 @@ struct Outcome {
     version: u64,
     events: u64,
     commit: Digest,
+    /// Whether the same events have given another commit since. The result then keeps its stream parked.
+    is_disputed: bool,
 }
 
 /// The commits that differ from the tables, in the order of their keys.
@@ -49,10 +52,10 @@ impl Reconciler {
         let (mut sample, mut others): (Vec<_>, Vec<_>) =
             streams.into_iter().partition(|(stream, _)| self.earlier.0.contains_key(stream));
         sample.extend(others.drain(..others.len().min(STREAMS_FOLDED_TWICE)));
-        for streams in [sample, others] {
+        for (streams, is_sample) in [(sample, true), (others, false)] {
             let known_faults = faults.len();
             folded_twice.extend(streams.iter().map(|(stream, _)| stream.clone()));
-            self.fold_again(streams, unequal, faults).await?;
+            self.fold_again(self.folder.streams(streams).hashing_events(is_sample), unequal, faults).await?;
             if faults.len() == known_faults {
                 break;
             }
@@ -60,13 +63,14 @@ impl Reconciler {
         Ok(())
     }
 
+    /// Only the streams whose events are hashed are compared with earlier results.
     async fn fold_again(
         &mut self,
-        streams: Vec<(StreamId, u64)>,
+        mut streams: Streams,
         unequal: &Unequal,
         faults: &mut HashMap<StreamId, Fault>,
     ) -> Result<()> {
-        let (mut streams, mut seen) = (self.folder.streams(streams).hashing_events(), HashSet::new());
+        let mut seen = HashSet::new();
         while let Some(piece) = Self::in_time(&self.live, streams.next()).await? {
             for (again, sets) in piece.rows.iter().map(|row| (row.as_row(), &row.sets)) {
                 let Ok(at) = unequal.binary_search_by_key(&key(&again), |(row, _)| key(&row.as_row())) else {
@@ -78,7 +82,9 @@ impl Reconciler {
                     && seen.insert(stream.clone())
                     && parts.is_empty()
                 {
-                    parts = self.earlier.compare(&stream, Outcome { version: again.version, events, commit });
+                    parts = self
+                        .earlier
+                        .compare(&stream, Outcome { version: again.version, events, commit, is_disputed: false });
                 }
                 if !parts.is_empty() {
                     faults.entry(stream).or_insert_with(|| two_results(&again, &parts));
@@ -93,12 +99,14 @@ impl EarlierResults {
     /// Takes a stream's first commit that differs from the tables. Returns the parts in which the same events have
     /// given another commit before.
     fn compare(&mut self, stream: &StreamId, now: Outcome) -> Vec<&'static str> {
-        let earlier = self.0.get(stream).filter(|it| (it.version, it.events) == (now.version, now.events));
+        let earlier = self.0.get_mut(stream).filter(|it| (it.version, it.events) == (now.version, now.events));
         if let Some(earlier) = earlier {
-            return earlier.commit.differences(&now.commit);
+            let parts = earlier.commit.differences(&now.commit);
+            earlier.is_disputed |= !parts.is_empty();
+            return parts;
         }
-        if self.0.len() >= KEPT_RESULTS {
-            self.0.retain(|_, _| fastrand::bool());
+        if self.0.values().filter(|outcome| !outcome.is_disputed).count() >= KEPT_RESULTS {
+            self.0.retain(|_, outcome| outcome.is_disputed || fastrand::bool());
         }
         self.0.insert(stream.clone(), now);
         Vec::new()
