@@ -76,6 +76,36 @@ async fn a_stream_that_is_folded_ahead_of_the_position_is_parked_at_its_fault() 
 }
 
 #[tokio::test]
+async fn gaps_in_some_streams_do_not_have_the_others_stored_again() {
+    let (db, store) = (Database::new(), in_turns(500, 40));
+    store.delete(|event| event.version > 1 && event.aggregate_id == event.version.to_string());
+    let sink = connect::<First>(&db).await;
+    let follower = sink.follow(store.source::<First>().cache_bytes(10_000), quick()).unwrap();
+    assert_mentions(follower.caught_up().await.unwrap_err(), &["38 of the streams are parked"]);
+    let commits = sink.stats().commits;
+    assert!(commits <= 2 * 20_000, "{commits}");
+}
+
+#[tokio::test]
+async fn new_events_of_a_parked_stream_do_not_have_it_folded_again() {
+    let (db, store, calls) = (Database::new(), in_turns(1, 1000), Calls::default());
+    let follower = connect::<First>(&db).await.follow(calls.source(&store), quick()).unwrap();
+    store.pay("0", 13);
+    assert_mentions(follower.caught_up().await.unwrap_err(), &["parked"]);
+    calls.take();
+    for _ in 0..20 {
+        store.pay("0", 1);
+        follower.reached("", "other", store.pay("other", 1)).await.unwrap();
+    }
+    let folds = calls.take();
+    assert!(folds <= 5000, "{folds}");
+    store.edit("0", 1001, |event| event.payload = r#"{"cents":1}"#.into());
+    follower.caught_up().await.unwrap();
+    follower.reached("", "0", store.pay("0", 1)).await.unwrap();
+    assert_eq!(shown(&db).await, store.expected(1));
+}
+
+#[tokio::test]
 async fn instances_that_take_turns_in_a_load_lose_no_commit_that_was_folded_ahead() {
     let (db, store) = (Database::new(), in_turns(3000, 10));
     let sinks = [connect::<First>(&db).await, connect(&db).await];

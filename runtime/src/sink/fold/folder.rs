@@ -97,7 +97,7 @@ impl Folder {
     fn unfolded(&mut self, page: EventPage) -> Read<Vec<RecordedEvent>> {
         let read = Read::of(page);
         if let Read::Page { content, .. } = &read {
-            self.adapt_pages(content.len(), content.iter().map(|event| event.payload.len()).sum());
+            self.adapt_pages(content, 0);
         }
         read
     }
@@ -123,11 +123,12 @@ impl Folder {
             let next = (!is_last).then_some(&*position);
             match self.fold(&events, limit, next, !is_last && !is_confirming).await {
                 Ok(outcome) if self.note_new_gaps(&outcome.faults) => {
-                    self.memory.note_jump();
+                    self.memory.note_repeat();
                     self.log.wait_for_writers().await?;
                     is_confirming = true;
                 }
                 Ok(Outcome { commits, faults, .. }) => {
+                    self.memory.note_faults(&faults);
                     self.position = Some(position.clone());
                     return Ok(Read::Page { content: (commits, faults), position, is_last });
                 }
@@ -172,12 +173,15 @@ impl Folder {
             self.log.read_ahead(next, self.page_events).await;
         }
         let outcome = page.finish()?;
-        self.adapt_pages(events.len(), outcome.bytes);
+        self.adapt_pages(events, outcome.bytes);
         Ok(outcome)
     }
 
-    fn adapt_pages(&mut self, events: usize, bytes: usize) {
-        self.page_events = (events * PAGE_BYTES / bytes.max(1)).clamp(1, (4 * self.page_events).min(PAGE_EVENTS[1]));
+    /// Events that give no commit take memory too.
+    fn adapt_pages(&mut self, events: &[RecordedEvent], commit_bytes: usize) {
+        let bytes = commit_bytes.max(events.iter().map(|event| event.payload_bytes().len()).sum());
+        self.page_events =
+            (events.len() * PAGE_BYTES / bytes.max(1)).clamp(1, (4 * self.page_events).min(PAGE_EVENTS[1]));
     }
 }
 

@@ -3,13 +3,14 @@
 //! A state can be neither copied nor taken back. Without this, a reader would fold a stream from its start whenever the
 //! stream's state has left the cache, or one of its events comes after a later event.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{BuildHasher, RandomState};
 use std::ops::RangeInclusive;
 
 use super::cache::Cache;
 use super::folded::Folded;
 use super::log::{RecordedEvent, StreamId};
+use super::rules::Fault;
 use crate::commit::builder::Commit;
 
 /// About how many bytes a cached state or commit takes beside its own size and its text.
@@ -26,6 +27,8 @@ pub(super) struct Memory {
     /// By a hash of the stream, the versions whose commits were given out before the position had reached their events.
     ahead: BTreeMap<[u64; 2], [u64; 2]>,
     hashers: [RandomState; 2],
+    /// The faults that pages have given. The cure of a parked stream makes every reader forget its memory.
+    faults: HashMap<StreamId, Fault>,
     /// How often the reader has gone on from another position than its own.
     jumps: u64,
     /// How many states were made.
@@ -42,13 +45,30 @@ struct Held {
 impl Memory {
     pub(super) fn new(state_bytes: usize) -> Self {
         let (states, held) = (Cache::new(state_bytes), Cache::new(HELD_BYTES));
-        Self { states, held, ahead: BTreeMap::new(), hashers: Default::default(), jumps: 0, states_made: 0 }
+        let (ahead, hashers, faults) = Default::default();
+        Self { states, held, ahead, hashers, faults, jumps: 0, states_made: 0 }
     }
 
     /// Notes that the next page need not follow the last, and that the last pages' commits may have been dropped.
     pub(super) fn note_jump(&mut self) {
-        self.jumps += 1;
+        self.note_repeat();
         self.ahead.clear();
+    }
+
+    /// Notes that the last page is dropped, and read again. Its streams are then no longer ahead, as the page has lower
+    /// versions than [`pass_ahead`](Self::pass_ahead) expects.
+    pub(super) fn note_repeat(&mut self) {
+        self.jumps += 1;
+    }
+
+    pub(super) fn note_faults(&mut self, faults: &[Fault]) {
+        // A gap that is known needs no second read.
+        self.faults.extend(faults.iter().map(|fault| (fault.stream.clone(), Fault { is_gap: false, ..fault.clone() })));
+    }
+
+    /// The known fault that keeps this version from having a commit.
+    pub(super) fn take_fault(&mut self, stream: &StreamId, version: u64) -> Option<Fault> {
+        if self.faults.is_empty() { None } else { self.faults.remove(stream).filter(|fault| fault.version < version) }
     }
 
     pub(super) fn next_state_number(&mut self) -> u64 {

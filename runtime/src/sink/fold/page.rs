@@ -17,6 +17,8 @@ use crate::sink::block::row_buffer::RowBuffer;
 const HELD_VERSIONS: u64 = 1024;
 /// Streams go ahead of a page only until their further commits have this many bytes.
 const AHEAD_BYTES: usize = 8 << 20;
+/// However short its text, such a commit counts as this many bytes.
+const LEAST_AHEAD_BYTES: usize = 256;
 
 /// Why a page gives no commits.
 pub(super) enum Stop {
@@ -173,6 +175,10 @@ impl<'a> PageFold<'a> {
         let versions = self.order[waiting.clone()].iter().map(|&at| self.events[at].version);
         waiting.start += self.memory.pass_ahead(&id, versions);
         let first = self.event(waiting.clone().next()?);
+        if let Some(fault) = self.memory.take_fault(&id, first.version) {
+            let (folded, load) = (Err(fault), Load::Missing);
+            return Some(Stream { id, folded, waiting, last_version, first_held: u64::MAX, load, commits: Vec::new() });
+        }
         let cached = self.memory.take_state(&id);
         let (mut first_held, was_cached, mut commits) = (first.version, cached.is_some(), Vec::new());
         let (folded, load) = match cached {
@@ -256,22 +262,19 @@ impl<'a> PageFold<'a> {
     /// Gives a stream's sound commits out, and keeps what the next pages need of the stream.
     fn end(&mut self, stream: Stream, commits: &mut Vec<Made>, outcome: &mut Outcome<impl Commits>) {
         let Stream { id, folded, last_version, load, .. } = stream;
+        if let Err(fault) = &folded {
+            // Of a version that is there twice, the first event has got a commit.
+            commits.retain(|(version, ..)| *version < fault.version);
+        }
+        if let Some(&(version, Place::Ahead, _)) = commits.last() {
+            self.memory.note_ahead(&id, last_version + 1..=version);
+        }
         match folded {
-            Ok(folded) => {
-                if let Some(&(version, Place::Ahead, _)) = commits.last() {
-                    self.memory.note_ahead(&id, last_version + 1..=version);
-                }
-                // A stream that was folded to its end leaves its room to the states that are still needed.
-                if load != Load::All {
-                    self.memory.put_state(id, folded, self.rules.state_size);
-                }
-            }
-            Err(fault) => {
-                // Of a version that is there twice, the first event has got a commit.
-                commits.retain(|(version, place, _)| *version < fault.version && *place != Place::Ahead);
-                // A fault ahead of the page is found again when a page has its event, unless it was a write under way.
-                outcome.faults.extend(Some(fault).filter(|fault| fault.version <= last_version));
-            }
+            // A stream that was folded to its end leaves its room to the states that are still needed.
+            Ok(_) if load == Load::All => {}
+            Ok(folded) => self.memory.put_state(id, folded, self.rules.state_size),
+            // A fault ahead of the page is found again when a page has its event, unless it was a write under way.
+            Err(fault) => outcome.faults.extend(Some(fault).filter(|fault| fault.version <= last_version)),
         }
         commits.drain(..).for_each(|(_, place, commit)| outcome.commits.add(place, commit));
     }
@@ -324,7 +327,7 @@ impl Stream {
         match state.apply(event, true) {
             Ok(commit) => {
                 state.last_event = event.digest();
-                *bytes += state.json_bytes + event.payload.len();
+                *bytes += commit.as_ref().map_or(0, |commit| commit.row.as_row().size()).max(LEAST_AHEAD_BYTES);
                 self.commits.extend(commit.map(|commit| (event.version, Place::Ahead, commit)));
             }
             Err(fault) => self.folded = Err(fault),
