@@ -109,7 +109,7 @@ async fn a_fold_with_two_results_is_an_error_and_is_not_rewritten() {
 #[ignore = "slow: `.ci/run` runs it"]
 async fn a_fold_that_reads_the_date_is_an_error_and_a_stream_that_is_edited_twice_is_none() {
     static DAY: AtomicU64 = AtomicU64::new(0);
-    let (db, store) = (Database::new(), Store::of(3000, 1));
+    let (db, store) = (Database::new(), Store::of(2, 2));
     let sink = connect::<First>(&db).await;
     let source = store.source().decorate(|commit, _| commit.request_id(DAY.load(Ordering::Relaxed).to_string()));
     let follower = sink.follow(source, quick().recheck_interval(Duration::from_millis(100))).unwrap();

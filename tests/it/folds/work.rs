@@ -76,14 +76,14 @@ async fn a_stream_that_is_folded_ahead_of_the_position_is_parked_at_its_fault() 
 }
 
 #[tokio::test]
-async fn gaps_in_some_streams_do_not_have_the_others_stored_again() {
-    let (db, store) = (Database::new(), in_turns(500, 40));
+async fn gaps_in_some_streams_do_not_have_the_others_folded_again() {
+    let (db, store, calls) = (Database::new(), in_turns(500, 40), Calls::default());
     store.delete(|event| event.version > 1 && event.aggregate_id == event.version.to_string());
     let sink = connect::<First>(&db).await;
-    let follower = sink.follow(store.source::<First>().cache_bytes(10_000), quick()).unwrap();
+    let follower = sink.follow(calls.source(&store).cache_bytes(10_000), quick()).unwrap();
     assert_mentions(follower.caught_up().await.unwrap_err(), &["38 of the streams are parked"]);
-    let commits = sink.stats().commits;
-    assert!(commits <= 2 * 20_000, "{commits}");
+    let folds = calls.take();
+    assert!(folds <= 2 * 20_000, "{folds}");
 }
 
 #[tokio::test]

@@ -38,8 +38,8 @@ struct Columns {
     parked: String,
     recheck: String,
     release: String,
-    /// The hash of the tables' sizes, and each view's comment.
-    objects: (Option<u64>, BTreeMap<String, String>),
+    /// The hash of the tables' sizes, and each object's name and comment.
+    objects: (Option<u64>, Vec<(String, String)>),
 }
 
 impl Checkpoints<'_> {
@@ -77,7 +77,7 @@ impl Checkpoints<'_> {
         let tables = schema.table_kinds().iter().map(|&kind| schema.table_name(kind));
         // A view has no size, and so is not in the sum.
         let objects = format!(
-            "SELECT sum(cityHash64(uuid, total_rows, total_bytes)), mapFromArrays(groupArray(name), groupArray(comment)) \
+            "SELECT sum(cityHash64(uuid, total_rows, total_bytes)), groupArray((name, comment)) \
              FROM system.tables WHERE database = {} AND name IN ({})",
             literal(schema.database()),
             list(tables.chain(schema.views.iter().map(|view| &*view.name)).map(literal)),
@@ -109,7 +109,7 @@ impl Columns {
             fold: FoldColumns { parked: self.parked, recheck: Some(self.recheck), release: self.release },
         };
         let age = Duration::from_millis(self.age_millis.try_into().unwrap_or(0));
-        let other_views = other_revision(connection.expected(), &comments);
+        let other_views = other_revision(connection.expected(), &BTreeMap::from_iter(comments));
         Ok(SavedRow { contents, version: Version(self.version), age, table_sizes, other_views })
     }
 }

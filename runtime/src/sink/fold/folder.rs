@@ -122,8 +122,8 @@ impl Folder {
             };
             let next = (!is_last).then_some(&*position);
             match self.fold(&events, limit, next, !is_last && !is_confirming).await {
-                Ok(outcome) if self.note_new_gaps(&outcome.faults) => {
-                    self.memory.note_repeat();
+                Ok(outcome) if self.has_doubtful_gaps(&outcome.faults, is_last).await? => {
+                    self.memory.note_jump();
                     self.log.wait_for_writers().await?;
                     is_confirming = true;
                 }
@@ -138,11 +138,20 @@ impl Folder {
         }
     }
 
-    /// Returns whether any of these faults is a gap that no earlier read has found.
-    fn note_new_gaps(&mut self, faults: &[Fault]) -> bool {
-        let known = self.gaps.len();
-        self.gaps.extend(faults.iter().filter(|fault| fault.is_gap).map(|gap| (gap.stream.clone(), gap.version)));
-        self.gaps.len() > known
+    /// Notes the gaps among a page's faults, and returns whether the page must be read again to confirm one.
+    ///
+    /// That makes all of the page's streams start over. So in a load, where a gap is hardly a write under way, only the
+    /// streams with new gaps are read again at first.
+    async fn has_doubtful_gaps(&mut self, faults: &[Fault], is_last: bool) -> Result<bool> {
+        let gaps = faults.iter().filter(|fault| fault.is_gap).map(|gap| (gap.stream.clone(), gap.version));
+        let mut doubtful = HashSet::<_>::from_iter(gaps.filter(|gap| self.gaps.insert(gap.clone())));
+        let mut streams = self.streams(doubtful.iter().filter(|_| !is_last).cloned());
+        while let Some(piece) = streams.next().await? {
+            for gap in piece.ended.into_iter().filter_map(|stream| stream.fault).filter(|fault| fault.is_gap) {
+                doubtful.remove(&(gap.stream, gap.version));
+            }
+        }
+        Ok(!doubtful.is_empty())
     }
 
     /// Folds a page that was read with this limit. `next` is the position after the page, unless the page is the last.

@@ -51,14 +51,8 @@ impl Memory {
 
     /// Notes that the next page need not follow the last, and that the last pages' commits may have been dropped.
     pub(super) fn note_jump(&mut self) {
-        self.note_repeat();
-        self.ahead.clear();
-    }
-
-    /// Notes that the last page is dropped, and read again. Its streams are then no longer ahead, as the page has lower
-    /// versions than [`pass_ahead`](Self::pass_ahead) expects.
-    pub(super) fn note_repeat(&mut self) {
         self.jumps += 1;
+        self.ahead.clear();
     }
 
     pub(super) fn note_faults(&mut self, faults: &[Fault]) {

@@ -7,6 +7,7 @@
 pub(super) mod board;
 pub(super) mod duty;
 mod other_views;
+mod patience;
 pub(super) mod program;
 mod recent;
 pub(super) mod reconcile;

@@ -2,15 +2,15 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
 use super::board::{Board, MAX_PARKED, State};
+use super::patience::in_time;
 use super::unsteady::EarlierResults;
 use crate::commit::row::borrowed_row::Row;
 use crate::commit::row::owned_row::OwnedRow;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::sink::amend::erase::erase_from_running_replicas;
 use crate::sink::amend::replace::replace;
 use crate::sink::block::order::{compare_aggregates, have_same_aggregate, key};
@@ -31,9 +31,6 @@ use crate::sink::follower::wake_ups::WakeUps;
 use crate::sink::write::delivery::Delivery;
 use crate::sink::write::erasures::Selection;
 use crate::sink::write::refused::{may_be_one_commits_fault, store_after_refusal};
-
-/// One request of the recheck has many more events than a follower's page, and so gets at least this long.
-const LEAST_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Why streams are compared.
 #[derive(Clone, Copy, PartialEq)]
@@ -56,7 +53,7 @@ pub(in crate::sink::follower) struct Reconciler {
     version: Version,
     /// The aggregates whose mend may have reached the tables after an erasure had ended.
     pub(super) late: HashSet<StreamId>,
-    pub(super) earlier: EarlierResults,
+    earlier: EarlierResults,
     /// The record's count of erasures when the work in hand began.
     erasures: u64,
 }
@@ -116,13 +113,6 @@ impl Reconciler {
         Ok(streams.into_iter().map(|stream| (stream.clone(), versions.remove(&stream))).collect())
     }
 
-    /// Gives up a request to the store that takes too long, as the follower's own reads wait for that request.
-    pub(super) async fn in_time<T>(live: &Delivery, request: impl Future<Output = Result<T>>) -> Result<T> {
-        let limit = live.connection.timeout().max(LEAST_PATIENCE);
-        let message = || format!("the event store has not answered the recheck for {limit:?}");
-        timeout(limit, request).await.unwrap_or_else(|_| Err(Error::new(ErrorKind::Unavailable, message())))
-    }
-
     /// After an interruption, the call must be made again.
     pub(super) async fn reconcile(&mut self, stored: Stored, cause: Cause) -> Result<(), Interruption> {
         let done = self.reconcile_some(&stored, cause).await?;
@@ -138,10 +128,10 @@ impl Reconciler {
         let mut pass = Pass { delivery, comparison, cause, faults, absent, folded_twice, ended, has_mended: false };
         let mut streams = self.folder.streams(stored.iter().map(|(key, version)| (key.clone(), version.unwrap_or(0))));
         let work = async {
-            let mut next = Self::in_time(&live, streams.next()).await?;
+            let mut next = in_time(&live, streams.next()).await?;
             while let Some(piece) = next {
                 // The store is read and folded while the server compares and stores.
-                let load = async { Ok(Self::in_time(&live, streams.next()).await?) };
+                let load = async { Ok(in_time(&live, streams.next()).await?) };
                 ((), next) = tokio::try_join!(self.settle(&mut pass, piece), load)?;
             }
             Ok::<_, Interruption>(())
@@ -178,7 +168,9 @@ impl Reconciler {
                 || *may_add.entry(row.aggregate()).or_insert_with(|| self.board.read(was_parked))
         });
         pass.absent.extend(may_add.into_iter().filter(|(_, may_add)| !may_add).map(|(aggregate, _)| aggregate));
-        self.find_unsteady_streams(&unequal, &mut pass.folded_twice, &mut pass.faults).await?;
+        self.earlier
+            .find_unsteady_streams(&self.folder, &self.live, &unequal, &mut pass.folded_twice, &mut pass.faults)
+            .await?;
         self.mend(pass, &unequal).await?;
         pass.ended.append(&mut piece.ended);
         Ok(())

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::board::State;
+use super::patience::in_time;
 use super::reconcile::{Cause, Reconciler, Stored};
 use crate::error::Error;
 use crate::schema::options::DdlMode;
@@ -167,19 +168,16 @@ async fn look_for_missing(
     let (started, mut streams, mut next) = (Instant::now(), HashSet::new(), Some(from));
     let first_version = reconciler.folder.rules.first_version.unwrap_or(1);
     while let Some(Position { after }) = next.take_if(|_| started.elapsed() < time && streams.len() < most_streams) {
-        next =
-            match Reconciler::in_time(&reconciler.live, reconciler.folder.read_starts(after.as_deref(), first_version))
-                .await?
-            {
-                Read::Page { content, position, is_last } => {
-                    let firsts = content.into_iter().filter(|event| event.version <= first_version);
-                    streams.extend(firsts.map(|event| (event.tenant_id, event.aggregate_id)));
-                    (!is_last && after.as_ref() != Some(&position)).then_some(Position { after: Some(position) })
-                }
-                // The saved place is in a store that was restored since.
-                Read::UnknownPosition if after.is_some() => Some(Position::default()),
-                Read::UnknownPosition | Read::CaughtUp(_) => None,
-            };
+        next = match in_time(&reconciler.live, reconciler.folder.read_starts(after.as_deref(), first_version)).await? {
+            Read::Page { content, position, is_last } => {
+                let firsts = content.into_iter().filter(|event| event.version <= first_version);
+                streams.extend(firsts.map(|event| (event.tenant_id, event.aggregate_id)));
+                (!is_last && after.as_ref() != Some(&position)).then_some(Position { after: Some(position) })
+            }
+            // The saved place is in a store that was restored since.
+            Read::UnknownPosition if after.is_some() => Some(Position::default()),
+            Read::UnknownPosition | Read::CaughtUp(_) => None,
+        };
     }
     let mut stored = reconciler.stored(streams).await?;
     stored.retain(|(_, version)| version.is_none());

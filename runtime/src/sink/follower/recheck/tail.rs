@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
 
+use super::patience::in_time;
 use super::reconcile::{Cause, Reconciler};
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
@@ -62,7 +63,7 @@ impl Tail {
         let (mut rows, mut faults, mut bytes, mut end) = (Vec::new(), Vec::new(), 0, self.position.clone());
         let mut is_at_end = false;
         while !is_at_end && bytes < MAX_BYTES {
-            match Reconciler::in_time(&reconciler.live, self.folder.read::<Vec<_>>(end.after.as_deref())).await? {
+            match in_time(&reconciler.live, self.folder.read::<Vec<_>>(end.after.as_deref())).await? {
                 Read::Page { content: (commits, faulty), position, is_last } => {
                     bytes += commits.iter().map(|(_, commit)| commit.row.as_row().size()).sum::<usize>();
                     rows.extend(commits.into_iter().map(|(_, commit)| commit.row));

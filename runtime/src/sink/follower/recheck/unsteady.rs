@@ -2,16 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::reconcile::Reconciler;
+use super::patience::in_time;
 use crate::commit::row::borrowed_row::Row;
 use crate::commit::row::digest::Digest;
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::block::order::{have_same_aggregate, key};
 use crate::sink::compare::verdicts::Verdict;
+use crate::sink::fold::folder::Folder;
 use crate::sink::fold::log::StreamId;
 use crate::sink::fold::rules::Fault;
 use crate::sink::fold::streams::Streams;
+use crate::sink::write::delivery::Delivery;
 
 /// Of the streams that differ in one piece, this many are folded a second time.
 const STREAMS_FOLDED_TWICE: usize = 16;
@@ -35,11 +37,13 @@ struct Outcome {
 /// The commits that differ from the tables, in the order of their keys.
 type Unequal = [(OwnedRow, Verdict)];
 
-impl Reconciler {
+impl EarlierResults {
     /// Folds some of the streams that differ again, and adds their faults. `folded_twice` has the streams that an
     /// earlier piece has looked at.
     pub(super) async fn find_unsteady_streams(
         &mut self,
+        folder: &Folder,
+        live: &Delivery,
         unequal: &Unequal,
         folded_twice: &mut HashSet<StreamId>,
         faults: &mut HashMap<StreamId, Fault>,
@@ -50,12 +54,12 @@ impl Reconciler {
         // The sample is spread over the streams. If it shows a fault, all the others are folded again too.
         fastrand::shuffle(&mut streams);
         let (mut sample, mut others): (Vec<_>, Vec<_>) =
-            streams.into_iter().partition(|(stream, _)| self.earlier.0.contains_key(stream));
+            streams.into_iter().partition(|(stream, _)| self.0.contains_key(stream));
         sample.extend(others.drain(..others.len().min(STREAMS_FOLDED_TWICE)));
         for (streams, is_sample) in [(sample, true), (others, false)] {
             let known_faults = faults.len();
             folded_twice.extend(streams.iter().map(|(stream, _)| stream.clone()));
-            self.fold_again(self.folder.streams(streams).hashing_events(is_sample), unequal, faults).await?;
+            self.fold_again(folder.streams(streams).hashing_events(is_sample), live, unequal, faults).await?;
             if faults.len() == known_faults {
                 break;
             }
@@ -67,11 +71,12 @@ impl Reconciler {
     async fn fold_again(
         &mut self,
         mut streams: Streams,
+        live: &Delivery,
         unequal: &Unequal,
         faults: &mut HashMap<StreamId, Fault>,
     ) -> Result<()> {
         let mut seen = HashSet::new();
-        while let Some(piece) = Self::in_time(&self.live, streams.next()).await? {
+        while let Some(piece) = in_time(live, streams.next()).await? {
             for (again, sets) in piece.rows.iter().map(|row| (row.as_row(), &row.sets)) {
                 let Ok(at) = unequal.binary_search_by_key(&key(&again), |(row, _)| key(&row.as_row())) else {
                     continue;
@@ -82,9 +87,8 @@ impl Reconciler {
                     && seen.insert(stream.clone())
                     && parts.is_empty()
                 {
-                    parts = self
-                        .earlier
-                        .compare(&stream, Outcome { version: again.version, events, commit, is_disputed: false });
+                    parts =
+                        self.compare(&stream, Outcome { version: again.version, events, commit, is_disputed: false });
                 }
                 if !parts.is_empty() {
                     faults.entry(stream).or_insert_with(|| two_results(&again, &parts));
@@ -93,9 +97,7 @@ impl Reconciler {
         }
         Ok(())
     }
-}
 
-impl EarlierResults {
     /// Takes a stream's first commit that differs from the tables. Returns the parts in which the same events have
     /// given another commit before.
     fn compare(&mut self, stream: &StreamId, now: Outcome) -> Vec<&'static str> {
@@ -121,4 +123,23 @@ fn two_results(row: &Row<'_>, parts: &[&str]) -> Fault {
         row.commit_id()
     );
     Fault::new(row.aggregate(), row.version, Error::new(ErrorKind::EventStore, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_result_that_has_shown_a_fault_outlasts_any_number_of_other_streams() {
+        let mut earlier = EarlierResults::default();
+        let mut compare = |id: u64, state| {
+            let commit = Digest { millis: 0, ids: 0, headers: 0, state, events: 0 };
+            let outcome = Outcome { version: 1, events: 7, commit, is_disputed: false };
+            earlier.compare(&(String::new(), id.to_string()), outcome)
+        };
+        assert_eq!([compare(0, 1), compare(0, 2)], [vec![], vec!["state"]]);
+        (1..10_000).for_each(|id| _ = compare(id, 1));
+        assert_eq!(compare(0, 3), ["state"]);
+        assert!(earlier.0.len() <= KEPT_RESULTS + 1);
+    }
 }
