@@ -148,6 +148,11 @@ async fn every_write_reaches_every_server(servers: &[Server], databases: &[Datab
         follower.caught_up().await.unwrap();
         follower.shutdown().await.unwrap();
     }
+    let refused = sink.follow(Store(commits(130..200, 4)), FollowOptions::new("orders").generation(2)).unwrap();
+    assert_mentions(refused.caught_up().await.unwrap_err(), &["the tables have 50, and the source gives 20 of those"]);
+    let follower = sink.follow(Store(commits(100..150, 4)), FollowOptions::new("orders").generation(1)).unwrap();
+    follower.caught_up().await.unwrap();
+    follower.shutdown().await.unwrap();
     assert_everywhere(databases, "FINAL", 50, 200).await;
     let found = sink.verify(Store([commits(101..149, 4), commits(149..151, 5)].concat())).await.unwrap();
     assert_eq!([found.missing(), found.extra(), found.different()], [1, 1, 1], "{found}");

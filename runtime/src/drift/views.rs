@@ -11,7 +11,7 @@ use super::stored_columns;
 use crate::schema::ddl;
 use crate::schema::expected_view::ExpectedView;
 use crate::view::lineage::{FlatLineage, Occasion, ViewAction};
-use crate::view::mark::{LiveStatement, is_folded};
+use crate::view::mark::{LiveStatement, is_folded, is_unfolded};
 use crate::view::past::HAS_HOLES;
 use crate::view::statement::FIXED_TIME_SETTINGS;
 
@@ -129,17 +129,20 @@ fn check_statement(cx: &mut ServerCheck<'_>, expected: &ExpectedView, live: &Obj
         }
         LiveStatement::Different | LiveStatement::Same => None,
     };
+    let new_view = if may_be_newer_than_rows(live) { &for_old_rows(cx, expected) } else { expected };
     if let Some(difference) = difference {
-        // If the tables have only now become a fold's, the rows may be of one of the view's earlier definitions.
-        let may_be_unfolded = !is_folded(&live.select) && FlatLineage::parse(&live.comment).definitions().len() > 1;
-        let new_view = if may_be_unfolded { &for_old_rows(cx, expected) } else { expected };
         let effects = Effects::of_checks(cx, expected);
         let reason = effects.after(&format!("`{}` {difference}", expected.name));
         cx.offer(reason, effects.applied_to(replace(cx, new_view, live)));
     } else if let Some(failures) = describe_failures(cx, expected).filter(|_| !cx.is_remote) {
         cx.findings.remarks.push(format!("`{}` cannot read some old rows. {failures}", expected.name));
     }
-    check_security_and_comments(cx, expected, live);
+    check_security_and_comments(cx, new_view, live);
+}
+
+/// Whether a view that does not yet read its table as a fold's may have been defined after some rows were made.
+fn may_be_newer_than_rows(live: &Object) -> bool {
+    is_unfolded(&live.select) || !is_folded(&live.select) && FlatLineage::parse(&live.comment).definitions().len() > 1
 }
 
 /// Compares what no fingerprint covers: whose grants the view runs with, and its columns' comments.

@@ -55,6 +55,11 @@ pub(crate) fn is_folded(select: &str) -> bool {
     form(select) == form_for(MissingKeys::Unknown) || awaits_refold(select)
 }
 
+/// Whether this release has made a live view for tables that it did not know to be a fold's.
+pub(crate) fn is_unfolded(select: &str) -> bool {
+    form(select) == form_for(MissingKeys::AsInSerde)
+}
+
 /// Whether a live view has the statement for the time until its rows are refolded.
 pub(crate) fn awaits_refold(select: &str) -> bool {
     form(select) == form_for(MissingKeys::UnknownUntilRefolded)

@@ -221,6 +221,36 @@ async fn the_tables_remember_a_fold_whose_state_does_not_implement_the_trait() {
     assert!(sink.drift().await.unwrap().is_empty());
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn the_first_follow_of_such_a_state_takes_no_key_of_an_old_row_as_left_out() {
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order")]
+    struct Before {}
+
+    #[derive(Default, Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "order")]
+    struct After {
+        #[sink(rows)]
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        lines: Vec<OldLine>,
+    }
+
+    let (db, store, (release, halt)) = (Database::new(), Store::of(1, 1), gate());
+    connect::<Before>(&db).await.write(&[Commit::new("0", 1, time(), &Before {}).unwrap()]).await.unwrap();
+    let apply = move |state: &mut After, _: &RecordedEvent| {
+        halt();
+        state.lines.push(OldLine { cents: 5 });
+        Ok(())
+    };
+    let commit = |state: &After, event: &RecordedEvent, ()| Commit::new(&event.aggregate_id, 1, event.time, state);
+    let follower = connect::<After>(&db).await.follow(FoldSource::from_fns(store, apply, commit), quick()).unwrap();
+    let cents = "SELECT sum(cents) FROM $db.sales_order_state_flat__lines";
+    eventually("the view refuses the old row", async || db.try_query(cents, "TSV").await.is_err()).await;
+    drop(release);
+    follower.caught_up().await.unwrap();
+    assert_eq!(db.query(cents).await, "5");
+}
+
 #[tokio::test]
 #[ignore = "slow: `.ci/run` runs it"]
 async fn a_round_makes_a_history_whole_that_was_off_for_a_while() {

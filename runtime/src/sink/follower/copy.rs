@@ -86,6 +86,10 @@ impl<'a, 'b> Copying<'a, 'b> {
 
     /// Stores a batch, and notes what the read after the batch has found.
     async fn take(&mut self, batch: Batch) -> Result<(), Interruption> {
+        if self.tracker.board.read(State::has_unsaved_cure) {
+            // The reader remembers the stream's fault until that save, and would park the stream again.
+            self.tracker.sync().await?;
+        }
         self.storer.store(self.tracker, self.delivery, &batch).await?;
         if self.progress.note_batch(batch.caught_up_with) {
             self.tracker.pace.make_save_due();

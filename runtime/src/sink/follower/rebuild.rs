@@ -88,7 +88,7 @@ impl<'a> Rebuild<'a> {
     }
 
     /// Whether the live tables have any row. If they have none, a plain load does what a rebuild would.
-    async fn is_needed(&self) -> Result<bool> {
+    async fn is_needed(&self) -> Result<bool, Interruption> {
         let schema = &self.live.schema;
         for &kind in schema.table_kinds() {
             let table = schema.qualified(schema.table_name(kind));
@@ -98,7 +98,7 @@ impl<'a> Rebuild<'a> {
             if !schema.options().topology.ddl_reaches_all_shards() {
                 let message = "a rebuild creates tables on every shard: add `on_cluster` to the topology, \
                                or truncate the tables on each server before you raise `generation`";
-                return Err(Error::new(ErrorKind::Options, message));
+                return Err(Interruption::Refused(Error::new(ErrorKind::Options, message)));
             }
             return Ok(true);
         }
@@ -120,18 +120,19 @@ impl<'a> Rebuild<'a> {
     }
 
     /// Fails if the swap would remove most aggregates.
-    async fn refuse_removal(&self, staging: &Connection) -> Result<()> {
+    async fn refuse_removal(&self, staging: &Connection) -> Result<(), Interruption> {
         let [live, staged] = [self.live, staging].map(|tables| tables.schema.qualified(tables.schema.state_table()));
         let key = "tenant_id, aggregate_id";
         let sample = format!("SELECT {key} FROM {live} FINAL ORDER BY cityHash64({key}) LIMIT {SAMPLED_AGGREGATES}");
         let sql = format!(
-            "SELECT (SELECT count() FROM {live} FINAL), \
+            "SELECT (SELECT count() FROM {live} FINAL), (SELECT count() FROM {staged}), \
              (SELECT count() FROM {staged} FINAL WHERE ({key}) GLOBAL IN ({sample}))"
         );
-        let counts = self.live.query_all::<[u64; 2]>(Extent::WholeTable, &sql).await?;
-        let [live, found] = [0, 1].map(|at| counts.iter().map(|counts| counts[at]).max().unwrap_or(0));
+        let counts = self.live.query_all::<[u64; 3]>(Extent::WholeTable, &sql).await?;
+        let [live, staged, found] = [0, 1, 2].map(|at| counts.iter().map(|counts| counts[at]).max().unwrap_or(0));
         let kept = found * live / live.clamp(1, SAMPLED_AGGREGATES);
-        if kept * 2 >= live {
+        // A lone aggregate says too little about the source's filters, unless the source gives nothing.
+        if kept * 2 >= live || live == 1 && staged > 0 {
             return Ok(());
         }
         let message = format!(
@@ -139,7 +140,7 @@ impl<'a> Rebuild<'a> {
              those. Correct the source's table or filters, and rebuild in a higher generation. If the removal is \
              meant, set `FollowOptions::allow_removal`"
         );
-        Err(Error::new(ErrorKind::Options, message))
+        Err(Interruption::Refused(Error::new(ErrorKind::Options, message)))
     }
 
     pub(super) async fn finish_loading(&self, tracker: &mut Tracker<'_>) -> Result<(), Interruption> {

@@ -145,7 +145,7 @@ impl<S> Task<'_, S> {
                         let _ = self.tracker.sync().await;
                     }
                 }
-                Err(Interruption::Failed(error)) => return Err(error),
+                Err(Interruption::Failed(error) | Interruption::Refused(error)) => return Err(error),
             }
             if started.elapsed() > STEADY_RUN {
                 backoff = Backoff::new();

@@ -172,6 +172,10 @@ impl State {
         self.record.tail.get_or_insert_with(|| self.settled.clone());
     }
 
+    pub(in crate::sink::follower) fn has_unsaved_cure(&self) -> bool {
+        self.news.iter().any(|news| matches!(news, News::Cured(..)))
+    }
+
     /// Whether the tables may have rows that no round can make equal to the fold.
     pub(super) fn has_unfolded_rows(&self) -> bool {
         !self.parked.0.is_empty() || self.record.extra.count() > 0

@@ -67,7 +67,7 @@ pub(in crate::sink::follower) async fn run(reconciler: Reconciler, start: Start,
                 board.update(|state| (state.failure, state.answered, state.is_save_due) = (Some(error), ask, true));
                 RETRY_INTERVAL
             }
-            Err(Interruption::Failed(error)) => {
+            Err(Interruption::Failed(error) | Interruption::Refused(error)) => {
                 tracing::warn!(%error, "the recheck tries again");
                 board.update(|state| state.failure = Some(error));
                 sleep(backoff.next_pause()).await;
