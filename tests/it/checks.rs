@@ -116,8 +116,10 @@ fn a_snapshot_sees_a_renamed_variant() {
 fn a_snapshot_survives_an_editor_and_names_damage() {
     let (text, file) = (fs::read_to_string("it/golden/order.snapshot").unwrap(), scratch("edited"));
     fs::create_dir_all(file.parent().unwrap()).unwrap();
-    fs::write(&file, format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"))).unwrap();
-    assert_snapshot::<Order>(&file);
+    for end in ["\r\n", "\r"] {
+        fs::write(&file, format!("\u{feff}{}{end}", text.replace('\n', end))).unwrap();
+        assert_snapshot::<Order>(&file);
+    }
 
     fs::write(&file, text + "<<<<<<< HEAD\n").unwrap();
     assert_mentions(failure(|| assert_snapshot::<Order>(&file)), &["lines that do not belong"]);

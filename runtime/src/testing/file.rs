@@ -98,7 +98,7 @@ pub(super) struct Column<'a> {
 impl<'a> Snapshot<'a> {
     pub(super) fn parse(text: &'a str) -> Self {
         let mut snapshot = Self::default();
-        let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim);
         for line in lines.filter(|line| !line.is_empty() && !line.starts_with('#')) {
             snapshot.views.extend(line.starts_with("view: ").then(Section::default));
             let section = snapshot.views.last_mut().unwrap_or(&mut snapshot.flat);
