@@ -9,6 +9,7 @@ use super::row::{Checkpoint, Contents, FoldColumns, Freshness, Phase, SavedRow};
 use super::text::read_samples;
 use super::version::Version;
 use crate::error::{Error, ErrorKind, Result};
+use crate::schema::options::DdlMode;
 use crate::sink::monitor::live_views::other_revision;
 use crate::sink::server::connection::{Connection, Extent};
 use crate::sink::server::failure::UNKNOWN_IDENTIFIER;
@@ -38,8 +39,9 @@ struct Columns {
     parked: String,
     recheck: String,
     release: String,
-    /// The hash of the tables' sizes, and each object's name and comment.
-    objects: (Option<u64>, Vec<(String, String)>),
+    table_sizes: Option<u64>,
+    /// A JSON list of each view's name and comment, if this instance may replace the views.
+    view_comments: Option<String>,
 }
 
 impl Checkpoints<'_> {
@@ -74,18 +76,22 @@ impl Checkpoints<'_> {
 
     fn query(&self) -> String {
         let schema = &self.connection.schema;
-        let tables = schema.table_kinds().iter().map(|&kind| schema.table_name(kind));
-        // A view has no size, and so is not in the sum.
-        let objects = format!(
-            "SELECT sum(cityHash64(uuid, total_rows, total_bytes)), groupArray((name, comment)) \
-             FROM system.tables WHERE database = {} AND name IN ({})",
-            literal(schema.database()),
-            list(tables.chain(schema.views.iter().map(|view| &*view.name)).map(literal)),
-        );
+        let from_objects = |names: String| {
+            format!("FROM system.tables WHERE database = {} AND name IN ({names})", literal(schema.database()))
+        };
+        let tables = from_objects(list(schema.table_kinds().iter().map(|&kind| literal(schema.table_name(kind)))));
+        let views = from_objects(list(schema.views.iter().map(|view| literal(&view.name))));
+        let table_sizes = format!("SELECT sum(cityHash64(uuid, total_rows, total_bytes)) {tables}");
+        // It is text, as a query of all replicas fails on a subquery that gives a compound value.
+        let view_comments = match self.connection.expected().is_folded() && schema.options().ddl == DdlMode::Auto {
+            true => format!("SELECT toJSONString(groupArray((name, comment))) {views}"),
+            false => "NULL".to_owned(),
+        };
         format!(
             "SELECT version, generation, run, phase, position, toUnixTimestamp64Milli(newest_commit_time), \
              toUnixTimestamp64Milli(caught_up_at), dateDiff('millisecond', seen_at, now64(3)), last_error, stopped_at, \
-             samples, before_rebuild, parked, recheck, release, ({objects}) AS objects FROM {} FINAL WHERE name = {}",
+             samples, before_rebuild, parked, recheck, release, ({table_sizes}) AS table_sizes, \
+             ({view_comments}) AS view_comments FROM {} FINAL WHERE name = {}",
             table(self.connection),
             literal(self.name)
         )
@@ -95,7 +101,7 @@ impl Checkpoints<'_> {
 impl Columns {
     fn into_row(self, connection: &Connection) -> Result<SavedRow> {
         let time = |millis: Option<u64>| -> Option<SystemTime> { Some(UNIX_EPOCH + Duration::from_millis(millis?)) };
-        let Self { generation, run, position, objects: (table_sizes, comments), .. } = self;
+        let Self { generation, run, position, table_sizes, .. } = self;
         let contents = Contents {
             checkpoint: Checkpoint { generation, run, phase: Phase::named(&self.phase)?, position },
             freshness: Freshness {
@@ -109,6 +115,7 @@ impl Columns {
             fold: FoldColumns { parked: self.parked, recheck: Some(self.recheck), release: self.release },
         };
         let age = Duration::from_millis(self.age_millis.try_into().unwrap_or(0));
+        let comments: Vec<_> = self.view_comments.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
         let other_views = other_revision(connection.expected(), &BTreeMap::from_iter(comments));
         Ok(SavedRow { contents, version: Version(self.version), age, table_sizes, other_views })
     }

@@ -49,7 +49,7 @@ pub(crate) fn other_revision(schema: &SinkSchema, comments: &BTreeMap<String, St
         let live = FlatLineage::parse(comments.get(&view.name)?);
         live.definitions().last().filter(|_| is_left(view, &live, Occasion::Recheck)).map(|last| last.revision)
     };
-    schema.views.iter().filter_map(revision).max().filter(|_| schema.options().ddl == DdlMode::Auto)
+    schema.views.iter().filter_map(revision).max()
 }
 
 /// Brings back this writer's views, after a rollback. A newer view could not read the rows that this writer's fold
