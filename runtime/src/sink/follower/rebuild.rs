@@ -124,15 +124,16 @@ impl<'a> Rebuild<'a> {
         let [live, staged] = [self.live, staging].map(|tables| tables.schema.qualified(tables.schema.state_table()));
         let key = "tenant_id, aggregate_id";
         let sample = format!("SELECT {key} FROM {live} FINAL ORDER BY cityHash64({key}) LIMIT {SAMPLED_AGGREGATES}");
-        let sql = format!(
-            "SELECT (SELECT count() FROM {live} FINAL), (SELECT count() FROM {staged}), \
-             (SELECT count() FROM {staged} FINAL WHERE ({key}) GLOBAL IN ({sample}))"
-        );
-        let counts = self.live.query_all::<[u64; 3]>(Extent::WholeTable, &sql).await?;
-        let [live, staged, found] = [0, 1, 2].map(|at| counts.iter().map(|counts| counts[at]).max().unwrap_or(0));
+        let count = async |rows: String| {
+            let counts =
+                self.live.query_all::<[u64; 1]>(Extent::WholeTable, &format!("SELECT count() FROM {rows}")).await;
+            counts.map(|counts| counts.into_iter().flatten().max().unwrap_or(0))
+        };
+        let found = count(format!("{staged} FINAL WHERE ({key}) GLOBAL IN ({sample})")).await?;
+        let live = count(format!("{live} FINAL")).await?;
         let kept = found * live / live.clamp(1, SAMPLED_AGGREGATES);
         // A lone aggregate says too little about the source's filters, unless the source gives nothing.
-        if kept * 2 >= live || live == 1 && staged > 0 {
+        if kept * 2 >= live || live == 1 && count(staged).await? > 0 {
             return Ok(());
         }
         let message = format!(
