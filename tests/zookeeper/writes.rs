@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use clickhouse_sink::{ClickHouseSink, Commit, FollowOptions, Page, Sink, SinkEvent, SinkOptions, Source, Topology};
 use clickhouse_sink::{FoldSource, RecordedEvent};
 use serde::Serialize;
-use test_server::{Database, Fault, Proxy, Server, assert_mentions};
+use test_server::{Database, Fault, Proxy, Server, assert_mentions, eventually};
 
 use crate::cluster::replicas;
 
@@ -80,6 +80,12 @@ async fn a_changed_fold_reaches_every_server(server: &Server, databases: &[Datab
         cents: u64,
     }
 
+    #[derive(Serialize, ClickHouseSink)]
+    #[sink(context = "sales", aggregate = "till")]
+    struct Renamed {
+        total: u64,
+    }
+
     let source = |cents: u64| {
         let events =
             Vec::from_iter((0..60).map(|n| RecordedEvent::new((n / 3).to_string(), n % 3 + 1, UNIX_EPOCH, "")));
@@ -97,7 +103,7 @@ async fn a_changed_fold_reaches_every_server(server: &Server, databases: &[Datab
             assert_eq!(db.query("SELECT sum(cents) FROM $db.sales_till_state_flat").await, cents);
         }
     };
-    let sink = Sink::connect(server.client(), options).await.unwrap();
+    let sink = Sink::connect(server.client(), options.clone()).await.unwrap();
     for (cents, mended, sum) in [(1, 0, "60"), (2, 60, "120"), (2, 0, "120")] {
         let follower = sink.follow(source(cents), FollowOptions::new("tills")).unwrap();
         follower.caught_up().await.unwrap();
@@ -109,6 +115,15 @@ async fn a_changed_fold_reaches_every_server(server: &Server, databases: &[Datab
     }
     sink.refold(source(3), [("", "0"), ("", "1")]).await.unwrap();
     assert_sum("126").await;
+
+    // A release replaces the views, and never follows.
+    let follower = sink.follow(source(3), FollowOptions::new("tills").heartbeat(Duration::from_millis(500))).unwrap();
+    follower.caught_up().await.unwrap();
+    Sink::<Renamed>::connect(server.client(), options).await.unwrap();
+    follower.caught_up().await.unwrap();
+    eventually("the views are back", async || !follower.status().is_rechecking).await;
+    assert_sum("180").await;
+    follower.shutdown().await.unwrap();
 }
 
 /// Retries, corrects, erases, rebuilds and upgrades.
