@@ -56,7 +56,7 @@ pub(crate) struct Piece {
     /// Each stream's commits are in the order of their versions.
     pub(crate) rows: Vec<OwnedRow>,
     pub(crate) ended: Vec<Ended>,
-    /// For each commit, the hash of its stream's events up to its version, if that [is asked for](Streams::hashing_events).
+    /// For each commit, the hash of its stream's events up to its version. See [`Streams::hashing_events`].
     pub(crate) event_hashes: HashMap<(StreamId, u64), u64>,
     hashes_events: bool,
     bytes: usize,
@@ -94,6 +94,7 @@ impl Streams {
         Self { log, rules, queue, room: PIECE_COMMITS, has_tenants: None, hashes_events: false }
     }
 
+    /// Sets whether the pieces have [`Piece::event_hashes`].
     pub(crate) fn hashing_events(self, hashes_events: bool) -> Self {
         Self { hashes_events, ..self }
     }

@@ -63,7 +63,7 @@ impl FollowOptions {
     ///   change a column, an index or the TTL during a rebuild, the rebuild starts again.
     /// - The swap waits until every running replica has the staging tables' rows. The staging tables are dropped only
     ///   once the live tables are shown to have those rows.
-    /// - A rebuild that would leave fewer than half of the aggregates stops before its swap, as the usual cause is a
+    /// - A rebuild that would keep fewer than half of the aggregates stops before its swap, as the usual cause is a
     ///   wrong filter. If the removal is meant, set `FollowOptions::allow_removal`.
     /// - Until the swap, a follower of the live tables' generation stands by. If the rebuild's follower stops, or is
     ///   silent for a third more than a heartbeat, the old follower gives that rebuild up and goes on. So a rollback

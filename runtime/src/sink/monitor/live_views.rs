@@ -31,7 +31,7 @@ impl LiveViews {
     pub(crate) async fn read(connection: &Connection) -> Result<Self> {
         let Some(catalog) = connection.catalog_if_readable().await? else { return Ok(Self::default()) };
         let lineages = || connection.expected().views.iter().map(|view| (view, lineage(&catalog, view)));
-        // A holder may have taken the views back since this writer's start-up, and made the lineages forget this writer.
+        // Since this writer's start-up, a holder may have taken the views back and made their lineages forget it.
         let occasion =
             if connection.schema.options().ddl == DdlMode::Auto { Occasion::StartUp } else { Occasion::Recheck };
         Ok(Self {
