@@ -150,6 +150,22 @@ async fn a_rebuild_whose_table_does_not_replicate_starts_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_rebuild_starts_again_if_a_stopped_replica_has_taken_a_part_that_no_sample_shows() {
+    let (mut pair, sink, mut store, follower) = loaded(Ddl::OnCluster).await;
+    follower.shutdown().await.unwrap();
+    let state = leave_rebuild_unfinished(&mut pair, &sink, &mut store).await;
+    let [stopping, running] = &pair.databases;
+    for table in [state.clone(), format!("{state}_events"), state.replace("_state", "_events")] {
+        running.query(&format!("SYSTEM SYNC REPLICA $db.{table}")).await;
+    }
+    running.query(&format!("SYSTEM STOP FETCHES $db.{state}")).await;
+    stopping.query(&format!("INSERT INTO $db.{state} SELECT * FROM $db.{state} LIMIT 1")).await;
+    pair.stop(0);
+    pair.databases[1].query(&format!("SYSTEM START FETCHES $db.{state}")).await;
+    pair.assert_catches_up(&follow(&sink, &store), &store, "without that part").await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_balancer_that_favours_an_empty_replica_fails_no_write_and_fakes_no_erasure() {
     let mut pair = Pair::start(Ddl::ReplicatedDatabase).await;
     let sink = pair.connect().await;

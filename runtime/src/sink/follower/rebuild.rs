@@ -4,7 +4,7 @@ use std::mem::{replace, take};
 use std::pin::pin;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::audits::replica_lags;
 use super::interruption::Interruption;
@@ -13,9 +13,11 @@ use super::swap;
 use super::tracker::Tracker;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::amend::staging;
+use crate::sink::checkpoint::load::followers;
 use crate::sink::checkpoint::row::{Checkpoint, Contents, LAST_INSERT_SENT, Phase};
 use crate::sink::checkpoint::samples::Samples;
 use crate::sink::checkpoint::table::wait_for_replicas;
+use crate::sink::checkpoint::version::Change;
 use crate::sink::fill::running_inserts::wait_for_running_inserts;
 use crate::sink::monitor::checks::SchemaMonitor;
 use crate::sink::monitor::live_views::end_holes;
@@ -25,6 +27,12 @@ use crate::sink::write::delivery::Delivery;
 
 /// While a rebuild waits for a replica, it looks this often whether the replica's missing rows still exist.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+/// A part that only a stopped or emptied replica had may show in no sample, as when later states supersede its states.
+/// The other replicas would wait for that part for ever. So if no replica is seen to lag, a rebuild waits for only this
+/// long, and for so much longer for each commit, which is several times as long as a new load takes.
+const LEAST_WAIT: Duration = Duration::from_secs(20);
+const WAIT_PER_COMMIT: Duration = Duration::from_micros(50);
 
 /// So many of the live aggregates are looked up in the staging tables, to tell how many a swap would remove.
 const SAMPLED_AGGREGATES: u64 = 10_000;
@@ -129,17 +137,21 @@ impl<'a> Rebuild<'a> {
                 self.live.query_all::<[u64; 1]>(Extent::WholeTable, &format!("SELECT count() FROM {rows}")).await;
             counts.map(|counts| counts.into_iter().flatten().max().unwrap_or(0))
         };
-        let found = count(format!("{staged} FINAL WHERE ({key}) GLOBAL IN ({sample})")).await?;
         let live = count(format!("{live} FINAL")).await?;
-        let kept = found * live / live.clamp(1, SAMPLED_AGGREGATES);
-        // A lone aggregate says too little about the source's filters, unless the source gives nothing.
-        if kept * 2 >= live || live == 1 && count(staged).await? > 0 {
+        // Other followers store their aggregates again after the swap, and one aggregate says too little.
+        let (kept, of_those) = if live > 1 && followers(self.live).await?.len() <= 1 {
+            let found = count(format!("{staged} FINAL WHERE ({key}) GLOBAL IN ({sample})")).await?;
+            (found * live / live.min(SAMPLED_AGGREGATES), " of those")
+        } else {
+            (count(format!("{staged} FINAL")).await?, "")
+        };
+        if kept * 2 >= live {
             return Ok(());
         }
         let message = format!(
-            "the rebuild would remove most aggregates: the tables have {live}, and the source gives {kept} of \
-             those. Correct the source's table or filters, and rebuild in a higher generation. If the removal is \
-             meant, set `FollowOptions::allow_removal`"
+            "the rebuild would remove most aggregates: the tables have {live}, and the source gives {kept}{of_those}. \
+             Correct the source's table or filters, and rebuild in a higher generation. If the removal is meant, set \
+             `FollowOptions::allow_removal`"
         );
         Err(Interruption::Refused(Error::new(ErrorKind::Options, message)))
     }
@@ -231,13 +243,23 @@ async fn count_commits(tables: &Connection) -> Result<u64> {
 
 /// Returns once the staging tables have all their rows, on every running replica.
 async fn await_replicas(tracker: &mut Tracker<'_>, staging: &Connection) -> Result<(), Interruption> {
-    let mut fetched = pin!(swap::prepare(staging));
+    let (mut fetched, mut lagged_at) = (pin!(swap::prepare(staging)), Instant::now());
     loop {
         if let Ok(outcome) = timeout(LOOK_AGAIN, &mut fetched).await {
             outcome?;
             return if tracker.audit(staging).await? { Ok(()) } else { Err(replica_lags().into()) };
         }
-        tracker.audit(staging).await?;
+        if !tracker.audit(staging).await? {
+            lagged_at = Instant::now();
+        } else if lagged_at.elapsed() > LEAST_WAIT + WAIT_PER_COMMIT.mul_f64(count_commits(staging).await? as f64) {
+            let message = "the replicas do not finish fetching a rebuild's tables, so the rebuild starts again: see \
+                           `system.replication_queue` and `system.mutations` on each replica";
+            tracker.note_retry(&Error::new(ErrorKind::Unavailable, message));
+            let mut contents = tracker.own.clone();
+            contents.checkpoint.phase = Phase::RebuildDue;
+            tracker.save(contents, Change::Rewind).await?;
+            return Err(Interruption::RowChanged);
+        }
         tracker.sync().await?;
     }
 }
