@@ -162,7 +162,9 @@ async fn a_rebuild_starts_again_if_a_stopped_replica_has_taken_a_part_that_no_sa
     stopping.query(&format!("INSERT INTO $db.{state} SELECT * FROM $db.{state} LIMIT 1")).await;
     pair.stop(0);
     pair.databases[1].query(&format!("SYSTEM START FETCHES $db.{state}")).await;
-    pair.assert_catches_up(&follow(&sink, &store), &store, "without that part").await;
+    let (follower, old_table) = (follow(&sink, &store), format!("SHOW TABLES FROM $db LIKE '{state}'"));
+    eventually("the rebuild starts again", async || pair.databases[1].query(&old_table).await.is_empty()).await;
+    pair.assert_catches_up(&follower, &store, "without that part").await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -15,6 +15,7 @@ pub(crate) mod read;
 mod reader;
 mod rebuild;
 mod recheck;
+mod removal;
 mod reporter;
 pub(crate) mod source;
 mod standby;

@@ -9,11 +9,11 @@ use tokio::time::{Instant, sleep, timeout};
 use super::audits::replica_lags;
 use super::interruption::Interruption;
 use super::options::FollowOptions;
+use super::removal::refuse_removal;
 use super::swap;
 use super::tracker::Tracker;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::amend::staging;
-use crate::sink::checkpoint::load::followers;
 use crate::sink::checkpoint::row::{Checkpoint, Contents, LAST_INSERT_SENT, Phase};
 use crate::sink::checkpoint::samples::Samples;
 use crate::sink::checkpoint::table::wait_for_replicas;
@@ -29,13 +29,11 @@ use crate::sink::write::delivery::Delivery;
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 /// A part that only a stopped or emptied replica had may show in no sample, as when later states supersede its states.
-/// The other replicas would wait for that part for ever. So if no replica is seen to lag, a rebuild waits for only this
-/// long, and for so much longer for each commit, which is several times as long as a new load takes.
+/// The other replicas would wait for that part for ever. So while no replica is seen to lag, a rebuild waits for only this
+/// long before it starts again.
 const LEAST_WAIT: Duration = Duration::from_secs(20);
+/// Each commit adds this to the wait, which is several times what loading the commit again takes.
 const WAIT_PER_COMMIT: Duration = Duration::from_micros(50);
-
-/// So many of the live aggregates are looked up in the staging tables, to tell how many a swap would remove.
-const SAMPLED_AGGREGATES: u64 = 10_000;
 
 pub(super) struct Rebuild<'a> {
     live: &'a Connection,
@@ -127,41 +125,12 @@ impl<'a> Rebuild<'a> {
         tracker.start_over(start).await
     }
 
-    /// Fails if the swap would remove most aggregates.
-    async fn refuse_removal(&self, staging: &Connection) -> Result<(), Interruption> {
-        let [live, staged] = [self.live, staging].map(|tables| tables.schema.qualified(tables.schema.state_table()));
-        let key = "tenant_id, aggregate_id";
-        let sample = format!("SELECT {key} FROM {live} FINAL ORDER BY cityHash64({key}) LIMIT {SAMPLED_AGGREGATES}");
-        let count = async |rows: String| {
-            let counts =
-                self.live.query_all::<[u64; 1]>(Extent::WholeTable, &format!("SELECT count() FROM {rows}")).await;
-            counts.map(|counts| counts.into_iter().flatten().max().unwrap_or(0))
-        };
-        let live = count(format!("{live} FINAL")).await?;
-        // Other followers store their aggregates again after the swap, and one aggregate says too little.
-        let (kept, of_those) = if live > 1 && followers(self.live).await?.len() <= 1 {
-            let found = count(format!("{staged} FINAL WHERE ({key}) GLOBAL IN ({sample})")).await?;
-            (found * live / live.min(SAMPLED_AGGREGATES), " of those")
-        } else {
-            (count(format!("{staged} FINAL")).await?, "")
-        };
-        if kept * 2 >= live {
-            return Ok(());
-        }
-        let message = format!(
-            "the rebuild would remove most aggregates: the tables have {live}, and the source gives {kept}{of_those}. \
-             Correct the source's table or filters, and rebuild in a higher generation. If the removal is meant, set \
-             `FollowOptions::allow_removal`"
-        );
-        Err(Interruption::Refused(Error::new(ErrorKind::Options, message)))
-    }
-
     pub(super) async fn finish_loading(&self, tracker: &mut Tracker<'_>) -> Result<(), Interruption> {
         tracker.sync().await?;
         if !self.options.allow_removal {
             let staging = self.tables_of(&tracker.checkpoint().run)?;
             await_replicas(tracker, &staging).await?;
-            self.refuse_removal(&staging).await?;
+            refuse_removal(self.live, &staging).await?;
         }
         // After these waits, an instance of the old generation has seen the new generation and sent its last insert.
         wait_for_replicas(self.live).await?;
