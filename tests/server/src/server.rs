@@ -132,7 +132,15 @@ fn claim_folder() -> (PathBuf, File) {
     (0..1000).find_map(claim).expect("a free folder for the server")
 }
 
+/// The embedded 25.8 now and then aborts while it loads its tables, so a start that has crashed is made once more.
 fn spawn(engine: Engine, protocols: &str, folder: &Path) -> (Child, SocketAddr) {
+    let attempt = || try_spawn(engine, protocols, folder);
+    let started = attempt().or_else(|log| if log.contains("Received signal") { attempt() } else { Err(log) });
+    started.unwrap_or_else(|log| panic!("the embedded ClickHouse did not start:\n{log}"))
+}
+
+/// The error is the server's log.
+fn try_spawn(engine: Engine, protocols: &str, folder: &Path) -> Result<(Child, SocketAddr), String> {
     let (port, log) = (folder.join("port"), folder.join("log"));
     let _ = fs::remove_file(&port);
     let mut child = engine::python()
@@ -149,12 +157,12 @@ fn spawn(engine: Engine, protocols: &str, folder: &Path) -> (Child, SocketAddr) 
     let start = Instant::now();
     while start.elapsed() < Duration::from_secs(120) && matches!(child.try_wait(), Ok(None)) {
         if let Some(port) = port_after("", &port).or_else(|| port_after("Listening for http://127.0.0.1:", &log)) {
-            return (child, SocketAddr::from(([127, 0, 0, 1], port)));
+            return Ok((child, SocketAddr::from(([127, 0, 0, 1], port))));
         }
         sleep(Duration::from_millis(20));
     }
     let _ = child.kill().and_then(|()| child.wait());
-    panic!("the embedded ClickHouse did not start:\n{}", fs::read_to_string(log).unwrap_or_default());
+    Err(fs::read_to_string(log).unwrap_or_default())
 }
 
 /// The number that ends a line after this text. The latest engine writes its port to a file, and the older ones log it.
