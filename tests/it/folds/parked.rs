@@ -105,8 +105,11 @@ async fn verify_does_not_take_a_parked_streams_stored_commits_for_extra() {
     let (db, store) = (Database::new(), Store::of(1, 5));
     run::<First>(&db, &store).await;
     store.edit("0", 3, |event| event.payload = "{}".into());
-    let found = connect::<First>(&db).await.verify(store.source()).await.unwrap();
-    assert_eq!((found.parked(), found.extra(), found.missing()), (1, 0, 0), "{found}");
+    for has_fixed_times in [false, true] {
+        let sink = connect_with::<First>(&db, options(&db).fixed_commit_times(has_fixed_times)).await;
+        let found = sink.verify(store.source()).await.unwrap();
+        assert_eq!((found.parked(), found.extra(), found.missing()), (1, 0, 0), "{found}");
+    }
 }
 
 #[tokio::test]

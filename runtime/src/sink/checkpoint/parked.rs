@@ -77,13 +77,18 @@ impl Parked {
     }
 
     /// The fault of this aggregate's stream. In a store without tenants, the fold may have given the tenant.
-    pub(crate) fn of(&self, tenant: &str, id: &str) -> Option<&Fault> {
+    fn of(&self, tenant: &str, id: &str) -> Option<&Fault> {
         [tenant, ""].into_iter().find_map(|tenant| self.0.get(&(tenant.to_owned(), id.to_owned())))
     }
 
+    /// The fault of this commit's stream, if the stream is parked before the commit.
+    pub(crate) fn holding_back(&self, (tenant, id, version): Key<'_>) -> Option<&Fault> {
+        self.of(tenant, id).filter(|fault| fault.version <= version)
+    }
+
     /// Fails if this commit's stream is parked before the commit.
-    pub(crate) fn refuse(&self, (tenant, id, version): Key<'_>) -> Result<()> {
-        let fault = self.of(tenant, id).filter(|fault| fault.version <= version);
+    pub(crate) fn refuse(&self, key: Key<'_>) -> Result<()> {
+        let fault = self.holding_back(key);
         fault.map_or(Ok(()), |fault| Err(describe("the stream is parked at its last good version", [fault])))
     }
 

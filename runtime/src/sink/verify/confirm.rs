@@ -6,6 +6,7 @@ use super::record::Expected;
 use super::report::{Fault, Verification};
 use super::suspects::Suspect;
 use crate::error::Result;
+use crate::sink::checkpoint::parked::Parked;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::finding::{Finding, Status};
 use crate::sink::compare::keys::is_commit_among;
@@ -17,6 +18,7 @@ pub(super) struct Confirmation<'a> {
     pub(super) comparison: Comparison<'a>,
     /// Whether the history must have each commit at only one time.
     pub(super) has_fixed_times: bool,
+    pub(super) parked: Parked,
 }
 
 impl Confirmation<'_> {
@@ -28,6 +30,10 @@ impl Confirmation<'_> {
         let moved = if self.has_fixed_times { self.moved_commits(&wanted).await? } else { Vec::new() };
         let moved = HashSet::<_>::from_iter(moved.iter().map(|(tenant, id, version)| (&**tenant, &**id, *version)));
         for (suspect, findings) in suspects.iter().zip(findings) {
+            // The source gives no commit from a parked stream's fault on, and the tables' copies are not extra.
+            if suspect.expected.is_none() && self.parked.holding_back(suspect.key.parts()).is_some() {
+                continue;
+            }
             let with_table = |finding: Finding| Some((fault(suspect, &finding)?, schema.table_name(finding.table)));
             let mut faults = Vec::from_iter(findings.into_iter().filter_map(with_table));
             faults.extend(moved.contains(&suspect.key.parts()).then(|| (Fault::Moved, schema.state_events_table())));

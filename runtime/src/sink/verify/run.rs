@@ -1,6 +1,6 @@
 //! The steps of a verification.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io;
 use std::mem::take;
 use std::sync::{Arc, Mutex};
@@ -12,15 +12,14 @@ use super::confirm::Confirmation;
 use super::record;
 use super::report::Verification;
 use super::sorter::Sorter;
-use super::suspects::{Search, Suspect};
+use super::suspects::Search;
 use crate::commit::builder::Commit;
 use crate::error::{Error, ErrorKind, Result};
 use crate::sink::checkpoint::load::{Checkpoints, followers};
+use crate::sink::checkpoint::parked::Parked;
 use crate::sink::checkpoint::row::Phase;
 use crate::sink::compare::comparison::Comparison;
 use crate::sink::compare::fixed_times::has_fixed_times;
-use crate::sink::fold::log::StreamId;
-use crate::sink::fold::rules::Fault;
 use crate::sink::follower::read::read_within;
 use crate::sink::follower::source::Source;
 use crate::sink::lock::lock;
@@ -36,7 +35,7 @@ pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Sou
     // The tables have every commit up to these positions before they are read.
     let positions = connection.with_retries(|| positions_of_followers(connection)).await?;
     let sorter = SharedSorter::default();
-    let mut drain = Drain { connection, source: source.into(), sorter: &sorter, commits: 0, faults: BTreeMap::new() };
+    let mut drain = Drain { connection, source: source.into(), sorter: &sorter, commits: 0, parked: Parked::default() };
     let (end, replicas) =
         tokio::try_join!(drain.after(None, positions.contains(&None)), hash_tables(connection, &sorter))?;
     // Any row that was read is of a commit that the source has by now.
@@ -51,33 +50,24 @@ pub(crate) async fn verify<T: 'static>(connection: &Connection, source: impl Sou
     if !has_read_rest {
         drain.after(end, true).await?;
     }
-    let faults = take(&mut drain.faults);
+    let parked = take(&mut drain.parked);
     drop(drain);
 
     let records = joined(spawn_blocking(move || take(&mut *lock(&sorter)).finish().map_err(file_failed))).await?;
     let has_fixed_times = connection.schema.options().history && has_fixed_times(connection).await?;
-    let confirmation = Confirmation { connection, comparison: Comparison::new(connection), has_fixed_times };
+    let confirmation = Confirmation { connection, comparison: Comparison::new(connection), has_fixed_times, parked };
     let retentions = connection.with_retries(|| confirmation.comparison.retentions()).await?.clone();
     let mut search = Search::new(records, connection.schema.table_kinds(), replicas, retentions);
-    faults.values().for_each(|fault| search.report.add_parked(&fault.error));
+    confirmation.parked.0.values().for_each(|fault| search.report.add_parked(&fault.error));
     loop {
-        let mut suspects;
+        let suspects;
         let next = move || Ok((search.next_suspects().map_err(file_failed)?, search));
         (suspects, search) = joined(spawn_blocking(next)).await?;
         if suspects.is_empty() {
             return Ok(search.report);
         }
-        suspects.retain(|suspect| !is_held_back(suspect, &faults));
         confirmation.report(&suspects, &mut search.report).await?;
     }
-}
-
-/// Whether the source has not given this commit because its stream is parked. The tables' copy is then not extra.
-fn is_held_back(suspect: &Suspect, faults: &BTreeMap<StreamId, Fault>) -> bool {
-    let (tenant_id, aggregate_id, version) = suspect.key.parts();
-    // The tenant may be one that the fold gives.
-    let mut faults = [tenant_id, ""].into_iter().filter_map(|it| faults.get(&(it.to_owned(), aggregate_id.to_owned())));
-    suspect.expected.is_none() && faults.any(|fault| fault.version <= version)
 }
 
 /// The position of each running follower.
@@ -128,7 +118,7 @@ struct Drain<'a, S> {
     /// How many commits were read.
     commits: u64,
     /// The streams that a fold could not finish, and why.
-    faults: BTreeMap<StreamId, Fault>,
+    parked: Parked,
 }
 
 impl<S> Drain<'_, S> {
@@ -146,7 +136,7 @@ impl<S> Drain<'_, S> {
                 joined(earlier_page).await?;
             }
             let mut page = page?;
-            self.faults.extend(page.faults.drain(..).map(|fault| (fault.stream.clone(), fault)));
+            self.parked.0.extend(page.faults.drain(..).map(|fault| (fault.stream.clone(), fault)));
             let is_last = page.is_last() || page.position() == after;
             position = page.position().map(str::to_owned).or(position);
             let numbers = self.commits..;

@@ -161,9 +161,7 @@ impl Reconciler {
         let mut may_add = HashMap::new();
         unequal.retain(|(row, verdict)| {
             let row = row.as_row();
-            let was_parked = |state: &State| {
-                state.parked.of(row.tenant_id, row.aggregate_id).is_some_and(|fault| fault.version <= row.version)
-            };
+            let was_parked = |state: &State| state.parked.holding_back(key(&row)).is_some();
             *verdict != Verdict::NoAggregate
                 || *may_add.entry(row.aggregate()).or_insert_with(|| self.board.read(was_parked))
         });
