@@ -173,11 +173,7 @@ impl Checked {
             ),
             _ => carry("value", value.clone()),
         };
-        let outcome = match (&self.is_rounded, &*self.defaults) {
-            // A condition that holds is 1, which is `UNREADABLE`.
-            (None, []) => carry("outcome", format!("({})", self.is_unreadable)),
-            _ => carry("outcome", self.by_outcome(|outcome| outcome.to_string(), "0")),
-        };
+        let outcome = carry("outcome", self.by_outcome(|outcome| outcome.to_string(), "0"));
         self.read_value_from(value);
         self.read_outcome(|code| format!("{outcome} = {code}"));
     }

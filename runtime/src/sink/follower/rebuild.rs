@@ -29,8 +29,8 @@ use crate::sink::write::delivery::Delivery;
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
 
 /// A part that only a stopped or emptied replica had may show in no sample, as when later states supersede its states.
-/// The other replicas would wait for that part for ever. So while no replica is seen to lag, a rebuild waits for only this
-/// long before it starts again.
+/// The other replicas would wait for that part for ever. So while no replica is seen to lag, a rebuild waits for only
+/// this long before it starts again.
 const LEAST_WAIT: Duration = Duration::from_secs(20);
 /// Each commit adds this to the wait, which is several times what loading the commit again takes.
 const WAIT_PER_COMMIT: Duration = Duration::from_micros(50);
