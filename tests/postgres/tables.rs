@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use clickhouse_sink::postgres::EventTable;
 use clickhouse_sink::postgres::sqlx::{self, PgPool};
 use clickhouse_sink::testing::assert_source;
-use clickhouse_sink::{Commit, EventLog, EventPage, EventRange, Source};
+use clickhouse_sink::{Commit, EventLog, EventPage, EventRange, RecordedEvent, Source};
 use test_server::Database;
 
 use crate::account::Account;
@@ -256,4 +256,37 @@ async fn many_streams_are_loaded_through_a_query_with_or_without_an_index() {
         table.load(&ranges, |event| loaded.push((event.aggregate_id, event.version))).await.unwrap();
         assert_eq!(loaded, Vec::from_iter((1..=300).map(|stream| (stream.to_string(), 2))));
     }
+}
+
+#[tokio::test]
+async fn a_version_0_is_found_after_a_search_that_found_none() {
+    for store in [Store::new(), Store::serial()] {
+        book(&store.pool, "1", 1, 5).await;
+        let (mut table, mut open) = (store.table(), store.pool.begin().await.unwrap());
+        book(&mut *open, "2", 0, 5).await;
+        book(&store.pool, "3", 1, 5).await;
+        let ranges = Vec::from_iter((0..200).map(|id| EventRange::new("acme", id.to_string(), 0..=0)));
+        let mut zeros = async || {
+            let mut ids = Vec::new();
+            table.read(None, 1).await.unwrap();
+            table.load(&ranges, |event| ids.push(event.aggregate_id)).await.unwrap();
+            ids
+        };
+        assert_eq!(zeros().await, [""; 0]);
+        open.commit().await.unwrap();
+        assert_eq!([zeros().await, zeros().await], [["2"], ["2"]]);
+    }
+}
+
+#[tokio::test]
+async fn a_timestamp_keeps_each_microsecond_up_to_the_year_2106() {
+    let (store, mut rng) = (Store::new(), fastrand::Rng::with_seed(1));
+    let micros = Vec::from_iter((0..2000).map(|_| rng.i64(0..4_291_747_200_000_000)));
+    let insert = "INSERT INTO events (stream, seq, data, created_at) SELECT 'a', seq, '{}', \
+                  'epoch'::timestamptz + (micros || ' us')::interval FROM unnest($1) WITH ORDINALITY t(micros, seq)";
+    sqlx::query(insert).bind(&micros).execute(&store.pool).await.unwrap();
+    let mut read = Vec::new();
+    let keep = |event: RecordedEvent| read.push(event.time.duration_since(UNIX_EPOCH).unwrap().as_micros() as i64);
+    store.table().load(&[EventRange::new("acme", "a", 1..=2000)], keep).await.unwrap();
+    assert_eq!(read, micros);
 }

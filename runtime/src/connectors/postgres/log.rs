@@ -2,17 +2,17 @@
 
 use clickhouse_sink::{EventPage, EventRange, RecordedEvent, Result};
 use futures_util::TryStreamExt;
-use serde_json::Value;
 use sqlx::{Executor, PgPool};
 
 use super::failure::failed;
 use super::horizon::{self, Holders};
 use super::position::{Position, START, Stamp, digest};
-use super::request::{SETTINGS, has_rows, values};
+use super::request::{SETTINGS, costs, has_rows};
 use super::resume::{Resume, has_reused_values, resume};
 use super::row;
 use super::session::{Found, Session};
 use super::statements::{Events, Statements};
+use super::version_zero::VersionZero;
 
 /// A plan is chosen by so many ranges. Fewer are quick in any plan.
 const PLANNED_RANGES: usize = 128;
@@ -33,6 +33,7 @@ pub(super) struct Memory {
     waiting: Option<(i64, Holders)>,
     /// After the position with this text, the rows up to this ordinal have no event, as a filter leaves them out.
     passed: Option<(String, i64)>,
+    version_zero: VersionZero,
 }
 
 /// What a caller wants of a page.
@@ -207,7 +208,11 @@ impl<'a> Log<'a> {
                 && !tenant_id.contains('\0')
                 && !aggregate_id.contains('\0')
         };
-        let ranges = Vec::from_iter(ranges.iter().filter(can_exist));
+        let mut ranges = Vec::from_iter(ranges.iter().filter(can_exist));
+        self.memory.version_zero.drop_needless(&mut ranges, self.pool, self.statements, self.memory.settled).await?;
+        if ranges.is_empty() {
+            return Ok(());
+        }
         let one_by_one = self.statements.has_stream_index || self.is_served_by_index(&ranges).await?;
         let sql = SETTINGS.to_owned() + &self.statements.ranges(&ranges, settled, one_by_one);
         let mut rows = self.pool.fetch(sql.as_str());
@@ -221,12 +226,10 @@ impl<'a> Log<'a> {
     /// for a read from the disk, and by itself would choose a plan that is ten times slower.
     async fn is_served_by_index(&self, ranges: &[&EventRange]) -> Result<bool> {
         let Some(sample) = ranges.get(..PLANNED_RANGES) else { return Ok(false) };
-        let explain =
-            |one_by_one| format!("EXPLAIN (FORMAT JSON) {};", self.statements.ranges(sample, i64::MAX, one_by_one));
+        let [one_by_one, free] = [true, false].map(|one_by_one| self.statements.ranges(sample, i64::MAX, one_by_one));
         let mut connection = self.pool.acquire().await.map_err(failed)?;
-        let plans = values::<Value>(&mut connection, &[true, false].map(explain).concat()).await?;
-        let cost = |at: usize| plans.get(at).and_then(|plan| plan[0]["Plan"]["Total Cost"].as_f64());
-        Ok(cost(0).zip(cost(1)).is_some_and(|(one_by_one, free)| one_by_one <= 10.0 * free))
+        let costs = costs(&mut connection, &[&one_by_one, &free]).await?;
+        Ok(matches!(costs[..], [one_by_one, free] if one_by_one <= 10.0 * free))
     }
 
     /// Returns the newest ordinal before the wait.

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 /// The members of a JSON object, or of an object that was encoded a second time as a JSON string. It is `None` for
 /// anything else but NULL, `null` and empty text.
 pub(super) fn metadata(json: Option<&str>) -> Option<BTreeMap<String, String>> {
-    let json = json.map(str::trim).filter(|json| !json.is_empty()).unwrap_or("null");
+    let Some(json) = json.map(str::trim).filter(|json| !json.is_empty()) else { return Some(BTreeMap::new()) };
     if json.starts_with('"') {
         return metadata(Some(&text(json)?));
     }

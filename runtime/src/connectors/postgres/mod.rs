@@ -15,6 +15,7 @@ mod session;
 mod statements;
 mod status;
 mod table;
+mod version_zero;
 
 /// The driver, in the version that [`EventTable`] takes.
 pub use sqlx;

@@ -6,6 +6,7 @@
 use std::str::FromStr;
 
 use clickhouse_sink::Result;
+use serde_json::Value;
 use sqlx::postgres::PgRow;
 use sqlx::{ColumnIndex, Executor, PgConnection, Row};
 
@@ -25,6 +26,13 @@ pub(super) async fn has_rows(connection: &mut PgConnection, sql: &str) -> Result
 /// The first column of each row, without the NULLs.
 pub(super) async fn values<T: FromStr>(connection: &mut PgConnection, sql: &str) -> Result<Vec<T>> {
     rows(connection, sql).await?.iter().filter_map(|row| value(row, 0).transpose()).collect()
+}
+
+/// What the planner expects each of these queries to cost.
+pub(super) async fn costs(connection: &mut PgConnection, queries: &[&str]) -> Result<Vec<f64>> {
+    let explain = String::from_iter(queries.iter().map(|sql| format!("EXPLAIN (FORMAT JSON) {sql};")));
+    let plans = values::<Value>(connection, &explain).await?;
+    Ok(plans.iter().filter_map(|plan| plan[0]["Plan"]["Total Cost"].as_f64()).collect())
 }
 
 pub(super) fn text(row: &PgRow, column: impl ColumnIndex<PgRow>) -> Result<Option<&str>> {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use clickhouse_sink::{Error, RecordedEvent, Result};
+use sqlx::Row;
 use sqlx::postgres::PgRow;
 
 use super::failure::refused;
@@ -15,17 +16,17 @@ use super::request::{text, value};
 const LIKELY_SECONDS: std::ops::Range<u128> = 978_307_200..4_291_747_200;
 const NANOS_PER_SECOND: u128 = 1_000_000_000;
 
-// The places of a row's columns.
+// The places of a row's columns. A row ends after the last column that its table has.
 pub(super) const TENANT: usize = 0;
 pub(super) const ID: usize = 1;
 pub(super) const VERSION: usize = 2;
 pub(super) const TIME: usize = 3;
 pub(super) const PAYLOAD: usize = 4;
-pub(super) const METADATA: usize = 5;
-pub(super) const NAME: usize = 6;
-pub(super) const REVISION: usize = 7;
-pub(super) const ORDINAL: usize = 8;
-pub(super) const XMIN: usize = 9;
+pub(super) const ORDINAL: usize = 5;
+pub(super) const XMIN: usize = 6;
+pub(super) const NAME: usize = 7;
+pub(super) const METADATA: usize = 8;
+pub(super) const REVISION: usize = 9;
 pub(super) const COLUMNS: usize = 10;
 
 /// How a row spells its values.
@@ -52,7 +53,8 @@ pub(super) fn event(row: &PgRow, names: &Names, forms: &Forms) -> Result<Recorde
     let content = |column: usize| {
         let decode = |hex| String::from_utf8(hex::decode(hex).unwrap_or_default()).map_err(|it| it.into_bytes());
         let content = |text| if forms.is_hex[column] { decode(text).map(Cow::Owned) } else { Ok(Cow::Borrowed(text)) };
-        text(row, column).map(|text| text.map(content).transpose())
+        let text = if column < row.len() { text(row, column) } else { Ok(None) };
+        text.map(|text| text.map(content).transpose())
     };
     let mut event = RecordedEvent::new(aggregate_id, version, UNIX_EPOCH, "");
     event.tenant_id = tenant_id.to_owned();

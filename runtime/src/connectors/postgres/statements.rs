@@ -9,6 +9,9 @@ use super::request::{array, identifier, literal};
 use super::row::{self, Forms};
 use super::status;
 
+/// What stands for a column that the table lacks.
+const NULL: &str = "NULL::text";
+
 #[derive(Clone)]
 pub(super) struct Statements {
     pub(super) names: Names,
@@ -66,11 +69,13 @@ impl Statements {
         let is = |operator, number| format!("{ordinal} {operator} {}", self.ordinal(number));
         let condition = match events {
             Events::At(place) => format!("{} AND {}", is("=", place.ordinal), compare(place, "=")),
-            // In a join, an index can serve only a condition on the first column alone.
-            Events::From(place) => {
+            // In a join, an index can serve only a condition on the first column alone. The planner then counts that
+            // condition twice, expects too few rows, and sorts the rest of the table for each of the last pages.
+            Events::From(place) if self.names.query.is_some() => {
                 let first = format!("{} >= {}", self.stream[0].0, self.key_of(place)[0]);
                 format!("{} AND {first} AND {}", is("=", place.ordinal), compare(place, ">="))
             }
+            Events::From(place) => format!("{} AND {}", is("=", place.ordinal), compare(place, ">=")),
             Events::Unnumbered => is("=", 0),
             Events::Between(above, last) => format!("{} AND {}", is(">", above), is("<=", last)),
             Events::Before(place) => {
@@ -146,6 +151,12 @@ impl Statements {
         Some(format!("SELECT {select} {} AND {has_ordinal} AND ({has_null}) LIMIT 1", self.from))
     }
 
+    /// The events with the version 0, above any ordinal.
+    pub(super) fn version_zero(&self, above: Option<i64>) -> String {
+        let is_above = above.map(|above| format!(" AND {} > {}", column(self.names.ordinal()), self.ordinal(above)));
+        format!("SELECT {} AND {} = 0{}", self.from, column(&self.names.version), is_above.unwrap_or_default())
+    }
+
     /// The SQL from `FROM` on for the table's own rows, whose ordinals compare in this way with a number.
     pub(super) fn table_rows(&self, operator: &str, ordinal: i64) -> String {
         format!(
@@ -191,14 +202,12 @@ pub(super) fn column(name: &str) -> String {
 /// The columns of an event, but for its version.
 fn select_list(catalog: &Catalog<'_>) -> Result<(Vec<String>, Forms)> {
     let names = catalog.names;
-    let (mut columns, mut forms) = (vec!["NULL::text".to_owned(); row::COLUMNS], Forms::default());
+    let (mut columns, mut forms) = (vec![NULL.to_owned(); row::COLUMNS], Forms::default());
     columns[row::TENANT] =
         names.tenant.as_deref().map_or_else(|| "''::text".to_owned(), |name| column(name) + "::text");
     columns[row::ID] = column(&names.aggregate_id) + "::text";
     columns[row::ORDINAL] = column(names.ordinal());
-    if names.query.is_none() && !names.counts_versions() {
-        "e.xmin".clone_into(&mut columns[row::XMIN]);
-    }
+    columns[row::XMIN] = if names.query.is_none() && !names.counts_versions() { "e.xmin" } else { "NULL::xid" }.into();
     let time = if let Time::Column(name) = &names.time { Some(name) } else { None };
     for (at, named, default, method) in [
         (row::TIME, time, None, "time"),
@@ -222,10 +231,12 @@ fn select_list(catalog: &Catalog<'_>) -> Result<(Vec<String>, Forms)> {
             Some(bytes) => format!("encode({bytes}, 'hex')"),
             None if at == row::TIME && found.is_timestamp() => {
                 forms.has_timestamp = true;
-                format!("CASE WHEN isfinite({value}) THEN (extract(epoch FROM {value}) * 1000000)::int8 END")
+                // A double has every microsecond up to the year 2106, and takes less time than a `numeric`.
+                format!("CASE WHEN isfinite({value}) THEN (date_part('epoch', {value}) * 1000000)::int8 END")
             }
             None => value + "::text",
         };
     }
+    columns.truncate(columns.iter().rposition(|column| column != NULL).map_or(0, |last| last + 1));
     Ok((columns, forms))
 }
