@@ -105,40 +105,48 @@ fn selects(schema: &SinkSchema, commits: &[Wanted<'_>]) -> Vec<String> {
             };
             searches.entry(search).or_default().push(commit.key);
         }
-        selects.extend(searches.iter().map(|(search, keys)| select(schema, kind, search, keys)));
+        let contents = searches.remove(&Search::Contents);
+        selects.extend(contents.map(|keys| select(kind, &text(kind), &rows(schema, kind, &Search::Contents, &keys))));
+        // The server takes longer to plan a `SELECT` than to run it, so the months share the outer one.
+        let keys = Vec::from_iter(searches.iter().map(|(search, keys)| rows(schema, kind, search, keys)));
+        selects.extend((!keys.is_empty()).then(|| select(kind, "[]", &keys.join(" UNION ALL "))));
     }
     selects
 }
 
-fn select(schema: &SinkSchema, kind: TableKind, search: &Search, keys: &[Key<'_>]) -> String {
+/// In a query of all replicas, the server fails on a constant that comes from another shard. So `rows` has none.
+fn select(kind: TableKind, texts: &str, rows: &str) -> String {
+    format!(
+        "SELECT {} AS table_number, CAST(tenant_id AS String) AS tenant, aggregate_id, version, \
+         toUInt64(splitByChar('_', part)[2]) AS first_block, toUInt64(splitByChar('_', part)[3]) AS last_block, \
+         {texts} AS texts FROM ({rows})",
+        Tables::number_of(kind),
+    )
+}
+
+fn rows(schema: &SinkSchema, kind: TableKind, search: &Search, keys: &[Key<'_>]) -> String {
     let mut condition = if kind == TableKind::State { is_aggregate_among(keys) } else { is_commit_among(keys) };
     if let Search::KeysInMonth(month) = search {
         condition += &format!(" AND {} = {month}", kind.partition_key());
     }
+    let table = schema.qualified(schema.table_name(kind));
+    match search {
+        Search::Contents => format!("SELECT *, _part AS part FROM {table} FINAL WHERE {condition}"),
+        _ => format!("SELECT DISTINCT tenant_id, aggregate_id, version, _part AS part FROM {table} WHERE {condition}"),
+    }
+}
+
+/// The SQL for a list of one [`Text`].
+fn text(kind: TableKind) -> String {
     let headers = "arrayZip(mapKeys(headers), mapValues(headers))";
-    let text = match kind {
+    let rest = match kind {
         TableKind::Events => "0, [], '', [(sequence, event_name, event_revision, payload)]".to_owned(),
         TableKind::History => format!(
             "toUInt8(deleted), {headers}, state, arrayMap((e, n) -> (n, e.1, e.2, e.3), events, arrayEnumerate(events))"
         ),
         _ => format!("toUInt8(deleted), {headers}, state, []"),
     };
-    let table = schema.qualified(schema.table_name(kind));
-    let (texts, rows) = match search {
-        Search::Contents => (
-            format!("[(toUnixTimestamp64Milli(commit_time), [{IDS}], {text})]"),
-            format!("*, _part AS part FROM {table} FINAL"),
-        ),
-        _ => ("[]".to_owned(), format!("DISTINCT tenant_id, aggregate_id, version, _part AS part FROM {table}")),
-    };
-    // In a query of all replicas, the server fails on a constant that comes from another shard. So the subquery has
-    // none.
-    format!(
-        "SELECT {} AS table_number, CAST(tenant_id AS String) AS tenant, aggregate_id, version, \
-         toUInt64(splitByChar('_', part)[2]) AS first_block, toUInt64(splitByChar('_', part)[3]) AS last_block, \
-         {texts} AS texts FROM (SELECT {rows} WHERE {condition})",
-        Tables::number_of(kind),
-    )
+    format!("[(toUnixTimestamp64Milli(commit_time), [{IDS}], {rest})]")
 }
 
 /// The digest of a commit's rows in one table. The parts that this table does not have are as expected.
