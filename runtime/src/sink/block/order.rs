@@ -50,22 +50,22 @@ pub(crate) fn for_each_aggregate<'a, T>(
     key: impl Fn(&'a T) -> (&'a str, &'a str, u64),
     mut each: impl FnMut(&[usize]),
 ) {
-    // An aggregate's items often come together, so only runs of items are sorted by their ids.
-    let mut runs = Vec::<([SortKey<'_>; 2], usize, usize)>::new();
+    // An aggregate's items often come together, so runs of items are sorted first, by the start of their ids.
+    let mut runs = Vec::<((SortKey<'_>, u128), usize, usize)>::new();
     for (position, (tenant_id, aggregate_id, _)) in items.iter().map(&key).enumerate() {
-        let aggregate = [SortKey::of(tenant_id), SortKey::of(aggregate_id)];
+        let start_of_key = (SortKey::of(tenant_id), SortKey::of(aggregate_id).head);
         match runs.last_mut() {
-            Some((last, _, end)) if *last == aggregate => *end += 1,
-            _ => runs.push((aggregate, position, position + 1)),
+            Some((last, _, end)) if *last == start_of_key => *end += 1,
+            _ => runs.push((start_of_key, position, position + 1)),
         }
     }
     runs.sort_unstable();
-    let mut positions = Vec::new();
+    let (mut positions, id) = (Vec::new(), |position: usize| key(&items[position]).1);
     for runs in runs.chunk_by(|one, other| one.0 == other.0) {
         positions.clear();
         positions.extend(runs.iter().flat_map(|&(_, start, end)| start..end));
-        positions.sort_by_key(|&position| key(&items[position]).2);
-        each(&positions);
+        positions.sort_by_key(|&position| (id(position), key(&items[position]).2));
+        positions.chunk_by(|&one, &other| id(one) == id(other)).for_each(&mut each);
     }
 }
 
@@ -92,15 +92,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_sort_key_sorts_as_its_text() {
+    fn items_come_in_the_order_of_their_keys_whatever_the_ids_have_in_common() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut text = || {
-            let end = String::from_iter((0..rng.u8(..4)).filter_map(|_| rng.choice(['\0', '\u{e}', 'a', 'é'])));
+            let end = String::from_iter((0..rng.u8(..3)).filter_map(|_| rng.choice(['\0', '\u{e}', 'a', 'é'])));
             "a".repeat(rng.choice([0, 13, 14, 15]).unwrap()) + &end
         };
-        for _ in 0..20_000 {
-            let (a, b) = (text(), text());
-            assert_eq!(SortKey::of(&a).cmp(&SortKey::of(&b)), a.cmp(&b), "{a:?} and {b:?}");
-        }
+        let items = Vec::from_iter((0..20_000).map(|number| (text(), text(), number % 3)));
+        let mut aggregates = Vec::new();
+        for_each_aggregate(&items, |item| (&item.0, &item.1, item.2), |positions| aggregates.push(positions.to_vec()));
+
+        let mut sorted = Vec::from_iter(0..items.len());
+        sorted.sort_by_key(|&position| &items[position]);
+        let aggregate = |position: usize| (&items[position].0, &items[position].1);
+        assert!(aggregates.iter().eq(sorted.chunk_by(|&one, &other| aggregate(one) == aggregate(other))));
     }
 }
