@@ -13,7 +13,7 @@ use crate::commit::row::owned_row::OwnedRow;
 use crate::error::{Error, Result};
 use crate::sink::block::insert::{self, Insert};
 use crate::sink::block::native::Format;
-use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::block::row_buffer::RowBuffer;
 use crate::sink::stats::{Counters, Queued};
 use crate::sink::write::delivery::Delivery;
 use crate::sink::write::erasures::ErasedSince;
@@ -79,16 +79,10 @@ impl Batch {
         }
     }
 
-    pub(super) fn push(
-        &mut self,
-        row: OwnedRow,
-        bytes: usize,
-        lane: Option<&Arc<LaneFailure>>,
-        pool: &ChunkPool,
-    ) -> Outcome {
+    pub(super) fn push(&mut self, row: OwnedRow, bytes: usize, lane: Option<&Arc<LaneFailure>>) -> Outcome {
         let lane_id = lane.map(|lane| Arc::as_ptr(lane).addr());
         self.months.insert(insert::month(&row.as_row()));
-        self.rows.push(row, Some(pool));
+        self.rows.push(row);
         self.lane_ids.push(lane_id);
         self.queued.add(bytes);
         self.groups.entry(lane_id).or_insert_with(|| Group::new(lane.cloned())).sender.subscribe()
@@ -123,7 +117,7 @@ impl Batch {
     }
 
     /// Writes the commits whose lanes have not failed, and tells every caller.
-    pub(super) async fn flush(self, delivery: &Delivery, pool: &ChunkPool) -> Result<()> {
+    pub(super) async fn flush(self, delivery: &Delivery) -> Result<()> {
         let delivery = delivery.leaving_out(self.erased);
         let mut is_accepted = self.lane_ids.iter().map(|lane_id| self.groups[lane_id].earlier_failure().is_none());
         let mut rows = self.rows.rows();
@@ -133,7 +127,6 @@ impl Batch {
             None => delivery.write_inserts(&rows, insert::split(&rows, delivery.connection.format())).await,
         };
         drop(self.queued);
-        pool.reclaim(self.rows);
         self.groups.into_values().map(|group| group.finish(&written)).fold(written.clone(), Result::and)
     }
 }

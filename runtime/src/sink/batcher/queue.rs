@@ -12,7 +12,7 @@ use super::options::BatchOptions;
 use super::outcome::{Outcome, shut_down};
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
-use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
+use crate::sink::block::row_buffer::RowBuffer;
 use crate::sink::stats::Counters;
 use crate::sink::write::erasures::Erasures;
 
@@ -29,7 +29,6 @@ pub(super) struct Queue {
     options: BatchOptions,
     stats: Arc<Counters>,
     erasures: Arc<Erasures>,
-    pub(super) pool: ChunkPool,
     /// A permit for each free byte. Closing the semaphore closes the queue.
     free_bytes: Semaphore,
     /// A commit wakes the task only if it starts or fills a batch. Waking the task for each commit would cost
@@ -50,7 +49,7 @@ struct State {
 impl Queue {
     pub(super) fn new(options: BatchOptions, stats: Arc<Counters>, erasures: Arc<Erasures>) -> Self {
         let free_bytes = Semaphore::new(options.queue_bytes);
-        Self { options, stats, erasures, pool: ChunkPool::default(), free_bytes, state: watch::Sender::default() }
+        Self { options, stats, erasures, free_bytes, state: watch::Sender::default() }
     }
 
     /// Waits for room, and adds the commit.
@@ -67,7 +66,7 @@ impl Queue {
             }
             state.full.extend(state.filling.take_if(|batch| !Arc::ptr_eq(&batch.erased, &erased)));
             let batch = state.filling.get_or_insert_with(|| Batch::new(Arc::clone(&self.stats), erased));
-            outcome = Some(batch.push(row, bytes, lane, &self.pool));
+            outcome = Some(batch.push(row, bytes, lane));
             let (is_new, is_full) = (batch.commits() == 1, batch.is_full(&self.options));
             if is_full {
                 state.full.extend(state.filling.take());

@@ -26,7 +26,7 @@ impl Task {
             let Some(batch) = encoded.take() else { return outcome };
             let mut flush = pin!(async {
                 let bytes = batch.bytes();
-                let flushed = batch.flush(&self.delivery, &self.queue.pool).await;
+                let flushed = batch.flush(&self.delivery).await;
                 self.queue.release(bytes);
                 flushed
             });

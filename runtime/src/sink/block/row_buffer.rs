@@ -4,7 +4,7 @@
 //! that core's cache. Handing each commit's own allocations to another thread costs about as much as making it.
 
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::commit::row::borrowed_row::{Metadata, Row};
 use crate::commit::row::owned_row::OwnedRow;
@@ -23,6 +23,8 @@ pub(crate) struct RowBuffer {
     ids: String,
     chunks: Vec<Vec<u8>>,
     event_ends: Vec<[usize; 3]>,
+    /// Where the chunks after the first come from.
+    pool: Option<Arc<ChunkPool>>,
 }
 
 /// A [`Row`] whose slices are ranges of the buffer.
@@ -50,10 +52,10 @@ impl RowBuffer {
         size_of::<Entry>() + row.size() + unused + size_of_val(row.event_ends) + metadata
     }
 
-    pub(crate) fn push(&mut self, mut row: OwnedRow, pool: Option<&ChunkPool>) {
+    pub(crate) fn push(&mut self, mut row: OwnedRow) {
         let metadata = row.metadata.take();
         let row = row.as_row();
-        let chunk = self.chunk_for(row.text.len(), pool);
+        let chunk = self.chunk_for(row.text.len());
         self.entries.push(Entry {
             tenant_id: append_id(&mut self.ids, row.tenant_id),
             aggregate_id: append_id(&mut self.ids, row.aggregate_id),
@@ -69,29 +71,12 @@ impl RowBuffer {
         });
     }
 
-    /// Adds the other buffer's rows, and copies none of their text.
-    pub(crate) fn append(&mut self, mut other: Self) {
-        let shifted = |range: Range<usize>, by: usize| range.start + by..range.end + by;
-        let (ids, event_ends, chunks) = (self.ids.len(), self.event_ends.len(), self.chunks.len());
-        self.entries.extend(other.entries.into_iter().map(|entry| Entry {
-            tenant_id: shifted(entry.tenant_id, ids),
-            aggregate_id: shifted(entry.aggregate_id, ids),
-            chunk: entry.chunk + chunks,
-            event_ends: shifted(entry.event_ends, event_ends),
-            ..entry
-        }));
-        self.ids.push_str(&other.ids);
-        self.event_ends.append(&mut other.event_ends);
-        self.chunks.append(&mut other.chunks);
-    }
-
-    fn chunk_for(&mut self, bytes: usize, pool: Option<&ChunkPool>) -> usize {
+    fn chunk_for(&mut self, bytes: usize) -> usize {
         match self.chunks.last() {
             // The first chunk starts small, as the buffer may get no more rows.
             None => self.chunks.push(Vec::new()),
             Some(last) if last.len() + bytes > CHUNK_BYTES => {
-                let new = || Vec::with_capacity(bytes.max(CHUNK_BYTES));
-                self.chunks.push(pool.map_or_else(new, |pool| pool.take(bytes)));
+                self.chunks.push(self.pool.get_or_insert_with(ChunkPool::shared).take(bytes));
             }
             Some(_) => {}
         }
@@ -123,34 +108,41 @@ impl RowBuffer {
     }
 }
 
+impl Drop for RowBuffer {
+    fn drop(&mut self) {
+        let Some(pool) = &self.pool else { return };
+        // The first chunk did not come from the pool. Keeping it would let the pool grow with each buffer.
+        lock(&pool.0).extend(self.chunks.drain(1..).filter(|chunk| chunk.capacity() == CHUNK_BYTES));
+    }
+}
+
 /// Keeps the chunks of written buffers for reuse. An allocator keeps freed memory for the thread that allocated it, so
-/// without reuse a producer that moves between threads would leave a whole queue's memory with each thread.
+/// without reuse a task that moves between threads would leave all its batches' memory with each thread.
 #[derive(Default)]
-pub(crate) struct ChunkPool(Mutex<Vec<Vec<u8>>>);
+struct ChunkPool(Mutex<Vec<Vec<u8>>>);
 
 impl ChunkPool {
+    /// The pool of all buffers. It is freed with the last buffer that uses it, as at the end of a load.
+    fn shared() -> Arc<Self> {
+        static SHARED: Mutex<Weak<ChunkPool>> = Mutex::new(Weak::new());
+        let mut shared = lock(&SHARED);
+        let pool = shared.upgrade().unwrap_or_default();
+        *shared = Arc::downgrade(&pool);
+        pool
+    }
+
     /// An empty chunk with room for this many bytes.
     fn take(&self, bytes: usize) -> Vec<u8> {
-        if bytes <= CHUNK_BYTES {
-            return lock(&self.0).pop().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES));
-        }
-        self.free(bytes);
-        Vec::with_capacity(bytes)
-    }
-
-    /// Gives this many bytes back to the allocator, or all chunks if the pool has fewer bytes.
-    fn free(&self, bytes: usize) {
         let mut chunks = lock(&self.0);
-        let keep = chunks.len().saturating_sub(bytes.div_ceil(CHUNK_BYTES));
-        chunks.truncate(keep);
-    }
-
-    pub(crate) fn reclaim(&self, buffer: RowBuffer) {
-        // The first chunk did not come from the pool. Keeping it would let the pool grow with each buffer.
-        for mut chunk in buffer.chunks.into_iter().skip(1).filter(|chunk| chunk.capacity() == CHUNK_BYTES) {
-            chunk.clear();
-            lock(&self.0).push(chunk);
+        if bytes > CHUNK_BYTES {
+            // The allocator gets as many bytes back as this chunk takes.
+            let keep = chunks.len().saturating_sub(bytes.div_ceil(CHUNK_BYTES));
+            chunks.truncate(keep);
+            return Vec::with_capacity(bytes);
         }
+        let mut chunk = chunks.pop().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES));
+        chunk.clear();
+        chunk
     }
 }
 
@@ -185,15 +177,16 @@ mod tests {
 
     #[test]
     fn rows_of_any_size_come_back_whole_from_new_and_reused_chunks() {
-        let (mut rng, pool) = (fastrand::Rng::with_seed(4), ChunkPool::default());
+        let (mut rng, pool) = (fastrand::Rng::with_seed(4), Arc::<ChunkPool>::default());
         for _ in 0..10 {
             let (mut buffer, mut expected) = (RowBuffer::default(), Vec::new());
+            buffer.pool = Some(Arc::clone(&pool));
             for row in (0..30).map(|_| random_row(&mut rng)) {
                 expected.push(json_row(&row.as_row()));
-                buffer.push(row, Some(&pool));
+                buffer.push(row);
             }
             assert!(Vec::from_iter(buffer.rows().iter().map(json_row)) == expected);
-            pool.reclaim(buffer);
+            drop(buffer);
             assert!((1..30).contains(&lock(&pool.0).len()));
         }
     }

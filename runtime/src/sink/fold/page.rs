@@ -121,7 +121,7 @@ impl Commits for Vec<Commit<()>> {
 /// Copying a commit as soon as it is made lets the next commit reuse its memory.
 impl Commits for RowBuffer {
     fn add(&mut self, _: Place, commit: Commit<()>) {
-        self.push(commit.row, None);
+        self.push(commit.row);
     }
 }
 

@@ -15,6 +15,7 @@ use super::folded_rows::CachedStates;
 use super::read::{no_answer, read_within, source_panicked};
 use super::source::{Page, Source};
 use super::wake_ups::WakeUps;
+use crate::commit::row::borrowed_row::Row;
 use crate::error::{Error, ErrorKind};
 use crate::sink::block::insert::{self, Insert};
 use crate::sink::block::native::Format;
@@ -36,7 +37,6 @@ const SLOW_READ: Duration = Duration::from_secs(10);
 /// The commits of some whole pages, and what the read after those pages found.
 #[derive(Default)]
 pub(super) struct Batch {
-    pub(super) rows: RowBuffer,
     pub(super) inserts: Vec<Insert>,
     /// The streams that a fold could not finish.
     pub(super) faults: Vec<Fault>,
@@ -48,6 +48,8 @@ pub(super) struct Batch {
     pub(super) error: Option<Error>,
     /// What the last read says about a source that is empty.
     pub(super) notice: Option<String>,
+    pages: Vec<RowBuffer>,
+    commits: usize,
     bytes: usize,
     months: BTreeSet<i64>,
     /// When the first page came.
@@ -126,7 +128,7 @@ impl<S> Pass<S> {
                         found_commits = true;
                         self.batch.started.get_or_insert_with(Instant::now);
                         self.batch.faults.extend(faults);
-                        commits.into_iter().for_each(|commit| rows.push(commit.row, None));
+                        commits.into_iter().for_each(|commit| rows.push(commit.row));
                         self.batch.add(rows);
                         (self.batch.position, self.position) = (position.clone(), position);
                     }
@@ -190,7 +192,14 @@ impl Batch {
             self.bytes += RowBuffer::bytes_for(&row);
             self.months.insert(insert::month(&row));
         }
-        self.rows.append(page);
+        self.commits += page.len();
+        self.pages.push(page);
+    }
+
+    pub(super) fn rows(&self) -> Vec<Row<'_>> {
+        let mut rows = Vec::with_capacity(self.commits);
+        self.pages.iter().for_each(|page| rows.extend(page.iter()));
+        rows
     }
 
     /// When the batch stops waiting for further pages.
@@ -198,13 +207,13 @@ impl Batch {
         Some(self.started? + LINGER * self.months.len().clamp(1, MONTHS_AWAITED) as u32)
     }
 
-    fn is_full(&self) -> bool {
-        self.rows.len() + self.faults.len() >= FULL_COMMITS * self.months.len().max(1) || self.bytes >= FULL_BYTES
+    pub(super) fn is_full(&self) -> bool {
+        self.commits + self.faults.len() >= FULL_COMMITS * self.months.len().max(1) || self.bytes >= FULL_BYTES
     }
 
     fn encode(self, format: Arc<Format>) -> JoinHandle<Self> {
         spawn_blocking(move || {
-            let inserts = insert::split(&self.rows.rows(), &format).collect();
+            let inserts = insert::split(&self.rows(), &format).collect();
             Self { inserts, ..self }
         })
     }

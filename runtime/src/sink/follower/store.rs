@@ -1,6 +1,7 @@
 //! Stores one batch, and keeps a late insert from undoing an erasure.
 
 use std::collections::BTreeSet;
+use std::mem::replace;
 
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -26,6 +27,7 @@ pub(super) struct Storer {
     /// Whether a batch was taken from the source and is not stored.
     pub(super) has_unstored_batch: bool,
     late_batch: Option<LateBatch>,
+    was_batch_full: bool,
 }
 
 /// A batch that may have reached the tables after an erasure had ended.
@@ -46,7 +48,7 @@ struct Sending<'a> {
 
 impl Storer {
     pub(super) fn new(waiters: Waiters) -> Self {
-        Self { waiters, has_unstored_batch: false, late_batch: None }
+        Self { waiters, has_unstored_batch: false, late_batch: None, was_batch_full: false }
     }
 
     pub(super) fn has_late_batch(&self) -> bool {
@@ -60,8 +62,9 @@ impl Storer {
         delivery: &Delivery,
         batch: &Batch,
     ) -> Result<(), Interruption> {
+        let ends_load = replace(&mut self.was_batch_full, batch.is_full() && batch.caught_up_with.is_none());
         let Some(position) = &batch.position else { return Ok(()) };
-        let (delivery, mut rows) = (delivery.for_new_commits(), batch.rows.rows());
+        let (delivery, mut rows) = (delivery.for_new_commits(), batch.rows());
         let (mut faults, mut own_inserts) = (batch.faults.clone(), None);
         let before = tracker.checkpoint().position.clone();
         loop {
@@ -75,7 +78,8 @@ impl Storer {
                 None => break tracker.advance(position, &rows, inserts),
             }
         }
-        if batch.caught_up_with.is_some() {
+        // Another release goes on from the saved position, so it is not writing the end of a long load.
+        if batch.caught_up_with.is_some() && !ends_load {
             tracker.board.note_stored(before, &rows);
         }
         if tracker.checkpoint().phase == Phase::Following && !delivery.connection.is_replicated() {
@@ -116,7 +120,7 @@ impl Storer {
         let mut batches = reader.start(late.after.clone());
         while !late.aggregates.is_empty() {
             let Some(batch) = batches.next(SYNC_INTERVAL).await? else { continue };
-            batch.rows.rows().iter().for_each(|row| _ = late.aggregates.remove(&row.aggregate()));
+            batch.rows().iter().for_each(|row| _ = late.aggregates.remove(&row.aggregate()));
             match batch.error {
                 Some(error) if error.is_transient() => tracker.note_retry(&error),
                 Some(error) => return Err(error.into()),
