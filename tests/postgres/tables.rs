@@ -279,6 +279,25 @@ async fn a_version_0_is_found_after_a_search_that_found_none() {
 }
 
 #[tokio::test]
+async fn a_version_0_is_found_after_an_edit_of_an_old_row() {
+    let store = Store::new();
+    store.postgres.psql("CREATE INDEX ON events (sink_xid)");
+    book(&store.pool, "1", 1, 5).await;
+    // A join can show an old row in the middle of a load. Otherwise an edit counts from the end of the load.
+    for (mut table, limit) in [(store.table().query("SELECT * FROM events"), 1), (store.table(), 2)] {
+        let ranges = Vec::from_iter((0..200).map(|id| EventRange::new("acme", id.to_string(), 0..=0)));
+        for (version, expected) in [(1, 0), (0, 1)] {
+            table.read(None, limit).await.unwrap();
+            store.postgres.psql(&format!("UPDATE events SET seq = {version}"));
+            let mut found = 0;
+            table.load(&ranges, |_| found += 1).await.unwrap();
+            assert_eq!(found, expected);
+        }
+        store.postgres.psql("UPDATE events SET seq = 1");
+    }
+}
+
+#[tokio::test]
 async fn a_timestamp_keeps_each_microsecond_up_to_the_year_2106() {
     let (store, mut rng) = (Store::new(), fastrand::Rng::with_seed(1));
     let micros = Vec::from_iter((0..2000).map(|_| rng.i64(0..4_291_747_200_000_000)));

@@ -87,6 +87,7 @@ impl<'a> Log<'a> {
                     continue;
                 }
             };
+            self.memory.version_zero.note_page(&events, events.len() < wanted.limit);
             if events.len() >= wanted.limit {
                 return Ok(EventPage::More(events, end));
             } else if wanted.last_version.is_none() {
@@ -209,7 +210,13 @@ impl<'a> Log<'a> {
                 && !aggregate_id.contains('\0')
         };
         let mut ranges = Vec::from_iter(ranges.iter().filter(can_exist));
-        self.memory.version_zero.drop_needless(&mut ranges, self.pool, self.statements, self.memory.settled).await?;
+        let look_ups = ranges.iter().filter(|range| *range.versions.end() == 0).count();
+        if self.memory.version_zero.may_spare(look_ups, names) {
+            let mut session = self.session().await?;
+            if self.memory.version_zero.is_absent(&mut session, look_ups, self.memory.settled).await? {
+                ranges.retain(|range| *range.versions.end() > 0);
+            }
+        }
         if ranges.is_empty() {
             return Ok(());
         }

@@ -69,12 +69,12 @@ impl Statements {
         let is = |operator, number| format!("{ordinal} {operator} {}", self.ordinal(number));
         let condition = match events {
             Events::At(place) => format!("{} AND {}", is("=", place.ordinal), compare(place, "=")),
-            // In a join, an index can serve only a condition on the first column alone. The planner then counts that
-            // condition twice, expects too few rows, and sorts the rest of the table for each of the last pages.
+            // In a join, an index can serve only a condition on the first column alone.
             Events::From(place) if self.names.query.is_some() => {
                 let first = format!("{} >= {}", self.stream[0].0, self.key_of(place)[0]);
                 format!("{} AND {first} AND {}", is("=", place.ordinal), compare(place, ">="))
             }
+            // With that condition too, the planner expects too few rows, and sorts the table's rest for some pages.
             Events::From(place) => format!("{} AND {}", is("=", place.ordinal), compare(place, ">=")),
             Events::Unnumbered => is("=", 0),
             Events::Between(above, last) => format!("{} AND {}", is(">", above), is("<=", last)),
@@ -151,10 +151,12 @@ impl Statements {
         Some(format!("SELECT {select} {} AND {has_ordinal} AND ({has_null}) LIMIT 1", self.from))
     }
 
-    /// The events with the version 0, above any ordinal.
+    /// A query that has a row if an event has the version 0. If an ordinal is given, only the events above it count. With
+    /// `count`, the planner cannot hope for an early match and scan the whole table.
     pub(super) fn version_zero(&self, above: Option<i64>) -> String {
         let is_above = above.map(|above| format!(" AND {} > {}", column(self.names.ordinal()), self.ordinal(above)));
-        format!("SELECT {} AND {} = 0{}", self.from, column(&self.names.version), is_above.unwrap_or_default())
+        let (version, is_above) = (column(&self.names.version), is_above.unwrap_or_default());
+        format!("SELECT {} AND {version} = 0{is_above} HAVING count(*) > 0", self.from)
     }
 
     /// The SQL from `FROM` on for the table's own rows, whose ordinals compare in this way with a number.

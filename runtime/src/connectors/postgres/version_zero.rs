@@ -4,23 +4,22 @@
 //! first load of short streams, that is a quarter of the server's work. One search of the table replaces those look-ups,
 //! and each later search covers only the new rows.
 
-use clickhouse_sink::{EventRange, Result};
-use sqlx::PgPool;
+use clickhouse_sink::{RecordedEvent, Result};
 
-use super::failure::failed;
+use super::names::Names;
 use super::request::{costs, has_rows};
-use super::statements::Statements;
+use super::session::Session;
 
 /// Fewer look-ups take no longer than a search of the new rows.
 const FEW_LOOK_UPS: usize = 128;
 /// A search may cost this much for each look-up so far, in the planner's units. That is about three times the look-up.
 const COST_PER_LOOK_UP: usize = 8;
-/// The cost of a search of about 50 million rows, which takes some seconds. No read should wait for longer.
+/// The cost of a search of about 50 million rows. A longer search would risk the time-out of a read.
 const MAX_COST: usize = 2_000_000;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct VersionZero {
-    /// Whether a search has found a version 0, or was given up. No further search is made then.
+    /// Whether a version 0 was seen, or a search was given up. No further search is made then.
     may_exist: bool,
     /// No row up to this ordinal has the version 0.
     searched: Option<i64>,
@@ -29,29 +28,37 @@ pub(super) struct VersionZero {
 }
 
 impl VersionZero {
-    /// Drops the ranges that ask only for a version 0, if a search shows that the table has none. No further row can
-    /// appear up to the ordinal `settled`.
-    pub(super) async fn drop_needless(
+    /// Notes a page's events. An edit of an old row would escape the later searches, so they end with the load.
+    pub(super) fn note_page(&mut self, events: &[RecordedEvent], is_last: bool) {
+        self.may_exist |= events.iter().any(|event| event.version == 0);
+        if is_last {
+            (self.searched, self.look_ups) = (None, 0);
+        }
+    }
+
+    /// Whether a search may replace this many look-ups. Through a join, an old row can appear at any time.
+    pub(super) fn may_spare(&self, look_ups: usize, names: &Names) -> bool {
+        look_ups >= FEW_LOOK_UPS && !self.may_exist && names.query.is_none()
+    }
+
+    /// Whether a search is worth its cost, and finds no version 0. No further row can appear up to the ordinal `settled`.
+    pub(super) async fn is_absent(
         &mut self,
-        ranges: &mut Vec<&EventRange>,
-        pool: &PgPool,
-        statements: &Statements,
+        Session { connection, statements, status }: &mut Session<'_>,
+        look_ups: usize,
         settled: Option<i64>,
-    ) -> Result<()> {
-        let look_ups = ranges.iter().filter(|range| *range.versions.end() == 0).count();
-        if self.may_exist || look_ups < FEW_LOOK_UPS {
-            return Ok(());
-        }
+    ) -> Result<bool> {
         self.look_ups += look_ups;
-        let (mut connection, sql) = (pool.acquire().await.map_err(failed)?, statements.version_zero(self.searched));
+        // `setval` can set a sequence back.
+        let sql = statements.version_zero(self.searched.filter(|searched| Some(*searched) <= status.newest));
         let most = self.look_ups.saturating_mul(COST_PER_LOOK_UP).min(MAX_COST) as f64;
-        if costs(&mut connection, &[&sql]).await?.first().is_some_and(|cost| *cost <= most) {
-            self.may_exist = true;
-            if !has_rows(&mut connection, &sql).await? {
-                *self = Self { searched: settled, ..Self::default() };
-                ranges.retain(|range| *range.versions.end() > 0);
-            }
+        if costs(connection, &[&sql]).await?.first().is_none_or(|cost| *cost > most) {
+            return Ok(false);
         }
-        Ok(())
+        self.may_exist = true;
+        if !has_rows(connection, &sql).await? {
+            *self = Self { searched: settled.min(status.newest), ..Self::default() };
+        }
+        Ok(!self.may_exist)
     }
 }
