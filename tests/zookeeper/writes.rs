@@ -34,10 +34,12 @@ struct Wider {
 #[derive(Serialize, SinkEvent)]
 struct Paid(u64);
 
-/// The first version of each of these orders, with one event.
+/// The first version of each of these orders, with one event. One month has most of them, and two months have a few.
 fn commits(numbers: Range<u64>, cents: u64) -> Vec<Commit<Order>> {
-    let time = UNIX_EPOCH + Duration::from_secs(1_700_000_000);
-    let commit = |number: u64| Commit::new(number.to_string(), 1, time, &Order { cents })?.event("Paid", 1, &cents);
+    let time =
+        |number: u64| UNIX_EPOCH + Duration::from_secs(1_700_000_000 + (number % 10).saturating_sub(7) * 2_600_000);
+    let commit =
+        |number: u64| Commit::new(number.to_string(), 1, time(number), &Order { cents })?.event("Paid", 1, &cents);
     numbers.map(commit).collect::<Result<_, _>>().unwrap()
 }
 
