@@ -12,7 +12,7 @@ use super::options::BatchOptions;
 use super::outcome::{Outcome, shut_down};
 use crate::commit::row::owned_row::OwnedRow;
 use crate::error::Result;
-use crate::sink::block::row_buffer::RowBuffer;
+use crate::sink::block::row_buffer::{ChunkPool, RowBuffer};
 use crate::sink::stats::Counters;
 use crate::sink::write::erasures::Erasures;
 
@@ -29,6 +29,8 @@ pub(super) struct Queue {
     options: BatchOptions,
     stats: Arc<Counters>,
     erasures: Arc<Erasures>,
+    /// Keeps the chunks between batches.
+    _pool: Arc<ChunkPool>,
     /// A permit for each free byte. Closing the semaphore closes the queue.
     free_bytes: Semaphore,
     /// A commit wakes the task only if it starts or fills a batch. Waking the task for each commit would cost
@@ -49,7 +51,7 @@ struct State {
 impl Queue {
     pub(super) fn new(options: BatchOptions, stats: Arc<Counters>, erasures: Arc<Erasures>) -> Self {
         let free_bytes = Semaphore::new(options.queue_bytes);
-        Self { options, stats, erasures, free_bytes, state: watch::Sender::default() }
+        Self { options, stats, erasures, _pool: ChunkPool::shared(), free_bytes, state: watch::Sender::default() }
     }
 
     /// Waits for room, and adds the commit.

@@ -119,11 +119,11 @@ impl Drop for RowBuffer {
 /// Keeps the chunks of written buffers for reuse. An allocator keeps freed memory for the thread that allocated it, so
 /// without reuse a task that moves between threads would leave all its batches' memory with each thread.
 #[derive(Default)]
-struct ChunkPool(Mutex<Vec<Vec<u8>>>);
+pub(crate) struct ChunkPool(Mutex<Vec<Vec<u8>>>);
 
 impl ChunkPool {
-    /// The pool of all buffers. It is freed with the last buffer that uses it, as at the end of a load.
-    fn shared() -> Arc<Self> {
+    /// The pool of all buffers. It is freed with the last buffer or queue that uses it.
+    pub(crate) fn shared() -> Arc<Self> {
         static SHARED: Mutex<Weak<ChunkPool>> = Mutex::new(Weak::new());
         let mut shared = lock(&SHARED);
         let pool = shared.upgrade().unwrap_or_default();

@@ -106,9 +106,10 @@ fn selects(schema: &SinkSchema, commits: &[Wanted<'_>]) -> Vec<String> {
             searches.entry(search).or_default().push(commit.key);
         }
         let contents = searches.remove(&Search::Contents);
-        selects.extend(contents.map(|keys| select(kind, &text(kind), &rows(schema, kind, &Search::Contents, &keys))));
+        selects
+            .extend(contents.map(|keys| select(kind, &text(kind), &rows_of(schema, kind, &Search::Contents, &keys))));
         // The server takes longer to plan a `SELECT` than to run it, so the months share the outer one.
-        let keys = Vec::from_iter(searches.iter().map(|(search, keys)| rows(schema, kind, search, keys)));
+        let keys = Vec::from_iter(searches.iter().map(|(search, keys)| rows_of(schema, kind, search, keys)));
         selects.extend((!keys.is_empty()).then(|| select(kind, "[]", &keys.join(" UNION ALL "))));
     }
     selects
@@ -124,7 +125,7 @@ fn select(kind: TableKind, texts: &str, rows: &str) -> String {
     )
 }
 
-fn rows(schema: &SinkSchema, kind: TableKind, search: &Search, keys: &[Key<'_>]) -> String {
+fn rows_of(schema: &SinkSchema, kind: TableKind, search: &Search, keys: &[Key<'_>]) -> String {
     let mut condition = if kind == TableKind::State { is_aggregate_among(keys) } else { is_commit_among(keys) };
     if let Search::KeysInMonth(month) = search {
         condition += &format!(" AND {} = {month}", kind.partition_key());

@@ -27,6 +27,8 @@ use crate::sink::server::retry::Backoff;
 const FULL_COMMITS: usize = 30_000;
 /// Nor does a batch take a further page once it has this many bytes.
 const FULL_BYTES: usize = 32 << 20;
+/// About how much memory a page takes beside its rows.
+const PAGE_BYTES: usize = 1024;
 /// While the source has more, a batch waits this long for further pages. Small inserts cost the server far more.
 const LINGER: Duration = Duration::from_millis(500);
 /// A batch of many months waits as long for each month, up to this many.
@@ -192,8 +194,10 @@ impl Batch {
             self.bytes += RowBuffer::bytes_for(&row);
             self.months.insert(insert::month(&row));
         }
-        self.commits += page.len();
-        self.pages.push(page);
+        if page.len() > 0 {
+            (self.commits, self.bytes) = (self.commits + page.len(), self.bytes + PAGE_BYTES);
+            self.pages.push(page);
+        }
     }
 
     pub(super) fn rows(&self) -> Vec<Row<'_>> {
@@ -207,7 +211,7 @@ impl Batch {
         Some(self.started? + LINGER * self.months.len().clamp(1, MONTHS_AWAITED) as u32)
     }
 
-    pub(super) fn is_full(&self) -> bool {
+    fn is_full(&self) -> bool {
         self.commits + self.faults.len() >= FULL_COMMITS * self.months.len().max(1) || self.bytes >= FULL_BYTES
     }
 

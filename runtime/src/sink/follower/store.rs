@@ -1,7 +1,6 @@
 //! Stores one batch, and keeps a late insert from undoing an erasure.
 
 use std::collections::BTreeSet;
-use std::mem::replace;
 
 use tokio::time::sleep;
 use tracing::Instrument;
@@ -21,13 +20,16 @@ use crate::sink::write::delivery::Delivery;
 use crate::sink::write::erasures::Selection;
 use crate::sink::write::refused::{may_be_one_commits_fault, store_after_refusal};
 
+/// The recheck takes no second look at a first load's last batch of more commits. The round covers that batch, as it
+/// does the load's other batches.
+const LARGE_BATCH: usize = 10_000;
+
 /// What the last batch has left to do.
 pub(super) struct Storer {
     pub(super) waiters: Waiters,
     /// Whether a batch was taken from the source and is not stored.
     pub(super) has_unstored_batch: bool,
     late_batch: Option<LateBatch>,
-    was_batch_full: bool,
 }
 
 /// A batch that may have reached the tables after an erasure had ended.
@@ -48,7 +50,7 @@ struct Sending<'a> {
 
 impl Storer {
     pub(super) fn new(waiters: Waiters) -> Self {
-        Self { waiters, has_unstored_batch: false, late_batch: None, was_batch_full: false }
+        Self { waiters, has_unstored_batch: false, late_batch: None }
     }
 
     pub(super) fn has_late_batch(&self) -> bool {
@@ -62,7 +64,6 @@ impl Storer {
         delivery: &Delivery,
         batch: &Batch,
     ) -> Result<(), Interruption> {
-        let ends_load = replace(&mut self.was_batch_full, batch.is_full() && batch.caught_up_with.is_none());
         let Some(position) = &batch.position else { return Ok(()) };
         let (delivery, mut rows) = (delivery.for_new_commits(), batch.rows());
         let (mut faults, mut own_inserts) = (batch.faults.clone(), None);
@@ -78,8 +79,8 @@ impl Storer {
                 None => break tracker.advance(position, &rows, inserts),
             }
         }
-        // Another release goes on from the saved position, so it is not writing the end of a long load.
-        if batch.caught_up_with.is_some() && !ends_load {
+        let ends_first_load = rows.len() > LARGE_BATCH && tracker.own.freshness.caught_up_at.is_none();
+        if batch.caught_up_with.is_some() && !ends_first_load {
             tracker.board.note_stored(before, &rows);
         }
         if tracker.checkpoint().phase == Phase::Following && !delivery.connection.is_replicated() {
