@@ -151,8 +151,8 @@ impl Statements {
         Some(format!("SELECT {select} {} AND {has_ordinal} AND ({has_null}) LIMIT 1", self.from))
     }
 
-    /// A query that has a row if an event has the version 0. If an ordinal is given, only the events above it count. With
-    /// `count`, the planner cannot hope for an early match and scan the whole table.
+    /// A query that has a row if an event has the version 0. If an ordinal is given, only the events above it count.
+    /// With `count`, the planner cannot hope for an early match and scan the whole table.
     pub(super) fn version_zero(&self, above: Option<i64>) -> String {
         let is_above = above.map(|above| format!(" AND {} > {}", column(self.names.ordinal()), self.ordinal(above)));
         let (version, is_above) = (column(&self.names.version), is_above.unwrap_or_default());

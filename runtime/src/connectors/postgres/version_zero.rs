@@ -1,8 +1,8 @@
 //! Finds out that a table has no version 0.
 //!
 //! A stream may start at 0 or at 1, so the fold looks up the version 0 of each stream that seems to start at 1. In a
-//! first load of short streams, that is a quarter of the server's work. One search of the table replaces those look-ups,
-//! and each later search covers only the new rows.
+//! first load of short streams, that is a quarter of the server's work. One search of the table replaces those
+//! look-ups, and each later search covers only the new rows.
 
 use clickhouse_sink::{RecordedEvent, Result};
 
@@ -41,7 +41,8 @@ impl VersionZero {
         look_ups >= FEW_LOOK_UPS && !self.may_exist && names.query.is_none()
     }
 
-    /// Whether a search is worth its cost, and finds no version 0. No further row can appear up to the ordinal `settled`.
+    /// Whether a search is worth its cost, and finds no version 0. No further row can appear up to the ordinal
+    /// `settled`.
     pub(super) async fn is_absent(
         &mut self,
         Session { connection, statements, status }: &mut Session<'_>,

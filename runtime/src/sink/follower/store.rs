@@ -20,8 +20,8 @@ use crate::sink::write::delivery::Delivery;
 use crate::sink::write::erasures::Selection;
 use crate::sink::write::refused::{may_be_one_commits_fault, store_after_refusal};
 
-/// The recheck takes no second look at a first load's last batch of more commits. The round covers that batch, as it
-/// does the load's other batches.
+/// If a first load's last batch has more commits than this, the recheck takes no second look at that batch. The round
+/// covers it, as it covers the load's other batches.
 const LARGE_BATCH: usize = 10_000;
 
 /// What the last batch has left to do.
