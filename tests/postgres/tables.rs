@@ -302,7 +302,7 @@ async fn a_timestamp_keeps_each_microsecond_up_to_the_year_2106() {
     let (store, mut rng) = (Store::new(), fastrand::Rng::with_seed(1));
     let micros = Vec::from_iter((0..2000).map(|_| rng.i64(0..4_291_747_200_000_000)));
     let insert = "INSERT INTO events (stream, seq, data, created_at) SELECT 'a', seq, '{}', \
-                  'epoch'::timestamptz + (micros || ' us')::interval FROM unnest($1) WITH ORDINALITY t(micros, seq)";
+                  'epoch'::timestamptz + micros * interval '1 us' FROM unnest($1) WITH ORDINALITY t(micros, seq)";
     sqlx::query(insert).bind(&micros).execute(&store.pool).await.unwrap();
     let mut read = Vec::new();
     let keep = |event: RecordedEvent| read.push(event.time.duration_since(UNIX_EPOCH).unwrap().as_micros() as i64);
