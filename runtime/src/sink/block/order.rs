@@ -95,7 +95,7 @@ mod tests {
     fn items_come_in_the_order_of_their_keys_whatever_the_ids_have_in_common() {
         let mut rng = fastrand::Rng::with_seed(1);
         let mut text = || {
-            let end = String::from_iter((0..rng.u8(..3)).filter_map(|_| rng.choice(['\0', '\u{e}', 'a', 'é'])));
+            let end = String::from_iter((0..rng.u8(..4)).filter_map(|_| rng.choice(['\0', '\u{e}', 'a', 'é'])));
             "a".repeat(rng.choice([0, 13, 14, 15]).unwrap()) + &end
         };
         let items = Vec::from_iter((0..20_000).map(|number| (text(), text(), number % 3)));
