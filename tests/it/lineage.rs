@@ -1,6 +1,8 @@
 //! Old and new writers on one flat view.
 
-use clickhouse_sink::{ClickHouseSink, DdlMode, DifferenceKind, FlatLineage, Sink};
+use std::time::{Duration, Instant};
+
+use clickhouse_sink::{Catalog, ClickHouseSink, DdlMode, DifferenceKind, FlatLineage, Plan, Sink};
 use serde::Serialize;
 use test_server::Database;
 
@@ -117,9 +119,43 @@ async fn validate_accepts_a_newer_view_and_names_an_older_one() {
 async fn an_idle_writer_takes_back_a_view_that_an_older_one_won() {
     let db = Database::new();
     let old = connect::<Order>(&db).await;
-    let _new = connect_with::<Second>(&db, options(&db).check_interval(std::time::Duration::from_millis(50))).await;
+    let _new = connect_with::<Second>(&db, options(&db).check_interval(Duration::from_millis(50))).await;
     db.query(&old.schema().flat_view(&FlatLineage::default())).await;
     eventually("the view is the newer one", async || view_columns(&db).await == "customer, note").await;
+}
+
+#[tokio::test]
+async fn a_start_outlasts_older_writers_that_keep_replacing_the_view() {
+    let db = Database::new();
+    let old_view = connect::<Order>(&db).await.schema().flat_view(&FlatLineage::default());
+    let start = Instant::now();
+    let old_writer = || async {
+        while start.elapsed() < Duration::from_secs(2) {
+            db.query(&old_view).await;
+        }
+    };
+    let (new, ..) = tokio::join!(connect::<Third>(&db), old_writer(), old_writer(), old_writer());
+    new.check().await.unwrap();
+    assert!(view_comment(&db).await.ends_with(&format!(" 2:{}", Third::FLAT_FINGERPRINT)));
+}
+
+#[tokio::test]
+async fn a_view_that_is_read_during_its_replacement_is_left_alone() {
+    let db = Database::new();
+    let old = connect::<Order>(&db).await;
+    let old_comment = view_comment(&db).await;
+    connect::<Second>(&db).await;
+    // The server can give the old view's comment with the new view's statement.
+    let answer = db.query(&Catalog::query(old.schema())).await;
+    let [old_comment, new_comment] = [old_comment, view_comment(&db).await].map(|comment| format!("\"{comment}\""));
+    let mixed = answer.replace("\\/", "/").replace(&new_comment, &old_comment);
+    assert!(mixed.contains(&old_comment));
+
+    let before = objects(&db).await;
+    for step in Plan::new(old.schema(), &mixed.parse().unwrap()).steps().iter().filter(|step| !step.is_destructive()) {
+        db.query(step.sql()).await;
+    }
+    assert_eq!(objects(&db).await, before);
 }
 
 #[tokio::test(flavor = "multi_thread")]

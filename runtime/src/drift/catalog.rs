@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use super::clauses::Clauses;
 use crate::column::stored::PARSE;
 use crate::error::{Error, ErrorKind, Result};
 use crate::schema::sink_schema::SinkSchema;
 use crate::schema::table::TableKind;
 use crate::sql::writer::{list, literal};
+use crate::view::lineage::FlatLineage;
 use crate::view::mark;
 
 /// What the servers report about a schema's objects: the input of [`Drift`](crate::Drift) and
@@ -83,6 +85,16 @@ impl Object {
     /// Whether this is the view of a past state.
     pub(super) fn has_parameter(&self) -> bool {
         self.select.contains("{at:")
+    }
+
+    /// Whether the facts about the object fit together. The server does not read them at one instant, so they may not
+    /// while another writer creates, replaces or drops the object.
+    fn is_whole(&self) -> bool {
+        // A view with a parameter never shows columns.
+        let is_in_both_system_tables = !self.engine.is_empty() && (!self.columns.is_empty() || self.has_parameter());
+        // The comment comes from the server's memory, and the statement from its disk.
+        let has_lineage = self.engine == "View" && !FlatLineage::parse(&self.comment).definitions().is_empty();
+        is_in_both_system_tables && (!has_lineage || Clauses::of(&self.create).has_literal(&self.comment))
     }
 }
 
@@ -237,12 +249,8 @@ impl Server {
                 _ => return None,
             }
         }
-        // The system tables are not read at one instant. An object that is in only one of `system.tables` and
-        // `system.columns` was being created or dropped, unless it is a view with a parameter, which never shows
-        // columns.
-        server
-            .objects
-            .retain(|_, object| !object.engine.is_empty() && (!object.columns.is_empty() || object.has_parameter()));
+        // An object that is being changed counts as missing. The fix for that changes nothing if the object exists.
+        server.objects.retain(|_, object| object.is_whole());
         Some(server)
     }
 }

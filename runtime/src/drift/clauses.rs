@@ -89,6 +89,10 @@ impl Clauses {
         self.0.windows(2).any(|pair| pair[0].is("SECURITY") && pair[1].is("DEFINER"))
     }
 
+    pub(super) fn has_literal(&self, text: &str) -> bool {
+        self.0.iter().any(|token| matches!(token, Token::Literal(literal) if literal == text))
+    }
+
     /// When rows are deleted.
     pub(super) fn ttl(&self) -> Expiry {
         match self.deleting_rules()[..] {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tracing::Instrument;
 
 use super::fixing::{Next, Rounds, apply, warn_of_outdated_views};
@@ -19,11 +19,15 @@ use crate::schema::options::DdlMode;
 use crate::sink::fill::catch_up::{Action, CatchUp};
 use crate::sink::server::connection::Connection;
 use crate::sink::server::failure::{RACE, has_code};
+use crate::sink::server::retry::Backoff;
 use crate::sink::timers::{LastPass, sleep_with_jitter};
 use crate::view::lineage::Occasion;
 
-/// How often one check may read the catalog and apply fixes. It needs more than three rounds only when writers race.
+/// How often one check may read the catalog and apply fixes.
 const ROUNDS: usize = 10;
+/// A check needs more rounds than this only when writers race. Each further round starts after a pause, so that the
+/// other writers can finish. The pauses add up to at least three seconds.
+const ROUNDS_WITHOUT_RACE: usize = 3;
 
 /// How long a start or a write waits for a catch-up that it has started, so that a short one is done by its end.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
@@ -172,10 +176,13 @@ impl SchemaMonitor {
 
     /// Reads the catalog and applies fixes until nothing changes.
     async fn fix_until_stable(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
-        let (schema, mut rounds) = (self.connection.expected(), Rounds::default());
-        for _ in 0..ROUNDS {
+        let (schema, mut rounds, mut backoff) = (self.connection.expected(), Rounds::default(), Backoff::new());
+        for round in 1..=ROUNDS {
+            if round > ROUNDS_WITHOUT_RACE {
+                sleep(backoff.next_pause()).await;
+            }
             let mut catalog = match self.connection.catalog().await {
-                Err(error) if has_code(&error, RACE) => self.connection.catalog().await?,
+                Err(error) if has_code(&error, RACE) && round < ROUNDS => continue,
                 catalog => catalog?,
             };
             for server in [&mut catalog.connected].into_iter().chain(&mut catalog.cluster) {
