@@ -3,6 +3,7 @@
 //! The thread that made a commit copies it in and frees it, so the next commit reuses memory that is still in
 //! that core's cache. Handing each commit's own allocations to another thread costs about as much as making it.
 
+use std::iter::from_fn;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 
@@ -133,14 +134,13 @@ impl ChunkPool {
 
     /// An empty chunk with room for this many bytes.
     fn take(&self, bytes: usize) -> Vec<u8> {
-        let mut chunks = lock(&self.0);
+        let pop = || lock(&self.0).pop();
         if bytes > CHUNK_BYTES {
             // The allocator gets as many bytes back as this chunk takes.
-            let keep = chunks.len().saturating_sub(bytes.div_ceil(CHUNK_BYTES));
-            chunks.truncate(keep);
+            from_fn(pop).take(bytes.div_ceil(CHUNK_BYTES)).for_each(drop);
             return Vec::with_capacity(bytes);
         }
-        let mut chunk = chunks.pop().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES));
+        let mut chunk = pop().unwrap_or_else(|| Vec::with_capacity(CHUNK_BYTES));
         chunk.clear();
         chunk
     }
