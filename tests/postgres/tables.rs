@@ -279,6 +279,22 @@ async fn a_version_0_is_found_after_a_search_that_found_none() {
 }
 
 #[tokio::test]
+async fn a_version_0_is_found_after_the_sequence_was_set_back() {
+    let store = Store::serial();
+    for stream in ["1", "2", "3"] {
+        book(&store.pool, stream, 1, 5).await;
+    }
+    let ranges = Vec::from_iter((0..200).map(|id| EventRange::new("acme", id.to_string(), 0..=0)));
+    let (mut table, mut ids) = (store.table(), Vec::new());
+    table.read(None, 1).await.unwrap();
+    table.load(&ranges, |event| ids.push(event.aggregate_id)).await.unwrap();
+    store.postgres.psql("DELETE FROM events WHERE id > 1; SELECT setval('events_id_seq', 1)");
+    book(&store.pool, "4", 0, 5).await;
+    table.load(&ranges, |event| ids.push(event.aggregate_id)).await.unwrap();
+    assert_eq!(ids, ["4"]);
+}
+
+#[tokio::test]
 async fn a_version_0_is_found_after_an_edit_of_an_old_row() {
     let store = Store::new();
     store.postgres.psql("CREATE INDEX ON events (sink_xid)");

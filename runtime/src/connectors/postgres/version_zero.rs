@@ -15,7 +15,7 @@ const FEW_LOOK_UPS: usize = 128;
 /// A search may cost this much for each look-up so far, in the planner's units. That is about three times the look-up.
 const COST_PER_LOOK_UP: usize = 8;
 /// The cost of a search of about 50 million rows. A longer search would risk the time-out of a read.
-const MAX_COST: usize = 2_000_000;
+const MAX_COST: f64 = 2_000_000.0;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct VersionZero {
@@ -52,12 +52,12 @@ impl VersionZero {
         self.look_ups += look_ups;
         // `setval` can set a sequence back.
         let sql = statements.version_zero(self.searched.filter(|searched| Some(*searched) <= status.newest));
-        let most = self.look_ups.saturating_mul(COST_PER_LOOK_UP).min(MAX_COST) as f64;
-        if costs(connection, &[&sql]).await?.first().is_none_or(|cost| *cost > most) {
+        let cost = costs(connection, &[&sql]).await?.first().copied().filter(|cost| *cost <= MAX_COST);
+        if cost.is_some_and(|cost| cost > self.look_ups.saturating_mul(COST_PER_LOOK_UP) as f64) {
             return Ok(false);
         }
         self.may_exist = true;
-        if !has_rows(connection, &sql).await? {
+        if cost.is_some() && !has_rows(connection, &sql).await? {
             *self = Self { searched: settled.min(status.newest), ..Self::default() };
         }
         Ok(!self.may_exist)
