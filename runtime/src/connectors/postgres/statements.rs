@@ -9,9 +9,6 @@ use super::request::{array, identifier, literal};
 use super::row::{self, Forms};
 use super::status;
 
-/// What stands for a column that the table lacks.
-const NULL: &str = "NULL::text";
-
 #[derive(Clone)]
 pub(super) struct Statements {
     pub(super) names: Names,
@@ -204,12 +201,13 @@ pub(super) fn column(name: &str) -> String {
 /// The columns of an event, but for its version.
 fn select_list(catalog: &Catalog<'_>) -> Result<(Vec<String>, Forms)> {
     let names = catalog.names;
-    let (mut columns, mut forms) = (vec![NULL.to_owned(); row::COLUMNS], Forms::default());
+    let (mut columns, mut forms) = (vec!["NULL::text".to_owned(); row::COLUMNS], Forms::default());
     columns[row::TENANT] =
         names.tenant.as_deref().map_or_else(|| "''::text".to_owned(), |name| column(name) + "::text");
     columns[row::ID] = column(&names.aggregate_id) + "::text";
     columns[row::ORDINAL] = column(names.ordinal());
     columns[row::XMIN] = if names.query.is_none() && !names.counts_versions() { "e.xmin" } else { "NULL::xid" }.into();
+    let mut last = row::XMIN;
     let time = if let Time::Column(name) = &names.time { Some(name) } else { None };
     for (at, named, default, method) in [
         (row::TIME, time, None, "time"),
@@ -229,6 +227,7 @@ fn select_list(catalog: &Catalog<'_>) -> Result<(Vec<String>, Forms)> {
             _ => None,
         };
         forms.is_hex[at] = bytes.is_some();
+        last = last.max(at);
         columns[at] = match bytes {
             Some(bytes) => format!("encode({bytes}, 'hex')"),
             None if at == row::TIME && found.is_timestamp() => {
@@ -239,6 +238,6 @@ fn select_list(catalog: &Catalog<'_>) -> Result<(Vec<String>, Forms)> {
             None => value + "::text",
         };
     }
-    columns.truncate(columns.iter().rposition(|column| column != NULL).map_or(0, |last| last + 1));
+    columns.truncate(last + 1);
     Ok((columns, forms))
 }
