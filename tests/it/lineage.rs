@@ -140,7 +140,7 @@ async fn a_start_outlasts_older_writers_that_keep_replacing_the_view() {
 }
 
 #[tokio::test]
-async fn a_view_that_is_read_during_its_replacement_is_left_alone() {
+async fn a_view_that_is_read_during_its_replacement_counts_as_the_new_view() {
     let db = Database::new();
     let old = connect::<Order>(&db).await;
     let old_comment = view_comment(&db).await;
@@ -150,12 +150,8 @@ async fn a_view_that_is_read_during_its_replacement_is_left_alone() {
     let [old_comment, new_comment] = [old_comment, view_comment(&db).await].map(|comment| format!("\"{comment}\""));
     let mixed = answer.replace("\\/", "/").replace(&new_comment, &old_comment);
     assert!(mixed.contains(&old_comment));
-
-    let before = objects(&db).await;
-    for step in Plan::new(old.schema(), &mixed.parse().unwrap()).steps().iter().filter(|step| !step.is_destructive()) {
-        db.query(step.sql()).await;
-    }
-    assert_eq!(objects(&db).await, before);
+    let plan = |answer: &str| Plan::new(old.schema(), &answer.parse().unwrap()).to_string();
+    assert_eq!(plan(&mixed), plan(&answer));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -86,16 +86,6 @@ impl Object {
     pub(super) fn has_parameter(&self) -> bool {
         self.select.contains("{at:")
     }
-
-    /// Whether the facts about the object fit together. The server does not read them at one instant, so they may not
-    /// while another writer creates, replaces or drops the object.
-    fn is_whole(&self) -> bool {
-        // A view with a parameter never shows columns.
-        let is_in_both_system_tables = !self.engine.is_empty() && (!self.columns.is_empty() || self.has_parameter());
-        // The comment comes from the server's memory, and the statement from its disk.
-        let has_lineage = self.engine == "View" && !FlatLineage::parse(&self.comment).definitions().is_empty();
-        is_in_both_system_tables && (!has_lineage || Clauses::of(&self.create).has_literal(&self.comment))
-    }
 }
 
 impl Catalog {
@@ -222,7 +212,7 @@ impl Server {
                         engine_full: engine_full.clone(),
                         partition_key: partition_key.clone(),
                         sorting_key: sorting_key.clone(),
-                        comment: comment.clone(),
+                        comment: lineage_in(create).unwrap_or_else(|| comment.clone()),
                         create: create.clone(),
                         select: select.clone(),
                         has_rows: rows != "0",
@@ -249,8 +239,18 @@ impl Server {
                 _ => return None,
             }
         }
-        // An object that is being changed counts as missing. The fix for that changes nothing if the object exists.
-        server.objects.retain(|_, object| object.is_whole());
+        // The system tables are not read at one instant. An object that is in only one of `system.tables` and
+        // `system.columns` was being created or dropped, unless it is a view with a parameter, which never shows
+        // columns.
+        server
+            .objects
+            .retain(|_, object| !object.engine.is_empty() && (!object.columns.is_empty() || object.has_parameter()));
         Some(server)
     }
+}
+
+/// The comment in a view's `CREATE`, if that comment is a lineage. While a writer replaces the view, the column
+/// `comment` can still have the old view's lineage beside the new view's statement.
+fn lineage_in(create: &str) -> Option<String> {
+    Clauses::of(create).comment().filter(|comment| !FlatLineage::parse(comment).definitions().is_empty())
 }

@@ -89,8 +89,16 @@ impl Clauses {
         self.0.windows(2).any(|pair| pair[0].is("SECURITY") && pair[1].is("DEFINER"))
     }
 
-    pub(super) fn has_literal(&self, text: &str) -> bool {
-        self.0.iter().any(|token| matches!(token, Token::Literal(literal) if literal == text))
+    /// The comment of the object that a `CREATE` makes. The columns' comments are inside parentheses.
+    pub(super) fn comment(&self) -> Option<String> {
+        let mut depth = 0;
+        self.0.windows(2).find_map(|pair| {
+            depth += pair[0].nesting();
+            match pair {
+                [keyword, Token::Literal(text)] if depth == 0 && keyword.is("COMMENT") => Some(text.clone()),
+                _ => None,
+            }
+        })
     }
 
     /// When rows are deleted.
@@ -175,6 +183,14 @@ mod tests {
         assert_eq!(ttl("commit_time + toIntervalDay(2)"), (Expiry::After(172_800), false));
         assert_eq!(ttl("commit_time + toIntervalDay(2) WHERE deleted"), (Expiry::Custom, false));
         assert_eq!(Clauses::of("MergeTree ORDER BY a").ttl(), Expiry::Never);
+    }
+
+    #[test]
+    fn a_columns_comment_is_not_the_views() {
+        let comment = |rest| Clauses::of(&format!("CREATE VIEW v (`a` UInt8 COMMENT 'column') {rest}")).comment();
+        assert_eq!(comment("AS (SELECT 1 AS a) COMMENT 'view'").as_deref(), Some("view"));
+        assert_eq!(comment("COMMENT 'view' AS SELECT 1 AS a").as_deref(), Some("view"));
+        assert_eq!(comment("AS SELECT 1 AS a"), None);
     }
 
     #[test]

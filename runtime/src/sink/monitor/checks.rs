@@ -23,11 +23,10 @@ use crate::sink::server::retry::Backoff;
 use crate::sink::timers::{LastPass, sleep_with_jitter};
 use crate::view::lineage::Occasion;
 
-/// How often one check may read the catalog and apply fixes.
-const ROUNDS: usize = 10;
-/// A check needs more rounds than this only when writers race. Each further round starts after a pause, so that the
-/// other writers can finish. The pauses add up to at least three seconds.
-const ROUNDS_WITHOUT_RACE: usize = 3;
+/// A check that has not settled after this many rounds pauses, so that any racing writers can finish.
+const ROUNDS_BETWEEN_PAUSES: usize = 3;
+/// How often one check may read the catalog and apply fixes. The seven pauses add up to at least three seconds.
+const ROUNDS: usize = 8 * ROUNDS_BETWEEN_PAUSES;
 
 /// How long a start or a write waits for a catch-up that it has started, so that a short one is done by its end.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(5);
@@ -177,12 +176,12 @@ impl SchemaMonitor {
     /// Reads the catalog and applies fixes until nothing changes.
     async fn fix_until_stable(&self, state: &mut State, occasion: Occasion) -> Result<Drift> {
         let (schema, mut rounds, mut backoff) = (self.connection.expected(), Rounds::default(), Backoff::new());
-        for round in 1..=ROUNDS {
-            if round > ROUNDS_WITHOUT_RACE {
+        for round in 0..ROUNDS {
+            if round > 0 && round % ROUNDS_BETWEEN_PAUSES == 0 {
                 sleep(backoff.next_pause()).await;
             }
             let mut catalog = match self.connection.catalog().await {
-                Err(error) if has_code(&error, RACE) && round < ROUNDS => continue,
+                Err(error) if has_code(&error, RACE) => self.connection.catalog().await?,
                 catalog => catalog?,
             };
             for server in [&mut catalog.connected].into_iter().chain(&mut catalog.cluster) {
