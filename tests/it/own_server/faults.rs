@@ -416,6 +416,20 @@ async fn ddl_that_times_out_after_more_than_five_seconds_is_retried() {
     assert_eq!(sink.drift().await.unwrap().differences(), []);
 }
 
+#[tokio::test]
+async fn a_start_waits_for_a_database_that_another_writer_is_creating() {
+    const LOCKED: &str =
+        "Code: 81. DB::Exception: Database a is currently dropped or renamed. (UNKNOWN_DATABASE) (version 24.8.4.1)";
+    let setup = Proxied::start().await;
+    let mut refusals = 0..2;
+    setup.proxy.decide(move |request| {
+        (request.body.starts_with(b"CREATE TABLE") && refusals.next().is_some()).then_some(Fault::Answer(404, LOCKED))
+    });
+    let sink = setup.sink(|options| options).await;
+    assert_eq!(sink.stats().retries, 2);
+    assert_eq!(sink.drift().await.unwrap().differences(), []);
+}
+
 /// The first batch is being written, the second is encoded ahead, and the third is in the queue.
 #[test]
 fn commits_in_flight_when_the_runtime_ends_are_not_called_unsent() {

@@ -15,6 +15,7 @@ const AFTER_CODE: [&str; 3] = ["Exception: ", ", e.code() = ", ", type: "];
 pub(crate) const BAD_ARGUMENTS: u32 = 36;
 pub(crate) const UNKNOWN_IDENTIFIER: u32 = 47;
 pub(crate) const UNKNOWN_TABLE: u32 = 60;
+const UNKNOWN_DATABASE: u32 = 81;
 pub(crate) const UNKNOWN_SETTING: u32 = 115;
 pub(crate) const INCOMPATIBLE_COLUMNS: u32 = 122;
 const READONLY: u32 = 164;
@@ -219,8 +220,13 @@ pub(crate) fn server_error(reply: &str) -> Option<Error> {
     if code == REPLICA_ALREADY_EXISTS {
         message += "\nIf that server has lost its disk, run `SYSTEM DROP REPLICA` with its name on another replica.";
     }
-    // `READONLY` is temporary for a table, and permanent for an account that may only read.
-    let is_transient = TRANSIENT.contains(&code) && !(code == READONLY && text.contains("in readonly mode"));
+    let is_transient = match code {
+        // Temporary for a table, and permanent for an account that may only read.
+        READONLY => !text.contains("in readonly mode"),
+        // 24.8 says this to DDL while the database is locked, as while another writer creates the database.
+        UNKNOWN_DATABASE => text.contains("is currently dropped or renamed"),
+        _ => TRANSIENT.contains(&code),
+    };
     let kind = if is_transient { ErrorKind::Unavailable } else { ErrorKind::Rejected };
     Some(Error::new(kind, message).with_code(Some(code)))
 }
@@ -269,6 +275,7 @@ mod tests {
             ("Code: 198. DB::NetException: Not found address of host", true, Some(198)),
             ("Code: 201. DB::Exception: Quota for user `app` for 3600s has been exceeded", true, Some(201)),
             ("Code: 60", false, Some(60)),
+            ("Code: 81. DB::Exception: Database a does not exist", false, Some(81)),
             ("Code: 164. DB::Exception: Cannot execute query in readonly mode", false, Some(164)),
             ("<html>Error Code: 503</html>", true, None),
             ("404 Not Found", true, None),
