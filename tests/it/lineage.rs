@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use clickhouse_sink::{Catalog, ClickHouseSink, DdlMode, DifferenceKind, FlatLineage, Plan, Sink};
+use clickhouse_sink::{Catalog, ClickHouseSink, DdlMode, DifferenceKind, Drift, FlatLineage, Plan, Sink};
 use serde::Serialize;
 use test_server::Database;
 
@@ -131,7 +131,9 @@ async fn a_start_outlasts_older_writers_that_keep_replacing_the_view() {
     let start = Instant::now();
     let old_writer = || async {
         while start.elapsed() < Duration::from_secs(2) {
-            db.query(&old_view).await;
+            if let Err(error) = db.try_query(&old_view, "TSVRaw").await {
+                assert_mentions(error, &["is currently dropped or renamed"]);
+            }
         }
     };
     let (new, ..) = tokio::join!(connect::<Third>(&db), old_writer(), old_writer(), old_writer());
@@ -152,6 +154,19 @@ async fn a_view_that_is_read_during_its_replacement_counts_as_the_new_view() {
     assert!(mixed.contains(&old_comment));
     let plan = |answer: &str| Plan::new(old.schema(), &answer.parse().unwrap()).to_string();
     assert_eq!(plan(&mixed), plan(&answer));
+}
+
+#[tokio::test]
+async fn a_view_that_is_read_without_its_statement_is_missing_and_keeps_its_lineage() {
+    let db = Database::new();
+    let (old, new) = (connect::<Order>(&db).await, connect::<Third>(&db).await);
+    let mut facts: Vec<Vec<String>> = serde_json::from_str(&db.query(&Catalog::query(new.schema())).await).unwrap();
+    // 24.8 gives no `CREATE` and no `SELECT` for a view that it is replacing.
+    let view = facts.iter_mut().find(|fact| fact.starts_with(&["object", "sales_order_state_flat"].map(String::from)));
+    view.unwrap()[8..10].fill(String::new());
+    let catalog = serde_json::to_string(&facts).unwrap().parse().unwrap();
+    assert_eq!(kinds(&Drift::between(new.schema(), &catalog)), [(DifferenceKind::MissingObject, "state_flat")]);
+    assert_eq!(kinds(&Drift::between(old.schema(), &catalog)), []);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -86,6 +86,11 @@ impl Object {
     pub(super) fn has_parameter(&self) -> bool {
         self.select.contains("{at:")
     }
+
+    /// Whether this view was dropped while the catalog was read. 24.8 replaces a view by dropping the view first.
+    pub(super) fn is_dropped_view(&self) -> bool {
+        self.engine == "View" && self.select.is_empty()
+    }
 }
 
 impl Catalog {

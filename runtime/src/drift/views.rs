@@ -18,7 +18,7 @@ use crate::view::statement::FIXED_TIME_SETTINGS;
 pub(super) fn check(cx: &mut ServerCheck<'_>) {
     let schema = cx.schema;
     for expected in &schema.views {
-        match cx.server.objects.get(&expected.name) {
+        match cx.server.objects.get(&expected.name).filter(|live| !live.is_dropped_view()) {
             Some(live) => check_live(cx, expected, live),
             // An outdated writer creates no view, since the newer writer may have removed the view on purpose. A server
             // that DDL does not reach gets its views from the writers that connect to that server.
