@@ -258,6 +258,11 @@ async fn many_streams_are_loaded_through_a_query_with_or_without_an_index() {
     }
 }
 
+/// So many that one search takes their place.
+fn look_ups_of_version_0() -> Vec<EventRange> {
+    Vec::from_iter((0..200).map(|id| EventRange::new("acme", id.to_string(), 0..=0)))
+}
+
 #[tokio::test]
 async fn a_version_0_is_found_after_a_search_that_found_none() {
     for store in [Store::new(), Store::serial()] {
@@ -265,7 +270,7 @@ async fn a_version_0_is_found_after_a_search_that_found_none() {
         let (mut table, mut open) = (store.table(), store.pool.begin().await.unwrap());
         book(&mut *open, "2", 0, 5).await;
         book(&store.pool, "3", 1, 5).await;
-        let ranges = Vec::from_iter((0..200).map(|id| EventRange::new("acme", id.to_string(), 0..=0)));
+        let ranges = look_ups_of_version_0();
         let mut zeros = async || {
             let mut ids = Vec::new();
             table.read(None, 1).await.unwrap();
@@ -284,7 +289,7 @@ async fn a_version_0_is_found_after_the_sequence_was_set_back() {
     for stream in ["1", "2", "3"] {
         book(&store.pool, stream, 1, 5).await;
     }
-    let ranges = Vec::from_iter((0..200).map(|id| EventRange::new("acme", id.to_string(), 0..=0)));
+    let ranges = look_ups_of_version_0();
     let (mut table, mut ids) = (store.table(), Vec::new());
     table.read(None, 1).await.unwrap();
     table.load(&ranges, |event| ids.push(event.aggregate_id)).await.unwrap();
@@ -301,7 +306,7 @@ async fn a_version_0_is_found_after_an_edit_of_an_old_row() {
     book(&store.pool, "1", 1, 5).await;
     // A join can show an old row in the middle of a load. Otherwise an edit counts from the end of the load.
     for (mut table, limit) in [(store.table().query("SELECT * FROM events"), 1), (store.table(), 2)] {
-        let ranges = Vec::from_iter((0..200).map(|id| EventRange::new("acme", id.to_string(), 0..=0)));
+        let ranges = look_ups_of_version_0();
         for (version, expected) in [(1, 0), (0, 1)] {
             table.read(None, limit).await.unwrap();
             store.postgres.psql(&format!("UPDATE events SET seq = {version}"));

@@ -52,12 +52,15 @@ impl VersionZero {
         self.look_ups += look_ups;
         // `setval` can set a sequence back.
         let sql = statements.version_zero(self.searched.filter(|searched| Some(*searched) <= status.newest));
-        let cost = costs(connection, &[&sql]).await?.first().copied().filter(|cost| *cost <= MAX_COST);
-        if cost.is_some_and(|cost| cost > self.look_ups.saturating_mul(COST_PER_LOOK_UP) as f64) {
+        let cost = costs(connection, &[&sql]).await?.first().copied().unwrap_or(f64::INFINITY);
+        if cost > MAX_COST {
+            self.may_exist = true;
+            return Ok(false);
+        } else if cost > self.look_ups.saturating_mul(COST_PER_LOOK_UP) as f64 {
             return Ok(false);
         }
         self.may_exist = true;
-        if cost.is_some() && !has_rows(connection, &sql).await? {
+        if !has_rows(connection, &sql).await? {
             *self = Self { searched: settled.min(status.newest), ..Self::default() };
         }
         Ok(!self.may_exist)
